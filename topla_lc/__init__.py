@@ -1,0 +1,1 @@
+"""Several LLMs as one LangChain chat model."""

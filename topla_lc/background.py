@@ -1,0 +1,72 @@
+"""One lasting event loop on which every member's calls run.
+
+LiteLLM's clients are tied to the loop that made them, and a loop per call leaks their descriptors. One loop also lets
+a member's limits hold across threads and callers.
+"""
+
+import asyncio
+import contextvars
+import os
+import threading
+from collections.abc import Callable, Coroutine
+from concurrent.futures import Future
+from typing import Any, TypeVar
+
+T = TypeVar("T")
+
+_loop: asyncio.AbstractEventLoop | None = None
+_lock = threading.Lock()
+
+
+def _forget_loop() -> None:
+    global _loop, _lock
+    _loop, _lock = None, threading.Lock()
+
+
+if hasattr(os, "register_at_fork"):
+    os.register_at_fork(after_in_child=_forget_loop)  # A child has the loop but not its thread.
+
+
+def submit(work: Coroutine[Any, Any, T]) -> Future[T]:
+    """Start `work` on the background loop. Cancelling the future cancels it."""
+    global _loop
+    with _lock:
+        if _loop is None:
+            _loop = asyncio.new_event_loop()
+            threading.Thread(target=_loop.run_forever, name="topla-loop", daemon=True).start()
+    return asyncio.run_coroutine_threadsafe(work, _loop)
+
+
+def run(work: Coroutine[Any, Any, T]) -> T:
+    """Wait for `work` from synchronous code. Ctrl-C cancels it."""
+    future = submit(work)
+    try:
+        return future.result()
+    finally:
+        future.cancel()
+
+
+async def arun(work: Coroutine[Any, Any, T]) -> T:
+    """Wait for `work` from any event loop."""
+    return await asyncio.wrap_future(submit(work))
+
+
+async def in_thread(work: Callable[[], T], *, daemon: bool = True) -> T:
+    """Run blocking work in a thread of its own: a pool's few workers would make a question's calls queue.
+
+    A daemon thread does not keep the program alive. Work inside torch needs `daemon=False`, as it aborts the
+    interpreter if it is cut off at exit.
+    """
+    future: Future[T] = Future()
+
+    def target() -> None:
+        if future.set_running_or_notify_cancel():
+            try:
+                future.set_result(work())
+            except StopIteration:  # An asyncio future refuses to hold this one.
+                future.set_exception(RuntimeError("StopIteration"))
+            except BaseException as error:
+                future.set_exception(error)
+
+    threading.Thread(target=contextvars.copy_context().run, args=(target,), name="topla-call", daemon=daemon).start()
+    return await asyncio.wrap_future(future)

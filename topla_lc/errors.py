@@ -1,0 +1,46 @@
+"""The errors and the warning that the package raises."""
+
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+
+class ToplaError(Exception):
+    """Base of every error that the package raises."""
+
+
+class UsageError(ToplaError, ValueError):
+    """An argument, a setting or a file is wrong. The message is one line that says what to change."""
+
+
+class MemberError(ToplaError):
+    """A member could not answer.
+
+    `permanent` marks causes that every later question would meet too, such as a bad key or a spent quota.
+    """
+
+    def __init__(self, message: str, permanent: bool = False) -> None:
+        super().__init__(message)
+        self.permanent = permanent
+
+
+class EnsembleError(ToplaError):
+    """No member answered, or fewer than the quorum. `causes` holds each member's errors by its name."""
+
+    def __init__(self, summary: str, causes: Mapping[str, Sequence[MemberError]]) -> None:
+        self.summary = summary
+        self.causes = {name: list(errors) for name, errors in causes.items()}
+        lines = dict.fromkeys(f"{name}: {error}" for name, errors in self.causes.items() for error in errors)
+        super().__init__(f"{summary}: {'; '.join(lines)}" if lines else summary)
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return type(self), (self.summary, self.causes)
+
+
+class ToplaWarning(UserWarning):
+    """The work went on, but not quite as asked."""
+
+
+def one_line(cause: object, limit: int = 300) -> str:
+    """A library's or a server's message, folded and shortened to fit inside one of ours."""
+    text = " ".join(str(cause).split()) or type(cause).__name__
+    return text if len(text) <= limit else text[: limit - 3] + "..."

@@ -1,0 +1,93 @@
+"""Loads each local model once, for every member and fusion that names it."""
+
+import threading
+import weakref
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any
+
+import torch
+import transformers
+
+from topla_lc.errors import UsageError, one_line
+
+_DTYPES = {"float32": torch.float32, "bfloat16": torch.bfloat16, "float16": torch.float16}
+
+
+@dataclass(eq=False)
+class LoadedModel:
+    name: str
+    model: Any
+    tokenizer: Any
+    lock: threading.Lock = field(default_factory=threading.Lock)
+    """Held while the model or its tokenizer works: neither is safe to share between threads."""
+
+    @property
+    def device(self) -> torch.device:
+        return torch.device(self.model.device)
+
+    @property
+    def is_seq2seq(self) -> bool:
+        return bool(self.model.config.is_encoder_decoder)
+
+    @property
+    def context_length(self) -> int | None:
+        """The most tokens that it can attend to, where its positions set a limit."""
+        return getattr(self.model.config.get_text_config(), "max_position_embeddings", None)
+
+    @property
+    def end_tokens(self) -> frozenset[int]:
+        ends = self.model.generation_config.eos_token_id
+        ends = ends if isinstance(ends, list) else [ends]
+        return frozenset(token for token in [*ends, self.tokenizer.eos_token_id] if token is not None)
+
+
+_loaded: weakref.WeakValueDictionary[tuple[object, ...], LoadedModel] = weakref.WeakValueDictionary()
+_loading = threading.Lock()
+
+
+def best_device() -> str:
+    if torch.cuda.is_available():
+        return "cuda"
+    return "mps" if torch.backends.mps.is_available() else "cpu"
+
+
+def load_model(
+    name: str, *, device: str | None = None, dtype: str | None = None, trust_remote_code: bool = False
+) -> LoadedModel:
+    """The model at a hub name or folder. It stays loaded, and is shared, for as long as anyone holds it."""
+    place = _checked_device(device or best_device())
+    if dtype is None:
+        dtype = "bfloat16" if place.type == "cuda" and torch.cuda.is_bf16_supported() else "float32"
+    if dtype not in _DTYPES:
+        raise UsageError(f"dtype must be one of {', '.join(_DTYPES)}, not {dtype!r}")
+    folder = Path(name).expanduser()
+    source = str(folder.resolve()) if folder.is_dir() else name
+    with _loading:
+        loaded = _loaded.get((source, place, dtype))
+        if loaded is None:
+            loaded = _loaded[source, place, dtype] = _read(name, source, place, _DTYPES[dtype], trust_remote_code)
+        return loaded
+
+
+def _checked_device(device: str) -> torch.device:
+    try:
+        return torch.empty(0, device=device).device
+    except (RuntimeError, AssertionError) as error:
+        raise UsageError(f"device {device!r} cannot be used here: {one_line(error, 120)}") from error
+
+
+def _read(name: str, source: str, device: torch.device, dtype: torch.dtype, trust_remote_code: bool) -> LoadedModel:
+    try:
+        config = transformers.AutoConfig.from_pretrained(source, trust_remote_code=trust_remote_code)
+        kind: Any = (
+            transformers.AutoModelForSeq2SeqLM if config.is_encoder_decoder else transformers.AutoModelForCausalLM
+        )
+        tokenizer = transformers.AutoTokenizer.from_pretrained(source, trust_remote_code=trust_remote_code)
+        # The other weight format is a pickle.
+        model = kind.from_pretrained(source, dtype=dtype, use_safetensors=True, trust_remote_code=trust_remote_code)
+        return LoadedModel(name, model.to(device).eval(), tokenizer)
+    except (MemoryError, torch.OutOfMemoryError) as error:
+        raise UsageError(f"not enough memory on {device} for {name!r}; try a smaller model or dtype") from error
+    except (OSError, ValueError) as error:
+        raise UsageError(f"cannot load the local model {name!r}: {one_line(error, 200)}") from error

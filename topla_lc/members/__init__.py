@@ -1,0 +1,1 @@
+"""Members turn messages into samples. They know nothing of voting."""

@@ -1,0 +1,69 @@
+"""What a back end is asked, and what it must do."""
+
+from abc import ABC, abstractmethod
+from asyncio import AbstractEventLoop
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from typing import ClassVar
+
+from langchain_core.messages import BaseMessage
+
+from topla_lc.members.spec import Member
+from topla_lc.samples import Sample
+
+
+@dataclass(frozen=True)
+class OnePass:
+    """How to get a `choice` question's option probabilities without sampling."""
+
+    options: tuple[str, ...]
+    letters: tuple[str, ...]
+    letter_messages: Sequence[BaseMessage]
+    """Asks for the option's letter alone, for models that give logprobs."""
+    option_messages: Sequence[BaseMessage]
+    """Asks for the option's text alone, for models that can score any continuation."""
+
+
+@dataclass(frozen=True)
+class Request:
+    """One question, ready to send."""
+
+    messages: Sequence[BaseMessage]
+    """The conversation, with the task's instruction."""
+    question: str = ""
+    """The last user message as the caller wrote it."""
+    choices: tuple[str, ...] | None = None
+    one_pass: OnePass | None = None
+    stop: tuple[str, ...] = ()
+    caller_loop: AbstractEventLoop | None = None
+    """Set for async callers: their own objects may be tied to it."""
+
+
+Keep = Callable[[int, Sample], None]
+
+
+class Backend(ABC):
+    """Draws samples from one member. Its coroutines always run on the package's background loop."""
+
+    free: ClassVar[bool] = False
+    """Whether its calls never cost money."""
+
+    def __init__(self, member: Member) -> None:
+        self.member = member
+
+    def prepare(self) -> None:  # noqa: B027
+        """Do slow one-time work, such as imports and loading, and raise UsageError if the member cannot be right.
+
+        It runs in a worker thread before the first draw, outside every timeout.
+        """
+
+    @abstractmethod
+    async def draw(self, request: Request, slots: Sequence[int], keep: Keep) -> None:
+        """Draw one sample for each slot, side by side, and hand each to `keep(slot, sample)` as it arrives.
+
+        Slots number a question's samples from 0 to K - 1, so a seeded member gives each its own seed, and a resumed
+        run asks only for the empty ones. One sample with `probs` stands for all slots.
+
+        Raises:
+            MemberError: Some slots stay empty. It is raised only when the other calls have ended.
+        """

@@ -1,0 +1,55 @@
+"""What members give back."""
+
+from collections.abc import Iterable
+from dataclasses import dataclass, field
+from typing import Literal
+
+from topla_lc.errors import MemberError
+
+Finish = Literal["stop", "length", "refusal"]
+
+
+@dataclass(frozen=True, slots=True)
+class Usage:
+    """Tokens and dollars spent. `cost` is None where a price is unknown, and stays so in a sum."""
+
+    input_tokens: int = 0
+    output_tokens: int = 0
+    cost: float | None = 0.0
+
+    def __add__(self, other: "Usage") -> "Usage":
+        cost = None if self.cost is None or other.cost is None else self.cost + other.cost
+        return Usage(self.input_tokens + other.input_tokens, self.output_tokens + other.output_tokens, cost)
+
+    @staticmethod
+    def total(parts: Iterable["Usage"]) -> "Usage":
+        return sum(parts, Usage())
+
+
+@dataclass(frozen=True, slots=True)
+class Sample:
+    """One reply of one member.
+
+    A call that returns several replies puts its whole usage on the first, so that sums count it once.
+    """
+
+    text: str = ""
+    finish: Finish = "stop"
+    probs: tuple[float, ...] | None = None
+    """The probability of each option. One such sample stands for all K."""
+    already_read: bool = False
+    """`text` is a recorded answer and not a raw reply."""
+    usage: Usage = Usage()
+
+
+@dataclass(slots=True)
+class Output:
+    """All that one member gave for one question."""
+
+    samples: list[Sample] = field(default_factory=list)
+    errors: list[MemberError] = field(default_factory=list)
+    seconds: float = 0.0
+
+    @property
+    def usage(self) -> Usage:
+        return Usage.total(sample.usage for sample in self.samples)
