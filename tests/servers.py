@@ -1,0 +1,357 @@
+"""A scripted model server on 127.0.0.1 that speaks the OpenAI, Anthropic and Ollama dialects.
+
+    with ScriptedServer(lambda call: f"{call.model} says 4", n="ignored", faults=[Fault(429)]) as server:
+        member = server.member("model-a", dialect="anthropic", k=3)     # or api_base=server.api_base
+        ...
+    server.calls, server.samples_served, server.peak_concurrency
+
+`python -m tests.servers [REPLY]` serves from a process of its own: it prints its address, and ends when stdin closes.
+"""
+
+import json
+import math
+import select
+import socket
+import sys
+import threading
+from collections.abc import Callable, Collection, Mapping, Sequence
+from contextlib import suppress
+from dataclasses import dataclass, field, replace
+from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
+from typing import Any, Literal, Self
+
+from topla_lc.members.spec import Member
+
+DIALECTS = ("openai", "anthropic", "ollama_chat", "ollama")
+INPUT_TOKENS = 10
+"""Reported once for each request."""
+OUTPUT_TOKENS = 5
+"""Reported for each reply."""
+PATIENCE = 60.0
+"""Seconds after which a wait is taken for a hang."""
+
+_ROUTES = {
+    "/chat/completions": "openai",
+    "/messages": "anthropic",
+    "/api/chat": "ollama_chat",
+    "/api/generate": "ollama",
+}
+
+
+@dataclass(frozen=True)
+class Call:
+    """One request for replies, as the server saw it."""
+
+    number: int
+    """Counts requests from 0, failed ones too."""
+    dialect: str
+    body: dict[str, Any]
+    headers: dict[str, str]
+    """Names are in lower case."""
+    choice: int = 0
+    """Which of the request's `n` replies the reply function is asked for."""
+
+    @property
+    def model(self) -> str:
+        return self.body["model"]
+
+    @property
+    def prompt(self) -> str:
+        """The text of all the messages."""
+        parts = [self.body.get("system"), self.body.get("prompt")]
+        parts += [message.get("content") for message in self.body.get("messages", ())]
+        return "\n".join(
+            part if isinstance(part, str) else "\n".join(block.get("text", "") for block in part)
+            for part in parts
+            if part
+        )
+
+    @property
+    def n(self) -> int:
+        return self.body.get("n") or 1
+
+    def param(self, name: str) -> Any:
+        """A sampling parameter, wherever the dialect keeps it. None if it was not sent."""
+        return self.body.get(name, self.body.get("options", {}).get(name))
+
+
+@dataclass(frozen=True)
+class Reply:
+    """A reply with more to it than text."""
+
+    text: str | None = ""
+    finish: Literal["stop", "length", "content_filter"] = "stop"
+    logprobs: Sequence[Mapping[str, float]] | None = None
+    """For each token, its rivals' probabilities, with the token itself first. Sent if asked for (OpenAI dialect)."""
+    message: Mapping[str, Any] = field(default_factory=dict)
+    """Further fields of the message, such as `refusal` or `tool_calls` (OpenAI dialect)."""
+
+
+@dataclass(frozen=True)
+class Fault:
+    """An error response. `body` replaces the dialect's error object, so `Fault(200, body=b"")` is an empty body."""
+
+    status: int = 500
+    message: str = "scripted fault"
+    code: str | None = None
+    headers: Mapping[str, str] = field(default_factory=dict)
+    body: bytes | None = None
+
+
+HANG = Fault(0, "never answers, until the client leaves or the server stops")
+DISCONNECT = Fault(0, "closes the connection without a response")
+
+Scripted = str | Reply | Fault
+
+
+class ScriptedServer:
+    """Use it as a context manager. The arguments are attributes too, and may be changed while it runs.
+
+    Args:
+        reply: A text, Reply or Fault, or a function from a Call to one. It runs once for each of a request's replies,
+            in the request's own thread, so it may wait on an event or a barrier.
+        n: "honoured", "ignored" (one reply), "refused" (a 400), or a number at which replies are silently capped.
+        faults: What the first requests get, in order, or a function of the Call. None lets a request through.
+        refuses: Parameters that get a 400 which names them.
+        delay: Seconds that each successful request takes, or a function of the Call.
+
+    Attributes:
+        calls: Every request for replies, in order of arrival.
+        other_paths: The paths of all other requests. They get a 404.
+        samples_served: Replies put into successful responses.
+        in_flight: Requests being answered now.
+        peak_concurrency: The most there ever were.
+    """
+
+    def __init__(
+        self,
+        reply: Scripted | Callable[[Call], Scripted] = "The answer is 4.",
+        *,
+        n: Literal["honoured", "ignored", "refused"] | int = "honoured",
+        faults: Sequence[Fault | None] | Callable[[Call], Fault | None] = (),
+        refuses: Collection[str] = (),
+        delay: float | Callable[[Call], float] = 0.0,
+    ) -> None:
+        self.reply, self.n, self.faults, self.refuses, self.delay = reply, n, faults, refuses, delay
+        self.calls: list[Call] = []
+        self.other_paths: list[str] = []
+        self.samples_served = self.in_flight = self.peak_concurrency = 0
+        self._changed = threading.Condition()
+        self._stopping = threading.Event()
+        self._connections: set[socket.socket] = set()
+        self._script_errors: list[Exception] = []
+
+    def __enter__(self) -> Self:
+        self._listener = _Listener(("127.0.0.1", 0), _Handler)
+        self._listener.script = self
+        self.url = f"http://127.0.0.1:{self._listener.server_port}"
+        self.api_base = f"{self.url}/v1"
+        threading.Thread(target=self._listener.serve_forever, args=(0.01,), daemon=True).start()
+        return self
+
+    def __exit__(self, error_type: object, *_: object) -> None:
+        self._stopping.set()
+        self._listener.shutdown()
+        self._listener.server_close()
+        for connection in list(self._connections):
+            with suppress(OSError):
+                connection.shutdown(socket.SHUT_RDWR)
+        if self._script_errors and error_type is None:
+            raise self._script_errors[0]
+
+    def member(self, model: str = "scripted", dialect: str = "openai", **settings: Any) -> Member:
+        """A member that this server answers, named `model`. `settings` are Member's."""
+        address = self.api_base if dialect == "openai" else self.url
+        return Member(f"{dialect}/{model}", **{"name": model, "api_base": address, **settings})
+
+    def wait_until(self, condition: Callable[[], object]) -> None:
+        """Block until `condition` holds. It is checked whenever a request arrives or ends."""
+        with self._changed:
+            assert self._changed.wait_for(condition, PATIENCE), "the server waited in vain"
+
+    def _begin(self, dialect: str, body: dict[str, Any], headers: dict[str, str]) -> Call:
+        with self._changed:
+            call = Call(len(self.calls), dialect, body, headers)
+            self.calls.append(call)
+            self.in_flight += 1
+            self.peak_concurrency = max(self.peak_concurrency, self.in_flight)
+            self._changed.notify_all()
+        return call
+
+    def _end(self, samples: int) -> None:
+        with self._changed:
+            self.in_flight -= 1
+            self.samples_served += samples
+            self._changed.notify_all()
+
+    def _answer(self, call: Call) -> Fault | list[Reply]:
+        if fault := self._fault_for(call):
+            return fault
+        count = min(call.n, self.n) if isinstance(self.n, int) else call.n if self.n == "honoured" else 1
+        replies = []
+        for choice in range(count):
+            reply = self.reply(replace(call, choice=choice)) if callable(self.reply) else self.reply
+            if isinstance(reply, Fault):
+                return reply
+            replies.append(Reply(reply) if isinstance(reply, str) else reply)
+        self._stopping.wait(self.delay(call) if callable(self.delay) else self.delay)
+        return replies
+
+    def _fault_for(self, call: Call) -> Fault | None:
+        if callable(self.faults):
+            fault = self.faults(call)
+        else:
+            fault = self.faults[call.number] if call.number < len(self.faults) else None
+        refused = [name for name in self.refuses if call.param(name) is not None]
+        if self.n == "refused" and call.n > 1:
+            refused.append("n")
+        if refused and not fault:
+            return Fault(400, f"Unsupported parameter: '{refused[0]}' is not supported with this model.")
+        return fault
+
+
+class _Listener(ThreadingHTTPServer):
+    request_queue_size = 1024
+    script: ScriptedServer
+
+    def handle_error(self, *_: object) -> None:
+        error = sys.exception()
+        if isinstance(error, Exception) and not isinstance(error, OSError):  # Clients may leave at any time.
+            self.script._script_errors.append(error)
+
+
+class _Handler(BaseHTTPRequestHandler):
+    protocol_version = "HTTP/1.1"
+    disable_nagle_algorithm = True
+    server: _Listener
+
+    def log_message(self, *_: Any) -> None:
+        """Keeps stderr quiet."""
+
+    def handle(self) -> None:
+        self.server.script._connections.add(self.connection)
+        try:
+            super().handle()
+        finally:
+            self.server.script._connections.discard(self.connection)
+
+    def do_GET(self) -> None:
+        self.server.script.other_paths.append(self.path)
+        self._respond(404, b'{"error": "no such path"}')
+
+    def do_POST(self) -> None:
+        script = self.server.script
+        length = int(self.headers.get("Content-Length", 0))
+        body = self.rfile.read(length)
+        if len(body) < length:
+            raise ConnectionAbortedError
+        dialect = next((name for route, name in _ROUTES.items() if self.path.partition("?")[0].endswith(route)), None)
+        if dialect is None:
+            self.do_GET()
+            return
+        call = script._begin(dialect, json.loads(body), {name.lower(): value for name, value in self.headers.items()})
+        answer: Fault | list[Reply] = []
+        try:
+            answer = script._answer(call)
+            if answer is HANG:
+                self._wait_for_client_to_leave()
+        finally:
+            # Before the response, or the client's next request could be counted beside this one.
+            script._end(0 if isinstance(answer, Fault) else len(answer))
+        if answer is HANG or answer is DISCONNECT:
+            self.close_connection = True
+        elif isinstance(answer, Fault):
+            self._respond(answer.status, _error_body(call, answer), answer.headers)
+        else:
+            self._respond(200, json.dumps(_BODIES[dialect](call, answer)).encode())
+
+    def _wait_for_client_to_leave(self) -> None:
+        poller = select.poll()
+        poller.register(self.connection, select.POLLIN)
+        poller.poll()
+
+    def _respond(self, status: int, body: bytes, headers: Mapping[str, str] | None = None) -> None:
+        self.send_response(status)
+        for name, value in {"Content-Type": "application/json", "Content-Length": len(body), **(headers or {})}.items():
+            self.send_header(name, str(value))
+        self.end_headers()
+        self.wfile.write(body)
+
+
+def _error_body(call: Call, fault: Fault) -> bytes:
+    if fault.body is not None:
+        return fault.body
+    if call.dialect.startswith("ollama"):
+        return json.dumps({"error": fault.message}).encode()
+    error = {"message": fault.message, "type": fault.code or "api_error"}
+    if call.dialect == "anthropic":
+        return json.dumps({"type": "error", "error": error}).encode()
+    return json.dumps({"error": {**error, "param": None, "code": fault.code}}).encode()
+
+
+def _openai_body(call: Call, replies: list[Reply]) -> dict[str, Any]:
+    choices = [
+        {
+            "index": index,
+            "message": {"role": "assistant", "content": reply.text, **reply.message},
+            "finish_reason": reply.finish,
+            "logprobs": _openai_logprobs(call, reply),
+        }
+        for index, reply in enumerate(replies)
+    ]
+    output = OUTPUT_TOKENS * len(replies)
+    return {
+        "id": f"chatcmpl-{call.number}",
+        "object": "chat.completion",
+        "created": 1,
+        "model": call.model,
+        "choices": choices,
+        "usage": {"prompt_tokens": INPUT_TOKENS, "completion_tokens": output, "total_tokens": INPUT_TOKENS + output},
+    }
+
+
+def _openai_logprobs(call: Call, reply: Reply) -> dict[str, Any] | None:
+    if reply.logprobs is None or not call.param("logprobs"):
+        return None
+    content = []
+    for rivals in reply.logprobs:
+        entries = [{"token": token, "logprob": math.log(p), "bytes": None} for token, p in rivals.items()]
+        top = sorted(entries, key=lambda entry: -entry["logprob"])[: call.param("top_logprobs") or 0]
+        content.append({**entries[0], "top_logprobs": top})
+    return {"content": content}
+
+
+def _anthropic_body(call: Call, replies: list[Reply]) -> dict[str, Any]:
+    reply = replies[0]
+    return {
+        "id": f"msg_{call.number}",
+        "type": "message",
+        "role": "assistant",
+        "model": call.model,
+        "content": [{"type": "text", "text": reply.text}] if reply.text else [],
+        "stop_reason": {"stop": "end_turn", "length": "max_tokens", "content_filter": "refusal"}[reply.finish],
+        "stop_sequence": None,
+        "usage": {"input_tokens": INPUT_TOKENS, "output_tokens": OUTPUT_TOKENS},
+    }
+
+
+def _ollama_body(call: Call, replies: list[Reply]) -> dict[str, Any]:
+    text = replies[0].text or ""
+    content = {"response": text} if call.dialect == "ollama" else {"message": {"role": "assistant", "content": text}}
+    return {
+        "model": call.model,
+        "created_at": "2025-01-01T00:00:00Z",
+        **content,
+        "done": True,
+        "done_reason": "length" if replies[0].finish == "length" else "stop",
+        "prompt_eval_count": INPUT_TOKENS,
+        "eval_count": OUTPUT_TOKENS,
+    }
+
+
+_BODIES = {"openai": _openai_body, "anthropic": _anthropic_body, "ollama_chat": _ollama_body, "ollama": _ollama_body}
+
+if __name__ == "__main__":
+    with ScriptedServer(*sys.argv[1:2]) as standalone:
+        print(standalone.url, flush=True)
+        sys.stdin.read()
