@@ -29,7 +29,17 @@ class TransientError(MemberError):
 
 
 class Resend(Exception):
-    """Raised by an attempt that has corrected its request. It runs again at once, and no retry is used up."""
+    """Raised by an attempt that has corrected its request. It runs again at once, and no retry is used up.
+
+    `sent` is false if the wrong request never left, so that it does not count towards the rate.
+    """
+
+    def __init__(self, sent: bool = True) -> None:
+        self.sent = sent
+
+
+class _OutOfTime(MemberError):
+    """The call's timeout has passed, or will before the server takes another request."""
 
 
 def jittered_retries(retries: int) -> AsyncRetrying:
@@ -93,7 +103,7 @@ class Gate:
             try:
                 result = await self._within_timeout(attempt, retry, outage)
             except MemberError as error:
-                seems_dead = isinstance(error, TransientError) and self._successes == successes
+                seems_dead = isinstance(error, TransientError | _OutOfTime) and self._successes == successes
                 if (error.permanent or seems_dead) and outage.cause is None:
                     outage.cause, self._outage = error, _Outage()
                     outage.began.set()
@@ -114,15 +124,16 @@ class Gate:
             if not call.clock.expired():
                 raise
             last = f"; the last request failed: {call.last_fault}" if call.last_fault else ""
-            raise TransientError(f"no reply within its timeout of {self.timeout:g} s{last}") from None
+            raise _OutOfTime(f"no reply within its timeout of {self.timeout:g} s{last}") from None
 
     async def _send(self, attempt: Callable[[], Awaitable[T]], call: _Call) -> T:
+        await self._wait_for_turn(call)
         while True:
-            await self._wait_for_turn(call)
             try:
                 return await self._within_attempt_timeout(attempt)
-            except Resend:
-                continue
+            except Resend as resend:
+                if resend.sent:
+                    await self._wait_for_turn(call)
             except TransientError as fault:
                 call.last_fault = fault
                 if fault.retry_after:
@@ -163,7 +174,7 @@ class Gate:
     def _check_hold_fits(self, call: _Call) -> None:
         deadline = call.clock.when()
         if deadline is not None and self._held_until >= deadline:
-            raise MemberError(
+            raise _OutOfTime(
                 f"the server asks to wait {self._held_until - _now():.1f} s (Retry-After), longer than is left of "
                 f"the timeout of {self.timeout:g} s: {self._hold_reason}"
             )

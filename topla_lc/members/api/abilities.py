@@ -1,0 +1,69 @@
+"""What one member's server accepts, learnt from its replies."""
+
+import re
+import warnings
+from collections.abc import Mapping
+from typing import Any
+
+from topla_lc.errors import ToplaWarning
+
+_MOST_PER_REQUEST = 128
+_TOP_LOGPROBS = (20, 5)  # OpenAI's limit, then the lowest in common use.
+_STATED_LIMIT = re.compile(
+    r"(?:<=|at most|up to|max(?:imum)?(?: value)?(?: of| is|:)?|or equal to|exceeds?|between \d+ and)\s*(\d+)", re.I
+)
+_CONSEQUENCES = {
+    "temperature": "it samples at its own default",
+    "seed": "its samples are not repeatable",
+    "stop": "its replies are cut after they arrive",
+    "max_completion_tokens": "its replies have no length limit",
+    "logprobs": "it votes by sampling (probabilities=False asks for that)",
+}
+
+
+class Abilities:
+    """Starts from what LiteLLM knows of the provider, and only ever narrows."""
+
+    def __init__(self, name: str, lacks: frozenset[str], dropped: frozenset[str]) -> None:
+        self._name = name
+        self._refused = dict.fromkeys(lacks | dropped, "its provider has no such parameter")
+        self._warned = set(dropped)
+        self._most_seen = 1
+        self.most_per_request = 1 if "n" in self._refused else _MOST_PER_REQUEST
+        self.top_logprobs = _TOP_LOGPROBS[0]
+
+    def takes(self, parameter: str) -> bool:
+        """Whether to send a parameter that is wanted. The first no comes with a warning."""
+        if parameter not in self._refused:
+            return True
+        if parameter not in self._warned:
+            self._warned.add(parameter)
+            shown = "max_tokens" if parameter == "max_completion_tokens" else parameter
+            message = f"{self._name} does not take `{shown}`, so {_CONSEQUENCES[parameter]}: {self._refused[parameter]}"
+            warnings.warn(message, ToplaWarning, stacklevel=1)
+        return False
+
+    def accepted(self, wanted: Mapping[str, Any]) -> dict[str, Any]:
+        """The parameters that are set and that the server takes, in its spelling."""
+        spelling = {"max_tokens": "max_completion_tokens"} if "max_tokens" in self._refused else {}
+        respelt = {spelling.get(name, name): value for name, value in wanted.items() if value is not None}
+        return {name: value for name, value in respelt.items() if self.takes(name)}
+
+    def learn_refusal(self, parameter: str, value: Any, reason: str) -> None:
+        if parameter == "n":
+            stated = [limit for limit in map(int, _STATED_LIMIT.findall(reason)) if 0 < limit < value]
+            limit = max(stated, default=self._most_seen if self._most_seen < value else 1)
+            self.most_per_request = min(self.most_per_request, limit)
+        elif parameter == "top_logprobs" and value > _TOP_LOGPROBS[-1]:
+            self.top_logprobs = _TOP_LOGPROBS[-1]
+        else:
+            self._refused.setdefault("logprobs" if parameter == "top_logprobs" else parameter, reason)
+
+    def learn_count(self, asked: int, received: int) -> None:
+        """A server that has given this many before has only dropped a reply, as content filters do."""
+        if received < asked and self._most_seen < asked:
+            self.most_per_request = min(self.most_per_request, max(received, self._most_seen))
+        self._most_seen = max(self._most_seen, min(asked, received))
+
+    def has_given(self, count: int) -> bool:
+        return count <= self._most_seen

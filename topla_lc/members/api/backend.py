@@ -1,0 +1,194 @@
+"""Draws a member's K samples in as few requests as its server allows."""
+
+import asyncio
+from collections.abc import Coroutine, Sequence
+from dataclasses import dataclass, field, replace
+from typing import Any
+
+from langchain_core.messages import BaseMessage, convert_to_openai_messages
+
+from topla_lc.errors import MemberError, one_line
+from topla_lc.members.api.abilities import Abilities
+from topla_lc.members.api.endpoint import resolve
+from topla_lc.members.api.faults import Cause, Fault, diagnose
+from topla_lc.members.api.letters import Token, can_tell_apart, option_probabilities
+from topla_lc.members.api.library import load_litellm
+from topla_lc.members.api.replies import cut_at_stop, mend_ollama_generate, read_samples, read_tokens, read_usage
+from topla_lc.members.api.secrets import Redactor
+from topla_lc.members.base import Backend, Keep, OnePass, Request
+from topla_lc.members.gate import Gate, Resend, jittered_retries
+from topla_lc.members.spec import Member
+from topla_lc.samples import Sample
+
+DEFAULT_TIMEOUT = 120.0
+
+
+@dataclass(frozen=True, slots=True)
+class _Prompt:
+    messages: list[dict[str, Any]]
+    stop: tuple[str, ...]
+    one_pass: OnePass | None = None
+
+
+@dataclass(frozen=True, slots=True)
+class _Result:
+    """What one request gave. It has no samples if the server wants to be asked another way."""
+
+    samples: list[Sample] = field(default_factory=list)
+    tokens: list[Token] = field(default_factory=list)
+    may_refuse_n: bool = False
+
+
+class LiteLLMBackend(Backend):
+    """A hosted model, or one on the user's own server."""
+
+    def __init__(self, member: Member) -> None:
+        super().__init__(member)
+        self._gate = Gate(member, DEFAULT_TIMEOUT)
+        self._retry = jittered_retries(member.retries)
+
+    def prepare(self) -> None:
+        member = self.member
+        self._litellm = load_litellm()
+        self._endpoint = endpoint = resolve(member, self._litellm, member.timeout or DEFAULT_TIMEOUT)
+        self._abilities = Abilities(member.name or member.model, endpoint.lacks, endpoint.dropped)
+        self._redact = Redactor(endpoint.arguments, self._litellm)
+
+    def has_price(self) -> bool:
+        """Whether its calls' cost will be known. Ask after `prepare`."""
+        return self.member.price is not None or self._endpoint.has_list_price
+
+    async def draw(self, request: Request, slots: Sequence[int], keep: Keep) -> None:
+        stop = tuple(dict.fromkeys((*request.stop, *self._endpoint.stop)))
+        one_pass = request.one_pass
+        if one_pass and 0 in slots and self.member.probabilities is not False and self._can_score(one_pass):
+            prompt = _Prompt(_as_dicts(one_pass.letter_messages), stop, one_pass)
+            if sample := self._score(await self._call(prompt, [0]), one_pass):
+                keep(0, sample)
+                slots = [] if sample.probs else [slot for slot in slots if slot != 0]
+        if slots:
+            await self._fill(_Prompt(_as_dicts(request.messages), stop), slots, keep)
+
+    def _can_score(self, one_pass: OnePass) -> bool:
+        return can_tell_apart(one_pass.letters, self._abilities.top_logprobs) and self._abilities.takes("logprobs")
+
+    def _score(self, result: _Result, one_pass: OnePass) -> Sample | None:
+        """The reply with its option probabilities, or else as a plain sample: it is paid for."""
+        if not result.samples:
+            return None
+        sample = result.samples[0]
+        if result.tokens and sample.finish != "refusal":
+            return replace(sample, probs=option_probabilities(result.tokens, one_pass.letters, one_pass.options))
+        if sample.text and sample.finish != "refusal":
+            self._abilities.learn_refusal("logprobs", True, "the server ignores it")
+            self._abilities.takes("logprobs")
+        return sample
+
+    async def _fill(self, prompt: _Prompt, slots: Sequence[int], keep: Keep) -> None:
+        # One request has one seed. Its replies could be copies, and a resumed run could not repeat them.
+        size = 1 if self._seed() is not None else self._abilities.most_per_request
+        groups = [slots[start : start + size] for start in range(0, len(slots), size)]
+        await _side_by_side([self._fill_group(prompt, group, keep) for group in groups])
+
+    async def _fill_group(self, prompt: _Prompt, slots: Sequence[int], keep: Keep) -> None:
+        result = await self._call(prompt, slots)
+        if result.may_refuse_n:
+            result = await self._call(prompt, slots[:1])
+            self._abilities.learn_refusal("n", len(slots), "")
+        for slot, sample in zip(slots, result.samples, strict=False):
+            keep(slot, sample)
+        if empty := slots[len(result.samples) :]:
+            await self._fill(prompt, empty, keep)
+
+    async def _call(self, prompt: _Prompt, slots: Sequence[int]) -> _Result:
+        return await self._gate.call(lambda: self._attempt(prompt, slots), self._retry)
+
+    async def _attempt(self, prompt: _Prompt, slots: Sequence[int]) -> _Result:
+        """One request. It is put together only now, to use what was learnt while it was queued."""
+        if prompt.one_pass and not self._can_score(prompt.one_pass):
+            return _Result()
+        optional = self._optional_parameters(prompt, slots)
+        messages = [dict(message) for message in prompt.messages]  # Some providers' code edits them in place.
+        try:
+            response = await self._litellm.acompletion(messages=messages, **self._endpoint.arguments, **optional)
+        except Exception as error:
+            fault = diagnose(error, optional, self._redact)
+        else:
+            return self._read(response, prompt, optional)
+        # Outside the handler, so that no error of ours is chained to one that may hold the key.
+        return self._recover(fault, optional)
+
+    def _seed(self) -> int | None:
+        seed = self._endpoint.seed
+        return seed if seed is not None and self._abilities.takes("seed") else None
+
+    def _optional_parameters(self, prompt: _Prompt, slots: Sequence[int]) -> dict[str, Any]:
+        seed, count = self._seed(), min(len(slots), self._abilities.most_per_request)
+        optional = self._abilities.accepted(
+            {
+                "temperature": self.member.temperature,
+                "max_tokens": self.member.max_tokens,
+                "seed": None if seed is None else seed + slots[0],
+                "stop": list(prompt.stop) or None,
+            }
+        )
+        if count > 1:
+            optional["n"] = count
+        if prompt.one_pass:
+            optional.update(logprobs=True, top_logprobs=self._abilities.top_logprobs)
+        return optional
+
+    def _read(self, response: Any, prompt: _Prompt, optional: dict[str, Any]) -> _Result:
+        asked = optional.get("n", 1)
+        samples = read_samples(response)[:asked]
+        usage = read_usage(response, self.member.price, self._endpoint.has_list_price)
+        if self._endpoint.provider == "ollama":
+            samples = mend_ollama_generate(samples, usage, optional.get("max_tokens"))
+        if not samples:
+            raise Fault(Cause.MALFORMED, "it holds no whole reply").as_error()
+        self._abilities.learn_count(asked, len(response.choices))
+        if "stop" not in optional:
+            samples = [cut_at_stop(sample, prompt.stop) for sample in samples]
+        samples[0] = replace(samples[0], usage=usage)
+        return _Result(samples, read_tokens(response) if prompt.one_pass else [])
+
+    def _recover(self, fault: Fault, optional: dict[str, Any]) -> _Result:
+        asked = optional.get("n", 1)
+        if fault.cause is Cause.PARAMETER:
+            self._abilities.learn_refusal(fault.parameter, optional[fault.parameter], fault.detail)
+            if fault.parameter == "n":
+                return _Result()
+            raise Resend(sent=fault.status is not None)
+        if fault.cause is Cause.FILTERED:
+            return _Result([Sample(finish="refusal")] * asked)
+        if fault.cause is Cause.REJECTED and not self._abilities.has_given(asked):
+            return _Result(may_refuse_n=True)
+        raise fault.as_error()
+
+
+def _as_dicts(messages: Sequence[BaseMessage]) -> list[dict[str, Any]]:
+    try:
+        return convert_to_openai_messages(list(messages))
+    except ValueError as error:
+        raise MemberError(f"the prompt cannot be sent: {one_line(error)}") from error
+
+
+async def _side_by_side(calls: Sequence[Coroutine[Any, Any, None]]) -> None:
+    """A MemberError waits for the other calls, whose samples are paid for. Anything else cancels them."""
+    if len(calls) == 1:
+        return await calls[0]
+    tasks = [asyncio.create_task(call) for call in calls]
+    errors = []
+    try:
+        for finished in asyncio.as_completed(tasks):
+            try:
+                await finished
+            except MemberError as error:
+                errors.append(error)
+    finally:
+        for task in tasks:
+            task.cancel()
+        await asyncio.gather(*tasks, return_exceptions=True)
+    if errors:
+        raise max(errors, key=lambda error: error.permanent)
+    return None

@@ -1,0 +1,178 @@
+"""A member's settings as LiteLLM's arguments, and what LiteLLM knows about its model."""
+
+import os
+from collections.abc import Mapping
+from dataclasses import dataclass
+from typing import Any
+from urllib.parse import urlsplit
+
+from topla_lc.errors import UsageError
+from topla_lc.members.spec import Member
+
+OLLAMA = ("ollama", "ollama_chat")
+_PLACEHOLDER_KEY = "no-key-needed"
+_OPTIONAL_PARAMETERS = ("n", "temperature", "seed", "stop", "logprobs")
+_RESERVED = {
+    name: advice
+    for advice, names in {
+        "use the member's `k`": ("n",),
+        "use the member's `retries`": ("retries", "num_retries", "max_retries", "retry_policy", "retry_strategy"),
+        "use the member's `timeout`": ("timeout", "request_timeout"),
+        "use the member's `probabilities`": ("logprobs", "top_logprobs"),
+        "use the member's `api_base`": ("api_base", "base_url"),
+        "use the member's setting of that name": ("model", "temperature", "max_tokens", "api_key"),
+        "a member's replies are read whole": ("stream", "stream_options"),
+        "the ensemble writes them": ("messages",),
+        "cached replies would be copies of one sample": ("cache", "caching"),
+        "another model would vote under this member's name": (
+            "fallbacks",
+            "context_window_fallback_dict",
+            "model_list",
+        ),
+    }.items()
+    for name in names
+}
+# These are the server's to read when they are in `extra_body`.
+_ALLOWED_IN_BODY = _RESERVED.keys() - {"n", "stream", "messages", "temperature", "logprobs", "top_logprobs"}
+
+
+@dataclass(frozen=True, repr=False)
+class Endpoint:
+    """One model at one provider."""
+
+    provider: str
+    arguments: dict[str, Any]
+    """What every call passes to `acompletion`."""
+    seed: int | None
+    stop: tuple[str, ...]
+    lacks: frozenset[str]
+    """Optional parameters that the provider is known not to have."""
+    dropped: frozenset[str]
+    """Parameters that the user has switched off."""
+    has_list_price: bool
+
+
+def resolve(member: Member, litellm: Any, timeout: float) -> Endpoint:
+    """Check the member's settings against LiteLLM. No request is made."""
+    params = _checked_params(member)
+    seed, stop = _take_seed(member, params), params.pop("stop", None) or ()
+    model, provider, found_key = _find_provider(member, litellm)
+    if provider in OLLAMA:
+        _list_ollama_model(litellm, provider, model)
+    arguments = {
+        **params,
+        "model": member.model,
+        "max_retries": 0,
+        "num_retries": 0,
+        "timeout": timeout + 1,  # The gate's clock ends first, and says why.
+        "cache": {"no-cache": True, "no-store": True},
+    }
+    if member.api_base:
+        arguments["api_base"] = member.api_base
+    if key := _own_key(member):
+        arguments["api_key"] = key
+    elif member.api_base and not found_key and _insists_on_missing_key(litellm, provider):
+        arguments["api_key"] = _PLACEHOLDER_KEY
+    supported = litellm.get_supported_openai_params(model=model, custom_llm_provider=provider) or _OPTIONAL_PARAMETERS
+    return Endpoint(
+        provider=provider,
+        arguments=arguments,
+        seed=seed,
+        stop=(stop,) if isinstance(stop, str) else tuple(stop),
+        lacks=frozenset(_OPTIONAL_PARAMETERS).difference(supported, params.get("allowed_openai_params") or ()),
+        dropped=frozenset(params.get("additional_drop_params") or ()),
+        has_list_price="input_cost_per_token" in params or _has_list_price(litellm, provider, model),
+    )
+
+
+def _checked_params(member: Member) -> dict[str, Any]:
+    params = dict(member.params)
+    body = params.get("extra_body") or {}
+    if not isinstance(body, Mapping):
+        raise UsageError(f"{member.name}: `extra_body` in params must be a table")
+    for name in (*params, *(name for name in body if name not in _ALLOWED_IN_BODY)):
+        if name in _RESERVED:
+            raise UsageError(f"{member.name}: params cannot hold {name!r}; {_RESERVED[name]}")
+    if member.max_tokens is not None and "max_completion_tokens" in params:
+        raise UsageError(f"{member.name}: give `max_tokens` or 'max_completion_tokens' in params, not both")
+    stop = params.get("stop") or ()
+    if not isinstance(stop, str | list | tuple) or not all(isinstance(text, str) for text in stop):
+        raise UsageError(f"{member.name}: 'stop' in params must be text or a list of texts")
+    return params
+
+
+def _take_seed(member: Member, params: dict[str, Any]) -> int | None:
+    """The seed, taken out of `params`, where it would be the same for every sample."""
+    seeds = [member.seed, params.pop("seed", None)]
+    if params.get("extra_body"):
+        params["extra_body"] = dict(params["extra_body"])
+        seeds.append(params["extra_body"].pop("seed", None))
+    seed = next((seed for seed in seeds if seed is not None), None)
+    if seed is not None and not isinstance(seed, int):
+        raise UsageError(f"{member.name}: 'seed' in params must be a whole number, not {seed!r:.60}")
+    return None if seed is None or seed < 0 else seed  # To llama-server and Ollama, -1 means no seed.
+
+
+def _find_provider(member: Member, litellm: Any) -> tuple[str, str, str | None]:
+    try:
+        urlsplit(member.api_base or "").port  # noqa: B018
+    except ValueError:
+        raise UsageError(f"{member.name}: api_base has no valid host and port") from None
+    try:
+        model, provider, key, _ = litellm.get_llm_provider(
+            member.model, custom_llm_provider=member.params.get("custom_llm_provider"), api_base=member.api_base
+        )
+    except litellm.BadRequestError:
+        if member.model.partition("/")[0] in {entry["provider"] for entry in litellm.custom_provider_map}:
+            provider, _, model = member.model.partition("/")  # LiteLLM reads this map only at its first call.
+            return model, provider, None
+        raise UsageError(
+            f"cannot tell which provider serves {member.model!r}; put it first, as in 'openai/{member.model}' "
+            f"(also for any OpenAI-compatible api_base), or write 'hf:{member.model}' for a local model"
+        ) from None
+    if not model.strip():
+        raise UsageError(f"{member.model!r} names a provider but no model")
+    return model, provider, key
+
+
+def _own_key(member: Member) -> str | None:
+    key = member.api_key
+    if key is None and member.api_key_env is not None:
+        key = os.environ.get(member.api_key_env, "")
+        if not key.strip():
+            # What is no variable's name may be the key itself, put in the wrong setting.
+            is_name = member.api_key_env.isidentifier() and (
+                member.api_key_env.isupper() or len(member.api_key_env) < 20
+            )
+            variable = member.api_key_env if is_name else "named by api_key_env"
+            raise UsageError(f"{member.name}: the environment variable {variable} is not set")
+    return key and key.strip()
+
+
+def _insists_on_missing_key(litellm: Any, provider: str) -> bool:
+    """Whether the provider's client sends nothing without a key, and will find none by itself."""
+    if provider == "anthropic":
+        found = [litellm.anthropic_key, os.getenv("ANTHROPIC_AUTH_TOKEN")]
+    elif "openai" in provider or provider in litellm.openai_compatible_providers:
+        found = [litellm.openai_key, os.getenv("OPENAI_API_KEY")]
+    else:
+        return False
+    return not any([*found, litellm.api_key, os.getenv(f"{provider.upper()}_API_KEY")])
+
+
+def _list_ollama_model(litellm: Any, provider: str, model: str) -> None:
+    # LiteLLM asks the server about a model that is not on its list, with a blocking request on the event loop.
+    # A hanging server would then stop every member. The entry is what it assumes when that request fails.
+    entry = {"litellm_provider": provider, "mode": "chat", "input_cost_per_token": 0.0, "output_cost_per_token": 0.0}
+    if f"{provider}/{model}" not in litellm.model_cost:
+        litellm.register_model({f"{provider}/{model}": entry})
+
+
+def _has_list_price(litellm: Any, provider: str, model: str) -> bool:
+    if provider == "huggingface":  # LiteLLM would ask the hub, and then call any model free.
+        return False
+    try:
+        key = litellm.get_model_info(model, custom_llm_provider=provider)["key"]
+    except Exception:  # It raises a bare Exception for a model that is not listed.
+        return False
+    return any(name in litellm.model_cost.get(key, {}) for name in ("input_cost_per_token", "tiered_pricing"))

@@ -1,0 +1,224 @@
+"""Says what a failed LiteLLM call means.
+
+LiteLLM's classes and statuses are guesses from the text (a missing key is a 500), so this reads the server's own
+response where there was one.
+"""
+
+import json
+import math
+import re
+import time
+from collections.abc import Callable, Collection, Iterator, Mapping
+from contextlib import suppress
+from dataclasses import dataclass
+from datetime import UTC
+from email.utils import parsedate_to_datetime
+from enum import Enum
+from typing import Any
+
+from topla_lc.errors import MemberError, one_line
+from topla_lc.members.gate import TransientError
+
+
+class Cause(Enum):
+    KEY = "the key is missing or refused"
+    QUOTA = "the quota is spent"
+    MODEL = "the model or the address is unknown"
+    SETUP = "LiteLLM cannot make this call"
+    OVERLONG = "the prompt is too long"
+    FILTERED = "a content filter stopped the prompt"
+    PARAMETER = "a parameter is refused"
+    REJECTED = "the request is refused"
+    RATE = "the rate limit is reached"
+    SERVER = "the server failed"
+    CONNECTION = "the connection failed"
+    MALFORMED = "the response is empty or malformed"
+
+
+_PERMANENT = (Cause.KEY, Cause.QUOTA, Cause.MODEL, Cause.SETUP)
+_TRANSIENT = (Cause.RATE, Cause.SERVER, Cause.CONNECTION, Cause.MALFORMED)
+_LONGEST_READ = 4000
+
+
+def _any_of(*patterns: str) -> re.Pattern[str]:
+    return re.compile("|".join(patterns), re.IGNORECASE)
+
+
+_BAD_KEY = _any_of(
+    r"(missing|incorrect|invalid|no)[ _](\w+ )?(x-)?(api[ _-]?key|credentials)",
+    r"api[ _]key\W+(is )?(not valid|invalid|expired|missing|required|not set|not found|client option must be set)",
+    r"(unable to locate|could not resolve|default) credentials",
+)
+_SPENT_QUOTA = _any_of(
+    r"insufficient[ _](quota|credits?|balance|funds)",
+    r"exceeded your (current|monthly) quota",
+    r"credit balance is too low",
+    r"billing[ _](hard[ _]limit|not[ _]active)",
+    r"budget[ _](has been )?exceeded",
+    r"reached your specified (workspace )?api usage limits",
+)
+# Gemini words its limit per minute as a spent quota.
+_PASSING_QUOTA = _any_of(r"per[ _]?minute")
+_UNKNOWN_MODEL = _any_of(
+    r"model_not_found",
+    r"(unknown|invalid|no such) model\b(?! (output|response))",
+    r"\bmodel\b\W+\S*\W*(not found|does not exist)",
+    r"not a valid model",
+)
+_OVERLONG = _any_of(
+    r"context[ _](length|window|size|limit)",
+    r"(prompt|input) (is )?too (long|large)",
+    r"input token count .{0,20}exceeds",
+    r"request too large for",  # More tokens than a whole minute's allowance: waiting cannot help.
+)
+_FILTERED = _any_of(r"content[ _](management[ _])?(filter|policy)", r"\bflagged\b")
+_REFUSING = _any_of(
+    r"unsupported|unknown|unrecogni[sz]ed|unexpected|deprecated|\bonly\b",
+    r"(not|n't) (\w+ )?(support|allow|permit|accept|enabled|available|implemented)",
+)
+_OUT_OF_RANGE = _any_of(r"invalid|must|should|cannot|range|at most|maximum|exceed|too (large|many|long)|forbidden")
+_PARAMETER_NAMES = {
+    "n": _any_of(
+        r"(?<![\w\\/'-])n(?![\w/-])|'n'",
+        r"n_cmpl|candidate_?count|num_generations",
+        r"(multiple|one|single) (completion )?(candidate|choice|completion)s?\b",
+    ),
+    "temperature": _any_of(r"\btemperature\b"),
+    "seed": _any_of(r"\b(random_)?seed\b"),
+    "stop": _any_of(r"\bstop(_?sequences)?\b"),
+    "logprobs": _any_of(r"\b(response_?)?log[ _]?prob"),
+    "top_logprobs": _any_of(r"\btop_logprobs\b"),
+    "max_tokens": _any_of(r"\bmax_(completion_)?tokens\b"),
+    "max_completion_tokens": _any_of(r"\bmax_(completion_)?tokens\b"),
+}
+
+
+@dataclass(frozen=True)
+class Fault:
+    """A failure, free of credentials and of the exception that holds them."""
+
+    cause: Cause
+    detail: str
+    status: int | None = None
+    """None if no HTTP error came back."""
+    retry_after: float | None = None
+    parameter: str = ""
+
+    def as_error(self) -> MemberError:
+        message = f"{self.cause.value}{f' (HTTP {self.status})' if self.status else ''}: {self.detail}"
+        if self.cause in _TRANSIENT:
+            return TransientError(message, self.retry_after)
+        return MemberError(message, permanent=self.cause in _PERMANENT)
+
+
+def diagnose(error: Exception, optional: Collection[str], redact: Callable[[str], str]) -> Fault:
+    """The meaning of `error`, for a request that had the parameters `optional` and could do without them."""
+    chain = list(_chain(error))
+    kinds = {kind.__name__ for link in chain for kind in type(link).__mro__}
+    response: Any = next((getattr(link, "response", None) for link in chain if _is_http_error(link)), None)
+    if response is None:
+        status, headers = None, getattr(error, "litellm_response_headers", None) or {}
+        detail = evidence = _without_wrapping(chain[-1] if "TransportError" in kinds else error)
+    else:
+        status, headers = response.status_code, response.headers
+        evidence = _body(response) or _without_wrapping(error)
+        detail = _server_message(evidence)
+    guessed_status = getattr(error, "status_code", None)
+    code = status or (guessed_status if isinstance(guessed_status, int) else 500)
+    parameter = _refused_parameter(detail[:_LONGEST_READ], code, optional)
+    if status is None and "JSONDecodeError" in kinds:
+        cause = Cause.MALFORMED
+    else:
+        cause = _stated_cause(evidence[:_LONGEST_READ], code, kinds)
+        cause = cause or (Cause.PARAMETER if parameter else _cause_by_status(status, code, kinds))
+    return Fault(cause, one_line(redact(detail)), status, retry_after(headers), parameter)
+
+
+def retry_after(headers: Mapping[str, str]) -> float | None:
+    """The seconds that the server asks to wait, given as milliseconds, seconds or a date."""
+    headers = {name.lower(): value for name, value in headers.items()}
+    for name, unit in (("retry-after-ms", 0.001), ("retry-after", 1.0)):
+        with suppress(KeyError, ValueError):
+            if math.isfinite(seconds := float(headers[name]) * unit):
+                return max(0.0, seconds)
+    with suppress(KeyError, ValueError, OverflowError):
+        now = time.time()
+        with suppress(KeyError, ValueError):
+            now = _timestamp(headers["date"])  # The server's clock may differ from ours.
+        return max(0.0, _timestamp(headers["retry-after"]) - now)
+    return None
+
+
+def _timestamp(http_date: str) -> float:
+    moment = parsedate_to_datetime(http_date)
+    return moment.replace(tzinfo=moment.tzinfo or UTC).timestamp()
+
+
+def _stated_cause(text: str, code: int, kinds: set[str]) -> Cause | None:
+    if _SPENT_QUOTA.search(text) and not _PASSING_QUOTA.search(text):
+        return Cause.QUOTA
+    if code == 401 or _BAD_KEY.search(text):
+        return Cause.KEY
+    if code == 413 or "ContextWindowExceededError" in kinds or _OVERLONG.search(text):
+        return Cause.OVERLONG
+    if code in (400, 403) and ("ContentPolicyViolationError" in kinds or _FILTERED.search(text)):
+        return Cause.FILTERED
+    if code < 500 and _UNKNOWN_MODEL.search(text):
+        return Cause.MODEL
+    return None
+
+
+def _cause_by_status(status: int | None, code: int, kinds: set[str]) -> Cause:
+    if status is None:
+        if kinds & {"ImportError", "UnsupportedParamsError"}:
+            return Cause.SETUP
+        if kinds & {"TransportError", "OSError", "Timeout"}:
+            return Cause.CONNECTION
+        if code == 422 or code >= 500:  # LiteLLM's statuses for a 200 that it cannot read.
+            return Cause.MALFORMED
+    if code in (408, 409) or code >= 500:
+        return Cause.SERVER
+    return {402: Cause.QUOTA, 403: Cause.KEY, 404: Cause.MODEL, 429: Cause.RATE}.get(code, Cause.REJECTED)
+
+
+def _refused_parameter(text: str, code: int, optional: Collection[str]) -> str:
+    """The parameter that the message names first, if it reads as a refusal."""
+    if code in (408, 409, 429) or not (_REFUSING.search(text) or (code in (400, 422) and _OUT_OF_RANGE.search(text))):
+        return ""
+    places = {name: found.start() for name in optional if (found := _PARAMETER_NAMES[name].search(text))}
+    return min(places, key=places.__getitem__, default="")
+
+
+def _chain(error: BaseException | None) -> Iterator[BaseException]:
+    seen = set()
+    while error is not None and id(error) not in seen:
+        seen.add(id(error))
+        yield error
+        error = error.__cause__ or error.__context__
+
+
+def _is_http_error(error: BaseException) -> bool:
+    return type(error).__name__.endswith("HTTPStatusError")  # By name, as LiteLLM's clients use two copies of httpx.
+
+
+def _body(response: Any) -> str:
+    try:
+        return str(response.text).strip()
+    except RuntimeError:  # The connection closed before the body was read.
+        return ""
+
+
+def _server_message(body: str) -> str:
+    try:
+        part = json.loads(body)
+    except (ValueError, RecursionError):
+        return body
+    for name in ("error", "message", "detail"):
+        if isinstance(part, dict):
+            part = part.get(name, part)
+    return part if isinstance(part, str) and part else body
+
+
+def _without_wrapping(error: BaseException) -> str:
+    text = str(error).partition("Traceback (most recent call last)")[0]
+    return re.sub(r"^((litellm\.)?\w+(Error|Exception)(: | - ))+", "", text).strip() or type(error).__name__

@@ -1,0 +1,24 @@
+"""Imports LiteLLM, quietly and without the network."""
+
+import importlib
+import os
+import threading
+from functools import cache
+from typing import Any
+
+_lock = threading.Lock()
+
+
+def load_litellm() -> Any:
+    """The `litellm` module. The first call takes seconds."""
+    with _lock:  # Its modules import one another in circles, which two threads cannot do at once.
+        return _import()
+
+
+@cache
+def _import() -> Any:
+    os.environ.setdefault("LITELLM_LOCAL_MODEL_COST_MAP", "True")
+    os.environ.setdefault("LITELLM_LOCAL_ANTHROPIC_BETA_HEADERS", "True")
+    litellm: Any = importlib.import_module("litellm")
+    litellm.suppress_debug_info = True  # Or it prints a banner on stdout with every error.
+    return litellm

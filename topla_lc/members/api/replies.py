@@ -1,0 +1,83 @@
+"""Reads a LiteLLM response."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import replace
+from typing import Any
+
+from topla_lc.members.api.letters import Token
+from topla_lc.samples import Finish, Sample, Usage
+
+_FINISHES: dict[str, Finish] = {"length": "length", "content_filter": "refusal"}
+
+
+def read_samples(response: Any) -> list[Sample]:
+    """One sample for each choice that the provider did not break off, without usage."""
+    return [_read_choice(choice) for choice in response.choices if not _broke_off(choice)]
+
+
+def read_usage(response: Any, price: tuple[float, float] | None, has_list_price: bool) -> Usage:
+    """`price` is dollars per million input and output tokens."""
+    usage = getattr(response, "usage", None)
+    read, written = (usage.prompt_tokens or 0, usage.completion_tokens or 0) if usage else (0, 0)
+    if price is not None:
+        cost = (read * price[0] + written * price[1]) / 1e6
+    else:
+        cost = response._hidden_params.get("response_cost")
+    tokens_unreported = not read and not written and (price is None or any(price))
+    # LiteLLM says 0 for some models that it has no price for.
+    if not cost and (tokens_unreported or (price is None and not has_list_price)):
+        cost = None
+    return Usage(read, written, cost)
+
+
+def read_tokens(response: Any) -> list[Token]:
+    """The first choice's tokens. Empty unless the server gave their rivals."""
+    entries = _field(getattr(response.choices[0], "logprobs", None), "content") or ()
+    if not any(_field(entry, "top_logprobs") for entry in entries):
+        return []
+    tokens = []
+    for entry in entries:
+        text, rivals = _field(entry, "token") or "", list(_field(entry, "top_logprobs") or ())
+        if all(_field(rival, "token") != text for rival in rivals):
+            rivals.append(entry)
+        pairs = [(_field(rival, "token") or "", _field(rival, "logprob")) for rival in rivals]
+        tokens.append(Token(text, [(rival, logprob) for rival, logprob in pairs if logprob is not None]))
+    return tokens
+
+
+def cut_at_stop(sample: Sample, stop: Sequence[str]) -> Sample:
+    """What a server that takes `stop` would have given."""
+    places = [sample.text.index(text) for text in stop if text and text in sample.text]
+    if not places:
+        return sample
+    return replace(
+        sample, text=sample.text[: min(places)], finish="stop" if sample.finish == "length" else sample.finish
+    )
+
+
+def mend_ollama_generate(samples: list[Sample], usage: Usage, max_tokens: int | None) -> list[Sample]:
+    """For `ollama/` models, LiteLLM takes any JSON for a reply and says "stop" of every one."""
+    if not usage.output_tokens:
+        return [sample for sample in samples if sample.text]
+    if max_tokens is not None and usage.output_tokens >= max_tokens:
+        return [replace(sample, finish="length") for sample in samples]
+    return samples
+
+
+def _read_choice(choice: Any) -> Sample:
+    message = choice.message
+    refusal = _field(message, "refusal") or _field(_field(message, "provider_specific_fields"), "refusal")
+    if refusal and not message.content:
+        return Sample(str(refusal), "refusal")
+    return Sample(message.content or "", _FINISHES.get(choice.finish_reason, "stop"))
+
+
+def _broke_off(choice: Any) -> bool:
+    # LiteLLM reports these as "stop", and half a reply would be read as a whole one.
+    native = _field(_field(choice, "provider_specific_fields"), "native_finish_reason")
+    return native in ("error", "ERROR", "network_error")
+
+
+def _field(holder: Any, name: str) -> Any:
+    """Depending on the provider, LiteLLM leaves a part as a dict or makes an object of it."""
+    return holder.get(name) if isinstance(holder, Mapping) else getattr(holder, name, None)

@@ -1,0 +1,66 @@
+"""Keeps credentials out of messages. Servers do repeat them in their errors."""
+
+import json
+import os
+import re
+from collections.abc import Iterator, Mapping
+from typing import Any
+from urllib.parse import parse_qsl, quote, unquote, urlsplit
+
+from topla_lc.members.spec import storable
+
+HIDDEN = "[hidden]"
+_SECRET_VARIABLE = re.compile(r"(KEY|TOKEN|SECRET|PASSWORD)(_ID)?$", re.IGNORECASE)
+# Shorter values, such as the "x" given to a local server, also occur inside ordinary words.
+_DISTINCTIVE_LENGTH = 8
+
+
+class Redactor:
+    """Hides every credential that a call with these LiteLLM arguments could carry."""
+
+    def __init__(self, arguments: Mapping[str, Any], litellm: Any) -> None:
+        self._given = {*_in_arguments(arguments), *_in_address(arguments.get("api_base") or "")}
+        self._litellm = litellm
+
+    def __call__(self, text: str) -> str:
+        # LiteLLM reads these two places anew for each call.
+        settings = (*os.environ.items(), *vars(self._litellm).copy().items())
+        ambient = {
+            value
+            for name, value in settings
+            if isinstance(value, str) and len(value) >= _DISTINCTIVE_LENGTH and _SECRET_VARIABLE.search(name)
+        }
+        spellings = {spelling for secret in self._given | ambient for spelling in _spellings(secret.strip())}
+        for secret in sorted(filter(None, spellings), key=len, reverse=True):
+            if len(secret) >= _DISTINCTIVE_LENGTH:
+                text = text.replace(secret, HIDDEN)
+            else:
+                text = re.sub(rf"(?<!\w){re.escape(secret)}(?!\w)", HIDDEN, text)
+        return text
+
+
+def _spellings(secret: str) -> tuple[str, ...]:
+    return secret, json.dumps(secret)[1:-1], repr(secret)[1:-1], quote(secret, safe="", errors="replace")
+
+
+def _in_arguments(arguments: Mapping[str, Any]) -> Iterator[str]:
+    public = storable(arguments)
+    for name, value in arguments.items():
+        if name not in public:
+            yield from _texts(value)
+        elif isinstance(value, Mapping):
+            yield from _in_arguments(value)
+
+
+def _texts(value: Any) -> Iterator[str]:
+    if isinstance(value, str):
+        yield re.sub(r"(?i)^(bearer|basic|token) +", "", value)
+    elif isinstance(value, Mapping):
+        for inner in value.values():
+            yield from _texts(inner)
+
+
+def _in_address(address: str) -> Iterator[str]:
+    parts = urlsplit(address)
+    yield unquote(parts.password or parts.username or "")
+    yield from (value for _, value in parse_qsl(parts.query) if len(value) >= _DISTINCTIVE_LENGTH)
