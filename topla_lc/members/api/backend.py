@@ -13,7 +13,14 @@ from topla_lc.members.api.endpoint import resolve
 from topla_lc.members.api.faults import Cause, Fault, diagnose
 from topla_lc.members.api.letters import Token, can_tell_apart, option_probabilities
 from topla_lc.members.api.library import load_litellm
-from topla_lc.members.api.replies import cut_at_stop, mend_ollama_generate, read_samples, read_tokens, read_usage
+from topla_lc.members.api.replies import (
+    cut_at_stop,
+    is_from_llama_server,
+    mend_ollama_generate,
+    read_samples,
+    read_tokens,
+    read_usage,
+)
 from topla_lc.members.api.secrets import Redactor
 from topla_lc.members.base import Backend, Keep, OnePass, Request
 from topla_lc.members.gate import Gate, Resend, jittered_retries
@@ -110,7 +117,8 @@ class LiteLLMBackend(Backend):
         optional = self._optional_parameters(prompt, slots)
         messages = [dict(message) for message in prompt.messages]  # Some providers' code edits them in place.
         try:
-            response = await self._litellm.acompletion(messages=messages, **self._endpoint.arguments, **optional)
+            with self._redact.in_logs():
+                response = await self._litellm.acompletion(messages=messages, **self._endpoint.arguments, **optional)
         except Exception as error:
             fault = diagnose(error, optional, self._redact)
         else:
@@ -147,6 +155,9 @@ class LiteLLMBackend(Backend):
         if not samples:
             raise Fault(Cause.MALFORMED, "it holds no whole reply").as_error()
         self._abilities.learn_count(asked, len(response.choices))
+        if is_from_llama_server(response):
+            # With `n`, an overlong prompt crashes it, and it counts only the first reply's tokens.
+            self._abilities.most_per_request = 1
         if "stop" not in optional:
             samples = [cut_at_stop(sample, prompt.stop) for sample in samples]
         samples[0] = replace(samples[0], usage=usage)

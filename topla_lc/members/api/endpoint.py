@@ -12,6 +12,12 @@ from topla_lc.members.spec import Member
 OLLAMA = ("ollama", "ollama_chat")
 _PLACEHOLDER_KEY = "no-key-needed"
 _OPTIONAL_PARAMETERS = ("n", "temperature", "seed", "stop", "logprobs")
+_PRICE_FIELDS = (
+    "input_cost_per_token",
+    "output_cost_per_token",
+    "cache_read_input_token_cost",
+    "cache_creation_input_token_cost",
+)
 _RESERVED = {
     name: advice
     for advice, names in {
@@ -163,8 +169,8 @@ def _insists_on_missing_key(litellm: Any, provider: str) -> bool:
 def _list_ollama_model(litellm: Any, provider: str, model: str) -> None:
     # LiteLLM asks the server about a model that is not on its list, with a blocking request on the event loop.
     # A hanging server would then stop every member. The entry is what it assumes when that request fails.
-    entry = {"litellm_provider": provider, "mode": "chat", "input_cost_per_token": 0.0, "output_cost_per_token": 0.0}
     if f"{provider}/{model}" not in litellm.model_cost:
+        entry = {"litellm_provider": provider, "mode": "chat", **dict.fromkeys(_PRICE_FIELDS, 0.0)}
         litellm.register_model({f"{provider}/{model}": entry})
 
 

@@ -71,6 +71,8 @@ _OVERLONG = _any_of(
     r"input token count .{0,20}exceeds",
     r"request too large for",  # More tokens than a whole minute's allowance: waiting cannot help.
 )
+# llama-server says this when requests that each fit have filled its cache together.
+_SHARED_CONTEXT_FULL = _any_of(r"context size has been exceeded")
 _FILTERED = _any_of(r"content[ _](management[ _])?(filter|policy)", r"\bflagged\b")
 _REFUSING = _any_of(
     r"unsupported|unknown|unrecogni[sz]ed|unexpected|deprecated|\bonly\b",
@@ -157,8 +159,10 @@ def _timestamp(http_date: str) -> float:
 def _stated_cause(text: str, code: int, kinds: set[str]) -> Cause | None:
     if _SPENT_QUOTA.search(text) and not _PASSING_QUOTA.search(text):
         return Cause.QUOTA
-    if code == 401 or _BAD_KEY.search(text):
+    if code == 401 or (code <= 500 and code != 429 and _BAD_KEY.search(text)):
         return Cause.KEY
+    if code >= 500 and _SHARED_CONTEXT_FULL.search(text):
+        return Cause.SERVER
     if code == 413 or "ContextWindowExceededError" in kinds or _OVERLONG.search(text):
         return Cause.OVERLONG
     if code in (400, 403) and ("ContentPolicyViolationError" in kinds or _FILTERED.search(text)):

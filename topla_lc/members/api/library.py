@@ -3,6 +3,7 @@
 import importlib
 import os
 import threading
+import warnings
 from functools import cache
 from typing import Any
 
@@ -19,6 +20,8 @@ def load_litellm() -> Any:
 def _import() -> Any:
     os.environ.setdefault("LITELLM_LOCAL_MODEL_COST_MAP", "True")
     os.environ.setdefault("LITELLM_LOCAL_ANTHROPIC_BETA_HEADERS", "True")
+    # Pydantic says this of LiteLLM's own types, at the first Anthropic or Ollama reply.
+    warnings.filterwarnings("ignore", r"Items? .* on TypedDict class .* using the `ReadOnly` qualifier", UserWarning)
     litellm: Any = importlib.import_module("litellm")
     litellm.suppress_debug_info = True  # Or it prints a banner on stdout with every error.
     return litellm

@@ -45,6 +45,10 @@ def read_tokens(response: Any) -> list[Token]:
     return tokens
 
 
+def is_from_llama_server(response: Any) -> bool:
+    return (getattr(response, "_response_headers", None) or {}).get("server") == "llama.cpp"
+
+
 def cut_at_stop(sample: Sample, stop: Sequence[str]) -> Sample:
     """What a server that takes `stop` would have given."""
     places = [sample.text.index(text) for text in stop if text and text in sample.text]

@@ -1,9 +1,12 @@
 """Keeps credentials out of messages. Servers do repeat them in their errors."""
 
 import json
+import logging
 import os
 import re
 from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
+from contextvars import ContextVar
 from typing import Any
 from urllib.parse import parse_qsl, quote, unquote, urlsplit
 
@@ -21,6 +24,16 @@ class Redactor:
     def __init__(self, arguments: Mapping[str, Any], litellm: Any) -> None:
         self._given = {*_in_arguments(arguments), *_in_address(arguments.get("api_base") or "")}
         self._litellm = litellm
+        logging.getLogger("LiteLLM").addFilter(_redact_record)
+
+    @contextmanager
+    def in_logs(self) -> Iterator[None]:
+        """Also hide them in what LiteLLM logs for the calls made inside. Its debug lines hold whole responses."""
+        token = _active.set(self)
+        try:
+            yield
+        finally:
+            _active.reset(token)
 
     def __call__(self, text: str) -> str:
         # LiteLLM reads these two places anew for each call.
@@ -37,6 +50,21 @@ class Redactor:
             else:
                 text = re.sub(rf"(?<!\w){re.escape(secret)}(?!\w)", HIDDEN, text)
         return text
+
+
+_active: ContextVar[Redactor | None] = ContextVar("topla_redactor", default=None)
+
+
+def _redact_record(record: logging.LogRecord) -> bool:
+    if redact := _active.get():
+        try:
+            message = record.getMessage()
+        except (TypeError, ValueError):  # A faulty log line must not fail the call.
+            message = str(record.msg)
+        record.msg, record.args = redact(message), None
+        if record.exc_info:
+            record.exc_text, record.exc_info = redact(logging.Formatter().formatException(record.exc_info)), None
+    return True
 
 
 def _spellings(secret: str) -> tuple[str, ...]:
