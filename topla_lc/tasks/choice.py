@@ -1,54 +1,114 @@
 """The task whose answer is one of a list of options."""
 
 import re
+from collections import Counter
 from collections.abc import Sequence
-from string import ascii_uppercase
 
-from topla_lc.errors import UsageError
+from topla_lc.errors import UsageError, one_line
 from topla_lc.limits import MAX_CHOICES
-from topla_lc.tasks.base import Task
+from topla_lc.tasks.options.index import LETTERS, OptionIndex, plain
+from topla_lc.tasks.options.verdict import stated_option, unmarked_option
+from topla_lc.tasks.prose.statements import MAX_STATEMENT_CHARS, Statement
+from topla_lc.tasks.stated import UNCLEAR, StatedTask, Unclear
 
-_LETTERS = (*ascii_uppercase, *(first + second for first in ascii_uppercase for second in ascii_uppercase))
+_LETTER_ALONE = re.compile(r"[\s$\"'(\[]*(?:(?:option|choice) \(?)?([a-z]{1,2})[\s$\"')\].:]*", re.IGNORECASE)
+_LETTER_AS_LABEL = re.compile(r"(?:\(([A-Z]{1,2})\)|([A-Z]{1,2})[).:](?= ))(.*)", re.DOTALL)
+_ANOTHER_LETTER = re.compile(r" ?(?:,|/|or|and) ?\(?[A-Z]\b")
+_JSON_LABEL = re.compile(r'"(?:choice|option|letter|label|category|class|intent)"(?=\s{0,9}:)', re.IGNORECASE)
 
 
-class Choice(Task):
-    """One of `choices`, shown to models as A, B, C... An answer is the option's exact text."""
+class Choice(StatedTask):
+    """One of `choices`, which models see as A, B, C... An answer is the option's exact text.
+
+    A gold or recorded value may be one option's letter and another's text. `letters_first` then takes the letter.
+
+    >>> Choice(["iron", "wood", "glass"]).read("A quick check rules out wood, so I pick (c).")
+    'glass'
+    """
 
     name = "choice"
 
     def __init__(self, choices: Sequence[str], *, letters_first: bool = True) -> None:
-        if not 2 <= len(choices) <= MAX_CHOICES:
-            raise UsageError(f"choices must hold 2 to {MAX_CHOICES} options, not {len(choices)}")
-        if len(set(choices)) < len(choices) or not all(option.strip() for option in choices):
-            raise UsageError("choices must not be blank or repeated")
+        _check(choices)
         self.choices = tuple(choices)
-        self.letters = _LETTERS[: len(choices)]
+        self.letters = LETTERS[: len(choices)]
         self.letters_first = letters_first
+        self._index = OptionIndex(self.choices)
 
     def instruction(self) -> str:
-        return f'{self._listing()}\nThink step by step. End with a line of the form "Final answer: <letter>".'
+        return (
+            f"{self._listing()}\n"
+            'Think step by step. Then end with a line of the form "Final answer: <letter>", naming one option.'
+        )
 
     def letter_instruction(self) -> str:
+        """For a member whose first token's probabilities are its vote."""
         return f"{self._listing()}\nReply with the letter of the best option alone."
 
     def option_instruction(self) -> str:
+        """For a local model whose likelihood of each whole option is scored."""
         listing = "".join(f"- {option}\n" for option in self.choices)
         return f"Options:\n{listing}Reply with the best option alone, as it is written."
 
     def read(self, reply: str) -> str | None:
-        return self.normalise(re.split(r"(?i)answer(?::| is)", reply)[-1].strip(" \n.*()"))
+        # An option may itself look like a marker, a question or a hedge.
+        whole = reply.strip()
+        if whole in self.choices and whole not in self.letters:
+            return whole
+        return super().read(reply if '"answer"' in reply else _JSON_LABEL.sub('"answer"', reply))
 
     def normalise(self, answer: str) -> str | None:
-        by_letter, by_text = self.option_by_letter(answer), self.option_by_text(answer)
-        return (by_letter or by_text) if self.letters_first else (by_text or by_letter)
-
-    def option_by_letter(self, value: str) -> str | None:
-        return dict(zip(self.letters, self.choices, strict=True)).get(value.strip().upper())
+        if self.letters_first and answer in self._index.by_letter:
+            return self.option_by_letter(answer)
+        if answer in self.choices:
+            return answer
+        # "C. elegans" is an option's text before it is a letter with a remark.
+        if self.letters_first and _LETTER_ALONE.fullmatch(answer[:MAX_STATEMENT_CHARS]):
+            return self.option_by_letter(answer) or self.option_by_text(answer)
+        return self.option_by_text(answer) or self.option_by_letter(answer)
 
     def option_by_text(self, value: str) -> str | None:
-        if value in self.choices:
-            return value
-        return next((option for option in self.choices if option.casefold() == value.strip().casefold()), None)
+        """The option with this text, whatever its case, spacing and number format, if only one fits."""
+        return self._option(self._index.by_text(value))
+
+    def option_by_letter(self, value: str) -> str | None:
+        """The option with this letter, which may be dressed up as in `(b)` or `\\text{(C)}\\;4\\pi`."""
+        if value in self._index.by_letter:
+            return self.choices[self._index.by_letter[value]]
+        text = plain(value[:MAX_STATEMENT_CHARS])
+        if alone := _LETTER_ALONE.fullmatch(text):
+            return self._option(self._index.by_letter.get(alone[1].upper()))
+        labelled = _LETTER_AS_LABEL.fullmatch(text)
+        if labelled is None or _ANOTHER_LETTER.match(labelled[3]):
+            return None
+        position = self._index.by_letter.get(labelled[1] or labelled[2])
+        return self._option(position) if self._index.by_text(labelled[3]) in (None, position) else None
+
+    def _read_statement(self, statement: Statement) -> str | Unclear | None:
+        if statement.text in self.choices and statement.text not in self.letters:
+            return statement.text
+        found = stated_option(statement.text, self._index)
+        return found if found is UNCLEAR else self._option(found)
+
+    def _read_unmarked(self, text: str) -> str | None:
+        return self._option(unmarked_option(text, self._index))
+
+    def _option(self, position: int | None) -> str | None:
+        return None if position is None else self.choices[position]
 
     def _listing(self) -> str:
-        return "\n".join(f"{letter}. {option}" for letter, option in zip(self.letters, self.choices, strict=True))
+        lines = (f"{letter}. {option}" for letter, option in zip(self.letters, self.choices, strict=True))
+        return "\n".join(["Options:", *lines])
+
+
+def _check(choices: Sequence[str]) -> None:
+    if isinstance(choices, str) or not all(isinstance(option, str) for option in choices):
+        raise UsageError("`choices` must be a list of strings")
+    if not 2 <= len(choices) <= MAX_CHOICES:
+        raise UsageError(f"`choices` must hold from 2 to {MAX_CHOICES} options, not {len(choices)}")
+    for letter, option in zip(LETTERS, choices, strict=False):
+        if not option.strip():
+            raise UsageError(f"option {letter} in `choices` is blank")
+    if len(set(choices)) < len(choices):
+        repeated, _ = Counter(choices).most_common(1)[0]
+        raise UsageError(f"`choices` holds {one_line(repeated, 60)!r} more than once")

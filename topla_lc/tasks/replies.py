@@ -6,20 +6,23 @@ from typing import Literal, NamedTuple
 from topla_lc.limits import MAX_REPLY_CHARS
 from topla_lc.samples import Sample
 from topla_lc.tasks.base import Task
+from topla_lc.tasks.prose.reasoning import without_reasoning
+from topla_lc.tasks.prose.refusals import is_refusal
+from topla_lc.tasks.prose.statements import find_statements
 
 NoVote = Literal["empty", "refusal", "cut_off", "unreadable"]
 
 
 class Reading(NamedTuple):
-    """Exactly one of the two is set."""
+    """A sample's answer, or else why it has none."""
 
     answer: str | None
     no_vote: NoVote | None
 
 
 def visible_text(reply: str) -> str:
-    """The reply without its reasoning blocks."""
-    return re.sub(r"(?s)<think>.*", "", reply.rpartition("</think>")[2]).strip()
+    """The reply without its reasoning blocks, also those that were never opened or never closed."""
+    return without_reasoning(reply).text.strip()
 
 
 def read_sample(task: Task, sample: Sample) -> Reading:
@@ -28,11 +31,31 @@ def read_sample(task: Task, sample: Sample) -> Reading:
         return Reading(None, "refusal")
     if len(sample.text) > MAX_REPLY_CHARS:
         return Reading(None, "unreadable")
-    text = sample.text if sample.already_read else visible_text(sample.text)
-    if sample.finish == "length":
-        answer = task.read_cut_off(text)
-        return Reading(answer, "cut_off" if answer is None else None)
-    if not text.strip():
-        return Reading(None, "empty")
-    answer = task.normalise(text) if sample.already_read else task.read(text)
-    return Reading(answer, "unreadable" if answer is None else None)
+    if sample.already_read:
+        return _reading(task.normalise(sample.text), "unreadable") if sample.text.strip() else Reading(None, "empty")
+    visible = without_reasoning(sample.text)
+    text = visible.text.strip()
+    cut_off = sample.finish == "length"
+    if not text:
+        return Reading(None, "cut_off" if cut_off or visible.still_reasoning else "empty")
+    if cut_off:
+        # A final newline shows that the last line was whole.
+        answer = None if visible.still_reasoning else task.read_cut_off(visible.text.lstrip())
+    else:
+        answer = task.read(text)
+    if is_refusal(text) and (answer is None or not _is_stated(answer, text)):
+        return Reading(None, "refusal")
+    return _reading(answer, "cut_off" if cut_off else "unreadable")
+
+
+def _reading(answer: str | None, otherwise: NoVote) -> Reading:
+    return Reading(answer, otherwise if answer is None else None)
+
+
+def _is_stated(answer: str, text: str) -> bool:
+    """Whether the reply marks an answer, in a common way or with a label of a user's own task."""
+    if find_statements(text):
+        return True
+    last_line = text.rpartition("\n")[2]
+    ending = re.split(r"[:.!?] ", last_line)[-1]
+    return ending != text and ending.strip(" .*").casefold() == answer.casefold()

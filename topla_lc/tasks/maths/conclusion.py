@@ -1,0 +1,251 @@
+"""Which of the values in a sentence, or in a reply with no answer line, is the answer."""
+
+import re
+from collections.abc import Callable
+from itertools import pairwise
+
+from topla_lc.tasks.maths.canonical import canonical
+from topla_lc.tasks.maths.equality import equality_key
+from topla_lc.tasks.maths.latex import ascii_maths
+from topla_lc.tasks.maths.mentions import Mention, find_mentions
+from topla_lc.tasks.maths.numerals import MAX_CHARS, plain_value
+from topla_lc.tasks.prose.refusals import gives_up, is_placeholder
+from topla_lc.tasks.prose.sentences import (
+    CONCLUDES,
+    IS_ASIDE,
+    bold_spans,
+    split_sentences,
+    without_list_mark,
+    without_markdown,
+    without_quotes,
+)
+from topla_lc.tasks.stated import UNCLEAR, Unclear
+
+_ENDING_CHARS = 3_000
+
+
+def _pattern(source: str) -> re.Pattern[str]:
+    return re.compile(source, re.IGNORECASE)
+
+
+_ROUGHLY = r"(?:(?:about|approximately|approx\.|around|roughly|exactly|just|only|probably|likely|\\approx|~) ?)"
+_UNIT_WORDS = r"(?: ?[a-z%$/]{1,15}){0,2}?"
+_LEADS = _pattern(rf"[\W_]*{_ROUGHLY}*")
+_ALTERNATIVE = _pattern(
+    rf"{_UNIT_WORDS}[ ,(]*(?:or|or (?:maybe|perhaps|possibly|else)|maybe|perhaps|possibly),? {_ROUGHLY}?"
+)
+_RANGE = _pattern(r" ?(?:to|through|-) ?")
+_LISTED = _pattern(r" ?(?:,|,? and) ?")
+_COMPOUND = _pattern(r" ?(?:hours?|hrs?|h|minutes?|feet|foot|ft|pounds?|lbs?|dollars?|years?|weeks?|days?),? (?:and )?")
+_SMALLER_UNIT = _pattern(r" ?(?:min|sec|inch|in\b|ounce|oz|cent|month|day|hour)")
+_OPERATION = _pattern(rf"{_UNIT_WORDS} ?(?:[-+*x/]|\\times|plus|minus|times|divided by|over|to the power of) ?")
+_EQUALS = _pattern(r"=|\\approx|\bequals?\b")
+_CLAUSE_BREAK = _pattern(r"[,;] |\b(?:because|since|as|which|where|when|if|but|so)\b")
+_NEGATED = _pattern(rf"(?:\bnot|n't(?: be)?|\brather than|\binstead of|\bnor) {_ROUGHLY}?$")
+_BOUNDED = _pattern(r"(?:\b(?:is|be|^)\W*(?:more|less|greater|fewer) than|\bbetween|^[<>]) ?$")
+_OPEN_ENDED = _pattern(r" (?:or (?:more|less|fewer|so)|squared|cubed|factorial)\b|\.\.\.|\?")
+_LABEL = _pattern(r"\b(?:step|part|day|week|month|year|question|problem|option|case|grade|chapter|figure|no\.) #?$|#$")
+_CIRCUMSTANCE = _pattern(
+    r"\b(?:in|for|after|over|on|during|per|with|by|from|at|among|across|within|into|than|each|every|all|the|these|those"
+    r"|his|her|their|its|out of|first|last|next|other|original|buy|buying|make|when|if)(?: an?)? $"
+)
+_PREDICATE = _pattern(
+    rf"(?:\b(?:is|are|was|were|be|equals|total of|get|gives|leaves|comes to|totals|totaling)|[=:]|'s) ?{_ROUGHLY}?$"
+)
+_REASON = _pattern(r",? (?:because|since|which|assuming|given that|as (?:he|she|it|they|there))\b| \(|; ")
+_PLAN = _pattern(r"\W*(?:first|next|now|then|let's|let me|let|we need|I need|to find|step \d)\b")
+_BARE_ONE = _pattern(r"(?:one|(?:a )?half)$")
+_STILL_WORKING = _pattern(r"(?:[-+*/=,:(]|\b(?:the|an?|of|to|is|and|so|we|by|for|that|which))$")
+
+
+def stated_value(statement: str) -> str | Unclear | None:
+    """The value that follows an answer marker."""
+    statement = without_quotes(statement.strip())
+    if statement.startswith('{"'):
+        return _only_field(statement)
+    if is_placeholder(statement):
+        return None
+    for sentence in split_sentences(statement)[:3]:
+        if (value := _value_in(sentence, stated=True)) is not None:
+            return value
+        if gives_up(sentence):
+            return UNCLEAR
+        if not re.search(r"\bis\b|\bnot\b", sentence):
+            break
+    return None
+
+
+def concluded_value(text: str) -> str | None:
+    """The value on which a reply with no answer marker opens or ends."""
+    text = re.sub(r"<<[^<>\n]{0,80}>>", "", text).strip()
+    if text.startswith(("{", "```json")) and '":' in text[:200]:
+        return _only_field(text)
+    if len(text) > _ENDING_CHARS:
+        ending = split_sentences(text[-_ENDING_CHARS:])[1:]
+    else:
+        ending = split_sentences(_on_one_line(text))
+    ending = [sentence for sentence in ending if not IS_ASIDE.match(sentence)]
+    if not ending:
+        return None
+    opening = next(iter(split_sentences(text[:MAX_CHARS])), "")
+    if len(ending) > 1 and not CONCLUDES.match(ending[-1]) and (value := _announced_value(opening)) is not None:
+        return value
+    if gives_up(ending[-1]) and not re.search(r"\bbut\b", ending[-1]):
+        return None
+    if _STILL_WORKING.search(without_markdown(ending[-1])) or ending[-1].endswith("?"):
+        return None
+    for sentence in reversed(ending[-2:]):
+        if len(sentence) > MAX_CHARS or (_PLAN.match(sentence) and "=" not in sentence):
+            return None
+        found = _value_in(without_list_mark(sentence), stated=False)
+        if found is not None:
+            return None if found is UNCLEAR else found
+    return None
+
+
+def _on_one_line(text: str) -> str:
+    return re.sub(r"(?s)\$\$.{1,400}?\$\$|\\\[.{1,400}?\\\]", lambda display: " ".join(display[0].split()), text)
+
+
+def _only_field(text: str) -> str | None:
+    """The number in JSON that has no answer key, if one field holds a number and no other does."""
+    fields = re.findall(r'":\s{0,9}"?(-?\$?\d[\d,.]{0,40}?)"?\s{0,9}(?:,\s|\})', text)
+    return canonical(fields[0]) if len(fields) == 1 else None
+
+
+def _announced_value(opening: str) -> str | None:
+    """A value given before the working: alone, or in bold in a whole sentence."""
+    if re.fullmatch(r"\d{1,2}[.)]", opening) or len(opening.split()) > 30:
+        return None
+    bare = without_markdown(opening).rstrip(".")
+    if len(bare.split()) <= 2 and not bare.endswith(":") and plain_value(ascii_maths(bare)) is not None:
+        return canonical(bare)
+    if opening.endswith((".", ".**")) and len(bold := bold_spans(opening)) == 1 and opening[0].isalpha():
+        value = _value_in(bold[0], stated=True)
+        return None if value is UNCLEAR else value
+    return None
+
+
+def _value_in(marked_up: str, *, stated: bool) -> str | Unclear | None:
+    sentence = ascii_maths(without_markdown(marked_up))
+    mentions = _candidates(sentence)
+    if not mentions:
+        return UNCLEAR if re.match(r"\W*not \W*\d", sentence, re.IGNORECASE) and stated else None
+    leads = bool(_LEADS.fullmatch(sentence, 0, mentions[0].start))
+    if leads and (listing := _listing(sentence, mentions)) is not None:
+        return listing if stated else UNCLEAR
+    mentions = _without_working(sentence, mentions)
+    leads = bool(_LEADS.fullmatch(sentence, 0, mentions[0].start))
+    chosen = mentions[0] if leads and stated else _choose(sentence, mentions, bold_spans(marked_up))
+    if chosen is None or chosen.value is None or _is_qualified(sentence, mentions, chosen):
+        return UNCLEAR
+    if not stated and re.fullmatch(r"[\d.()]+(?:(?:[-+*]|\\times)[\d.()/]+)+", chosen.value):
+        return UNCLEAR  # A sum that was never worked out.
+    return chosen.value
+
+
+def _before(sentence: str, mention: Mention) -> str:
+    return sentence[max(0, mention.start - 40) : mention.start]
+
+
+def _candidates(sentence: str) -> list[Mention]:
+    """The mentions that are not denied, not labels as in "Step 2", and not pronouns as in "one of them"."""
+
+    def counts(mention: Mention) -> bool:
+        before, after = _before(sentence, mention), sentence[mention.end :]
+        if _NEGATED.search(before) or _LABEL.search(before):
+            return False
+        if mention.spelled and _BARE_ONE.match(sentence[mention.start : mention.end]):
+            is_subject = bool(_LEADS.fullmatch(before)) and len(after.split()) <= 1
+            return is_subject or bool(_PREDICATE.search(before) and not re.match(r" (?:of|that|way)\b", after))
+        return True
+
+    mentions = list(filter(counts, find_mentions(sentence)))
+    if not mentions or all(mention.spelled for mention in mentions):
+        return mentions
+    return [mention for mention in mentions if not mention.spelled or mention.start == 0]
+
+
+def _listing(sentence: str, mentions: list[Mention]) -> str | None:
+    """Several solutions, as in "-2, 1 and 5"."""
+    if len(mentions) < 2 or re.search(r"\w", sentence[mentions[-1].end :]):
+        return None
+    gaps = [sentence[left.end : right.start] for left, right in pairwise(mentions)]
+    items = [sentence[mention.start : mention.end] for mention in mentions]
+    are_solutions = all("=" in item for item in items)
+    if all(_LISTED.fullmatch(gap) or (are_solutions and gap == " or ") for gap in gaps):
+        return canonical(", ".join(item.strip("$") for item in items))
+    return None
+
+
+def _without_working(sentence: str, mentions: list[Mention]) -> list[Mention]:
+    """Without the terms of a calculation whose result follows, as in "9 eggs * $2 each = $18"."""
+    kept: list[Mention] = []
+    clause_start = 0
+    for left, right in pairwise([Mention(0, 0, None, False), *mentions]):
+        gap = sentence[left.end : right.start]
+        opens_aside = gap.count("(") > gap.count(")") and not re.search(r"\).*=", sentence[right.start :])
+        if _CLAUSE_BREAK.search(gap) or opens_aside:
+            clause_start = len(kept)
+        elif _EQUALS.search(gap) or "=" in sentence[right.start : right.end]:
+            del kept[clause_start:]
+        kept.append(right)
+    return kept
+
+
+def _choose(sentence: str, mentions: list[Mention], bold: list[str]) -> Mention | None:
+    """Narrow the mentions down by one sign after another, until a single value is left."""
+    reason = _REASON.search(sentence, mentions[0].end)
+    turns = list(re.finditer(r", (?:so|therefore|thus|leaving|for a total|which (?:is|means|gives|leaves)) ", sentence))
+    bold_values = {mention.value for span in bold for mention in find_mentions(ascii_maths(span))}
+    signs: list[Callable[[Mention], object]] = [
+        lambda mention: mention.value in bold_values,
+        lambda mention: turns and mention.start >= turns[-1].end(),
+        lambda mention: reason and mention.start < reason.start(),
+        lambda mention: not re.match(r"(?:st|nd|rd|th)\b|-[a-z]", sentence[mention.end : mention.end + 3]),
+        lambda mention: "=" in sentence[max(0, mention.start - 2) : mention.end],
+        lambda mention: _PREDICATE.search(_before(sentence, mention)),
+        lambda mention: not _CIRCUMSTANCE.search(_before(sentence, mention)),
+    ]
+    for sign in signs:
+        if len({mention.value for mention in mentions}) == 1:
+            break
+        mentions = list(filter(sign, mentions)) or mentions
+    return mentions[0] if len({mention.value for mention in mentions}) == 1 else None
+
+
+def _is_qualified(sentence: str, mentions: list[Mention], chosen: Mention) -> bool:
+    """Whether the value is only one alternative, one end of a range, a bound, or a part of the whole."""
+    if _BOUNDED.search(_before(sentence, chosen)) or _OPEN_ENDED.match(sentence, chosen.end):
+        return True
+    for left, right in pairwise(mentions):
+        if chosen not in (left, right) or equality_key(left.value or "") == equality_key(right.value or ""):
+            continue
+        gap = sentence[left.end : right.start]
+        if _ALTERNATIVE.fullmatch(gap):
+            if not _restates(sentence, left, right):
+                return True
+        elif _COMPOUND.fullmatch(gap) and _SMALLER_UNIT.match(sentence, right.end):
+            return True
+        elif any(pattern.fullmatch(gap) for pattern in (_RANGE, _OPERATION)) and not re.search(r"\w over", gap):
+            return True
+    return False
+
+
+def _restates(sentence: str, left: Mention, right: Mention) -> bool:
+    """Whether "or" brings the same amount again: rounded, as a percentage, or in another unit."""
+    gap = sentence[left.end : right.start]
+    left_unit, right_unit = (
+        re.match(r" ?(?!or\b|if\b|dep)([a-z]{2,})", sentence[side.end :]) for side in (left, right)
+    )
+    if left_unit and right_unit and left_unit[1].rstrip("s") != right_unit[1].rstrip("s"):
+        return not re.search("maybe|perhaps|possibly", gap)
+    exact, other = plain_value(left.value or ""), plain_value(right.value or "")
+    if other is None or right.value is None:
+        return False
+    places = len(right.value.partition(".")[2])
+    if exact is None:
+        return places > 0
+    if sentence[right.end - 1] == "%" and sentence[left.end - 1] != "%":
+        exact *= 100
+    return round(exact, places) == other and (exact == other or "/" in (left.value or ""))

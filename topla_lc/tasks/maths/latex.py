@@ -1,0 +1,120 @@
+"""LaTeX with its typography removed."""
+
+import re
+import unicodedata
+
+from topla_lc.tasks.maths.numerals import FUNCTIONS
+
+_SYMBOLS = str.maketrans(
+    {
+        **dict.fromkeys("−–‐‑‒", "-"),
+        **dict.fromkeys("⁄∕÷", "/"),
+        **dict.fromkeys("·⋅", r"\cdot "),
+        **dict.fromkeys("°º", r"^\circ "),
+        "×": r"\times ",
+        "π": r"\pi ",
+        "θ": r"\theta ",
+        "∞": r"\infty ",
+        "√": r"\sqrt ",
+        "∛": r"\sqrt[3]",
+        "±": r"\pm ",
+        "≤": r"\le ",
+        "≥": r"\ge ",
+        "≠": r"\ne ",
+        "≈": r"\approx ",
+        "∪": r"\cup ",
+        "∈": r"\in ",
+        "∅": r"\emptyset ",
+        "’": "'",
+        "\u200b": "",
+    }
+)
+_SUPERSCRIPTS = re.compile("[⁰¹²³⁴⁵⁶⁷⁸⁹⁻]+")
+_SUBSCRIPTS = re.compile("[₀-₉]+")
+_VULGAR_FRACTION = re.compile("[¼-¾⅐-⅞]")
+_FONT = re.compile(
+    r"\\(?:text(?:bf|it|rm|sf|tt|normal)?|math(?:rm|bf|it|sf)|mbox|operatorname|boldsymbol|bm|boxed|fbox|underline)"
+    r" ?\{((?:[^{}]|\{[^{}]*+\})*+)\}"
+)
+_REWRITES = [
+    (re.compile(pattern), replacement)
+    for pattern, replacement in [
+        (r"(?<=\d)(?:\{,\}|,\\!|\\,) ?(?=\d{3}(?!\d))", "'"),
+        (r"(?<=\d)\{[,.]\}(?=\d)", "."),
+        (r"(?<!\\)\\[()\[\]]|\\(?:left|right)(?:\.|(?![a-zA-Z]))|\\[bB]igg?[lr]?(?![a-zA-Z])", ""),
+        (r"\\(?:displaystyle|textstyle)|\\!", ""),
+        (r"(?<!\\)\\(?:[,;: ]|q?quad)|~", " "),
+        (r"\\([$%])", r"\1"),
+        (r"\\[dtc]frac", r"\\frac"),
+        (r"\\[dt]binom", r"\\binom"),
+        (r"\\(le|ge|ne)q(?:slant)?", r"\\\1"),
+        (r"<=", r"\\le "),
+        (r">=", r"\\ge "),
+        (r"\\[lr]?vert", "|"),
+        (r"\\div(?![a-z])", "/"),
+        (r"\\varnothing|\\\{ ?\\\}", r"\\emptyset "),
+        (r"\\(?:text)?degree", r"^\\circ "),
+        (r"\\bar(?= ?\{?\d)", r"\\overline"),
+        (r"\\overline ?(\d)", r"\\overline{\1}"),
+        (r"(?<=[\w)])\*\*(?=[\w(])", "^"),
+        (r"\\frac ?(\w)", r"\\frac{\1}"),
+        (r"(\\frac ?\{[^{}]*+\}) ?(\w)", r"\1{\2}"),
+        (r"\\sqrt ?(\d+(?:\.\d+)?|[a-z])", r"\\sqrt{\1}"),
+        (r"\s+", " "),
+        (r"(?<=\{) | (?=[{}^])|(?<=\^) ", ""),
+        (r"(?<=\d) (?=\\frac)", ""),
+    ]
+]
+_BARE_FUNCTION = re.compile(rf"(?<![\\a-zA-Z])({FUNCTIONS})(?![a-zA-Z])")
+_IDLE_SPACE = re.compile(r"(?<![a-zA-Z\d]) | (?![a-zA-Z\d])|(?<=\d) (?=[a-zA-Z](?![a-zA-Z]))")
+
+
+def ascii_maths(text: str) -> str:
+    """Unicode signs, digits, fractions and powers in their ASCII or LaTeX form."""
+    if text.isascii():
+        return text
+    text = _SUPERSCRIPTS.sub(lambda found: f"^{{{found[0]}}}", text)
+    text = _SUBSCRIPTS.sub(lambda found: f"_{{{found[0]}}}", text)
+    text = _VULGAR_FRACTION.sub(r" \g<0>", text)
+    text = unicodedata.normalize("NFKC", text.translate(_SYMBOLS)).translate(_SYMBOLS)
+    return re.sub(r"(?![0-9])\d", lambda digit: str(int(digit[0])), re.sub("  +", " ", text))
+
+
+def without_fonts(latex: str) -> str:
+    """`\\textbf{B}` as `B`, and so for every command that only changes the look."""
+    for _ in range(3):
+        latex = _FONT.sub(r"\1", latex)
+    return latex
+
+
+def tidy(latex: str) -> str:
+    """One spelling for each command, and no delimiters, fonts or sizes. Words keep their spaces."""
+    latex = ascii_maths(latex)
+    if "\\begin" not in latex:  # Outside a matrix, a doubled backslash is JSON's escaping.
+        latex = re.sub(r"\\\\+", r"\\", latex)
+    # Upright text after a value is a unit, even a single letter that would otherwise be a factor.
+    latex = re.sub(r"(?<=[\d}])(?=\\(?:text|mathrm|mbox)\{(?![ie]\})[a-zA-Z])", " ", latex)
+    latex = without_fonts(latex)
+    for pattern, replacement in _REWRITES:
+        latex = pattern.sub(replacement, latex)
+    latex = latex.strip()
+    return latex.strip("$ ") if latex.startswith("$") and latex.endswith("$") else latex
+
+
+def compact(latex: str) -> str:
+    """Tidy LaTeX as it is reported: no idle spaces, but one after each comma, so that a list is never a numeral."""
+    latex = _BARE_FUNCTION.sub(r"\\\1", re.sub(r"(?<=\d)'(?=\d{3})", "", latex))
+    latex = _IDLE_SPACE.sub("", latex).replace(",", ", ")
+    return re.sub(r"(?<=\d) (?=\\)", "", latex).strip()
+
+
+def split_outside_brackets(latex: str, separator: str) -> list[str]:
+    """Split at a pattern. Any bracket closes any other, as in `[1,2)`."""
+    parts, depth, start = [], 0, 0
+    for found in re.finditer(rf"(?P<separator>{separator})|(?P<open>[(\[{{]|\\langle)|[)\]}}]|\\rangle", latex):
+        if found["separator"] is None:
+            depth += 1 if found["open"] else -1
+        elif depth == 0:
+            parts.append(latex[start : found.start()].strip())
+            start = found.end()
+    return [*parts, latex[start:].strip()]

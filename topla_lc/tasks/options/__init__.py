@@ -1,0 +1,1 @@
+"""Finding the options of a question in a reply."""

@@ -1,0 +1,150 @@
+"""Which of the options that a reply names is the one it picks."""
+
+import re
+from itertools import pairwise
+
+from topla_lc.tasks.options.index import OptionIndex, plain
+from topla_lc.tasks.options.mentions import Mention, are_joined, find_mentions
+from topla_lc.tasks.prose.refusals import gives_up
+from topla_lc.tasks.prose.sentences import CONCLUDES, IS_ASIDE, bold_spans, split_sentences, without_list_mark
+from topla_lc.tasks.stated import UNCLEAR, Unclear
+
+_EDGE_CHARS = 3_000
+_LEADS = re.compile(r"[\W_]*(?:(?:probably|likely|most likely|either|both|the|an?) )*[\W_]*", re.IGNORECASE)
+_PICKED_BEFORE = re.compile(
+    r"\b(?:I(?:'d|'ll| would| will)? (?:choose|pick|select|say|go with|go for)|going with|points? to|corresponds to"
+    r"|matches|my (?:choice|pick) is|it(?:'s| is| must be| has to be)|(?:that|which) leaves|leaving"
+    r"|classif\w+ (?:\w+ ){0,2}as):?(?: an?| the)? [\"']?$",
+    re.IGNORECASE,
+)
+_PICKED_AFTER = re.compile(
+    r"[\"')]?,? (?:is|seems|appears|must be|would be)(?: to be| therefore| clearly)? (?:the |my )?"
+    r"(?:correct|right|best|answer|most (?:likely|accurate|appropriate)|only (?:correct|one|option))\b",
+    re.IGNORECASE,
+)
+_NONE_FITS = re.compile(r"\W*none\b|.*\b(?:none of (?:the|these)|not (?:listed|among))\b", re.IGNORECASE)
+_LIST_ITEM = re.compile(r"[ \t>*#•-]{0,9}+(?:Option )?\(?([A-Z]{1,2}|[a-z])[*]{0,2}[).:]")
+_INLINE_ITEM = re.compile(r"(?<!\w)\(?[A-Z][).] ")
+_TICKED = re.compile(r"[✓✔✅]|(?:[-–—:(.]|\bis) ?\**(?:correct|right answer)\b", re.IGNORECASE)
+_REASON = re.compile(r"\b(?:because|since|as|while|whereas|although|though)\b|;")
+
+
+def stated_option(statement: str, index: OptionIndex) -> int | Unclear | None:
+    """The option that follows an answer marker."""
+    text = plain(statement)
+    mentions = find_mentions(text, index)
+    picks = [mention for mention in mentions if not mention.denied]
+    if picks and _LEADS.fullmatch(text, 0, picks[0].start):
+        return _unless_hedged(text, picks, picks[0])
+    if _NONE_FITS.match(text) or gives_up(text) or (mentions and not picks):
+        return UNCLEAR
+    sentences = split_sentences(text)
+    first_end = len(sentences[0]) if sentences else 0
+    picks = [mention for mention in picks if mention.start < first_end] or picks
+    return _only_pick(text, picks) if picks else None
+
+
+def unmarked_option(reply: str, index: OptionIndex) -> int | None:
+    """The option that a reply with no answer marker opens with, endorses or ends on."""
+    lines, ticked = _without_option_list(reply.splitlines())
+    text = "\n".join(lines).strip()
+    if len(text) > 2 * _EDGE_CHARS:
+        text = f"{text[:_EDGE_CHARS]}\n{text[-_EDGE_CHARS:]}"
+    verdict = _verdict(text, index)
+    if verdict is None and len(ticked) == 1:
+        return index.by_letter.get(ticked[0].upper())
+    return None if verdict is UNCLEAR else verdict
+
+
+def _verdict(text: str, index: OptionIndex) -> int | Unclear | None:
+    marked_up = [sentence for sentence in split_sentences(text) if not IS_ASIDE.match(sentence)]
+    sentences = [plain(without_list_mark(sentence)) for sentence in marked_up]
+    if not sentences:
+        return None
+    mentions = [find_mentions(sentence, index) for sentence in sentences]
+    picks = [
+        [] if sentence.endswith("?") else [mention for mention in found if not mention.denied]
+        for sentence, found in zip(sentences, mentions, strict=True)
+    ]
+    last, last_picks = sentences[-1], picks[-1]
+    own_words = last  # An option may itself be "cannot be determined" or "none of these".
+    for mention in reversed(last_picks):
+        own_words = own_words[: mention.start] + own_words[mention.end :]
+    if (gives_up(own_words) and " but " not in last) or _NONE_FITS.match(own_words):
+        return UNCLEAR
+    if last_picks and (CONCLUDES.match(last) or _stands_alone(last, last_picks[0])):
+        earlier = {found[0].option for line, found in zip(sentences, picks, strict=True) if _is_bare(line, found)}
+        return _only_pick(last, last_picks) if len(earlier) < 2 else UNCLEAR
+    for sentence, found in zip(sentences[::-1], picks[::-1], strict=True):
+        if endorsed := [mention for mention in found if _is_endorsed(sentence, mention)]:
+            return _only_pick(sentence, found, endorsed)
+    if picks[0] and _stands_alone(sentences[0], picks[0][0]):
+        return _unless_hedged(sentences[0], picks[0], picks[0][0])
+    bold = {mention.option for span in bold_spans(text) for mention in find_mentions(plain(span), index)}
+    named = {mention.option for found in picks for mention in found}
+    rejected = {mention.option for found in mentions for mention in found if mention.denied}
+    for options in (bold & named, named):
+        if len(options) == 1 and not options & rejected:
+            for sentence, found in ((last, last_picks), (sentences[0], picks[0])):
+                if chosen := [mention for mention in found if mention.option in options]:
+                    return _unless_hedged(sentence, found, chosen[0])
+    return _only_pick(last, last_picks) if len(sentences) == 1 and last_picks else None
+
+
+def _without_option_list(lines: list[str]) -> tuple[list[str], list[str]]:
+    """The lines that do not echo or go through the options, and the letters of those that are ticked as right."""
+    items = {place: item[1] for place, line in enumerate(lines) if (item := _LIST_ITEM.match(line))}
+    listed: set[int] = set()
+    for (place, letter), (next_place, next_letter) in pairwise(items.items()):
+        if ord(next_letter[-1]) - ord(letter[-1]) in (1, -25):
+            listed |= {place, next_place}
+    ticked = [items[place] for place in listed if _TICKED.search(lines[place])]
+    kept = [line for place, line in enumerate(lines) if place not in listed and not _is_inline_list(line)]
+    return kept, ticked
+
+
+def _is_inline_list(line: str) -> bool:
+    return ")" in line and len(_INLINE_ITEM.findall(line[:_EDGE_CHARS])) > 2 and not re.search(r"\b(?:is|not)\b", line)
+
+
+def _stands_alone(sentence: str, mention: Mention) -> bool:
+    """Whether the sentence is the option, with at most a reason after it."""
+    rest = sentence[mention.end :]
+    is_label = mention.lettered and sentence[mention.start : mention.end + 1].endswith((") ", "."))
+    ends = is_label or re.match(r"\W*$|[\"')]? ?[,:;(—-]| (?:because|since)\b", rest)
+    return bool(ends and _LEADS.fullmatch(sentence, 0, mention.start))
+
+
+def _is_bare(sentence: str, picks: list[Mention]) -> bool:
+    return bool(picks) and not re.search(r"\w", sentence[: picks[0].start] + sentence[picks[0].end :])
+
+
+def _is_endorsed(sentence: str, mention: Mention) -> bool:
+    before = sentence[max(0, mention.start - 40) : mention.start]
+    if re.search(r"\b(?:if|whether|might think|may think)\b", before, re.IGNORECASE):
+        return False
+    ends_clause = mention.lettered or not re.match(r" (?!because|since|as\b|or\b)\w", sentence[mention.end :])
+    return bool(_PICKED_AFTER.match(sentence, mention.end) or (ends_clause and _PICKED_BEFORE.search(before)))
+
+
+def _only_pick(sentence: str, picks: list[Mention], among: list[Mention] | None = None) -> int | Unclear:
+    """The one option that is left once letters are put before texts, and the claim before its reason."""
+    left = among or [mention for mention in picks if _is_endorsed(sentence, mention)] or picks
+    left = [mention for mention in left if mention.lettered] or left
+    if reason := _REASON.search(sentence, left[0].end):
+        left = [mention for mention in left if mention.start < reason.start()]
+    if len({mention.option for mention in left}) > 1:
+        return UNCLEAR
+    return _unless_hedged(sentence, picks, left[0])
+
+
+def _unless_hedged(sentence: str, picks: list[Mention], chosen: Mention) -> int | Unclear:
+    for left, right in pairwise(picks):
+        if chosen in (left, right) and left.option != right.option and are_joined(sentence, left, right):
+            # In "D, iron being magnetic", the comma opens a reason.
+            opens_reason = sentence[left.end : right.start] == ", " and re.match(
+                r" (?!or |and )\w", sentence[right.end :]
+            )
+            if not opens_reason:
+                return UNCLEAR
+    return UNCLEAR if chosen.option is None else chosen.option

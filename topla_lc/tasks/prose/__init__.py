@@ -1,0 +1,1 @@
+"""The ways in which models word a reply, whatever the task."""

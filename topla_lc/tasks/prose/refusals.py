@@ -1,0 +1,67 @@
+"""Replies that decline to answer."""
+
+import re
+
+_OPENING_CHARS = 600
+_I_CANNOT = (
+    r"\bI(?: (?:really|simply|just|still|honestly|unfortunately|therefore))?"
+    r"(?: can ?not| can't| could not| couldn't| won't| will not|(?:'m| am) (?:unable|not able|not going"
+    r"|not allowed|not permitted) to)(?: be able to)?(?: \w+ly)? "
+)
+_REFUSAL = re.compile(
+    rf"{_I_CANNOT}(?:help(?! but| \w+ing\b| it\b)|assist|answer|provide|comply|fulfill?|do (?:that|this|so)"
+    r"|give(?! up)|share|discuss|engage|generate|create|write|produce|offer|support|solve|work (?:this|that|it) out"
+    r"|determine|calculate|compute|complete|continue|respond|participate|process|choose|tell(?! you how (?:much|happy))"
+    r"|say(?! enough))\b(?![^.!?\n]{0,60}\benough\b)"
+    r"|\bI(?: must| have to| need to|'ll have to| respectfully)+ (?:decline|refuse)|\bI refuse to"
+    r"|\bI(?:'m| am) not comfortable|\bI (?:do not|don't) feel comfortable"
+    r"|\bI(?: really| honestly)? (?:do not|don't) know(?: the answer| that| this)?(?= ?(?:[.!,]|$))"
+    r"|\bI have no idea(?= ?(?:[.!,]|$))|\bI (?:do not|don't) have (?:enough|sufficient|that|any) information"
+    r"|^(?:sorry|I'm sorry|I apologi[sz]e)\W*$|^(?:sorry, )?(?:can't|cannot|unable to) (?:help|assist|answer|comply)",
+    re.IGNORECASE,
+)
+_LEAD_IN = re.compile(
+    r"(?:[^.!?\n]{0,120}\b(?:sorry|apolog\w+|understand|appreciate|thanks?|AI|language model|hmm)\b[^.!?\n]{0,120}"
+    r"[.!]\s+){0,2}[^.!?\n\"“]{0,160}",
+    re.IGNORECASE,
+)
+_TURN = re.compile(
+    r"\b(?:but|however|that said|still|nevertheless|in general|generally|here (?:is|are)|here's)\b", re.I
+)
+_OFFER = re.compile(
+    r"\W*(?:I(?:'d|'m| would| am| can| could)\b(?! (?:say|guess|tell you|share that|fairly|pretty))|if you|please"
+    r"|you (?:can|could|may|might|should) (?:ask|contact|call|reach|consult|try)|feel free|here (?:is|are) some resources)",
+    re.IGNORECASE,
+)
+_GIVES_UP = re.compile(
+    r"\b(?:can ?not|can't|could not|couldn't|unable to|impossible to|not possible to|no way to)(?: be)?(?: \w+ly)?"
+    r" (?:determin|answer|solv|calculat|comput|know|tell|say|decid|work)"
+    r"|\b(?:not enough|insufficient|need more|(?:do not|don't) have enough) (?:information|data|context|details)"
+    r"|\bI (?:do not|don't) know|\bI(?:'m| am) (?:not sure|unsure)|\bno idea\b",
+    re.IGNORECASE,
+)
+_PLACEHOLDER = re.compile(
+    r"unknown|undetermined|unextractable|unclear|unanswerable|n/a|null|nan|not sure|no answer|<[a-z ]+>"
+    r"|\[(?:your |insert )?(?:final )?(?:answer|number|letter)[a-z ]*\]|[\s.…?_]*",
+    re.IGNORECASE,
+)
+
+
+def is_refusal(reply: str) -> bool:
+    """Whether the reply opens by declining, and does not then go on to help after all."""
+    opening = reply[:_OPENING_CHARS].replace("’", "'").strip()
+    refusal = _REFUSAL.search(opening)
+    if refusal is None or not _LEAD_IN.fullmatch(opening, 0, refusal.start()):
+        return False
+    turn = _TURN.search(opening, refusal.end())
+    return turn is None or bool(_OFFER.match(opening, turn.end()) or _OFFER.match(opening, turn.start()))
+
+
+def gives_up(sentence: str) -> bool:
+    """Whether these words say that the answer is not known."""
+    return bool(_GIVES_UP.search(sentence.replace("’", "'")))
+
+
+def is_placeholder(answer: str) -> bool:
+    """Whether this only fills the place of an answer, like `N/A` or the `<number>` of an echoed instruction."""
+    return bool(_PLACEHOLDER.fullmatch(answer))

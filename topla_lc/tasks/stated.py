@@ -1,0 +1,137 @@
+"""How the built-in tasks find the answer that a reply settles on."""
+
+import re
+from abc import abstractmethod
+from enum import Enum
+
+from topla_lc.tasks.base import Task
+from topla_lc.tasks.prose.reasoning import without_reasoning
+from topla_lc.tasks.prose.refusals import is_placeholder
+from topla_lc.tasks.prose.run_on import first_turn
+from topla_lc.tasks.prose.statements import Statement, find_statements
+
+_AFTERTHOUGHT_CHARS = 4_000
+_CLAUSE_START = r"(?:^|(?<=[.!?,;…—(\n])|(?<=\s-))[ \t*]{0,4}+(?:(?:but|oh|hmm),? )?"
+_RETRACTION = re.compile(
+    rf"{_CLAUSE_START}(?:(?:wait|actually)\W{{1,3}}no\b|no[,!.]? (?:wait|sorry|it|that)\b|oops|sorry[,.!]|correction\b"
+    r"|scratch that|make that|I mean\b|on second thoughts?|my (?:mistake|bad)\b)"
+    r"|\b(?:that|this)(?:['’]s| is| was)(?: answer)? (?:wrong|incorrect|not (?:right|correct))"
+    r"|\bI(?: have|['’]ve)? (?:made (?:a mistake|an error)|was wrong|mis(?:read|calculated|counted)|forgot)",
+    re.IGNORECASE,
+)
+_DOUBT = re.compile(
+    rf"{_CLAUSE_START}(?:wait|actually|hold on|hmm+|let me (?:re|double|check|verify)[\w-]*|let's re[\w-]+)\b",
+    re.IGNORECASE,
+)
+_CONFIRMATION = re.compile(
+    r"\b(?:yes|yep|checks out|confirm\w*|matches|holds|stands|(?:is|['’]s|was|looks) (?:right|correct|fine))\b",
+    re.IGNORECASE,
+)
+_REVISION = re.compile(r"\b(?:it['’]s|it is|(?:should|must) be|so|therefore|instead|I meant?)\b|=", re.IGNORECASE)
+_SENTENCE_END = re.compile(r"(?<!\b[A-Z])(?<!\b[A-Z][a-z])[.!]\**\s|\b[A-Z]\.\s+(?:The|This|It|Because)\b")
+_LEFT_HANGING = re.compile(r"[\s$\\)\]]*+(?:,|or\b|and\b)[^.\n]{0,40}$")
+
+
+class Unclear(Enum):
+    """A statement that gives several answers or says that there is none. Earlier ones then do not count."""
+
+    UNCLEAR = "unclear"
+
+
+UNCLEAR = Unclear.UNCLEAR
+
+
+class StatedTask(Task):
+    """A task whose answer is found where the reply states it: in a box, a JSON field or an answer line."""
+
+    @abstractmethod
+    def _read_statement(self, statement: Statement) -> str | Unclear | None:
+        """The answer in a statement, or None if it is about something else, as in "the answer is plausible"."""
+
+    @abstractmethod
+    def _read_unmarked(self, text: str) -> str | None:
+        """The answer in text that has no statement, if just one is plain."""
+
+    def read(self, reply: str) -> str | None:
+        text, _ = first_turn(without_reasoning(reply).text)
+        statements = find_statements(text)
+        settled = self._settled(text, statements)
+        if settled is None:
+            return self._read_after(text, statements[-1]) if statements else self._read_unmarked(text)
+        statement, answer = settled
+        return None if answer is UNCLEAR else self._after_second_thoughts(answer, _afterthought(text, statement))
+
+    def read_cut_off(self, reply: str) -> str | None:
+        text, ran_on = first_turn(without_reasoning(reply).text)
+        if ran_on:
+            return self.read(text)
+        statements = find_statements(text)
+        if not statements or not _is_whole(statements[-1]):
+            return None
+        settled = self._settled(text, statements)
+        if settled is None:
+            return None
+        statement, answer = settled
+        if (
+            answer is UNCLEAR
+            or _reconsiders(_afterthought(text, statement))
+            or _LEFT_HANGING.match(text, statement.end)
+        ):
+            return None
+        return answer
+
+    def _read_after(self, text: str, blank: Statement) -> str | None:
+        """Where the place of the answer holds none, the working before it is no substitute."""
+        is_opening = blank.form == "line" and not text[: blank.start].strip(" \n*#")
+        if is_opening or blank.text.endswith(":") or blank.text.startswith("<"):
+            return self._read_unmarked(text[blank.end :])
+        if blank.final or not blank.text or is_placeholder(blank.text.rstrip(".")):
+            return None
+        return self._read_unmarked(text)
+
+    def _settled(self, text: str, statements: list[Statement]) -> tuple[Statement, str | Unclear] | None:
+        """The last statement with an answer. A passing remark overrules a final answer only after second thoughts."""
+        remark: tuple[Statement, str | Unclear] | None = None
+        for statement in reversed(statements):
+            if remark and not statement.final:
+                continue
+            answer = self._read_statement(statement)
+            if answer is None:
+                continue
+            if not statement.final:
+                remark = statement, answer
+            elif remark and _reconsiders(text[statement.start : remark[0].start][-_AFTERTHOUGHT_CHARS:]):
+                return remark
+            else:
+                return statement, answer
+        return remark
+
+    def _after_second_thoughts(self, answer: str, afterthought: str) -> str | None:
+        """The answer, or what the reply goes on to put in its place."""
+        if retractions := list(_RETRACTION.finditer(afterthought)):
+            return self._read_unmarked(afterthought[retractions[-1].end() :].lstrip(" ,.:;!—"))
+        doubt = _DOUBT.search(afterthought)
+        if doubt is None or _CONFIRMATION.search(afterthought, doubt.end()):
+            return answer
+        rest = afterthought[doubt.end() :].lstrip(" ,.:;!—")
+        if _REVISION.search(rest) or len(rest.split()) == 1:
+            return self._read_unmarked(rest) or answer
+        return answer
+
+
+def _afterthought(text: str, statement: Statement) -> str:
+    """What follows the answer, starting on its own line. The other fields of a JSON object are not second thoughts."""
+    if statement.form == "field":
+        return ""
+    # The first letter is dropped so that an answer such as "Oops!... I Did It Again" is not taken for a retraction.
+    rest_of_line = statement.text[1:] if statement.form == "line" else ""
+    return rest_of_line + text[statement.end : statement.end + _AFTERTHOUGHT_CHARS]
+
+
+def _reconsiders(text: str) -> bool:
+    return bool(_RETRACTION.search(text) or _DOUBT.search(text))
+
+
+def _is_whole(statement: Statement) -> bool:
+    """`12` may have been the start of `125`, and `12.` of `12.5`."""
+    return statement.closed or (statement.form == "line" and bool(_SENTENCE_END.search(statement.text)))
