@@ -1,0 +1,118 @@
+"""Loads and runs a transformers NLI model."""
+
+import threading
+import weakref
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import contextmanager
+from pathlib import Path
+from typing import Any
+
+import torch
+import transformers
+
+from topla_lc.errors import UsageError, one_line
+from topla_lc.local.loading import best_device
+
+_BATCH_TOKENS = 1024
+_LONGEST_PAIR = 512
+
+
+class Classifier:
+    def __init__(self, model: Any, tokenizer: Any, label: int) -> None:
+        self.model, self.tokenizer, self.label = model, tokenizer, label
+        self._longest = min(_LONGEST_PAIR, tokenizer.model_max_length)
+        self._working = threading.Lock()
+
+    def entailment(self, texts: Sequence[tuple[str, str]]) -> list[float | None]:
+        """For each premise and hypothesis, the chance of entailment.
+
+        A pair that is too long gets None: cutting it could drop the very words in which the two differ.
+        """
+        chances: list[float | None] = [None] * len(texts)
+        with self._working, torch.inference_mode():
+            encoded = [self.tokenizer(*map(self._as_plain_text, pair), verbose=False) for pair in texts]
+            lengths = {at: len(pair["input_ids"]) for at, pair in enumerate(encoded)}
+            for batch in _batches({at: length for at, length in lengths.items() if length <= self._longest}):
+                inputs = self.tokenizer.pad([encoded[at] for at in batch], return_tensors="pt").to(self.model.device)
+                with _near_positions_only(self.model, inputs["input_ids"].shape[1]):
+                    probs = self.model(**inputs).logits.softmax(-1)[:, self.label]
+                for at, chance in zip(batch, probs.tolist(), strict=True):
+                    chances[at] = chance
+        return chances
+
+    def _as_plain_text(self, text: str) -> str:
+        """An answer that spells "[SEP]" must not end the premise. `split_special_tokens` misses DeBERTa's."""
+        for token in self.tokenizer.all_special_tokens:
+            text = text.replace(token, f"{token[0]} {token[1:]}")
+        return text
+
+
+def _batches(lengths: Mapping[int, int]) -> Iterator[list[int]]:
+    """Positions in batches of like length, so that little is padding."""
+    batch: list[int] = []
+    for at in sorted(lengths, key=lengths.__getitem__):
+        if batch and ((len(batch) + 1) * lengths[at] > _BATCH_TOKENS or lengths[at] > 1.5 * lengths[batch[0]]):
+            yield batch
+            batch = []
+        batch.append(at)
+    if batch:
+        yield batch
+
+
+@contextmanager
+def _near_positions_only(model: Any, length: int) -> Iterator[None]:
+    """DeBERTa-v3 projects all 512 relative positions in every layer, which is most of the work on short pairs.
+
+    No two tokens are `length` apart, so leaving out the further positions changes no output.
+    """
+    span = getattr(model.config, "position_buckets", 0)
+    if model.config.model_type != "deberta-v2" or not model.config.relative_attention or length >= span:
+        yield
+        return
+    encoder = model.base_model.encoder
+    near = encoder.get_rel_embedding()[span - length : span + length]
+    encoder.get_rel_embedding = lambda: near
+    for layer in encoder.layer:
+        layer.attention.self.pos_ebd_size = length
+    try:
+        yield
+    finally:
+        del encoder.get_rel_embedding
+        for layer in encoder.layer:
+            layer.attention.self.pos_ebd_size = span
+
+
+_loaded: weakref.WeakValueDictionary[str, Classifier] = weakref.WeakValueDictionary()
+_loading = threading.Lock()
+
+
+def load_classifier(name: str) -> Classifier:
+    """The model at a hub name or folder. It stays loaded, and is shared, for as long as anyone holds it."""
+    folder = Path(name).expanduser()
+    source = str(folder.resolve()) if folder.is_dir() else name
+    with _loading:
+        classifier = _loaded.get(source)
+        if classifier is None:
+            try:
+                classifier = _loaded[source] = _read(source)
+            except (MemoryError, RuntimeError, OSError, ValueError) as error:
+                raise UsageError(f"cannot load the NLI model {name!r}: {one_line(error, 200)}") from error
+        return classifier
+
+
+def _read(source: str) -> Classifier:
+    config = transformers.AutoConfig.from_pretrained(source, trust_remote_code=False)
+    label = _entailment_label(config.id2label)
+    tokenizer = transformers.AutoTokenizer.from_pretrained(source, trust_remote_code=False)
+    # The other weight format is a pickle.
+    model = transformers.AutoModelForSequenceClassification.from_pretrained(
+        source, dtype=torch.float32, use_safetensors=True, trust_remote_code=False
+    )
+    return Classifier(model.to(best_device()).eval(), tokenizer, label)
+
+
+def _entailment_label(labels: Mapping[Any, str]) -> int:
+    found = [int(index) for index, label in labels.items() if label.casefold().startswith("entail")]
+    if len(found) != 1 or len(labels) < 2:
+        raise ValueError(f"it needs one label named entailment among others, and has {', '.join(labels.values())}")
+    return found[0]
