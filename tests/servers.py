@@ -5,19 +5,21 @@
         ...
     server.calls, server.samples_served, server.peak_concurrency
 
-`python -m tests.servers [REPLY]` serves from a process of its own: it prints its address, and ends when stdin closes.
+`server_process` runs one in a process of its own, whose CPU time is not the client's.
 """
 
 import json
 import math
 import select
 import socket
+import subprocess
 import sys
 import threading
-from collections.abc import Callable, Collection, Mapping, Sequence
-from contextlib import suppress
+from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass, field, replace
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
+from pathlib import Path
 from typing import Any, Literal, Self
 
 from topla_lc.members.spec import Member
@@ -210,6 +212,23 @@ class ScriptedServer:
         return fault
 
 
+@contextmanager
+def server_process(reply: str = "The answer is 4.", n: str = "honoured", delay: float = 0.0) -> Iterator[str]:
+    """Gives the server's address, without "/v1". In `reply`, {call.number} and the like are filled in."""
+    command = [sys.executable, "-m", "tests.servers", reply, n, str(delay)]
+    root, pipe = Path(__file__).parents[1], subprocess.PIPE
+    with subprocess.Popen(command, cwd=root, stdin=pipe, stdout=pipe, text=True) as process:
+        address = process.stdout.readline().strip()
+        assert address, "the server did not start"
+        yield address
+
+
+def _serve_until_stdin_closes(reply: str, n: Any, delay: str) -> None:
+    with ScriptedServer(lambda call: reply.format(call=call), n=n, delay=float(delay)) as server:
+        print(server.url, flush=True)
+        sys.stdin.read()
+
+
 class _Listener(ThreadingHTTPServer):
     request_queue_size = 1024
     script: ScriptedServer
@@ -352,6 +371,4 @@ def _ollama_body(call: Call, replies: list[Reply]) -> dict[str, Any]:
 _BODIES = {"openai": _openai_body, "anthropic": _anthropic_body, "ollama_chat": _ollama_body, "ollama": _ollama_body}
 
 if __name__ == "__main__":
-    with ScriptedServer(*sys.argv[1:2]) as standalone:
-        print(standalone.url, flush=True)
-        sys.stdin.read()
+    _serve_until_stdin_closes(*sys.argv[1:])

@@ -93,6 +93,13 @@ def test_a_local_server_needs_no_key(server, dialect):
     assert len(draw(prepared(server.member(dialect=dialect)), 2).samples) == 2
 
 
+@pytest.mark.parametrize("dialect", [*DIALECTS, "hosted_vllm"])
+def test_no_tokenizer_or_model_card_is_fetched(server, dialect):
+    backend = prepared(server.member("meta-llama/Llama-3-8b", dialect, max_tokens=9))
+    assert [len(draw(backend).samples) for _ in range(2)] == [1, 1]
+    assert not server.other_paths
+
+
 def test_the_usual_variable_gives_the_key(server, monkeypatch):
     monkeypatch.setenv("OPENAI_API_KEY", "from-the-environment")
     draw(prepared(server.member()))

@@ -152,6 +152,11 @@ def test_refusals_are_marked(server, dialect, reply):
     assert [sample.finish for sample in drawn.samples.values()] == ["refusal"] * 2
 
 
+def test_half_a_character_is_replaced(server):
+    server.reply = "4 \ud83d"
+    assert draw(prepared(server.member())).texts == ["4 ?"]
+
+
 def test_a_list_price_counts_the_prompt_once_per_request(server):
     backend = prepared(server.member("gpt-4o-mini"))
     usage = draw(backend, 3).usage

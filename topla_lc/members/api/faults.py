@@ -131,8 +131,8 @@ def diagnose(error: Exception, optional: Collection[str], redact: Callable[[str]
     if status is None and "JSONDecodeError" in kinds:
         cause = Cause.MALFORMED
     else:
-        cause = _stated_cause(evidence[:_LONGEST_READ], code, kinds)
-        cause = cause or (Cause.PARAMETER if parameter else _cause_by_status(status, code, kinds))
+        stated = _stated_cause(evidence[:_LONGEST_READ], code, kinds)
+        cause = stated or (Cause.PARAMETER if parameter else _cause_by_status(status, code, kinds))
     return Fault(cause, one_line(redact(detail)), status, retry_after(headers), parameter)
 
 

@@ -41,7 +41,7 @@ def read_tokens(response: Any) -> list[Token]:
         if all(_field(rival, "token") != text for rival in rivals):
             rivals.append(entry)
         pairs = [(_field(rival, "token") or "", _field(rival, "logprob")) for rival in rivals]
-        tokens.append(Token(text, [(rival, logprob) for rival, logprob in pairs if logprob is not None]))
+        tokens.append(Token(text, [(rival, logprob) for rival, logprob in pairs if isinstance(logprob, int | float)]))
     return tokens
 
 
@@ -71,9 +71,9 @@ def mend_ollama_generate(samples: list[Sample], usage: Usage, max_tokens: int | 
 def _read_choice(choice: Any) -> Sample:
     message = choice.message
     refusal = _field(message, "refusal") or _field(_field(message, "provider_specific_fields"), "refusal")
-    if refusal and not message.content:
-        return Sample(str(refusal), "refusal")
-    return Sample(message.content or "", _FINISHES.get(choice.finish_reason, "stop"))
+    finish = "refusal" if refusal and not message.content else _FINISHES.get(choice.finish_reason, "stop")
+    # A reply cut inside a character can end in half a surrogate pair, which no file could hold.
+    return Sample(str(message.content or refusal or "").encode(errors="replace").decode(), finish)
 
 
 def _broke_off(choice: Any) -> bool:
