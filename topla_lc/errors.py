@@ -3,6 +3,8 @@
 from collections.abc import Mapping, Sequence
 from typing import Any
 
+from pydantic import ValidationError
+
 
 class ToplaError(Exception):
     """Base of every error that the package raises."""
@@ -23,6 +25,22 @@ class MemberError(ToplaError):
         self.permanent = permanent
 
 
+class BudgetError(MemberError):
+    """A call was not made, because a run's cost limit was reached."""
+
+
+class StorageError(ToplaError):
+    """Samples or results could not be written or read back."""
+
+
+class UndecidedError(ToplaError):
+    """The members replied, but no answer won. `decision` says what they said."""
+
+    def __init__(self, message: str, decision: Mapping[str, Any] | None = None) -> None:
+        super().__init__(message)
+        self.decision = dict(decision or {})
+
+
 class EnsembleError(ToplaError):
     """No member answered, or fewer than the quorum. `causes` holds each member's errors by its name."""
 
@@ -31,6 +49,11 @@ class EnsembleError(ToplaError):
         self.causes = {name: list(errors) for name, errors in causes.items()}
         lines = dict.fromkeys(f"{name}: {error}" for name, errors in self.causes.items() for error in errors)
         super().__init__(f"{summary}: {'; '.join(lines)}" if lines else summary)
+
+    @property
+    def is_permanent(self) -> bool:
+        """Whether every later question would fail too."""
+        return all(any(error.permanent for error in errors) for errors in self.causes.values())
 
     def __reduce__(self) -> tuple[Any, ...]:
         return type(self), (self.summary, self.causes)
@@ -44,3 +67,12 @@ def one_line(cause: object, limit: int = 300) -> str:
     """A library's or a server's message, folded and shortened to fit inside one of ours."""
     text = " ".join(str(cause).split()) or type(cause).__name__
     return text if len(text) <= limit else text[: limit - 3] + "..."
+
+
+def as_usage_error(error: ValidationError) -> UsageError:
+    """Pydantic's first complaint in one line, without the value, which may be a key."""
+    problem = error.errors()[0]
+    setting = problem["loc"][0] if problem["loc"] else "the settings"
+    if problem["type"] == "extra_forbidden":
+        return UsageError(f"{error.title} has no option {setting!r}")
+    return UsageError(f"{error.title}: `{setting}`: {problem['msg']}")

@@ -2,7 +2,7 @@
 
 from collections.abc import Iterable
 from dataclasses import dataclass, field
-from typing import Literal
+from typing import Any, Literal
 
 from topla_lc.errors import MemberError
 
@@ -40,6 +40,8 @@ class Sample:
     already_read: bool = False
     """`text` is a recorded answer and not a raw reply."""
     usage: Usage = Usage()
+    value: Any = field(default=None, compare=False)
+    """What a LangChain member returned, as it was. It is not stored."""
 
 
 @dataclass(slots=True)

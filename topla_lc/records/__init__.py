@@ -1,0 +1,1 @@
+"""Questions, gold answers and members' outputs, and the files that hold them."""
