@@ -4,9 +4,10 @@ from abc import ABC, abstractmethod
 from asyncio import AbstractEventLoop
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
-from typing import ClassVar
+from typing import Any
 
 from langchain_core.messages import BaseMessage
+from langchain_core.runnables import RunnableConfig
 
 from topla_lc.members.spec import Member
 from topla_lc.samples import Sample
@@ -32,11 +33,12 @@ class Request:
     """The conversation, with the task's instruction."""
     question: str = ""
     """The last user message as the caller wrote it."""
-    choices: tuple[str, ...] | None = None
     one_pass: OnePass | None = None
     stop: tuple[str, ...] = ()
     caller_loop: AbstractEventLoop | None = None
     """Set for async callers: their own objects may be tied to it."""
+    runnable_call: tuple[Any, RunnableConfig] | None = None
+    """The input and config of a RunnableEnsemble's members, in place of `messages`."""
 
 
 Keep = Callable[[int, Sample], None]
@@ -44,9 +46,6 @@ Keep = Callable[[int, Sample], None]
 
 class Backend(ABC):
     """Draws samples from one member. Its coroutines always run on the package's background loop."""
-
-    free: ClassVar[bool] = False
-    """Whether its calls never cost money."""
 
     def __init__(self, member: Member) -> None:
         self.member = member
@@ -56,6 +55,10 @@ class Backend(ABC):
 
         It runs in a worker thread before the first draw, outside every timeout.
         """
+
+    def has_price(self) -> bool:
+        """Whether its samples will say what they cost. It is asked after `prepare`."""
+        return True
 
     @abstractmethod
     async def draw(self, request: Request, slots: Sequence[int], keep: Keep) -> None:

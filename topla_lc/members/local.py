@@ -37,8 +37,6 @@ class Engine(Protocol):
 
 
 class LocalBackend(Backend):
-    free = True
-
     def __init__(self, member: Member, build_engine: Callable[[], Engine]) -> None:
         super().__init__(member)
         self._build_engine = build_engine
@@ -51,7 +49,7 @@ class LocalBackend(Backend):
         cancelled = threading.Event()
         try:
             async with self._turn, asyncio.timeout(self.member.timeout):
-                if request.one_pass and self.member.probabilities is not False:
+                if request.one_pass and self.member.scores_options:
                     messages, options = request.one_pass.option_messages, request.one_pass.options
                     keep(slots[0], await in_thread(lambda: self._engine.score_options(messages, options), daemon=False))
                     return

@@ -86,6 +86,16 @@ class Member:
             (LOCAL_PREFIX, FUSION_PREFIX, RECORDING_PREFIX)
         )
 
+    @property
+    def is_local(self) -> bool:
+        """Whether it runs in this process."""
+        return isinstance(self.model, str) and self.model.startswith((LOCAL_PREFIX, FUSION_PREFIX))
+
+    @property
+    def scores_options(self) -> bool:
+        """Whether a `choice` question surely takes one pass, and not K samples."""
+        return self.is_local and self.probabilities is not False
+
     def with_defaults(self, **defaults: Any) -> "Member":
         """A copy in which `defaults` fill the settings left at None."""
         return replace(self, **{key: value for key, value in defaults.items() if getattr(self, key) is None})

@@ -1,0 +1,91 @@
+"""From what the user names to members and their back ends."""
+
+from collections.abc import Sequence
+from dataclasses import replace
+from typing import Any
+
+from topla_lc.errors import UsageError
+from topla_lc.extras import require_local
+from topla_lc.fusion.chat import ChatCoRE
+from topla_lc.limits import MAX_POOL
+from topla_lc.members.api import LiteLLMBackend
+from topla_lc.members.base import Backend
+from topla_lc.members.langchain import LangChainBackend
+from topla_lc.members.local import Engine, LocalBackend
+from topla_lc.members.recording import RecordingBackend
+from topla_lc.members.spec import FUSION_PREFIX, LOCAL_PREFIX, RECORDING_PREFIX, Member
+
+DEFAULT_TEMPERATURE = 0.7
+_LOCAL_PARAMS = ("device", "dtype", "trust_remote_code")
+_OWN_SETTINGS = ("temperature", "max_tokens", "seed", "api_base", "api_key", "api_key_env")
+
+
+def named_members(models: Sequence[Any], **defaults: Any) -> list[Member]:
+    """Members with distinct names, whose open settings are filled from `defaults`."""
+    if isinstance(models, str) or not isinstance(models, Sequence) or not models:
+        raise UsageError("an ensemble needs a list of one or more models")
+    if len(models) > MAX_POOL:
+        raise UsageError(f"there are {len(models)} models; the limit is {MAX_POOL}")
+    members = [model if isinstance(model, Member) else Member(model) for model in models]
+    taken = [member.name for member in members if member.name]
+    if twice := [name for name in taken if taken.count(name) > 1]:
+        raise UsageError(f"two members are named {twice[0]!r}")
+    for index, member in enumerate(members):
+        if member.name is None:
+            stem = name = _default_name(member.model)
+            copy = 1
+            while name in taken:
+                copy += 1
+                name = f"{stem}#{copy}"
+            taken.append(name)
+            members[index] = replace(member, name=name)
+    return [_filled(member, defaults) for member in members]
+
+
+def _default_name(model: Any) -> str:
+    if isinstance(model, str):
+        return model.rpartition("#")[2] if model.startswith(RECORDING_PREFIX) else model
+    names = (getattr(model, attribute, None) for attribute in ("name", "model_name", "model"))
+    return next((name for name in names if isinstance(name, str) and name), type(model).__name__)
+
+
+def _filled(member: Member, defaults: dict[str, Any]) -> Member:
+    if isinstance(member.model, ChatCoRE):
+        member = _as_named_fusion(member)
+    if not isinstance(member.model, str):
+        if ignored := [setting for setting in _OWN_SETTINGS if getattr(member, setting) is not None]:
+            raise UsageError(f"{member.name} is a LangChain object: set {ignored[0]} on the object itself")
+        defaults = {key: value for key, value in defaults.items() if key not in _OWN_SETTINGS}
+        return member.with_defaults(**defaults).with_defaults(k=1)
+    return member.with_defaults(**defaults).with_defaults(k=1, temperature=DEFAULT_TEMPERATURE)
+
+
+def _as_named_fusion(member: Member) -> Member:
+    """A fusion's settings are plain data, so it can be saved like any named model."""
+    settings = member.model.settings()
+    name = FUSION_PREFIX + "+".join([settings.pop("main"), *settings.pop("assistants", ())])
+    sampling = {key: settings.pop(key) for key in ("temperature", "max_tokens", "seed") if key in settings}
+    return replace(member, model=name, params=settings | dict(member.params)).with_defaults(**sampling)
+
+
+def backend_for(member: Member) -> Backend:
+    if not isinstance(member.model, str):
+        return LangChainBackend(member)
+    if member.model.startswith(LOCAL_PREFIX):
+        return LocalBackend(member, lambda: _local_engine(member))
+    if member.model.startswith(FUSION_PREFIX):
+        main, *assistants = member.model.removeprefix(FUSION_PREFIX).split("+")
+        return LocalBackend(member, ChatCoRE(main=main, assistants=assistants, **member.params).engine)
+    if member.model.startswith(RECORDING_PREFIX):
+        return RecordingBackend(member)
+    return LiteLLMBackend(member)
+
+
+def _local_engine(member: Member) -> Engine:
+    if unknown := [key for key in member.params if key not in _LOCAL_PARAMS]:
+        raise UsageError(f"a local model's params are {', '.join(_LOCAL_PARAMS)}, not {unknown[0]!r}")
+    require_local(f"the local model {member.model!r}")
+    from topla_lc.local.engine import LocalEngine
+    from topla_lc.local.loading import load_model
+
+    return LocalEngine(load_model(member.model.removeprefix(LOCAL_PREFIX), **member.params))

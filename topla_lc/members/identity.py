@@ -1,0 +1,45 @@
+"""Tells whether two requests would be answered from the same distribution."""
+
+import hashlib
+import json
+from pathlib import Path
+from typing import Any
+
+from langchain_core.language_models import BaseChatModel
+
+from topla_lc.members.base import Request
+from topla_lc.members.spec import Member
+
+# The name is here so that two members on one model draw their own samples. K is not, so that raising it adds to them.
+_SHAPES_REPLIES = ("name", "model", "temperature", "max_tokens", "seed", "probabilities", "api_base", "params")
+
+
+def digest(*parts: Any) -> str:
+    return hashlib.sha256(json.dumps(parts, sort_keys=True, default=repr).encode()).hexdigest()[:32]
+
+
+def member_digest(member: Member) -> str:
+    described = member.describe()
+    return digest({key: described.get(key) for key in _SHAPES_REPLIES}, _model_state(member))
+
+
+def request_digest(request: Request) -> str:
+    conversations = [request.messages]
+    if request.one_pass:
+        conversations += [request.one_pass.letter_messages, request.one_pass.option_messages]
+    return digest([[(turn.type, turn.content) for turn in turns] for turns in conversations], request.stop)
+
+
+def _model_state(member: Member) -> Any:
+    """What the name leaves open: an object's own settings, or the files behind a path."""
+    model = member.model
+    if isinstance(model, BaseChatModel):
+        plain = {key: value for key, value in vars(model).items() if isinstance(value, str | int | float)}
+        return type(model).__qualname__, model._get_llm_string(), plain
+    if not isinstance(model, str):
+        return repr(model)
+    if member.is_api:
+        return None
+    paths = [Path(name.partition("#")[0]).expanduser() for name in model.partition(":")[2].split("+")]
+    files = [file for path in paths for file in (sorted(path.iterdir()) if path.is_dir() else [path]) if file.is_file()]
+    return [(file.name, file.stat().st_size, file.stat().st_mtime_ns) for file in files]

@@ -1,0 +1,130 @@
+"""Any LangChain chat model or runnable as a member."""
+
+import asyncio
+import contextvars
+from collections.abc import Callable, Sequence
+from typing import Any
+
+from langchain_core.globals import get_llm_cache
+from langchain_core.language_models import BaseChatModel, BaseLanguageModel
+from langchain_core.messages import AIMessage, BaseMessage
+from langchain_core.runnables import Runnable, RunnableBinding, RunnableLambda, RunnableSequence
+from pydantic import BaseModel
+
+from topla_lc.background import in_thread
+from topla_lc.errors import MemberError, one_line
+from topla_lc.members.base import Backend, Keep, Request
+from topla_lc.members.gate import Gate
+from topla_lc.members.spec import Member
+from topla_lc.redact import redacted
+from topla_lc.samples import Finish, Sample, Usage
+
+_FINISH: dict[object, Finish] = {
+    **dict.fromkeys(("length", "max_tokens", "max_output_tokens"), "length"),
+    **dict.fromkeys(("refusal", "content_filter", "content_filtered", "safety"), "refusal"),
+}
+_FINISH_KEYS = ("finish_reason", "stop_reason", "stopReason", "done_reason")
+
+
+class LangChainBackend(Backend):
+    """It keeps its own temperature, token limit and retries."""
+
+    def __init__(self, member: Member) -> None:
+        super().__init__(member)
+        self._gate = Gate(member, default_timeout=None)
+
+    def has_price(self) -> bool:
+        return self.member.price is not None
+
+    async def draw(self, request: Request, slots: Sequence[int], keep: Keep) -> None:
+        async def fill(slot: int) -> None:
+            keep(slot, self._sample(await self._gate.call(lambda: self._invoke(request, slot))))
+
+        for outcome in await asyncio.gather(*map(fill, slots), return_exceptions=True):
+            if outcome is not None:
+                raise outcome
+
+    async def _invoke(self, request: Request, slot: int) -> Any:
+        runnable = for_slot(self.member.model, slot)
+        value, config = request.runnable_call or (list(request.messages), None)
+        options = {"stop": list(request.stop)} if request.stop and _takes_stop(runnable) else {}
+        # A chat ensemble reports its members' usage and reply as its own, so the caller's callbacks must not see them.
+        context = contextvars.copy_context() if request.runnable_call else contextvars.Context()
+        try:
+            if request.caller_loop is None or _only_blocks(runnable):
+                return await in_thread(lambda: context.run(runnable.invoke, value, config, **options))
+            call = runnable.ainvoke(value, config, **options)
+            return await asyncio.wrap_future(context.run(asyncio.run_coroutine_threadsafe, call, request.caller_loop))
+        except Exception as error:
+            refused = getattr(error, "status_code", None) in (401, 402, 403, 404)
+            raise MemberError(one_line(redacted(f"{type(error).__name__}: {error}", runnable)), refused) from error
+
+    def _sample(self, value: Any) -> Sample:
+        if not isinstance(value, BaseMessage):
+            return Sample("" if value is None else str(value), usage=Usage(cost=None), value=value)
+        metadata = value.response_metadata
+        reason = next((str(metadata[key]).lower() for key in _FINISH_KEYS if metadata.get(key)), None)
+        reason = (metadata.get("incomplete_details") or {}).get("reason", reason)
+        finish = "refusal" if value.additional_kwargs.get("refusal") else _FINISH.get(reason, "stop")
+        return Sample(str(value.text), finish, usage=self._usage(value), value=value)
+
+    def _usage(self, message: BaseMessage) -> Usage:
+        if not isinstance(message, AIMessage) or not message.usage_metadata:
+            return Usage(cost=None)
+        tokens_in, tokens_out = message.usage_metadata["input_tokens"], message.usage_metadata["output_tokens"]
+        if price := self.member.price:
+            return Usage(tokens_in, tokens_out, (tokens_in * price[0] + tokens_out * price[1]) / 1e6)
+        return Usage(tokens_in, tokens_out, message.response_metadata.get("ensemble", {}).get("cost"))
+
+
+def for_slot(part: Any, slot: int) -> Any:
+    """`part` with every model in it past LangChain's cache, and on its own seed, so that samples are not copies.
+
+    Only what must change is copied.
+    """
+    changes: dict[str, Any] = {}
+    if isinstance(part, list):
+        items = [for_slot(item, slot) for item in part]
+        return part if all(new is old for new, old in zip(items, part, strict=True)) else items
+    if isinstance(part, dict):
+        changes = _changed(part, lambda value: for_slot(value, slot) if isinstance(value, Runnable) else value)
+        changes |= _next_seed(part.get("seed"), slot)
+        return part | changes if changes else part
+    if not (isinstance(part, Runnable) and isinstance(part, BaseModel)):
+        return part
+    if isinstance(part, BaseLanguageModel):
+        if part.cache is not False and (part.cache is not None or get_llm_cache() is not None):
+            changes["cache"] = False
+        changes |= _next_seed(vars(part).get("seed"), slot)
+        changes |= _changed({"model_kwargs": vars(part).get("model_kwargs")}, lambda value: for_slot(value, slot))
+    else:
+        changes = _changed(vars(part), lambda value: for_slot(value, slot))
+    return part.model_copy(update=changes) if changes else part
+
+
+def _changed(values: dict[str, Any], change: Callable[[Any], Any]) -> dict[str, Any]:
+    return {key: new for key, old in values.items() if (new := change(old)) is not old}
+
+
+def _next_seed(seed: object, slot: int) -> dict[str, int]:
+    return {"seed": seed + slot} if isinstance(seed, int) and slot else {}
+
+
+def _takes_stop(runnable: Any) -> bool:
+    return (
+        _takes_stop(runnable.bound)
+        if isinstance(runnable, RunnableBinding)
+        else isinstance(runnable, BaseLanguageModel)
+    )
+
+
+def _only_blocks(runnable: Any) -> bool:
+    """Whether `ainvoke` would only queue `invoke` on the loop's few worker threads."""
+    if isinstance(runnable, RunnableBinding):
+        return _only_blocks(runnable.bound)
+    if isinstance(runnable, RunnableSequence):
+        needs_loop = any(isinstance(step, RunnableLambda) and hasattr(step, "afunc") for step in runnable.steps)
+        return not needs_loop and any(map(_only_blocks, runnable.steps))
+    if isinstance(runnable, BaseChatModel):
+        return type(runnable)._agenerate is BaseChatModel._agenerate
+    return isinstance(runnable, RunnableLambda) and not hasattr(runnable, "afunc")
