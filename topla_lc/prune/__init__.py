@@ -1,0 +1,1 @@
+"""Finds the teams in a pool whose members fail on different questions."""
