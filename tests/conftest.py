@@ -6,7 +6,15 @@ os.environ["LANGSMITH_TRACING"] = "false"
 for variable in [name for name in os.environ if name.endswith("_API_KEY")]:
     del os.environ[variable]
 
+import pytest  # noqa: E402
 from hypothesis import settings  # noqa: E402
 
 settings.register_profile("seeded", derandomize=True, deadline=None, max_examples=100, database=None)
 settings.load_profile("seeded")
+
+
+@pytest.fixture
+def topla(capsys):
+    from tests.support import Topla
+
+    return Topla(capsys)

@@ -1,0 +1,3 @@
+from topla_lc.cli import main
+
+main()

@@ -1,0 +1,69 @@
+"""The `topla` command. Results go to stdout; progress, notes and errors to stderr."""
+
+import io
+import os
+import sys
+import warnings
+from collections.abc import Sequence
+
+import typer
+from typer.exceptions import TyperException
+
+from topla_lc.cli import asking, demo, learning
+from topla_lc.cli.output import note
+from topla_lc.errors import EnsembleError, MemberError, ToplaError, ToplaWarning, UsageError
+
+INCOMPLETE = 1
+MISTAKE = 2
+INTERRUPTED = 130
+
+app = typer.Typer(
+    help="Several LLMs as one that is right more often and says how sure it is.",
+    add_completion=False,
+    pretty_exceptions_enable=False,  # They would print local variables, keys among them.
+    rich_markup_mode=None,
+    context_settings={"help_option_names": ["-h", "--help"]},
+)
+app.command()(demo.demo)
+app.command()(asking.ask)
+app.command()(asking.collect)
+app.command()(learning.prune)
+app.command()(learning.fit)
+app.command()(asking.predict)
+app.command("eval")(learning.evaluate)
+
+
+def run(arguments: Sequence[str]) -> int:
+    """The exit status."""
+    with warnings.catch_warnings():
+        warnings.simplefilter("always", ToplaWarning)
+        warnings.showwarning = lambda message, *_, **__: note(f"warning: {message}")
+        try:
+            return int(app(list(arguments) or ["--help"], prog_name="topla", standalone_mode=False) or 0)
+        except TyperException as error:
+            note(f"error: {error.format_message()}")
+            return MISTAKE
+        except ToplaError as error:
+            note(f"error: {error}")
+            return MISTAKE if _is_mistake(error) else INCOMPLETE
+        except (KeyboardInterrupt, typer.Abort):
+            return INTERRUPTED
+        except OSError as error:
+            note(f"error: {error}")
+            return INCOMPLETE
+
+
+def _is_mistake(error: ToplaError) -> bool:
+    if isinstance(error, EnsembleError):
+        return error.is_permanent
+    return isinstance(error, UsageError) or (isinstance(error, MemberError) and error.permanent)
+
+
+def main() -> None:
+    # The libraries' bars and advice would bury our one line, and tear our own bar.
+    os.environ.setdefault("TRANSFORMERS_VERBOSITY", "error")
+    os.environ.setdefault("HF_HUB_VERBOSITY", "error")
+    os.environ.setdefault("HF_HUB_DISABLE_PROGRESS_BARS", "0" if sys.stderr.isatty() else "1")
+    if isinstance(sys.stdout, io.TextIOWrapper):
+        sys.stdout.reconfigure(errors="backslashreplace")
+    sys.exit(run(sys.argv[1:]))

@@ -1,0 +1,32 @@
+"""The demo command."""
+
+from pathlib import Path
+from typing import Annotated
+
+from typer import Argument, Option
+
+from topla_lc import saved
+from topla_lc.cli.output import note, say, say_report
+from topla_lc.demo import EXAMPLES, MODELS, NEW_MESSAGE
+from topla_lc.ensemble import ChatEnsemble
+from topla_lc.extras import require_local
+
+
+def demo(
+    message: Annotated[str, Argument(help="A tenant's message to route at the end.")] = NEW_MESSAGE,
+    out: Annotated[Path | None, Option(help="Also save the ensemble to this folder.")] = None,
+) -> None:
+    """Fit four small local models to route tenants' messages. It needs no key, and downloads 2.1 GB once."""
+    require_local("the demo")
+    if out:
+        saved.check_destination(out)
+    note(f"Asking {len(MODELS)} small local models to route tenants' messages (a model-labelled example set).")
+    fitted = ChatEnsemble(models=MODELS, task="choice").fit(EXAMPLES)
+    say_report(fitted.report or {})
+    decision = fitted.invoke(message).response_metadata["ensemble"]
+    say()
+    say(f"New message: {message}")
+    say(f"Answer: {decision['answer']} (confidence {decision['confidence']:.2f}, {decision['calls']} calls)")
+    if out:
+        fitted.save(out)
+        note(f"saved to {out}")

@@ -1,0 +1,67 @@
+"""Options that several commands share, and the members that they name."""
+
+from collections.abc import Sequence
+from dataclasses import replace
+from pathlib import Path
+from typing import Annotated, Any
+
+from typer import Argument, Option
+
+from topla_lc import saved
+from topla_lc.errors import UsageError
+from topla_lc.members.pool_file import read_pool
+from topla_lc.members.spec import Member
+from topla_lc.tasks import TASK_NAMES
+
+Models = Annotated[
+    list[str] | None,
+    Option("--model", "-m", help="A LiteLLM name, hf:NAME, core:MAIN+ASSISTANT or recording:FILE#NAME. Repeatable."),
+]
+Pool = Annotated[Path | None, Option("--pool", help="A TOML file of members with their own settings.")]
+ApiBase = Annotated[str | None, Option("--api-base", help="The server of the LiteLLM members.")]
+TaskName = Annotated[str, Option("--task", help=f"What an answer is: {', '.join(TASK_NAMES)}.")]
+Choices = Annotated[list[str] | None, Option("--choice", "-c", help="An option of the choice task. Repeatable.")]
+K = Annotated[int | None, Option("-k", help="Samples from each member.")]
+Temperature = Annotated[float | None, Option(help="Sampling temperature, 0.7 by default.")]
+MaxTokens = Annotated[int | None, Option(help="The longest reply.")]
+Timeout = Annotated[float | None, Option(help="Seconds for one call, with its retries.")]
+Probabilities = Annotated[
+    bool | None,
+    Option("--probabilities/--no-probabilities", help="For choice: one pass of option probabilities, or K samples."),
+]
+Quorum = Annotated[int, Option(min=1, help="The fewest members that must vote.")]
+Deadline = Annotated[float | None, Option(min=1e-9, help="Seconds after which the samples so far decide.")]
+Subset = Annotated[str | None, Option("--models", help="Only these models of the records, parted by commas.")]
+Method = Annotated[str, Option(help="How to choose and combine the team.")]
+MaxModels = Annotated[int | None, Option(min=1, help="The largest team.")]
+Seed = Annotated[int, Option(min=0, help="Fixes the split, the search and the training.")]
+AsJson = Annotated[bool, Option("--json", help="Print JSON.")]
+Samples = Annotated[Path | None, Option(help="The file that keeps each sample as it arrives.")]
+MaxCost = Annotated[float | None, Option(min=0, help="Stop before spending more than these dollars.")]
+DryRun = Annotated[bool, Option("--dry-run", help="Say how many calls the run would make, and make none.")]
+Folder = Annotated[Path, Argument(metavar="DIR", help="A saved ensemble.")]
+
+
+def given_members(models: Sequence[str] | None, pool: Path | None, api_base: str | None) -> list[Member]:
+    """From -m and --pool. A pool file's own addresses win over --api-base."""
+    members = [*(read_pool(pool) if pool else ()), *map(Member, models or ())]
+    if not members:
+        raise UsageError("name the models with -m MODEL or --pool FILE.toml")
+    return [member.with_defaults(api_base=api_base) if member.is_api else member for member in members]
+
+
+def overridden(members: Sequence[Member], api_base: str | None, **settings: Any) -> list[Member]:
+    """Stored members, with the settings that the command line gives."""
+    given = {key: value for key, value in settings.items() if value is not None}
+    return [replace(m, api_base=(m.is_api and api_base) or m.api_base, **given) for m in members]
+
+
+def load_ensemble(folder: Path, pool: Path | None, api_base: str | None, timeout: float | None) -> saved.Saved:
+    """A pool file replaces the saved members of the same names."""
+    given = {member.name or member.model: member for member in (read_pool(pool) if pool else ())}
+    stored = saved.load(folder, given, None)
+    return replace(stored, members=overridden(stored.members, api_base, timeout=timeout))
+
+
+def names_in(subset: str | None) -> list[str] | None:
+    return None if subset is None else [name.strip() for name in subset.split(",") if name.strip()]

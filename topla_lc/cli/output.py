@@ -1,0 +1,108 @@
+"""What the commands print."""
+
+import json
+import re
+import sys
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import contextmanager
+from pathlib import Path
+from typing import Any
+
+from topla_lc.runs import Plan, Run
+
+# Models' and users' text must not move the cursor or recolour the terminal.
+_CONTROL = re.compile(r"[\x00-\x08\x0b-\x1f\x7f-\x9f]")
+
+
+def _inert(text: str) -> str:
+    return _CONTROL.sub(lambda found: found[0].encode("unicode_escape").decode(), text.replace("\r\n", "\n"))
+
+
+def say(text: str = "") -> None:
+    print(_inert(text), flush=True)
+
+
+def say_json(value: Any, indent: int | None = 2) -> None:
+    print(json.dumps(value, indent=indent), flush=True)
+
+
+def note(text: str) -> None:
+    print(_inert(" ".join(text.split())), file=sys.stderr, flush=True)
+
+
+def say_table(header: Sequence[str], rows: Sequence[Sequence[str]]) -> None:
+    """Markdown that also reads well in a terminal. Nothing is cut to fit."""
+    widths = [max(map(len, column)) for column in zip(header, *rows, strict=True)]
+    for row in (header, ["-" * width for width in widths], *rows):
+        cells = [row[0].ljust(widths[0]), *map(str.rjust, row[1:], widths[1:])]
+        say(f"| {' | '.join(cells)} |")
+
+
+def dollars(cost: float | None) -> str:
+    return "unknown" if cost is None else f"${cost:.6f}".rstrip("0").rstrip(".")
+
+
+def say_report(report: Mapping[str, Any]) -> None:
+    members, team, best = report["members"], report["team"], report["best_member"]
+    lines = {f"{name}{' *' if name in team else ''}": line for name, line in members.items()}
+    lines |= {f"plain vote of {len(members)}": report["vote"], "ensemble": report["ensemble"]}
+    say(f"Scores on {report['rows']} unseen rows; calls and cost are per question; * is in the team.")
+    say()
+    say_table(
+        ["", "accuracy %", "95% interval", "calls", "cost"],
+        [
+            [
+                name,
+                f"{100 * line['accuracy']:.1f}",
+                "{:.1f}-{:.1f}".format(*(100 * end for end in line["interval"])),
+                f"{line['calls']:.3g}" if line["calls"] < 100 else f"{line['calls']:.0f}",
+                dollars(line["cost"]),
+            ]
+            for name, line in lines.items()
+        ],
+    )
+    say()
+    top = max(members, key=lambda name: members[name]["accuracy"])
+    rivals = {"the plain vote": report["vote"]}
+    if best in members:
+        rivals[f"the best member on the training rows ({best})"] = members[best]
+    if best not in members or members[top]["accuracy"] > members[best]["accuracy"]:
+        rivals[f"the best member on these rows ({top})"] = members[top]
+    for name, line in rivals.items():
+        gain = 100 * (report["ensemble"]["accuracy"] - line["accuracy"])
+        relation = (
+            "ties with" if not gain else f"is {gain:.1f} points above" if gain > 0 else f"loses {-gain:.1f} points to"
+        )
+        say(f"The ensemble {relation} {name}.")
+    if without := report["without"]:
+        worst = min(without, key=without.get)
+        say(f"With one member down it scores at least {100 * without[worst]:.1f} (without {worst}).")
+    if gaps := [f"{name} on {line['missing']}" for name, line in members.items() if line["missing"]]:
+        say(f"Rows with no output count as wrong: {', '.join(gaps)}.")
+    if report["not_asked"]:
+        say(f"Not asked on these rows: {', '.join(report['not_asked'])}.")
+
+
+def say_decision(decision: Mapping[str, Any]) -> None:
+    letter = f"{decision['letter']}. " if decision["letter"] else ""
+    say(letter + decision["answer"] if decision["status"] == "answered" else decision["status"])
+    note(f"confidence {decision['confidence']:.2f}, {decision['calls']} calls, cost {dollars(decision['cost'])}")
+
+
+def say_plan(plan: Plan) -> None:
+    say(f"{plan.to_draw.total()} calls to make, at most; {plan.held} samples are already kept")
+    for name, calls in plan.to_draw.items():
+        say(f"  {name}: {calls}")
+
+
+@contextmanager
+def accounted_run(samples: Path, max_cost: float | None, deadline: float | None) -> Iterator[Run]:
+    """A run that ends, however it ends, by saying what it bought and where that is kept."""
+    run = Run(samples, max_cost, deadline)
+    try:
+        with run:
+            yield run
+    finally:
+        if run.drawn or run.used:
+            reused = f", {run.used - run.drawn} reused" if run.used > run.drawn else ""
+            note(f"{run.drawn} samples drawn (cost {dollars(run.spent.cost)}){reused}; they are kept in {samples}")

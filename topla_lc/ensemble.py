@@ -1,0 +1,249 @@
+"""Several models as one LangChain chat model."""
+
+import asyncio
+import os
+from collections.abc import AsyncIterator, Iterator, Mapping, Sequence
+from copy import deepcopy
+from dataclasses import replace
+from pathlib import Path
+from typing import Any, Self
+
+import safetensors.numpy
+from langchain_core.callbacks import AsyncCallbackManagerForLLMRun, CallbackManagerForLLMRun
+from langchain_core.language_models import BaseChatModel
+from langchain_core.messages import AIMessage, AIMessageChunk, BaseMessage
+from langchain_core.outputs import ChatGeneration, ChatGenerationChunk, ChatResult
+from pydantic import ConfigDict, Field, PrivateAttr, ValidationError
+
+from topla_lc import background, saved
+from topla_lc.errors import UsageError, as_usage_error
+from topla_lc.fitted import Fitted
+from topla_lc.fitting.evaluate import Evaluation
+from topla_lc.fitting.fit import FitSettings, Fitting
+from topla_lc.framing import Framing
+from topla_lc.members.base import Request
+from topla_lc.members.build import named_members
+from topla_lc.members.identity import digest, member_digest
+from topla_lc.panel import Panel
+from topla_lc.prompting import build_request
+from topla_lc.records.files import Source, read_records
+from topla_lc.reply import message_fields
+from topla_lc.runs import Run
+from topla_lc.samples import Output
+from topla_lc.tasks import Choice, Task
+
+_MEMBER_DEFAULTS = ("k", "temperature", "max_tokens", "seed", "probabilities", "timeout")
+
+
+class ChatEnsemble(BaseChatModel):
+    """Asks its members side by side, and replies with the answer that wins.
+
+    The decision is in `response_metadata["ensemble"]`. Unfitted, it is a plain vote with equal members.
+
+    Example:
+        llm = ChatEnsemble(models=["openai/gpt-4o-mini", "anthropic/claude-haiku-4-5"], task="number", k=3)
+        llm.invoke("What is 15% of 240?").response_metadata["ensemble"]["answer"]
+    """
+
+    model_config = ConfigDict(extra="forbid")
+
+    models: Sequence[Any] = Field(repr=False, exclude=True, frozen=True)
+    """Names of models, LangChain chat models or runnables, or `Member`s."""
+    task: str | Task = Field("text", frozen=True)
+    """"choice", "number", "short", "text", or a `Task` of your own."""
+    choices: Sequence[str] | None = Field(None, frozen=True)
+    """The options of `choice`. A call may bring its own: `invoke(question, choices=[...])`."""
+    k: int | None = Field(None, frozen=True)
+    """Samples from each member, 1 by default. This and the next five are for members that do not set their own."""
+    temperature: float | None = Field(None, frozen=True)
+    max_tokens: int | None = Field(None, frozen=True)
+    seed: int | None = Field(None, frozen=True)
+    probabilities: bool | None = Field(None, frozen=True)
+    timeout: float | None = Field(None, frozen=True)
+    quorum: int = Field(1, ge=1, frozen=True)
+    """The fewest members that must vote."""
+    deadline: float | None = Field(None, gt=0, frozen=True)
+    """Seconds after which the samples that have arrived decide."""
+
+    _panel: Panel = PrivateAttr()
+    _fitted: Fitted = PrivateAttr()
+    _configuration: str = PrivateAttr()
+
+    def __init__(self, **settings: Any) -> None:
+        try:
+            super().__init__(**settings)
+        except ValidationError as error:
+            raise as_usage_error(error) from None
+        panel = Panel(named_members(self.models, **{key: getattr(self, key) for key in _MEMBER_DEFAULTS}))
+        panel.check_quorum(self.quorum)
+        framing = Framing(self.task, None if self.choices is None else tuple(self.choices))
+        self._adopt(panel, Fitted.untrained(framing, panel.samples_per_question, self.quorum))
+
+    @property
+    def team(self) -> list[str]:
+        """The names of the members that it calls."""
+        return list(self._panel.members)
+
+    @property
+    def report(self) -> dict[str, Any] | None:
+        """The scores that `fit` took on rows kept apart. None if it is not fitted."""
+        return deepcopy(dict(self._fitted.report)) or None
+
+    def fit(
+        self,
+        examples: Source,
+        *,
+        method: str = "paper",
+        max_models: int | None = None,
+        pool_fraction: float = 1.0,
+        seed: int = 0,
+        samples: str | os.PathLike[str] | None = None,
+        max_cost: float | None = None,
+        progress: bool = True,
+    ) -> Self:
+        """A new ensemble that calls only the best team, and has learned to combine it. This one is unchanged.
+
+        Args:
+            examples: A file of records or questions, or dicts with `question` and `gold`. Rows that have the members'
+                `outputs` are replayed, and the others asked.
+            method: "paper" prunes by focal diversity and trains TOPLA-Weighted. "vote" only scores the plain vote.
+            max_models: The largest team.
+            pool_fraction: The share of the rows on which the whole pool is asked. Only the team is asked the rest.
+            seed: Fixes the split, the search and the training.
+            samples: A file that keeps each sample as it arrives, so that a repeated fit buys only what is missing.
+            max_cost: Dollars at which it stops with a BudgetError.
+            progress: Whether to show progress on stderr.
+        """
+        settings = FitSettings(method, max_models, pool_fraction, seed, self.quorum, progress)
+        fitting = Fitting(list(read_records(examples)), self._fitted.framing, self._panel, settings)
+        with Run(None if samples is None else Path(samples), max_cost, self.deadline) as run:
+            fitted = fitting.run(run)
+        panel = self._panel.only(fitted.decider.team)
+        ensemble = self.model_copy(update={"models": list(panel.members.values()), "choices": fitted.framing.choices})
+        ensemble._adopt(panel, fitted)
+        return ensemble
+
+    def evaluate(
+        self,
+        examples: Source,
+        *,
+        samples: str | os.PathLike[str] | None = None,
+        max_cost: float | None = None,
+        progress: bool = True,
+    ) -> dict[str, Any]:
+        """Scores of the members, their plain vote and the ensemble. Rows that it was fitted on are left out."""
+        evaluation = Evaluation(list(read_records(examples)), self._fitted, self._panel)
+        with Run(None if samples is None else Path(samples), max_cost, self.deadline) as run:
+            return evaluation.run(run, progress)
+
+    def save(self, path: str | os.PathLike[str]) -> None:
+        """Write it to a folder, whole or not at all. No key is written."""
+        saved.save(self._as_saved(), Path(path))
+
+    @classmethod
+    def load(
+        cls, path: str | os.PathLike[str], members: Mapping[str, Any] | None = None, *, task: Task | None = None
+    ) -> Self:
+        """A saved ensemble.
+
+        Args:
+            path: Its folder.
+            members: Models or `Member`s by name: those that were objects, and any that need a key or a new address.
+            task: The task, if it was one of your own.
+        """
+        stored = saved.load(Path(path), members or {}, task)
+        framing = stored.fitted.framing
+        ensemble = cls(
+            models=stored.members,
+            task=framing.task,
+            choices=framing.choices,
+            quorum=stored.fitted.decider.quorum,
+            deadline=stored.deadline,
+        )
+        ensemble._adopt(ensemble._panel, stored.fitted)
+        return ensemble
+
+    def _as_saved(self) -> saved.Saved:
+        return saved.Saved(list(self._panel.members.values()), self._fitted, self.deadline)
+
+    @property
+    def _llm_type(self) -> str:
+        return "topla-ensemble"
+
+    @property
+    def _identifying_params(self) -> dict[str, Any]:
+        """LangChain's cache tells models apart by these."""
+        return {"model_name": self._llm_type, "team": self.team, "configuration": self._configuration}
+
+    def _adopt(self, panel: Panel, fitted: Fitted) -> None:
+        self._panel, self._fitted = panel, fitted
+        manifest = saved.manifest_of(self._as_saved(), safetensors.numpy.save(saved.tensors_of(self._fitted)))
+        own_task = None if isinstance(self.task, str) else (type(self.task), vars(self.task))
+        self._configuration = digest(manifest, own_task, [member_digest(member) for member in panel.members.values()])
+
+    def _generate(
+        self,
+        messages: list[BaseMessage],
+        stop: list[str] | None = None,
+        run_manager: CallbackManagerForLLMRun | None = None,
+        **kwargs: Any,
+    ) -> ChatResult:
+        return ChatResult(generations=[ChatGeneration(message=AIMessage(**self._answer(messages, stop, kwargs)))])
+
+    async def _agenerate(
+        self,
+        messages: list[BaseMessage],
+        stop: list[str] | None = None,
+        run_manager: AsyncCallbackManagerForLLMRun | None = None,
+        **kwargs: Any,
+    ) -> ChatResult:
+        message = AIMessage(**await self._aanswer(messages, stop, kwargs))
+        return ChatResult(generations=[ChatGeneration(message=message)])
+
+    def _stream(
+        self,
+        messages: list[BaseMessage],
+        stop: list[str] | None = None,
+        run_manager: CallbackManagerForLLMRun | None = None,
+        **kwargs: Any,
+    ) -> Iterator[ChatGenerationChunk]:
+        """One chunk: no word is known before the vote."""
+        yield ChatGenerationChunk(message=AIMessageChunk(**self._answer(messages, stop, kwargs), chunk_position="last"))
+
+    async def _astream(
+        self,
+        messages: list[BaseMessage],
+        stop: list[str] | None = None,
+        run_manager: AsyncCallbackManagerForLLMRun | None = None,
+        **kwargs: Any,
+    ) -> AsyncIterator[ChatGenerationChunk]:
+        fields = await self._aanswer(messages, stop, kwargs)
+        yield ChatGenerationChunk(message=AIMessageChunk(**fields, chunk_position="last"))
+
+    def _answer(self, messages: list[BaseMessage], stop: list[str] | None, options: dict[str, Any]) -> dict[str, Any]:
+        task, request = self._question(messages, stop, options)
+        return self._reply(task, background.run(self._panel.ask(request, self.deadline)))
+
+    async def _aanswer(
+        self, messages: list[BaseMessage], stop: list[str] | None, options: dict[str, Any]
+    ) -> dict[str, Any]:
+        task, request = self._question(messages, stop, options)
+        request = replace(request, caller_loop=asyncio.get_running_loop())
+        return self._reply(task, await background.arun(self._panel.ask(request, self.deadline)))
+
+    def _question(
+        self, messages: list[BaseMessage], stop: list[str] | None, options: dict[str, Any]
+    ) -> tuple[Task, Request]:
+        if unknown := [key for key in options if key not in ("choices", "stream")]:
+            raise UsageError(f"a call takes `choices` and `stop`, not {unknown[0]!r}: set that on the ensemble")
+        fitted = self._fitted
+        if options.get("choices") is not None and fitted.framing.task != Choice.name:
+            raise UsageError(f"`choices` belong to the choice task, not to {fitted.framing.name}")
+        task = fitted.framing.task_for(options.get("choices"))
+        fitted.decider.check(task)
+        return task, build_request(task, messages, stop)
+
+    def _reply(self, task: Task, outputs: dict[str, Output]) -> dict[str, Any]:
+        decision = self._fitted.decider.decide(task, outputs)
+        self._panel.warn_of_failures(outputs)
+        return message_fields(decision, self._llm_type)

@@ -1,0 +1,130 @@
+"""Labelled rows, with their members' outputs read into votes."""
+
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import dataclass, field
+
+import numpy as np
+from numpy.typing import NDArray
+
+from topla_lc.ballot import Ballot, Votes, count_votes, read_votes
+from topla_lc.errors import UsageError
+from topla_lc.framing import Framing
+from topla_lc.members.identity import digest
+from topla_lc.members.spec import Member
+from topla_lc.panel import Panel
+from topla_lc.progress import progress_bar
+from topla_lc.prune.plurality import NO_ANSWER, RIGHT
+from topla_lc.records.record import Record
+from topla_lc.replay import recorded_outputs
+from topla_lc.runs import Plan, Run
+from topla_lc.samples import Output
+from topla_lc.tasks import Choice, Task, Text
+
+
+@dataclass(eq=False)
+class Example:
+    record: Record
+    task: Task
+    gold: tuple[str, ...]
+    outputs: dict[str, Output] = field(default_factory=dict)
+    votes: dict[str, Votes] = field(default_factory=dict)
+    is_replayed: bool = False
+
+    def add(self, outputs: Mapping[str, Output]) -> None:
+        self.outputs |= outputs
+        for name, output in outputs.items():
+            try:
+                self.votes[name] = read_votes(self.task, output)
+            except UsageError as error:
+                raise self.record.error(f"output of {name!r}: {error}") from None
+
+    def votes_of(self, team: Iterable[str]) -> list[Votes]:
+        return [self.votes.get(name, Votes()) for name in team]
+
+    def right_on(self, ballot: Ballot) -> NDArray[np.bool_]:
+        return ballot.is_right(self.task, self.gold)
+
+    @property
+    def question_key(self) -> str:
+        """The same for repeats of a question, whatever their spacing, case or options."""
+        record = self.record
+        if record.question is not None:
+            return " ".join(record.question.casefold().split())
+        # With no text, only what was recorded tells this row 7 from another file's.
+        first = {name: output.samples[0].text for name, output in record.outputs.items() if output.samples}
+        return digest(str(record.id), record.gold, first)
+
+    @property
+    def fingerprint(self) -> int:
+        """Recognises the row later without holding its text."""
+        options = sorted(self.task.choices) if isinstance(self.task, Choice) else None
+        return int(digest(self.question_key, options)[:15], 16)
+
+
+def labelled(records: Sequence[Record], framing: Framing, members: Mapping[str, Member]) -> list[Example]:
+    """The rows that have a gold answer, with what is recorded of these members."""
+    if framing.name == Text.name:
+        raise UsageError("the text task has no right answer to fit or score on; use choice, number or short")
+    rows = [(record, framing.task_of(record)) for record in records if record.gold]
+    if not rows:
+        raise UsageError("no row has a `gold` answer: add that column")
+    letters_first = _gold_is_letters(rows)
+    examples = [Example(record, task, _gold(record, task, letters_first)) for record, task in rows]
+    for example in examples:
+        if outputs := recorded_outputs(example.record, members):
+            example.add(outputs)
+            example.is_replayed = True
+    return examples
+
+
+def plan_for(examples: Sequence[Example], framing: Framing, panel: Panel, run: Run) -> Plan:
+    return run.plan(panel, (framing.request_of(example.record) for example in examples if not example.is_replayed))
+
+
+def ask_members(examples: Sequence[Example], framing: Framing, panel: Panel, run: Run, progress: bool) -> None:
+    """Calls the panel on the examples that are not replayed and have not had it yet."""
+    waiting = [e for e in examples if not e.is_replayed and not panel.members.keys() <= e.outputs.keys()]
+    jobs = [(example, framing.request_of(example.record)) for example in waiting]
+    with progress_bar("Asking", len(jobs), progress) as step:
+        for example, outputs in run.ask(panel, jobs, strict=True):
+            example.add(outputs or {})
+            step()
+    run.check_budget()
+
+
+def answer_matrix(examples: Sequence[Example], pool: Sequence[str]) -> NDArray[np.intp]:
+    """(examples, members): each member's most frequent answer, as pruning takes it."""
+    rows = []
+    for example in examples:
+        ballot = count_votes(example.task, example.votes_of(pool))
+        codes = np.where(example.right_on(ballot), RIGHT, np.arange(1, len(ballot.candidates) + 1))
+        rows.append(np.append(codes, NO_ANSWER)[ballot.picks])
+    return np.array(rows)
+
+
+def _gold_is_letters(rows: Sequence[tuple[Record, Task]]) -> bool | None:
+    """Where options are themselves letters, the file's other rows say how its gold is written. None if they differ."""
+    kinds = set()
+    for record, task in rows:
+        for gold in (record.gold or ()) if isinstance(task, Choice) else ():
+            by_letter, by_text = task.option_by_letter(gold), task.option_by_text(gold)  # type: ignore[attr-defined]
+            if (by_letter is None) != (by_text is None):
+                kinds.add(by_text is None)
+    return kinds.pop() if len(kinds) == 1 else None
+
+
+def _gold(record: Record, task: Task, letters_first: bool | None) -> tuple[str, ...]:
+    accepted = []
+    for written in record.gold or ():
+        answer = task.normalise(written)
+        if isinstance(task, Choice):
+            by_letter, by_text = task.option_by_letter(written), task.option_by_text(written)
+            if by_letter and by_text and by_letter != by_text and letters_first is not None:
+                answer = by_letter if letters_first else by_text
+            if answer is None:
+                raise record.error(f"the gold answer {written!r:.60} is neither an option's letter nor its text")
+        if answer is not None:
+            accepted.append(answer)
+    if not accepted:
+        raise record.error(f"the gold answer {(record.gold or ('',))[0]!r:.60} is no answer to the {task.name} task")
+    return tuple(accepted)

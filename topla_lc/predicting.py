@@ -1,0 +1,44 @@
+"""Decides on a stream of rows."""
+
+from collections.abc import Iterable, Iterator
+from typing import Any
+
+from topla_lc.ballot import read_votes
+from topla_lc.decision import failure_json
+from topla_lc.errors import BudgetError, EnsembleError, UsageError
+from topla_lc.fitted import Fitted
+from topla_lc.members.base import Request
+from topla_lc.panel import Panel
+from topla_lc.records.record import Record
+from topla_lc.replay import recorded_outputs
+from topla_lc.runs import Run
+
+
+def request_for(record: Record, fitted: Fitted, panel: Panel) -> Request | None:
+    """What to ask the members, or None if the row is replayed. It refuses a row that could get no decision."""
+    task, recorded = fitted.framing.task_of(record), recorded_outputs(record, panel.members)
+    try:
+        fitted.decider.check(task)
+        for output in recorded.values():
+            if output.samples and output.samples[0].probs is not None:
+                read_votes(task, output)
+    except UsageError as error:
+        raise record.error(error) from None
+    return None if recorded else fitted.framing.request_of(record)
+
+
+def predict(records: Iterable[Record], fitted: Fitted, panel: Panel, run: Run) -> Iterator[dict[str, Any]]:
+    """Each row's id and decision, in order. A row whose calls fail gets the status `error`, and the rest go on."""
+    for record, asked in run.ask(panel, ((record, request_for(record, fitted, panel)) for record in records)):
+        outputs = recorded_outputs(record, panel.members) if asked is None else asked
+        if any(isinstance(error, BudgetError) for output in outputs.values() for error in output.errors):
+            run.check_budget()
+        try:
+            decision = fitted.decider.decide(fitted.framing.task_of(record), outputs).json
+        except EnsembleError as error:
+            if error.is_permanent:
+                raise
+            decision = failure_json(error, outputs)
+        else:
+            panel.warn_of_failures(asked or {})
+        yield {"id": record.id, **decision}

@@ -1,0 +1,68 @@
+"""Members and outputs taken from records."""
+
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import replace
+from difflib import get_close_matches
+from typing import TypeVar
+
+from topla_lc.errors import UsageError, one_line
+from topla_lc.members.spec import Member, storable
+from topla_lc.records.record import Record
+from topla_lc.samples import Output
+
+T = TypeVar("T")
+
+
+def recorded_outputs(record: Record, members: Mapping[str, Member]) -> dict[str, Output]:
+    """The first K samples of each of these members. Empty if the row has none, and so must be asked."""
+    outputs = {
+        name: output if len(output.samples) <= (member.k or 1) else Output(output.samples[: member.k], output.errors)
+        for name, member in members.items()
+        if (output := record.outputs.get(name))
+    }
+    return outputs if record.question is None or any(output.samples for output in outputs.values()) else {}
+
+
+def recorded_members(records: Iterable[Record]) -> dict[str, Member]:
+    """The members that the records name, as `collect` described them. Otherwise a name is taken for a model's."""
+    members: dict[str, Member] = {}
+    most_samples: dict[str, int] = {}
+    gives_probs: set[str] = set()
+    for record in records:
+        for name, output in record.outputs.items():
+            most_samples[name] = max(most_samples.get(name, 1), len(output.samples))
+            if output.samples and output.samples[0].probs is not None:
+                gives_probs.add(name)
+            if name not in members:
+                members[name] = _described(record, name)
+    # Live calls must give what the combiner was trained on: counts, or probabilities.
+    return {
+        name: member.with_defaults(k=most_samples[name], probabilities=None if name in gives_probs else False)
+        for name, member in members.items()
+    }
+
+
+def _described(record: Record, name: str) -> Member:
+    described = (record.fields["outputs"][name] or {}).get("member")
+    try:
+        if isinstance(described, Mapping):
+            return replace(Member.from_settings(storable_settings(described)), name=name)
+        return Member(name, name=name)
+    except UsageError as error:
+        raise record.error(f"member {name!r}: {error}") from None
+
+
+def storable_settings(described: Mapping[str, object]) -> dict[str, object]:
+    """A member's settings from a data file, less those that only the user's own code or pool file may give."""
+    settings = {key: value for key, value in described.items() if key != "api_key"}
+    return settings | {"params": storable(settings.get("params", {}))}
+
+
+def chosen(members: Mapping[str, T], names: Sequence[str] | None) -> dict[str, T]:
+    """The members that the user named, or all."""
+    for name in names or ():
+        if name not in members:
+            close = get_close_matches(name, members, n=1)
+            hint = f"did you mean {close[0]!r}?" if close else f"there are {one_line(', '.join(members), 200)}"
+            raise UsageError(f"no model is named {name!r}; {hint}")
+    return {name: members[name] for name in names or members}

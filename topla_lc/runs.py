@@ -1,0 +1,202 @@
+"""Asks a panel many questions: in order, in bounded memory, keeping every sample, within a budget."""
+
+import asyncio
+from collections import Counter, deque
+from collections.abc import Iterable, Iterator
+from concurrent.futures import FIRST_COMPLETED, Future, wait
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Generic, Self, TypeVar
+
+from topla_lc import background
+from topla_lc.errors import BudgetError, MemberError, UsageError
+from topla_lc.members.base import Request
+from topla_lc.members.identity import digest, member_digest, request_digest
+from topla_lc.panel import Held, Panel, empty_slots
+from topla_lc.samples import Output, Sample, Usage
+from topla_lc.store import SampleStore
+
+T = TypeVar("T")
+
+# Rows that may finish and wait behind a slow one.
+_ROWS_AHEAD = 512
+
+
+@dataclass
+class _Row(Generic[T]):
+    item: T
+    outputs: Future[dict[str, Output]] | None
+
+
+@dataclass
+class Plan:
+    """The samples that a run would have to draw, by member, and how many it already has."""
+
+    to_draw: Counter[str] = field(default_factory=Counter)
+    held: int = 0
+
+
+class Run:
+    """One command's spending. Use it as a context manager.
+
+    Args:
+        samples: The file that keeps the samples. With None they last only as long as the run.
+        max_cost: Dollars after which no further question is started.
+        deadline: Seconds for one question.
+    """
+
+    def __init__(self, samples: Path | None, max_cost: float | None = None, deadline: float | None = None) -> None:
+        if max_cost is not None and not max_cost >= 0:
+            raise UsageError(f"the most that a run may cost must be 0 or more, not {max_cost}")
+        self.store = SampleStore(samples)
+        self.drawn = 0
+        self.used = 0
+        self.spent = Usage()
+        self.out_of_budget = False
+        self._max_cost = max_cost
+        self._deadline = deadline
+        self._paid = 0.0
+        self._dearest: dict[str, float] = {}
+        self._digests: dict[str, str] = {}
+        self._asking: dict[str, asyncio.Event] = {}
+        self._running: set[Future[dict[str, Output]]] = set()
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *exception: object) -> None:
+        for future in self._running:
+            future.cancel()
+        background.run(self._close())
+
+    async def _close(self) -> None:
+        """On the loop, so that it comes after the cancellations and whatever they still keep."""
+        while self._asking:
+            await next(iter(self._asking.values())).wait()
+        self.store.close()
+
+    def check_budget(self) -> None:
+        if self.out_of_budget:
+            raise BudgetError(f"stopped at the cost limit of ${self._max_cost:g}, with ${self._paid:.4g} spent")
+
+    def keys(self, panel: Panel, request: Request) -> dict[str, str]:
+        """What each member's samples for this request are stored under."""
+        if new := panel.members.keys() - self._digests.keys():
+            self._digests |= {name: member_digest(panel.members[name]) for name in new}
+        asked = request_digest(request)
+        return {name: digest(self._digests[name], asked) for name in panel.members}
+
+    def plan(self, panel: Panel, requests: Iterable[Request | None]) -> Plan:
+        """Counts without calling or writing anything. A repeated question is bought once."""
+        plan, seen = Plan(Counter(dict.fromkeys(panel.members, 0))), set()
+        for request in filter(None, requests):
+            for name, key in self.keys(panel, request).items():
+                if key not in seen:
+                    seen.add(key)
+                    member, held = panel.members[name], self.store.held(key)
+                    slots = len(empty_slots(member, held))
+                    plan.to_draw[name] += min(slots, 1) if request.one_pass and member.scores_options else slots
+                    plan.held += min(len(held), member.k or 1)
+        return plan
+
+    def ask(
+        self, panel: Panel, jobs: Iterable[tuple[T, Request | None]], *, strict: bool = False
+    ) -> Iterator[tuple[T, dict[str, Output] | None]]:
+        """Each item with its outputs, in order; None for an item without a request.
+
+        With `strict`, a member's permanent error ends the run. Once the budget is spent, an item gets only the
+        samples that are already kept, and a BudgetError for the rest.
+        """
+        rows: deque[_Row[T]] = deque()
+        room = self._rows_at_once(panel)
+        for item, request in jobs:
+            row = _Row(item, None)
+            if request is not None:
+                while len(self._running) >= room:
+                    self._wait_for_one(strict)
+                row.outputs = self._start(panel, request, strict)
+            rows.append(row)
+            while rows and (len(rows) > _ROWS_AHEAD or rows[0].outputs is None or rows[0].outputs.done()):
+                yield self._finished(rows.popleft(), strict)
+        while rows:
+            yield self._finished(rows.popleft(), strict)
+
+    def _rows_at_once(self, panel: Panel) -> int:
+        if self._deadline is not None:  # A question's time must not pass in a queue behind the others.
+            members = panel.members.values()
+            return max(1, min(1 if m.is_local else m.max_concurrency // (m.k or 1) for m in members))
+        return max(2 if member.is_local else member.max_concurrency for member in panel.members.values())
+
+    def _start(self, panel: Panel, request: Request, strict: bool) -> Future[dict[str, Output]]:
+        keys = self.keys(panel, request)
+        held = {name: self.store.held(key) for name, key in keys.items()}
+        wanted = [name for name, member in panel.members.items() if empty_slots(member, held[name])]
+        if wanted and self._can_afford(panel, wanted, strict):
+            self.store.open()
+            future = background.submit(self._ask(panel, request, keys))
+            self._running.add(future)
+            return future
+        outputs = {name: panel.output_of(name, held[name]) for name in keys}
+        for name in wanted:
+            outputs[name].errors.append(BudgetError("not asked, as the cost limit was reached"))
+        future = Future()
+        future.set_result(outputs)
+        return future
+
+    def _can_afford(self, panel: Panel, wanted: list[str], strict: bool) -> bool:
+        """Every running question is taken to cost what the dearest so far did. Until one is known, one runs."""
+        if self._max_cost is None:
+            return True
+        background.run(panel.prepare(wanted))
+        if unpriced := panel.unpriced(wanted):
+            raise UsageError(f"a cost limit needs every member's price; give {unpriced[0]} a `price`")
+        while not self.out_of_budget:
+            known = all(name in self._dearest for name in wanted)
+            dearest = sum(self._dearest.get(name, 0.0) for name in panel.members)
+            fits = self._paid + (len(self._running) + 1) * dearest <= self._max_cost + 1e-12
+            if fits and (known or (not self._running and self._paid < self._max_cost)):
+                return True
+            if self._running:
+                self._wait_for_one(strict)
+            else:
+                self.out_of_budget = True
+        return False
+
+    async def _ask(self, panel: Panel, request: Request, keys: dict[str, str]) -> dict[str, Output]:
+        question = next(iter(keys.values()))
+        while question in self._asking:  # A repeat waits for the first, and then finds its samples.
+            await self._asking[question].wait()
+        self._asking[question] = asyncio.Event()
+
+        def keep(name: str, slot: int, sample: Sample) -> None:
+            self.drawn += 1
+            self.spent += sample.usage
+            self._paid += sample.usage.cost or 0.0
+            self.store.add(keys[name], slot, sample)
+
+        try:
+            held: dict[str, Held] = {name: self.store.held(key) for name, key in keys.items()}
+            outputs = await panel.ask(request, self._deadline, held, keep)
+        finally:
+            self._asking.pop(question).set()
+        for name, output in outputs.items():
+            self._dearest[name] = max(self._dearest.get(name, 0.0), output.usage.cost or 0.0)
+        return outputs
+
+    def _wait_for_one(self, strict: bool) -> None:
+        """Raises as soon as any question fails for good, and not when its turn comes."""
+        for future in wait(self._running, return_when=FIRST_COMPLETED).done:
+            self._running.discard(future)
+            outputs = future.result()
+            for name, output in outputs.items() if strict else ():
+                if lasting := [error for error in output.errors if error.permanent]:
+                    raise MemberError(f"{name}: {lasting[0]}", permanent=True)
+
+    def _finished(self, row: _Row[T], strict: bool) -> tuple[T, dict[str, Output] | None]:
+        while row.outputs in self._running:
+            self._wait_for_one(strict)
+        if row.outputs is None:
+            return row.item, None
+        outputs = row.outputs.result()
+        self.used += sum(len(output.samples) for output in outputs.values())
+        return row.item, outputs

@@ -1,0 +1,168 @@
+"""A saved ensemble: a folder with ensemble.json and safetensors weights. docs/formats.md describes it."""
+
+import hashlib
+import json
+from collections.abc import Mapping, Sequence
+from contextlib import suppress
+from dataclasses import dataclass, replace
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import safetensors.numpy
+
+from topla_lc.atomic import replacing
+from topla_lc.combine.base import Combiner
+from topla_lc.combine.central import Central
+from topla_lc.combine.vote import PlainVote
+from topla_lc.combine.weighted import ToplaWeighted
+from topla_lc.decision import Decider
+from topla_lc.errors import StorageError, ToplaError, UsageError, one_line
+from topla_lc.fitted import Fitted
+from topla_lc.framing import Framing
+from topla_lc.members.identity import digest
+from topla_lc.members.spec import Member
+from topla_lc.replay import chosen, storable_settings
+from topla_lc.tasks import Task
+
+FORMAT_VERSION = 1
+MANIFEST = "ensemble.json"
+_COMBINERS: dict[str, type[Combiner]] = {kind.kind: kind for kind in (PlainVote, Central, ToplaWeighted)}
+_SAMPLING = ("k", "temperature", "max_tokens", "seed", "probabilities")
+
+
+@dataclass(frozen=True)
+class Saved:
+    members: Sequence[Member]
+    fitted: Fitted
+    deadline: float | None = None
+
+
+def tensors_of(fitted: Fitted) -> dict[str, Any]:
+    decider = fitted.decider
+    tensors: dict[str, Any] = {f"combiner.{name}": tensor for name, tensor in decider.combiner.tensors().items()}
+    if decider.calibration is not None:
+        tensors["calibration"] = decider.calibration
+    return {name: np.ascontiguousarray(tensor) for name, tensor in (tensors | {"seen": fitted.seen}).items()}
+
+
+def manifest_of(saved: Saved, weights: bytes) -> dict[str, Any]:
+    fitted, decider = saved.fitted, saved.fitted.decider
+    manifest = {
+        "format_version": FORMAT_VERSION,
+        "task": fitted.framing.task if isinstance(fitted.framing.task, str) else None,
+        "choices": fitted.framing.choices,
+        "members": [member.describe() for member in saved.members],
+        "quorum": decider.quorum,
+        "deadline": saved.deadline,
+        "combiner": decider.combiner.kind,
+        "labels": decider.labels,
+        "weights": f"weights-{hashlib.sha256(weights).hexdigest()[:16]}.safetensors",
+        "pool": dict(fitted.pool),
+        "report": dict(fitted.report),
+    }
+    return manifest | {"checksum": _checksum(manifest, weights)}
+
+
+def _checksum(manifest: Mapping[str, Any], weights: bytes) -> str:
+    """Covers what the weights only make sense with. A member's address and limits may be edited."""
+    names = [member["name"] for member in manifest["members"]]
+    bound = [manifest[key] for key in ("task", "combiner", "labels")]
+    return digest(names, bound, hashlib.sha256(weights).hexdigest())
+
+
+def check_destination(folder: Path) -> None:
+    if any(path.is_file() for path in (folder, *folder.parents)):
+        raise UsageError(f"cannot save to {folder}: an ensemble is a folder, and a file is in the way")
+
+
+def save(saved: Saved, folder: Path) -> None:
+    """Weights are named by their content and the manifest goes last, so the folder always holds one whole ensemble."""
+    check_destination(folder)
+    weights = safetensors.numpy.save(tensors_of(saved.fitted))
+    manifest = manifest_of(saved, weights)
+    try:
+        text = json.dumps(manifest, indent=2) + "\n"
+    except TypeError as error:
+        raise UsageError(f"a member's `params` cannot be saved: {error}") from None
+    is_new, weights_file = not folder.exists(), folder / manifest["weights"]
+    had_weights = weights_file.exists()
+    try:
+        folder.mkdir(parents=True, exist_ok=True)
+        for path, content in ((weights_file, weights), (folder / MANIFEST, text.encode())):
+            with replacing(path) as temporary:
+                temporary.write_bytes(content)
+    except OSError as error:
+        with suppress(OSError):
+            if not had_weights:
+                weights_file.unlink(missing_ok=True)
+            if is_new:
+                folder.rmdir()
+        raise StorageError(f"cannot save to {folder}: {error.strerror}") from None
+    for old in folder.glob(f"weights-{'[0-9a-f]' * 16}.safetensors"):
+        if old != weights_file:
+            old.unlink()
+
+
+def load(folder: Path, given: Mapping[str, Any], task: Task | None) -> Saved:
+    """`given` holds members, by name, that replace the saved ones."""
+    if not (folder / MANIFEST).is_file():
+        raise UsageError(f"{folder} is not a saved ensemble: it has no {MANIFEST}")
+    try:
+        manifest = json.loads((folder / MANIFEST).read_text(encoding="utf-8-sig"))
+        version = manifest["format_version"]
+        if version > FORMAT_VERSION:
+            raise UsageError(
+                f"{folder} has format version {version}, newer than this topla-lc reads ({FORMAT_VERSION}): upgrade it"
+            )
+        weights = (folder / Path(manifest["weights"]).name).read_bytes()
+        if version < 1 or _checksum(manifest, weights) != manifest["checksum"]:
+            raise ValueError("its weights do not match its members, task and labels")
+        return Saved(_members(manifest, given), _fitted(manifest, weights, task), manifest["deadline"])
+    except ToplaError:
+        raise
+    except (OSError, ValueError, LookupError, TypeError, AttributeError, RecursionError) as error:
+        cause = f"{MANIFEST} lacks {error}" if isinstance(error, KeyError) else one_line(error)
+        raise UsageError(f"the saved ensemble {folder} is damaged: {cause}") from None
+
+
+def _fitted(manifest: Mapping[str, Any], weights: bytes, task: Task | None) -> Fitted:
+    if (manifest["task"] is None) != (task is not None):
+        saved_with = "a task of your own: pass it as `task`" if task is None else f"the {manifest['task']} task"
+        raise UsageError(f"the ensemble was saved with {saved_with}")
+    if manifest["combiner"] not in _COMBINERS:
+        raise UsageError(f"the combiner {manifest['combiner']!r} is from a newer topla-lc: upgrade it")
+    tensors = safetensors.numpy.load(weights)
+    own = {name.removeprefix("combiner."): tensor for name, tensor in tensors.items() if name.startswith("combiner.")}
+    decider = Decider(
+        team=tuple(member["name"] for member in manifest["members"]),
+        combiner=_COMBINERS[manifest["combiner"]].from_tensors(own),
+        calibration=tensors.get("calibration"),
+        quorum=manifest["quorum"],
+        labels=tuple(manifest["labels"] or ()) or None,
+    )
+    framing = Framing(task or manifest["task"], tuple(manifest["choices"] or ()) or None)
+    return Fitted(framing, decider, dict(manifest["pool"]), dict(manifest["report"]), tensors["seen"])
+
+
+def _members(manifest: Mapping[str, Any], given: Mapping[str, Any]) -> list[Member]:
+    described = {settings["name"]: storable_settings(settings) for settings in manifest["members"]}
+    # Members that pruning dropped may be passed too: the caller need not know the team.
+    chosen(dict.fromkeys([*described, *manifest["pool"]]), list(given))
+    if objects := [name for name, settings in described.items() if settings["model"] is None and name not in given]:
+        raise UsageError(f"{', '.join(objects)} could not be saved: pass members={{{objects[0]!r}: model}} to load")
+    return [
+        _replaced(settings, given[name]) if name in given else Member.from_settings(settings)
+        for name, settings in described.items()
+    ]
+
+
+def _replaced(settings: Mapping[str, Any], model: Any) -> Member:
+    """It samples as the saved member did, unless it says otherwise. An object keeps the saved limits and price."""
+    if not isinstance(model, Member) and settings["model"] is None:
+        return Member(**{**settings, "model": model})
+    member = (
+        replace(model, name=settings["name"]) if isinstance(model, Member) else Member(model, name=settings["name"])
+    )
+    sampling = _SAMPLING if isinstance(member.model, str) else ("k",)
+    return member.with_defaults(**{key: settings.get(key) for key in sampling})
