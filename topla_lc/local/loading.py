@@ -3,6 +3,7 @@
 import threading
 import weakref
 from dataclasses import dataclass, field
+from functools import cached_property
 from pathlib import Path
 from typing import Any
 
@@ -25,6 +26,11 @@ class LoadedModel:
     @property
     def device(self) -> torch.device:
         return torch.device(self.model.device)
+
+    @cached_property
+    def size(self) -> int:
+        """Its number of parameters."""
+        return int(self.model.num_parameters())
 
     @property
     def is_seq2seq(self) -> bool:
@@ -50,6 +56,12 @@ def best_device() -> str:
     if torch.cuda.is_available():
         return "cuda"
     return "mps" if torch.backends.mps.is_available() else "cpu"
+
+
+def is_out_of_memory(error: BaseException) -> bool:
+    """Only CUDA has an error class for it. The other allocators raise a plain RuntimeError."""
+    wordings = ("can't allocate memory", "cannot allocate memory", "not enough memory", "out of memory")
+    return isinstance(error, MemoryError | torch.OutOfMemoryError) or any(w in str(error).lower() for w in wordings)
 
 
 def load_model(
@@ -87,7 +99,7 @@ def _read(name: str, source: str, device: torch.device, dtype: torch.dtype, trus
         # The other weight format is a pickle.
         model = kind.from_pretrained(source, dtype=dtype, use_safetensors=True, trust_remote_code=trust_remote_code)
         return LoadedModel(name, model.to(device).eval(), tokenizer)
-    except (MemoryError, torch.OutOfMemoryError) as error:
-        raise UsageError(f"not enough memory on {device} for {name!r}; try a smaller model or dtype") from error
-    except (OSError, ValueError) as error:
+    except (MemoryError, RuntimeError, OSError, ValueError) as error:
+        if is_out_of_memory(error):
+            raise UsageError(f"not enough memory on {device} for {name!r}; try a smaller model or dtype") from error
         raise UsageError(f"cannot load the local model {name!r}: {one_line(error, 200)}") from error
