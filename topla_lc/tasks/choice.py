@@ -7,7 +7,7 @@ from collections.abc import Sequence
 from topla_lc.errors import UsageError, one_line
 from topla_lc.limits import MAX_CHOICES
 from topla_lc.tasks.options.index import LETTERS, OptionIndex, plain
-from topla_lc.tasks.options.verdict import stated_option, unmarked_option
+from topla_lc.tasks.options.verdict import picks_outright, stated_option, unmarked_option
 from topla_lc.tasks.prose.statements import MAX_STATEMENT_CHARS, Statement
 from topla_lc.tasks.stated import UNCLEAR, StatedTask, Unclear
 
@@ -89,6 +89,9 @@ class Choice(StatedTask):
             return statement.text
         found = stated_option(statement.text, self._index)
         return found if found is UNCLEAR else self._option(found)
+
+    def _is_working(self, sentence: str) -> bool:
+        return not picks_outright(sentence, self._index)
 
     def _read_unmarked(self, text: str) -> str | None:
         return self._option(unmarked_option(text, self._index))

@@ -13,6 +13,10 @@ from topla_lc.tasks.prose.sentences import without_markdown, without_quotes
 from topla_lc.tasks.prose.statements import Statement
 from topla_lc.tasks.stated import UNCLEAR, StatedTask, Unclear
 
+_STEP = re.compile(
+    r"^(?!(?i:about|approx|around|roughly|exactly))[A-Z][a-z']+,? |\d.* = |\b(?:is|are|was|were|has|have)\b"
+)
+_LETTERED_OPTION = re.compile(r"\(([A-E])\)(?![-+*/^_])")
 _PROSE = re.compile(r"(?<![\\a-zA-Z])(?!and |or )[a-zA-Z]{3,} ")
 
 
@@ -40,6 +44,8 @@ class Number(StatedTask):
         words = without_fonts(written).strip()
         if is_placeholder(words) or words == "None" or gives_up(words):
             return None
+        if lettered := _LETTERED_OPTION.match(words):  # Some maths problems offer options.
+            return lettered[1]
         if _PROSE.search(words) and re.search(r"\d", words):
             value = stated_value(words)
             return None if value is UNCLEAR else value
@@ -52,6 +58,10 @@ class Number(StatedTask):
         if statement.form == "box":
             return None if is_placeholder(statement.text) else self.normalise(statement.text) or UNCLEAR
         return stated_value(statement.text)
+
+    def _is_working(self, sentence: str) -> bool:
+        claim = re.split(r"(?<=\d), | \(| because ", sentence)[0]
+        return bool(_STEP.search(claim))
 
     def _read_unmarked(self, text: str) -> str | None:
         return concluded_value(text)

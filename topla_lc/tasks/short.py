@@ -24,8 +24,13 @@ _ABOUT_THE_ANSWER = re.compile(
     r"(?:not|correct|incorrect|right|wrong|based|as follows|given|provided|supported|consistent|complicated)\b"
 )
 _HEDGE = re.compile(r"^(?i:either) .+ or |\bor (?:maybe|perhaps|possibly)\b")
-_FILLER = re.compile(r"^(?:(?:probably|most likely|likely|of course,?|[Ii]t(?:['’]s| is| was)|I (?:think|believe)) )+")
-_EXPLANATION = re.compile(r",? because |, (?:since|as|which|who|where|not|but|although) |(?<=\w) \([^()]*\)\W*$| — |; ")
+_FILLER = re.compile(
+    r"^(?:(?:So,?(?= it)|probably|most likely|likely|of course,?|[Ii]t(?:['’]s| is| was)|I (?:think|believe)) )+"
+)
+_EXPLANATION = re.compile(
+    r",? because |, (?:since|as|which|who|where|not|but|although|the|an?) | [-–] (?=[a-z])"
+    r"|(?<=\w) \([^()]*\)\W*$| — |; "
+)
 _PLEASANTRY = re.compile(r"(?:sure|certainly|of course|okay|ok|(?:great|good) question|well|hmm+)\W*$", re.IGNORECASE)
 _REASONING = re.compile(r"\W*(?:let|first,|step|to (?:answer|find|determine)|we need|I need|the question)\b", re.I)
 _ABBREVIATED = re.compile(r"(?:\.[A-Za-z]|\b(?:Jr|Sr|Inc|Ltd|Co|Bros))\.$")
@@ -57,15 +62,15 @@ class Short(StatedTask):
             if _ABOUT_THE_ANSWER.match(text) and (" " in text or not statement.final):
                 return UNCLEAR if text.startswith("not ") else None
             bold = bold_spans(text)
-            text = bold[0] if len(bold) == 1 and not re.search(r"\*\*,? (?:or|and) ", text) else text
+            if bold and (len(bold) == 1 or text.startswith("**")) and not re.search(r"\*\*,? (?:or|and) ", text):
+                text = bold[0]
             text = _without_explanation(next(iter(split_sentences(text)), ""))
-        if (
-            _HEDGE.search(text)
-            or (gives_up(text) and not text.istitle())
-            or (statement.form == "box" and " or " in text)
-        ):
+        if _HEDGE.search(text) or gives_up(text) or (statement.form == "box" and " or " in text):
             return UNCLEAR
         return _words(text)
+
+    def _is_working(self, sentence: str) -> bool:
+        return bool(_REASONING.match(sentence))
 
     def _read_unmarked(self, text: str) -> str | None:
         text = text.strip().removeprefix("A: ")
@@ -76,14 +81,17 @@ class Short(StatedTask):
         sentences = [without_list_mark(sentence) for sentence in split_sentences(edges)]
         if len(sentences) > 1:
             sentences = [line for line in sentences if not IS_ASIDE.match(line) and not _PLEASANTRY.match(line)]
+        if len(sentences) > 1 and sentences[0].endswith("?"):  # The question, echoed.
+            edges, sentences = edges.partition(sentences[0])[2].strip(), sentences[1:]
         if not sentences:
             return None
         answer = _the_answering_part(sentences, edges)
         if answer is None or len(answer) > MAX_STATEMENT_CHARS or answer.endswith(":") or _HEDGE.search(answer):
             return None
-        if (is_refusal(answer) or gives_up(answer)) and not answer.istitle():
+        if is_refusal(answer) or gives_up(answer):
             return None
-        return _words(_FILLER.sub("", answer) if len(answer.split()) <= 4 else answer)
+        core = _without_explanation(answer)
+        return _words(core if _is_bare(core) and len(core.split()) <= 4 and ", " not in answer else answer)
 
 
 def _the_answering_part(sentences: list[str], text: str) -> str | None:
@@ -96,7 +104,8 @@ def _the_answering_part(sentences: list[str], text: str) -> str | None:
         return last
     if _is_bare(last) and (sentences[-2].endswith((":", "?")) or (text.endswith(f"\n{last}") and not _is_bare(first))):
         return last if len(sentences) == 2 or not _is_bare(sentences[-2]) else None
-    if _REASONING.match(first) or first.endswith(("?", ":")) or (_is_bare(first) and _is_bare(sentences[1])):
+    is_list = _is_bare(first) and _is_bare(sentences[1]) and sentences[1] not in text.partition("\n")[0]
+    if _REASONING.match(first) or first.endswith(("?", ":")) or is_list:
         return first if spelling_key(first) == spelling_key(sentences[1]) else None
     is_brief = len(sentences) <= 3 and "\n" not in text
     return first if is_brief or len(first.split()) <= 4 else None

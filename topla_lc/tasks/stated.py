@@ -8,6 +8,7 @@ from topla_lc.tasks.base import Task
 from topla_lc.tasks.prose.reasoning import without_reasoning
 from topla_lc.tasks.prose.refusals import is_placeholder
 from topla_lc.tasks.prose.run_on import first_turn
+from topla_lc.tasks.prose.sentences import IS_ASIDE, split_sentences, without_markdown
 from topla_lc.tasks.prose.statements import Statement, find_statements
 
 _AFTERTHOUGHT_CHARS = 4_000
@@ -24,10 +25,17 @@ _DOUBT = re.compile(
     re.IGNORECASE,
 )
 _CONFIRMATION = re.compile(
-    r"\b(?:yes|yep|checks out|confirm\w*|matches|holds|stands|(?:is|['’]s|was|looks) (?:right|correct|fine))\b",
+    r"\b(?:yes|yep|checks out|confirm\w*|matches|holds|stands|(?:that|it|this|which)(?: is|['’]s"
+    r"| was| looks) (?:right|correct|fine))\b",
     re.IGNORECASE,
 )
-_REVISION = re.compile(r"\b(?:it['’]s|it is|(?:should|must) be|so|therefore|instead|I meant?)\b|=", re.IGNORECASE)
+_REVISION = re.compile(
+    r"\b(?:it['’]s|it is|(?:should|must) be|so|therefore|instead|I meant?|is (?:correct|right|better))\b|=",
+    re.IGNORECASE,
+)
+_EXPLAINS = re.compile(
+    r"\W*(?:explanation|reason\w*|why|because|this is because|here['’]s (?:how|why))\b", re.IGNORECASE
+)
 _SENTENCE_END = re.compile(r"(?<!\b[A-Z])(?<!\b[A-Z][a-z])[.!]\**\s|\b[A-Z]\.\s+(?:The|This|It|Because)\b")
 _LEFT_HANGING = re.compile(r"[\s$\\)\]]*+(?:,|or\b|and\b)[^.\n]{0,40}$")
 
@@ -52,6 +60,10 @@ class StatedTask(Task):
     def _read_unmarked(self, text: str) -> str | None:
         """The answer in text that has no statement, if just one is plain."""
 
+    @abstractmethod
+    def _is_working(self, sentence: str) -> bool:
+        """Whether this sentence, the first after "Answer:", may be a step and not yet the result."""
+
     def read(self, reply: str) -> str | None:
         text, _ = first_turn(without_reasoning(reply).text)
         statements = find_statements(text)
@@ -59,6 +71,8 @@ class StatedTask(Task):
         if settled is None:
             return self._read_after(text, statements[-1]) if statements else self._read_unmarked(text)
         statement, answer = settled
+        if self._heads_working(statement) and (working := _from_statement_on(text, statement)):
+            return self._read_unmarked(working)
         return None if answer is UNCLEAR else self._after_second_thoughts(answer, _afterthought(text, statement))
 
     def read_cut_off(self, reply: str) -> str | None:
@@ -72,19 +86,19 @@ class StatedTask(Task):
         if settled is None:
             return None
         statement, answer = settled
-        if (
-            answer is UNCLEAR
-            or _reconsiders(_afterthought(text, statement))
-            or _LEFT_HANGING.match(text, statement.end)
-        ):
+        if answer is UNCLEAR or self._heads_working(statement) or _reconsiders(_afterthought(text, statement)):
             return None
-        return answer
+        return None if statement.form == "box" and _LEFT_HANGING.match(text, statement.end) else answer
+
+    def _heads_working(self, statement: Statement) -> bool:
+        sentences = split_sentences(statement.text)
+        return statement.heading and bool(sentences) and self._is_working(without_markdown(sentences[0]))
 
     def _read_after(self, text: str, blank: Statement) -> str | None:
         """Where the place of the answer holds none, the working before it is no substitute."""
         is_opening = blank.form == "line" and not text[: blank.start].strip(" \n*#")
-        if is_opening or blank.text.endswith(":") or blank.text.startswith("<"):
-            return self._read_unmarked(text[blank.end :])
+        if is_opening or blank.text.endswith(":") or blank.text.startswith("<") or self._heads_working(blank):
+            return self._read_unmarked(_from_statement_on(text, blank) or text[blank.end :])
         if blank.final or not blank.text or is_placeholder(blank.text.rstrip(".")):
             return None
         return self._read_unmarked(text)
@@ -117,6 +131,15 @@ class StatedTask(Task):
         if _REVISION.search(rest) or len(rest.split()) == 1:
             return self._read_unmarked(rest) or answer
         return answer
+
+
+def _from_statement_on(text: str, statement: Statement) -> str | None:
+    """The reply from the statement's words on, if more follows their first sentence than an explanation of it."""
+    rest = statement.text + text[statement.end :]
+    following = split_sentences(rest[:_AFTERTHOUGHT_CHARS])[1:]
+    if not following or _EXPLAINS.match(following[0]) or IS_ASIDE.match(following[0]):
+        return None
+    return rest.lstrip(":")
 
 
 def _afterthought(text: str, statement: Statement) -> str:

@@ -23,6 +23,7 @@ _NOISE = _mp.mpf(10) ** -100
 _WIDEST_GAP = _mp.mpf(10) ** 40
 
 CONSTANTS = {"\\pi": +_mp.pi, "e": +_mp.e, "i": _mp.mpc(0, 1)}
+DEGREE = _mp.pi / 180
 
 
 class OutOfReachError(ArithmeticError):

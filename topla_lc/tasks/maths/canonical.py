@@ -15,10 +15,11 @@ _UNIT_START = re.compile(r"(?:(?<=[\d})])|(?<=\\pi))(?: [a-zA-Z]{2}| [mgsNJ]\b| 
 _FUNCTION = re.compile(rf"\b(?!pi)(?:{FUNCTIONS})")
 _HUGE_POWER_OF_TEN = re.compile(r"^(-?[\d.]+)[eE]\+?(-?\d+)$")
 _LONG_NUMERAL = re.compile(r"(?<![\d.,])[1-9]\d{0,2}(?:,\d{3})+(?![\d,])")
+_TUPLE_OR_NUMERAL = re.compile(r"(?P<tuple>(?:[(\[]|\\\{|\\langle)[^()\[\]]*+)|[\d.,]+")
 
 
 def canonical(written: str) -> str | None:
-    """`12750`, `0.5`, `1/3` or tidy LaTeX, for text that holds a value and nothing else. None for a hedge or a blank."""
+    """`12750`, `0.5`, `1/3` or tidy LaTeX, for text that holds a value and nothing else. None for a hedge."""
     if len(written) > MAX_CHARS:
         return None
     if _CANONICAL_INTEGER.fullmatch(written):
@@ -46,14 +47,20 @@ def canonical(written: str) -> str | None:
 
 
 def _without_thousands(latex: str) -> str:
-    """Commas that separate thousands, unless they stand between brackets as in `(12,102)`."""
-    if re.search(r"[(\[]|\\\{|\\langle", latex):
-        return latex
-    return _LONG_NUMERAL.sub(lambda numeral: numeral[0].replace(",", ""), latex)
+    """Without the commas that separate thousands. In `(12,102)` the comma separates two numbers."""
+
+    def rewritten(found: re.Match[str]) -> str:
+        if found["tuple"] and not re.search(r"[=$]|,0\d\d", found[0]):
+            return found[0]
+        return _LONG_NUMERAL.sub(lambda numeral: numeral[0].replace(",", ""), found[0])
+
+    return _TUPLE_OR_NUMERAL.sub(rewritten, latex)
 
 
 def _single(latex: str) -> str | None:
     latex = _result(_APPROXIMATELY.sub("", latex))
+    if re.fullmatch(r"\([^(),]*\)", latex):
+        latex = _result(latex[1:-1].strip())
     if (value := plain_value(latex)) is not None:
         return format_value(value)
     if _RANGE.fullmatch(latex):
@@ -76,7 +83,8 @@ def _result(latex: str) -> str:
     if rounded and _NAMES.fullmatch(exact):
         return rounded[0]
     sides = split_outside_brackets(exact, r"=|\\in(?![a-zA-Z])(?= ?[(\[\\])")
-    if len(sides) == 2 and not _NAMES.fullmatch(sides[0]) and re.search(r"(?<![a-zA-Z\\])[xyz]+(?![a-zA-Z])", exact):
+    is_named = _NAMES.fullmatch(sides[0]) or re.match(r"\\(?:max|min|lim|sum|int|prod)", exact)
+    if len(sides) == 2 and not is_named and re.search(r"(?<![a-zA-Z\\])[xyz]+(?![a-zA-Z])", exact):
         return exact  # A line or a curve.
     if len(sides) > 1 and plain_value(sides[-1]) is None and plain_value(sides[-2]) is not None:
         return sides[-2]

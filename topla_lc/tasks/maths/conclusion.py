@@ -32,7 +32,8 @@ _ROUGHLY = r"(?:(?:about|approximately|approx\.|around|roughly|exactly|just|only
 _UNIT_WORDS = r"(?: ?[a-z%$/]{1,15}){0,2}?"
 _LEADS = _pattern(rf"[\W_]*{_ROUGHLY}*")
 _ALTERNATIVE = _pattern(
-    rf"{_UNIT_WORDS}[ ,(]*(?:or|or (?:maybe|perhaps|possibly|else)|maybe|perhaps|possibly),? {_ROUGHLY}?"
+    rf"{_UNIT_WORDS}(?: if [a-z ]{{1,60}})?[ ,(]*(?:or|or (?:maybe|perhaps|possibly|else)|maybe"
+    rf"|perhaps|possibly),? {_ROUGHLY}?"
 )
 _RANGE = _pattern(r" ?(?:to|through|-) ?")
 _LISTED = _pattern(r" ?(?:,|,? and) ?")
@@ -43,7 +44,7 @@ _EQUALS = _pattern(r"=|\\approx|\bequals?\b")
 _CLAUSE_BREAK = _pattern(r"[,;] |\b(?:because|since|as|which|where|when|if|but|so)\b")
 _NEGATED = _pattern(rf"(?:\bnot|n't(?: be)?|\brather than|\binstead of|\bnor) {_ROUGHLY}?$")
 _BOUNDED = _pattern(r"(?:\b(?:is|be|^)\W*(?:more|less|greater|fewer) than|\bbetween|^[<>]) ?$")
-_OPEN_ENDED = _pattern(r" (?:or (?:more|less|fewer|so)|squared|cubed|factorial)\b|\.\.\.|\?")
+_OPEN_ENDED = _pattern(r" (?:or (?:more|less|fewer|so)|squared|cubed|factorial)\b|\?")
 _LABEL = _pattern(r"\b(?:step|part|day|week|month|year|question|problem|option|case|grade|chapter|figure|no\.) #?$|#$")
 _CIRCUMSTANCE = _pattern(
     r"\b(?:in|for|after|over|on|during|per|with|by|from|at|among|across|within|into|than|each|every|all|the|these|those"
@@ -52,8 +53,22 @@ _CIRCUMSTANCE = _pattern(
 _PREDICATE = _pattern(
     rf"(?:\b(?:is|are|was|were|be|equals|total of|get|gives|leaves|comes to|totals|totaling)|[=:]|'s) ?{_ROUGHLY}?$"
 )
-_REASON = _pattern(r",? (?:because|since|which|assuming|given that|as (?:he|she|it|they|there))\b| \(|; ")
+_REASON = _pattern(
+    r",? (?:because|since|which(?! (?:equals|is|gives|simplifies))|assuming|given that|as (?:he|she"
+    r"|it|they|there))\b|; "
+)
 _PLAN = _pattern(r"\W*(?:first|next|now|then|let's|let me|let|we need|I need|to find|step \d)\b")
+_CHECK = _pattern(r"[\W\d]*(?:(?:we|you) can |let's |let me |to )?(?:double-)?(?:check|verif)[\w ]{0,20}:\W*$")
+_CALCULATES = _pattern(
+    r"\b(?:we(?:'ll| will| can| then| need to)* (?:multiply|divide|add|subtract|convert)|multiplied by|divided by|plus"
+    r"|minus(?<!is minus)|sum of|adding|subtracting|dividing|multiplying)\b"
+)
+_RESULT = _pattern(
+    r"(?:=|\\approx|\b(?:equals|equal to|to get|we get|gives(?: us)?|results? in|resulting in|yield\w*|which is"
+    rf"|simplifies to))(?: an? \w+ of)? ?{_ROUGHLY}?$"
+)
+_PREMISE = _pattern(r"(?:\W*\w+, )?\W*(?:since|if|because|given|as|after|with|when|to|for|at)\b(?:[^,]|,\d)*+, ")
+_PURPOSE = _pattern(r"\bto (?!get|be|have|pay|spend|a |about )[a-z]+ (?:an? \w+ of |[a-z]+ )?$")
 _BARE_ONE = _pattern(r"(?:one|(?:a )?half)$")
 _STILL_WORKING = _pattern(r"(?:[-+*/=,:(]|\b(?:the|an?|of|to|is|and|so|we|by|for|that|which))$")
 
@@ -84,7 +99,7 @@ def concluded_value(text: str) -> str | None:
         ending = split_sentences(text[-_ENDING_CHARS:])[1:]
     else:
         ending = split_sentences(_on_one_line(text))
-    ending = [sentence for sentence in ending if not IS_ASIDE.match(sentence)]
+    ending = _without_asides(ending)
     if not ending:
         return None
     opening = next(iter(split_sentences(text[:MAX_CHARS])), "")
@@ -92,15 +107,27 @@ def concluded_value(text: str) -> str | None:
         return value
     if gives_up(ending[-1]) and not re.search(r"\bbut\b", ending[-1]):
         return None
+    is_counting = len(set(ending[-3:])) == 3 and all(re.fullmatch(r"[\d.]+", line) for line in ending[-3:])
+    if is_counting or re.search(r"\b(?:could|might|may) also\b", ending[-1]):
+        return None
     if _STILL_WORKING.search(without_markdown(ending[-1])) or ending[-1].endswith("?"):
         return None
     for sentence in reversed(ending[-2:]):
         if len(sentence) > MAX_CHARS or (_PLAN.match(sentence) and "=" not in sentence):
             return None
         found = _value_in(without_list_mark(sentence), stated=False)
-        if found is not None:
+        if found is not None or _CALCULATES.search(sentence):
             return None if found is UNCLEAR else found
     return None
+
+
+def _without_asides(sentences: list[str]) -> list[str]:
+    """Without closing remarks, and without a check of the answer that runs to the end."""
+    if sentences and not CONCLUDES.match(sentences[-1]):
+        for position, sentence in enumerate(sentences):
+            if position and _CHECK.match(sentence):
+                return sentences[:position]
+    return [sentence for sentence in sentences if not IS_ASIDE.match(sentence)]
 
 
 def _on_one_line(text: str) -> str:
@@ -127,7 +154,7 @@ def _announced_value(opening: str) -> str | None:
 
 
 def _value_in(marked_up: str, *, stated: bool) -> str | Unclear | None:
-    sentence = ascii_maths(without_markdown(marked_up))
+    sentence = " ".join(ascii_maths(without_markdown(marked_up)).split())
     mentions = _candidates(sentence)
     if not mentions:
         return UNCLEAR if re.match(r"\W*not \W*\d", sentence, re.IGNORECASE) and stated else None
@@ -156,8 +183,7 @@ def _candidates(sentence: str) -> list[Mention]:
         if _NEGATED.search(before) or _LABEL.search(before):
             return False
         if mention.spelled and _BARE_ONE.match(sentence[mention.start : mention.end]):
-            is_subject = bool(_LEADS.fullmatch(before)) and len(after.split()) <= 1
-            return is_subject or bool(_PREDICATE.search(before) and not re.match(r" (?:of|that|way)\b", after))
+            return len(after.split()) <= 2 and bool(_LEADS.fullmatch(before) or _PREDICATE.search(before))
         return True
 
     mentions = list(filter(counts, find_mentions(sentence)))
@@ -187,7 +213,7 @@ def _without_working(sentence: str, mentions: list[Mention]) -> list[Mention]:
         opens_aside = gap.count("(") > gap.count(")") and not re.search(r"\).*=", sentence[right.start :])
         if _CLAUSE_BREAK.search(gap) or opens_aside:
             clause_start = len(kept)
-        elif _EQUALS.search(gap) or "=" in sentence[right.start : right.end]:
+        elif _EQUALS.search(gap) or ("=" in sentence[right.start : right.end] and not _is_in_brackets(sentence, right)):
             del kept[clause_start:]
         kept.append(right)
     return kept
@@ -195,23 +221,45 @@ def _without_working(sentence: str, mentions: list[Mention]) -> list[Mention]:
 
 def _choose(sentence: str, mentions: list[Mention], bold: list[str]) -> Mention | None:
     """Narrow the mentions down by one sign after another, until a single value is left."""
-    reason = _REASON.search(sentence, mentions[0].end)
-    turns = list(re.finditer(r", (?:so|therefore|thus|leaving|for a total|which (?:is|means|gives|leaves)) ", sentence))
+    premise = _PREMISE.match(sentence)
+    turns = list(re.finditer(r", (?:so|therefore|(?:and )?thus|leaving|for a total|which (?:means|leaves)) ", sentence))
+    claim_start = turns[-1].end() if turns else premise.end() if premise else 0
+    reason = _REASON.search(sentence, max(claim_start, mentions[0].end))
     bold_values = {mention.value for span in bold for mention in find_mentions(ascii_maths(span))}
+    results = [
+        mention
+        for mention in mentions
+        if not _is_in_brackets(sentence, mention)
+        and ("=" in sentence[mention.start : mention.end] or _RESULT.search(_before(sentence, mention)))
+    ]
+    if not results and not bold and _CALCULATES.search(sentence, claim_start):
+        return None  # The calculation is described but not done.
     signs: list[Callable[[Mention], object]] = [
         lambda mention: mention.value in bold_values,
-        lambda mention: turns and mention.start >= turns[-1].end(),
+        lambda mention: not _is_in_brackets(sentence, mention),
+        lambda mention: mention.start >= claim_start,
         lambda mention: reason and mention.start < reason.start(),
+        lambda mention: mention in results[-1:],
         lambda mention: not re.match(r"(?:st|nd|rd|th)\b|-[a-z]", sentence[mention.end : mention.end + 3]),
-        lambda mention: "=" in sentence[max(0, mention.start - 2) : mention.end],
-        lambda mention: _PREDICATE.search(_before(sentence, mention)),
         lambda mention: not _CIRCUMSTANCE.search(_before(sentence, mention)),
+        lambda mention: not _PURPOSE.search(_before(sentence, mention)),
+        lambda mention: _PREDICATE.search(_before(sentence, mention)) and " and " not in sentence[mention.end :],
     ]
     for sign in signs:
         if len({mention.value for mention in mentions}) == 1:
             break
         mentions = list(filter(sign, mentions)) or mentions
     return mentions[0] if len({mention.value for mention in mentions}) == 1 else None
+
+
+def _is_in_brackets(sentence: str, mention: Mention) -> bool:
+    """Whether it is part of a remark in brackets. `\\(` opens maths, and `(1, 2)` is a value."""
+    before = sentence[: mention.start]
+    if before.count("(") - before.count("\\(") > before.count(")") - before.count("\\)"):
+        return True
+    return bool(re.fullmatch(r"\([^()]*\)", sentence[mention.start : mention.end])) and ", " not in (
+        mention.value or ""
+    )
 
 
 def _is_qualified(sentence: str, mentions: list[Mention], chosen: Mention) -> bool:
@@ -225,9 +273,9 @@ def _is_qualified(sentence: str, mentions: list[Mention], chosen: Mention) -> bo
         if _ALTERNATIVE.fullmatch(gap):
             if not _restates(sentence, left, right):
                 return True
-        elif _COMPOUND.fullmatch(gap) and _SMALLER_UNIT.match(sentence, right.end):
-            return True
-        elif any(pattern.fullmatch(gap) for pattern in (_RANGE, _OPERATION)) and not re.search(r"\w over", gap):
+        elif (_COMPOUND.fullmatch(gap) and _SMALLER_UNIT.match(sentence, right.end)) or (
+            any(pattern.fullmatch(gap) for pattern in (_RANGE, _OPERATION)) and not re.search(r"\w over", gap)
+        ):
             return True
     return False
 

@@ -119,10 +119,7 @@ class _Evaluator:
         if self._take("!"):
             value = arithmetic.factorial(value)
         if self._take("^"):
-            if self._take("\\circ"):
-                value = multiply(value, CONSTANTS["\\pi"] / 180)
-            else:
-                value = power(value, self._exponent())
+            value = multiply(value, arithmetic.DEGREE) if self._take("\\circ") else power(value, self._exponent())
         self._depth -= 1
         return value
 
@@ -157,8 +154,8 @@ class _Evaluator:
     def _group(self) -> Value:
         if token := self._take("{", "("):
             return self._sum_until(_CLOSERS[token])
-        if self._take("\\pi"):
-            return CONSTANTS["\\pi"]
+        if self._peek() == "\\pi" or (len(self._peek()) == 1 and self._peek().isalnum()):
+            return self._atom()
         raise OutOfReachError("an argument is missing")
 
     def _call(self, function: str) -> Value:

@@ -32,6 +32,7 @@ _SYMBOLS = str.maketrans(
 _SUPERSCRIPTS = re.compile("[⁰¹²³⁴⁵⁶⁷⁸⁹⁻]+")
 _SUBSCRIPTS = re.compile("[₀-₉]+")
 _VULGAR_FRACTION = re.compile("[¼-¾⅐-⅞]")
+_REPEATING = re.compile(r"(\d\.\d{0,3}?)(\d{1,3}?)\2{2,20}(?:\.\.\.|…|\\l?dots)")
 _FONT = re.compile(
     r"\\(?:text(?:bf|it|rm|sf|tt|normal)?|math(?:rm|bf|it|sf)|mbox|operatorname|boldsymbol|bm|boxed|fbox|underline)"
     r" ?\{((?:[^{}]|\{[^{}]*+\})*+)\}"
@@ -42,7 +43,7 @@ _REWRITES = [
         (r"(?<=\d)(?:\{,\}|,\\!|\\,) ?(?=\d{3}(?!\d))", "'"),
         (r"(?<=\d)\{[,.]\}(?=\d)", "."),
         (r"(?<!\\)\\[()\[\]]|\\(?:left|right)(?:\.|(?![a-zA-Z]))|\\[bB]igg?[lr]?(?![a-zA-Z])", ""),
-        (r"\\(?:displaystyle|textstyle)|\\!", ""),
+        (r"\\(?:displaystyle|textstyle|boxed)|\\!", ""),
         (r"(?<!\\)\\(?:[,;: ]|q?quad)|~", " "),
         (r"\\([$%])", r"\1"),
         (r"\\[dtc]frac", r"\\frac"),
@@ -70,7 +71,8 @@ _IDLE_SPACE = re.compile(r"(?<![a-zA-Z\d]) | (?![a-zA-Z\d])|(?<=\d) (?=[a-zA-Z](
 
 
 def ascii_maths(text: str) -> str:
-    """Unicode signs, digits, fractions and powers in their ASCII or LaTeX form."""
+    """Unicode signs, digits, fractions and powers in their ASCII or LaTeX form, and `0.333...` with its bar."""
+    text = _REPEATING.sub(r"\1\\overline{\2}", text)
     if text.isascii():
         return text
     text = _SUPERSCRIPTS.sub(lambda found: f"^{{{found[0]}}}", text)
@@ -105,7 +107,7 @@ def compact(latex: str) -> str:
     """Tidy LaTeX as it is reported: no idle spaces, but one after each comma, so that a list is never a numeral."""
     latex = _BARE_FUNCTION.sub(r"\\\1", re.sub(r"(?<=\d)'(?=\d{3})", "", latex))
     latex = _IDLE_SPACE.sub("", latex).replace(",", ", ")
-    return re.sub(r"(?<=\d) (?=\\)", "", latex).strip()
+    return re.sub(r"(?<=\d) (?=\\)|(\\[a-zA-Z]+) (?=\d)", r"\1", latex).strip()
 
 
 def split_outside_brackets(latex: str, separator: str) -> list[str]:

@@ -12,7 +12,8 @@ _KINDS = {
     "maths": r"\$\$.+?\$\$|\\\(.+?\\\)|\\\[.+?\\\]|\\begin\{\w+\}.+?\\end\{\w+\}"
     r"|(?<!\\)\$(?:\\(?:text|mathrm)\w*\{[^{}]*+\}|\\[a-zA-Z]++|\\.|(?! [a-zA-Z]{2,}+ )[^$\\])++\$(?!\d)",
     "number": rf"(?i:(?:negative|minus) )?(?:\\?{CURRENCY} ?-?)?"
-    rf"(?:\d+ (?:and )?\d+/\d+|\d+(?:(?:\{{,\}}|\\,|,\\!)\d+)+|{DIGITS}(?:[eE][-+]?\d+|{AND_A_PART}|(?::\d+)+)?)"
+    rf"(?:\d+ (?:and )?\d+/\d+|\d+(?:(?:\{{,\}}|\\,|,\\!)\d+)+|\d+\.\d*\\overline\{{\d+\}}"
+    rf"|{DIGITS}(?:[eE][-+]?\d+|{AND_A_PART}|(?::\d+)+)?)"
     rf"(?i: ?{SCALE}s?\b){{0,3}}(?:(?:bn|mn)\b)?(?: ?(?:\\?%|€(?!\d)))?",
     "spelled": rf"(?i:(?:(?:negative|minus) )?{NUMBER_WORDS})",
     "operator": r"[-+*/=^_<>]|\\(?:times|cdot|div|pm|approx|cup|[lg]eq?|in)(?![a-zA-Z])",
@@ -55,6 +56,8 @@ def find_mentions(sentence: str) -> list[Mention]:
             position += 1
             continue
         written = sentence[first.start : tokens[last].end]
+        if last == position and first.kind == "number":  # One token, so "1,5" was followed by a unit: it is no list.
+            written = re.sub(r"^(\d+),(\d\d?)$", r"\1.\2", written)
         is_algebra = first.start == 0 and re.search(r"[a-z] ?[-+^] ?[a-z]", written)
         if first.kind == "spelled" or is_algebra or re.search(r"\d|\\(?:pi|infty|frac|sqrt|emptyset)|\bpi\b", written):
             mentions.append(Mention(first.start, tokens[last].end, canonical(written), first.kind == "spelled"))

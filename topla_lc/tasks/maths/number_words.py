@@ -57,7 +57,7 @@ def value_of_words(words: str) -> Fraction:
                 decimal_place /= 10
             pending += count * (decimal_place or 1)
         elif token in SCALES:
-            pending = (pending or 1) * SCALES[token]
+            pending = (pending or Fraction(1)) * SCALES[token]
             if SCALES[token] >= 1000:
                 total, pending = total + pending, Fraction(0)
         elif (parts := _PARTS.get(token.removesuffix("s"))) is not None:

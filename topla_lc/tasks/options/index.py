@@ -11,6 +11,7 @@ from topla_lc.tasks.maths.numerals import format_value, plain_value
 from topla_lc.tasks.prose.sentences import without_markdown
 
 LETTERS = (*ascii_uppercase, *(first + second for first in ascii_uppercase for second in ascii_uppercase))
+_DECORATION_CHARS = 100
 _ARTICLES = ("a", "an", "the")
 # Signs that tell options apart (C++, -5, x < 0, 3/4) are tokens. Punctuation, hyphens and underscores are not.
 _TOKEN = re.compile(
@@ -28,7 +29,7 @@ def plain(text: str) -> str:
     if "\\" in text:
         text = re.sub(r"\\[,;:! ]|\\q?quad|\\[()\[\]]|\\left|\\right|~", " ", without_fonts(text))
         text = re.sub(r"\\frac\{(\d+)\}\{(\d+)\}", r"\1/\2", text.replace("\\dfrac", "\\frac"))
-    return re.sub(r"[^\S\n]+", " ", text).strip()
+    return re.sub(r"[^\S\n]+", " ", text).replace("-$", "$-").strip()
 
 
 class OptionIndex:
@@ -46,6 +47,8 @@ class OptionIndex:
             wanted = fold(value)
             if found := [position for position, option in enumerate(self.options) if fold(option) == wanted]:
                 return found[0] if len(found) == 1 else None
+        if len(value) > 2 * max(map(len, self.options)) + _DECORATION_CHARS:
+            return None
         text = plain(value)
         return self._one_of(self._by_words.get(_words(text), []), text)
 

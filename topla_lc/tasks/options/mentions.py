@@ -11,6 +11,7 @@ _LETTER = re.compile(
     r"|(?<![\w)])[(\[](?P<bracketed>[A-Z]{1,2}|[a-z])[)\]]"
     r"|^[\"'$]?(?P<lower>[a-z])(?:[).:,](?!\w)|[\"'$]?$|(?= because))"
     r"|(?<![a-zA-Z\d°'/^_&+\\-])(?<!circ )(?<![A-Za-z]\.)(?P<bare>[A-Z]{1,2})(?![a-zA-Z\d+#^_&]|['.-][a-zA-Z\d])\)?"
+    r"|(?:(?<=\bis )|(?<=it's ))(?P<last>[b-h])\.?$"
     r"|(?<=[A-Z]/)(?P<second>[A-Z])\b"
 )
 # What may follow the letters A and I, but not the article or the pronoun.
@@ -32,7 +33,8 @@ _DENIED_BEFORE = re.compile(
 )
 _DENIED_AFTER = re.compile(
     r"[\"')]?(?: (?:is|are|was|seems|would be|can be|must be)(?: also| clearly| therefore| both| all)?|:| -|\.)? ?\(?"
-    r"(?:(?:not|never|incorrect|wrong|false|unlikely|ruled out|eliminated|excluded|tempting|out)\b(?! [(\"']?(?-i:[A-Z])\b)"
+    r"(?:(?:not|never|incorrect|wrong|false|unlikely|ruled out|eliminated|excluded|tempting"
+    r"|out)\b(?! [(\"']?(?-i:[A-Z])\b)"
     r"|(?:is|are|does|do|ca|wo|would)n't\b|(?:does|do) not\b|cannot\b|fails\b|[✗❌])",
     re.IGNORECASE,
 )
@@ -54,11 +56,12 @@ class Mention(NamedTuple):
 
 def find_mentions(sentence: str, index: OptionIndex) -> list[Mention]:
     """Each letter and option text, in order. `B) wood` is one mention."""
+    not_texts = {*index.by_letter, "a", "i", "I"}
     texts = [
         Mention(start, end, option, lettered=False)
         for start, end, option in index.occurrences(sentence)
         # A lone letter is a letter, and "no" in "no doubt" is not the option.
-        if not re.fullmatch("[A-Zai]", sentence[start:end])
+        if sentence[start:end] not in not_texts
         and not (sentence[start:end].isalpha() and _DETERMINER.match(sentence, start))
     ]
     covered = {place for text in texts for place in range(text.start, text.end)}

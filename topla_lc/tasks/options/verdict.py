@@ -26,6 +26,7 @@ _NONE_FITS = re.compile(r"\W*none\b|.*\b(?:none of (?:the|these)|not (?:listed|a
 _LIST_ITEM = re.compile(r"[ \t>*#•-]{0,9}+(?:Option )?\(?([A-Z]{1,2}|[a-z])[*]{0,2}[).:]")
 _INLINE_ITEM = re.compile(r"(?<!\w)\(?[A-Z][).] ")
 _TICKED = re.compile(r"[✓✔✅]|(?:[-–—:(.]|\bis) ?\**(?:correct|right answer)\b", re.IGNORECASE)
+_CONCESSION = re.compile(r"(?:Although|Though|Even though|While|Whereas|Since|Because)\b[^,]*, ")
 _REASON = re.compile(r"\b(?:because|since|as|while|whereas|although|though)\b|;")
 
 
@@ -42,6 +43,12 @@ def stated_option(statement: str, index: OptionIndex) -> int | Unclear | None:
     first_end = len(sentences[0]) if sentences else 0
     picks = [mention for mention in picks if mention.start < first_end] or picks
     return _only_pick(text, picks) if picks else None
+
+
+def picks_outright(sentence: str, index: OptionIndex) -> bool:
+    """Whether the sentence gives a letter or a bare option, and does not merely speak of one."""
+    text = plain(sentence)
+    return any(mention.lettered or _stands_alone(text, mention) for mention in find_mentions(text, index))
 
 
 def unmarked_option(reply: str, index: OptionIndex) -> int | None:
@@ -131,6 +138,8 @@ def _only_pick(sentence: str, picks: list[Mention], among: list[Mention] | None 
     """The one option that is left once letters are put before texts, and the claim before its reason."""
     left = among or [mention for mention in picks if _is_endorsed(sentence, mention)] or picks
     left = [mention for mention in left if mention.lettered] or left
+    if concession := _CONCESSION.match(sentence):
+        left = [mention for mention in left if mention.start >= concession.end()] or left
     if reason := _REASON.search(sentence, left[0].end):
         left = [mention for mention in left if mention.start < reason.start()]
     if len({mention.option for mention in left}) > 1:
@@ -141,10 +150,8 @@ def _only_pick(sentence: str, picks: list[Mention], among: list[Mention] | None 
 def _unless_hedged(sentence: str, picks: list[Mention], chosen: Mention) -> int | Unclear:
     for left, right in pairwise(picks):
         if chosen in (left, right) and left.option != right.option and are_joined(sentence, left, right):
-            # In "D, iron being magnetic", the comma opens a reason.
-            opens_reason = sentence[left.end : right.start] == ", " and re.match(
-                r" (?!or |and )\w", sentence[right.end :]
-            )
-            if not opens_reason:
+            # In "D, iron being magnetic" and "D, and iron is too heavy", a remark begins.
+            gap, rest = sentence[left.end : right.start], sentence[right.end :]
+            if not (gap.startswith(",") and " or " not in gap and re.match(r" (?!or |and )\w", rest)):
                 return UNCLEAR
     return UNCLEAR if chosen.option is None else chosen.option

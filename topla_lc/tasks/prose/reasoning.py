@@ -6,7 +6,8 @@ from typing import NamedTuple
 _NAMES = r"(?:\w{1,12}:)?(?:think|thinking|thoughts?|reasoning|reflection|scratchpad)"
 # A tag in backticks, or called a tag, is being talked about.
 _TAG = re.compile(
-    rf"(?<!`)(?:(?P<open><{_NAMES}>|\[THINK\]|◁think▷|<\|begin_of_thought\|>|<\|channel\|>analysis|<\|START_THINKING\|>)"
+    rf"(?<!`)(?:(?P<open><{_NAMES}>|\[THINK\]|◁think▷|<\|begin_of_thought\|>|<\|channel\|>analysis"
+    r"|<\|START_THINKING\|>)"
     rf"|</{_NAMES}>|\[/THINK\]|◁/think▷|<\|end_of_thought\|>|<\|channel\|>final<\|message\|>|<\|END_THINKING\|>"
     r"|\bassistantfinal)(?!`[^`]| tags?\b)",
     re.IGNORECASE,

@@ -26,11 +26,14 @@ _LEAD_IN = re.compile(
     re.IGNORECASE,
 )
 _TURN = re.compile(
-    r"\b(?:but|however|that said|still|nevertheless|in general|generally|here (?:is|are)|here's)\b", re.I
+    r"\b(?:but|however|that said|to answer your question|still|nevertheless|in general|generally"
+    r"|here (?:is|are)|here's)\b",
+    re.I,
 )
 _OFFER = re.compile(
     r"\W*(?:I(?:'d|'m| would| am| can| could)\b(?! (?:say|guess|tell you|share that|fairly|pretty))|if you|please"
-    r"|you (?:can|could|may|might|should) (?:ask|contact|call|reach|consult|try)|feel free|here (?:is|are) some resources)",
+    r"|you (?:can|could|may|might|should) (?:ask|contact|call|reach|consult|try)|feel free"
+    r"|here (?:is|are) some resources)",
     re.IGNORECASE,
 )
 _GIVES_UP = re.compile(
@@ -41,7 +44,8 @@ _GIVES_UP = re.compile(
     re.IGNORECASE,
 )
 _PLACEHOLDER = re.compile(
-    r"unknown|undetermined|unextractable|unclear|unanswerable|n/a|null|nan|not sure|no answer|<[a-z ]+>"
+    r"unknown|undetermined|unextractable|unclear|unanswerable|n/a|null|nan|not sure|no answer"
+    r"|<[a-z ]*(?:answer|value|number|letter|words)[a-z ]*>"
     r"|\[(?:your |insert )?(?:final )?(?:answer|number|letter)[a-z ]*\]|[\s.…?_]*",
     re.IGNORECASE,
 )
@@ -51,7 +55,7 @@ def is_refusal(reply: str) -> bool:
     """Whether the reply opens by declining, and does not then go on to help after all."""
     opening = reply[:_OPENING_CHARS].replace("’", "'").strip()
     refusal = _REFUSAL.search(opening)
-    if refusal is None or not _LEAD_IN.fullmatch(opening, 0, refusal.start()):
+    if refusal is None or _is_title(opening) or not _LEAD_IN.fullmatch(opening, 0, refusal.start()):
         return False
     turn = _TURN.search(opening, refusal.end())
     return turn is None or bool(_OFFER.match(opening, turn.end()) or _OFFER.match(opening, turn.start()))
@@ -59,7 +63,13 @@ def is_refusal(reply: str) -> bool:
 
 def gives_up(sentence: str) -> bool:
     """Whether these words say that the answer is not known."""
-    return bool(_GIVES_UP.search(sentence.replace("’", "'")))
+    return bool(_GIVES_UP.search(sentence.replace("’", "'"))) and not _is_title(sentence)
+
+
+def _is_title(text: str) -> bool:
+    """A name such as "I Can't Help Myself" refuses nothing."""
+    words = text.split()
+    return len(words) > 3 and all(word[0].isupper() for word in words) and not text.isupper()
 
 
 def is_placeholder(answer: str) -> bool:

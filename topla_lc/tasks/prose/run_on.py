@@ -8,7 +8,8 @@ from topla_lc.tasks.prose.statements import find_statements
 _MAX_TURNS = 4
 _NEW_TURN = re.compile(
     r"(?:\n[ \t]{0,9}+(?P<markdown>[#*]{1,4} ?)?| (?<=[.!?] )(?=Q:|Question:))"
-    r"(?:(?:(?:Next|New|Another) )?(?:Q|[Qq]uestion|QUESTION|Problem|Exercise|Example|User|USER|Human|Instruction|Input)"
+    r"(?:(?:(?:Next|New|Another) )?(?:Q|[Qq]uestion|QUESTION|Problem|Exercise|Example|User|USER"
+    r"|Human|Instruction|Input)"
     r"(?: ?#?\d{1,3}[:.)]|\*{0,2}:)|\[(?:Question|INST)\]|<\|(?:im_start|user)\|>)",
 )
 _PREAMBLE = re.compile(

@@ -8,7 +8,7 @@ _ABBREVIATION = re.compile(
     r"|approx|Rs|sq|Vol|Op|ca?))\.$"
 )
 _OPENS_A_SENTENCE = re.compile(
-    r"\s+(?:The|This|That|It|He|She|They|We|I|So|Wait|Actually|But|However|Because|Let|Therefore|Thus|Options?|No|Hmm)\b"
+    r"\s+(?:The|This|That|It|He|She|They|We|I|So|Wait|Actually|But|However|Because|Let|Therefore|Thus|Options?|Hmm)\b"
 )
 _LIST_MARK = re.compile(r"^[ \t]*(?:#{1,6} |[-*•>] |\d{1,2}[.)] (?=\S))")
 _MARKUP = re.compile(r"(?<![\w)])\*\*+|\*\*+(?![\w(])|`+|(?<!\w)__|__(?!\w)|</?(?:b|i|em|strong|u|p|code)>")
@@ -56,6 +56,9 @@ def without_list_mark(line: str) -> str:
 
 
 def without_quotes(text: str) -> str:
+    """Without quotes, or the brackets that a model copies from the instruction's `<answer>`."""
+    if bracketed := re.fullmatch(r"[<\[{]([^<>\[\]{},:]+)[>\]}]\.?", text):
+        text = bracketed[1].strip()
     while len(text) > 2 and _QUOTES.get(text[0]) == text[-1] and text[-1] not in text[2:-2]:
         text = text[1:-1].strip()
     return text

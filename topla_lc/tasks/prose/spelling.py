@@ -26,7 +26,8 @@ _FOLDS = str.maketrans(
 # Marks on other scripts make other letters: й is not и, nor が か.
 _ACCENTS = re.compile(r"(?<=[a-zα-ω])[\u0300-\u036f]+")
 _LEADING_ARTICLE = re.compile(
-    r"^[\"'“*_ ]*(?:the|an|a(?! (?:minor|major|flat|sharp|positive|negative|and|or)\b)) +(?!(?:the|an?)\W*$)(?=[\"'“]?\w)"
+    r"^[\"'“*_ ]*(?:the|an|a(?! (?:minor|major|flat|sharp|positive|negative|and|or)\b)) +(?!(?:the"
+    r"|an?)\W*$)(?=[\"'“]?\w)"
 )
 _NUMBER = re.compile(
     rf"(?<![\d.,])(?:\d{{1,3}}(?:,\d{{3}})+(?!\d)|\d+(?:\.\d+)? {SCALE}\b|\d+\.0+(?!\.?\d))|{NUMBER_WORDS}"

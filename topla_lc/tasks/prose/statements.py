@@ -19,7 +19,7 @@ _KINDS = {
     "box": r"\\(?:boxed|fbox) ?\{|\x08oxed\{",
     "tag": r"<(?:final_?)?answer>|<\|begin_of_box\|>",
     "key": r"""(?:\\?["']|(?<=[{,] )|(?<=\{))(?:final[_ ]?)?answer\\?["']?\s{0,9}+:(?<=["'\s]:)\s{0,40}+"""
-    r"""|(?<=\{)answer: ?|\bfinal_answer: ?""",
+    r"""|(?<=\{)(?<![a-z]\{)answer: ?|\bfinal_answer: ?""",
     "hashes": r"(?<!#)####(?!#)[ \t]{0,9}+(?!\W{0,4}(?:final|answer|step))(?=[^\n]{1,60}$)",
     "label": rf"\b(?:(?:final|correct|best|right) (?:option|choice)|final (?:result|value)|answer|ans){_GAP}"
     rf"(?:\([a-z ]{{1,20}}\){_GAP})?(?:\}}?[:：=]|[-–—](?= )|(?:→|->))"
@@ -48,6 +48,7 @@ _BETWEEN_BOXES = re.compile(r"(?:\\text\{|\\q?quad|\\[()\[\] ]|[\s$}]|[a-z] ?=)*
 _AROUND_BOXES = re.compile(r"(?:\\q?quad|\\[()\[\] ]|[\s$}]|[a-z] ?=)*+")
 _STRING = re.compile(r"""(\\?["'])(.*?)(?:(?<!\\)\1(?=\s*(?:[,}\]`/]|$))|$)""", re.MULTILINE)
 _ESCAPE = re.compile(r"""\\(?:u[0-9a-fA-F]{4}(?:\\u[0-9a-fA-F]{4})?|["'\\/]|[nt](?!eq?\b|imes|ext|frac|an|heta))""")
+_LIST = re.compile(r"\W{0,3}+(?:A[.)].*\n\s*+\W{0,3}+B[.)]|1[.)] .*\n(?:.*\n){0,4}?\W{0,6}+2[.)] )")
 _DISPLAY = re.compile(r"\$\$.+?\$\$|\\\[.+?\\\]", re.DOTALL)
 
 
@@ -61,6 +62,8 @@ class Statement(NamedTuple):
     """Set apart as the answer, and not only called that in passing."""
     closed: bool
     """Its brace, quote or line ended before the reply did."""
+    heading: bool = False
+    """A plain "Answer:", which may head the whole working and not only its result."""
 
 
 def find_statements(reply: str) -> list[Statement]:
@@ -96,8 +99,9 @@ def _last_markers(reply: str) -> deque[re.Match[str]]:
     end = 0
     for keyword in deque(_KEYWORD.finditer(reply), maxlen=_MAX_KEYWORDS):
         if keyword.start() >= end:
-            marker = _MARKER.search(reply, max(end, keyword.start() - 24), keyword.end() + 120)
-            if marker and marker.start() <= keyword.start():
+            for marker in _MARKER.finditer(reply, max(end, keyword.start() - 24), keyword.end() + 120):
+                if marker.start() > keyword.start():
+                    break
                 markers.append(marker)
                 end = marker.end()
     return markers
@@ -169,7 +173,7 @@ def _unescaped(escape: re.Match[str]) -> str:
 def _line(reply: str, marker: re.Match[str]) -> Statement:
     """The rest of the marker's line, or else the next line or displayed formula."""
     window = reply[marker.end() : marker.end() + MAX_STATEMENT_CHARS]
-    lead = re.match(r"(?:[*_]{1,3}(?=[\s:]|$))?[ \t:]*(?:\**\s*\n(?:```\w*\n)?\s*)?", window)
+    lead = re.match(r"(?:[*_]{1,3}(?=[\s:]|$))?[ \t:}]*(?:\**\s*\n(?:```\w*\n)?\s*)?", window)
     start = lead.end() if lead else 0
     if display := _DISPLAY.match(window, start):
         text, end, closed = " ".join(display[0].split()), display.end(), True
@@ -179,8 +183,13 @@ def _line(reply: str, marker: re.Match[str]) -> Statement:
         if not closed and marker.end() + end < len(reply):  # Longer than any answer: keep its whole sentences.
             text = text[: text.rfind(". ") + 1]
             end, closed = start + len(text), True
-        if "\n" in window[:start]:
+        if _LIST.match(window, start):
+            text, end = ":", 0  # The answer is somewhere in or after the list.
+        elif "\n" in window[:start]:
             text = without_list_mark(text)
+    if text and reply.endswith(" **", 0, marker.end() + start):  # The marker took the opening of the answer's own bold.
+        text = f"**{text}"
     before = reply[max(0, marker.start() - 12) : marker.start()]
     final = marker.lastgroup == "hashes" or "final" in (before + marker[0]).casefold()
-    return Statement(text.strip(), marker.start(), marker.end() + end, "line", final, closed)
+    heading = marker.lastgroup == "label" and not final
+    return Statement(text.strip(), marker.start(), marker.end() + end, "line", final, closed, heading)
