@@ -9,7 +9,7 @@ from tests.meaning.scripted import ScriptedJudge, judge_of
 from topla_lc.ballot import Votes, count_votes
 from topla_lc.meaning import ByMeaning
 from topla_lc.meaning import judge as judge_module
-from topla_lc.meaning.classes import SMALLEST_BUDGET
+from topla_lc.meaning.classes import SMALLEST_BUDGET, VERDICTS_PER_ANSWER
 
 CITIES = ["Paris", "Lyon", "Marseille", "Toulouse", "Nantes"]
 FORMS = ["{}", "It is {}", "{} city", "surely {}"]
@@ -67,6 +67,13 @@ def test_one_meaning_takes_a_few_verdicts_for_each_answer():
     judge = judge_of(answers)
     assert ByMeaning(judge, "Where?").group(answers) == [0] * 12
     assert len(judge.asked) <= 3 * 11
+
+
+def test_many_answers_cost_a_bounded_number_of_verdicts_each():
+    answers = [f"Paris {''.join(letters)}" for letters in permutations("bcdfg", 3)]
+    judge = judge_of()
+    assert ByMeaning(judge, "Where?").group(answers) == list(range(60))
+    assert len(judge.asked) == VERDICTS_PER_ANSWER * 60
 
 
 def test_entailment_one_way_joins_nothing():

@@ -4,9 +4,8 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from topla_lc.meaning.classes import ALIKE
 from topla_lc.meaning.figures import figures_in
-from topla_lc.meaning.wording import clash, likeness, wording_of
+from topla_lc.meaning.wording import clash, likeness, look_alike, wording_of
 
 
 def both(a, b, question="What is it?"):
@@ -77,7 +76,7 @@ def test_other_differences_are_left_to_the_judge(a, b):
     ],
 )
 def test_rewordings_look_alike(a, b):
-    assert likeness(*both(a, b, "What is the capital of France?")) >= ALIKE
+    assert look_alike(*both(a, b, "What is the capital of France?"))
 
 
 def test_the_questions_own_words_make_no_likeness():

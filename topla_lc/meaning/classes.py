@@ -4,16 +4,16 @@ from collections.abc import Callable, Sequence
 from itertools import combinations, product
 
 from topla_lc.meaning.judge import Pair
-from topla_lc.meaning.wording import Wording, clash, jaccard, likeness
+from topla_lc.meaning.wording import Wording, clash, jaccard, look_alike
 
 Ask = Callable[[Sequence[Pair]], Sequence[float | None]]
 Arrow = tuple[int, int]
 """The positions of a premise and of a hypothesis."""
 
 ENTAILED = 0.5
-ALIKE = 0.5
 # Half of the ordered pairs is too few to join a handful of answers: two need both of theirs.
 SMALLEST_BUDGET = 12
+VERDICTS_PER_ANSWER = 10
 
 
 class Classes:
@@ -35,17 +35,17 @@ class Classes:
         pairs = list(combinations(self.first, 2))
         self._apart = {pair for pair in pairs if clash(answers[pair[0]], answers[pair[1]])}
         self._closeness = {
-            (i, j): (likeness(answers[i], answers[j]), jaccard(answers[i], answers[j])) for i, j in pairs
+            (i, j): (look_alike(answers[i], answers[j]), jaccard(answers[i], answers[j])) for i, j in pairs
         }
         # Among equals the earliest answers come first, as frequent answers tend to appear early.
         ranked = sorted(set(pairs) - self._apart, key=lambda p: (*(-x for x in self._closeness[p]), p[1], p[0]))
         self._links = ranked[: sum(map(self._is_alike, ranked)) + unlike_pairs]
-        budget = max(SMALLEST_BUDGET, len(pairs))
+        budget = max(SMALLEST_BUDGET, min(len(pairs), VERDICTS_PER_ANSWER * len(answers)))
         while arrows := self._next_round()[: budget - len(self.chances)]:
             self._record(arrows, ask([(answers[i].text, answers[j].text) for i, j in arrows]))
 
     def _is_alike(self, link: Arrow) -> bool:
-        return self._closeness[link][0] >= ALIKE
+        return self._closeness[link][0]
 
     def _next_round(self) -> list[Arrow]:
         """Joins what the verdicts so far allow, and returns the verdicts to ask for next."""

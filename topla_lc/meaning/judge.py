@@ -32,7 +32,7 @@ class Judge(ABC):
     """Tells whether one answer entails another. Only `weigh` is required. Threads may share a judge."""
 
     unlike_pairs = 200
-    """The most pairs with no wording in common that one grouping puts to it."""
+    """The most pairs of answers that do not look alike that one grouping puts to it."""
 
     def __init__(self) -> None:
         self._remembered: OrderedDict[bytes, float] = OrderedDict()

@@ -7,7 +7,7 @@ import numpy as np
 
 from topla_lc.errors import MemberError, UsageError
 from topla_lc.meaning.classes import Classes
-from topla_lc.meaning.entropy import soft_entropy
+from topla_lc.meaning.entropy import blended_entropy, similarities
 from topla_lc.meaning.judge import Judge, Pair
 from topla_lc.meaning.wording import wording_of
 from topla_lc.samples import Usage
@@ -52,7 +52,7 @@ class ByMeaning(Short):
             classes = self._classes(spellings)
         position = {answer.text: at for at, answer in enumerate(classes.answers)}
         shares = np.bincount([position[spelling] for spelling in spellings], weights) / sum(weights)
-        return soft_entropy(shares, np.equal.outer(classes.first, classes.first).astype(float))
+        return blended_entropy(shares, similarities(classes.answers, classes.first))
 
     def _as_first_spelt(self, answers: Sequence[str]) -> list[str]:
         """One spelling for equal strings in every call, so that the judge recalls its verdicts."""

@@ -63,6 +63,12 @@ def likeness(a: Wording, b: Wording) -> float:
     return max(shared, spelling, float(abbreviated or same_figures))
 
 
+def look_alike(a: Wording, b: Wording) -> bool:
+    """Whether they may well mean the same: much of one is in the other, and neither says much more."""
+    extra = max(len(a.content - b.content), len(b.content - a.content))
+    return likeness(a, b) >= 0.5 and (extra <= 4 or jaccard(a, b) >= 0.4)
+
+
 def _longest(wording: Wording) -> int:
     return max(map(len, wording.content), default=0)
 
