@@ -13,6 +13,9 @@ from topla_lc.meaning.wording import wording_of
 from topla_lc.samples import Usage
 from topla_lc.tasks.short import Short
 
+# Not on the task, which stays free to copy.
+_counting = threading.Lock()
+
 
 class ByMeaning(Short):
     """Its `group` and `entropy` block while the judge works, so keep them off any event loop.
@@ -30,7 +33,6 @@ class ByMeaning(Short):
         self.errors: list[MemberError] = []
         self._spellings: dict[Hashable, str] = {}
         self._latest: Classes | None = None
-        self._counting = threading.Lock()
 
     def group(self, answers: Sequence[str]) -> list[int]:
         spellings = self._as_first_spelt(answers)
@@ -67,7 +69,7 @@ class ByMeaning(Short):
             if given_up:
                 return [None] * len(pairs)
             verdicts = self.judge.verdicts(self.question, pairs)
-            with self._counting:
+            with _counting:
                 self.usage += verdicts.usage
                 self.calls += verdicts.calls
                 self.errors += verdicts.errors
