@@ -66,7 +66,7 @@ def test_objects_and_own_tasks_are_passed_to_load(tmp_path):
             return reply.upper()
 
     ChatEnsemble(models=[says("x", name="mine")], task=Shout(), k=2).save(tmp_path)
-    with pytest.raises(UsageError, match="members={'mine': model}"):
+    with pytest.raises(UsageError, match="mine could not be saved"):
         ChatEnsemble.load(tmp_path, task=Shout())
     with pytest.raises(UsageError, match="did you mean 'mine'"):
         ChatEnsemble.load(tmp_path, {"mien": says("y")}, task=Shout())

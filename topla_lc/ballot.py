@@ -8,8 +8,9 @@ import numpy as np
 from numpy.typing import NDArray
 
 from topla_lc.errors import UsageError
+from topla_lc.meaning import ByMeaning
 from topla_lc.samples import Output
-from topla_lc.tasks import Choice, Task
+from topla_lc.tasks import Choice, Short, Task
 from topla_lc.tasks.replies import read_sample
 
 Floats = NDArray[np.float64]
@@ -28,6 +29,12 @@ class Votes:
     @property
     def voted(self) -> bool:
         return len(self.no_votes) < len(self.answers)
+
+    def first(self, count: int) -> "Votes":
+        if count >= len(self.answers):
+            return self
+        answers = self.answers[:count]
+        return Votes(answers, None, self.no_votes[: answers.count(None)])
 
 
 def read_votes(task: Task, output: Output | None) -> Votes:
@@ -64,6 +71,8 @@ class Ballot:
     """(members,): each member's most frequent candidate, its earliest among equals; -1 if it cast no vote."""
     position: dict[str, int]
     """The candidate that each answer counts for."""
+    named: frozenset[int]
+    """The candidates that some sample gave, or that some member's probabilities put first."""
 
     def winner(self, scores: Floats) -> int:
         """The candidate with the highest score. A tie goes to the one picked by the earliest member."""
@@ -71,11 +80,17 @@ class Ballot:
         return int(next((pick for pick in self.picks.tolist() if pick in tied), tied[0]))
 
     def is_right(self, task: Task, gold: Sequence[str]) -> NDArray[np.bool_]:
-        """(candidates,): whether each equals one of the accepted answers."""
+        """(candidates,): whether one of each candidate's spellings equals one of the accepted answers."""
         right = np.zeros(len(self.candidates), dtype=bool)
-        for first in task.group([*self.candidates, *gold])[len(self.candidates) :]:
-            if first < len(right):
-                right[first] = True
+        if isinstance(task, Choice):
+            right[[self.position[answer] for answer in gold]] = True
+            return right
+        places = {candidate: index for index, candidate in enumerate(self.candidates)}
+        if isinstance(task, ByMeaning):  # A judge that also marked its own work would inflate the score.
+            task, places = Short(), self.position
+        groups = task.group([*places, *gold])
+        accepted = set(groups[len(places) :])
+        right[[place for place, group in zip(places.values(), groups, strict=False) if group in accepted]] = True
         return right
 
 
@@ -91,6 +106,7 @@ def count_votes(task: Task, team: Sequence[Votes], labels: tuple[str, ...] | Non
         candidates, position = _solution_set(task, team)
     shares = np.zeros((len(candidates), len(team)))
     picks = np.full(len(team), -1)
+    named: set[int] = set()
     for member, votes in enumerate(team):
         counts: dict[int, int] = {}
         for answer in votes.answers:
@@ -99,10 +115,11 @@ def count_votes(task: Task, team: Sequence[Votes], labels: tuple[str, ...] | Non
         for candidate, count in counts.items():
             shares[candidate, member] = count / len(votes.answers)
         if counts:
+            named.update(counts)
             picks[member] = max(counts, key=counts.__getitem__)
         if votes.probs is not None and isinstance(task, Choice):
             shares[[position[option] for option in task.choices], member] = votes.probs
-    return Ballot(candidates, shares, picks, position)
+    return Ballot(candidates, shares, picks, position, frozenset(named))
 
 
 def _solution_set(task: Task, team: Sequence[Votes]) -> tuple[tuple[str, ...], dict[str, int]]:

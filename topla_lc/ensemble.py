@@ -16,21 +16,25 @@ from langchain_core.outputs import ChatGeneration, ChatGenerationChunk, ChatResu
 from pydantic import ConfigDict, Field, PrivateAttr, ValidationError
 
 from topla_lc import background, saved
-from topla_lc.errors import UsageError, as_usage_error
+from topla_lc.decision import decide
+from topla_lc.errors import UndecidedError, UsageError, as_usage_error
 from topla_lc.fitted import Fitted
 from topla_lc.fitting.evaluate import Evaluation
 from topla_lc.fitting.fit import FitSettings, Fitting
+from topla_lc.fitting.tuning import Tuning
 from topla_lc.framing import Framing
+from topla_lc.meaning import build_judge
 from topla_lc.members.base import Request
 from topla_lc.members.build import named_members
 from topla_lc.members.identity import digest, member_digest
 from topla_lc.panel import Panel
-from topla_lc.prompting import build_request
+from topla_lc.prompting import last_question
 from topla_lc.records.files import Source, read_records
 from topla_lc.reply import message_fields
 from topla_lc.runs import Run
 from topla_lc.samples import Output
-from topla_lc.tasks import Choice, Task
+from topla_lc.tasks import Task
+from topla_lc.uncertainty.abstention import RULES, Abstention
 
 _MEMBER_DEFAULTS = ("k", "temperature", "max_tokens", "seed", "probabilities", "timeout")
 
@@ -50,9 +54,9 @@ class ChatEnsemble(BaseChatModel):
     models: Sequence[Any] = Field(repr=False, exclude=True, frozen=True)
     """Names of models, LangChain chat models or runnables, or `Member`s."""
     task: str | Task = Field("text", frozen=True)
-    """"choice", "number", "short", "text", or a `Task` of your own."""
+    """"choice", "number", "short", "labels", "text", or a `Task` of your own."""
     choices: Sequence[str] | None = Field(None, frozen=True)
-    """The options of `choice`. A call may bring its own: `invoke(question, choices=[...])`."""
+    """The options of `choice` or `labels`. A call may bring its own: `invoke(question, choices=[...])`."""
     k: int | None = Field(None, frozen=True)
     """Samples from each member, 1 by default. This and the next five are for members that do not set their own."""
     temperature: float | None = Field(None, frozen=True)
@@ -64,6 +68,19 @@ class ChatEnsemble(BaseChatModel):
     """The fewest members that must vote."""
     deadline: float | None = Field(None, gt=0, frozen=True)
     """Seconds after which the samples that have arrived decide."""
+    adaptive: bool = Field(False, frozen=True)
+    """Ask in rounds, and stop when more calls would hardly change the answer."""
+    judge: Any = Field(None, repr=False, exclude=True, frozen=True)
+    """For `short`: "nli", "nli:NAME" or a chat model that tells which answers mean the same."""
+    min_confidence: float | None = Field(None, frozen=True)
+    """A question that fails this or one of the next three is undecided."""
+    max_entropy: float | None = Field(None, frozen=True)
+    min_margin: float | None = Field(None, frozen=True)
+    """The least lead of the top answer's probability over the second's."""
+    max_support: int | None = Field(None, frozen=True)
+    """The most distinct answers."""
+    raise_undecided: bool = False
+    """Raise UndecidedError in place of an undecided reply, so that `with_fallbacks` can take over."""
 
     _panel: Panel = PrivateAttr()
     _fitted: Fitted = PrivateAttr()
@@ -75,9 +92,10 @@ class ChatEnsemble(BaseChatModel):
         except ValidationError as error:
             raise as_usage_error(error) from None
         panel = Panel(named_members(self.models, **{key: getattr(self, key) for key in _MEMBER_DEFAULTS}))
-        panel.check_quorum(self.quorum)
-        framing = Framing(self.task, None if self.choices is None else tuple(self.choices))
-        self._adopt(panel, Fitted.untrained(framing, panel.samples_per_question, self.quorum))
+        judge = None if self.judge is None else build_judge(self.judge)
+        framing = Framing(self.task, None if self.choices is None else tuple(self.choices), judge)
+        abstention = Abstention(**{rule: getattr(self, rule) for rule in RULES})
+        self._adopt(panel, Fitted.untrained(framing, panel, self.quorum, abstention, self.adaptive))
 
     @property
     def team(self) -> list[str]:
@@ -89,12 +107,30 @@ class ChatEnsemble(BaseChatModel):
         """The scores that `fit` took on rows kept apart. None if it is not fitted."""
         return deepcopy(dict(self._fitted.report)) or None
 
+    def with_abstention(
+        self,
+        *,
+        min_confidence: float | None = None,
+        max_entropy: float | None = None,
+        min_margin: float | None = None,
+        max_support: int | None = None,
+        raise_undecided: bool | None = None,
+    ) -> Self:
+        """A copy, fitted or not, with these settings changed."""
+        thresholds = dict(zip(RULES, (min_confidence, max_entropy, min_margin, max_support), strict=True))
+        changes = {} if raise_undecided is None else {"raise_undecided": raise_undecided}
+        return self._with(self._fitted.with_thresholds(**thresholds), **changes)
+
     def fit(
         self,
         examples: Source,
         *,
-        method: str = "paper",
+        method: str = "auto",
         max_models: int | None = None,
+        max_cost_per_question: float | None = None,
+        adaptive: bool | None = None,
+        max_error: float | None = None,
+        error_confidence: float = 0.9,
         pool_fraction: float = 1.0,
         seed: int = 0,
         samples: str | os.PathLike[str] | None = None,
@@ -106,22 +142,35 @@ class ChatEnsemble(BaseChatModel):
         Args:
             examples: A file of records or questions, or dicts with `question` and `gold`. Rows that have the members'
                 `outputs` are replayed, and the others asked.
-            method: "paper" prunes by focal diversity and trains TOPLA-Weighted. "vote" only scores the plain vote.
+            method: "auto" chooses the team and the combiner by cross-validation. "paper" prunes by focal diversity
+                and trains TOPLA-Weighted. "vote" only scores the plain vote.
             max_models: The largest team.
+            max_cost_per_question: The dearest team, in dollars for an average question.
+            adaptive: Whether to learn when to stop asking. By default, as this ensemble does.
+            max_error: Answer only where the error rate is at most this, with `error_confidence`.
             pool_fraction: The share of the rows on which the whole pool is asked. Only the team is asked the rest.
             seed: Fixes the split, the search and the training.
             samples: A file that keeps each sample as it arrives, so that a repeated fit buys only what is missing.
+                Without it they are kept for as long as this ensemble lives.
             max_cost: Dollars at which it stops with a BudgetError.
             progress: Whether to show progress on stderr.
         """
-        settings = FitSettings(method, max_models, pool_fraction, seed, self.quorum, progress)
+        settings = FitSettings(
+            method=method,
+            max_models=max_models,
+            max_cost_per_question=max_cost_per_question,
+            adaptive=self.adaptive if adaptive is None else adaptive,
+            max_error=max_error,
+            error_confidence=error_confidence,
+            pool_fraction=pool_fraction,
+            seed=seed,
+            quorum=self.quorum,
+            abstention=self._fitted.decider.abstention,
+            progress=progress,
+        )
         fitting = Fitting(list(read_records(examples)), self._fitted.framing, self._panel, settings)
-        with Run(None if samples is None else Path(samples), max_cost, self.deadline) as run:
-            fitted = fitting.run(run)
-        panel = self._panel.only(fitted.decider.team)
-        ensemble = self.model_copy(update={"models": list(panel.members.values()), "choices": fitted.framing.choices})
-        ensemble._adopt(panel, fitted)
-        return ensemble
+        with self._run(samples, max_cost) as run:
+            return self._with(fitting.run(run))
 
     def evaluate(
         self,
@@ -133,8 +182,29 @@ class ChatEnsemble(BaseChatModel):
     ) -> dict[str, Any]:
         """Scores of the members, their plain vote and the ensemble. Rows that it was fitted on are left out."""
         evaluation = Evaluation(list(read_records(examples)), self._fitted, self._panel)
-        with Run(None if samples is None else Path(samples), max_cost, self.deadline) as run:
+        with self._run(samples, max_cost) as run:
             return evaluation.run(run, progress)
+
+    def tune(
+        self,
+        examples: Source,
+        *,
+        temperatures: Sequence[float] = (),
+        wrong_cost: float = 1.0,
+        seed: int = 0,
+        samples: str | os.PathLike[str] | None = None,
+        max_cost: float | None = None,
+        progress: bool = True,
+    ) -> list[dict[str, Any]]:
+        """Each abstention rule's best threshold and its cross-validated result, best first.
+
+        Args:
+            temperatures: Temperatures to compare. The members are asked at each.
+            wrong_cost: What a wrong answer costs, where a right one earns 1 and an undecided one 0.
+        """
+        tuning = Tuning(list(read_records(examples)), self._fitted, self._panel, temperatures, wrong_cost, seed)
+        with self._run(samples, max_cost) as run:
+            return tuning.run(run, progress)
 
     def save(self, path: str | os.PathLike[str]) -> None:
         """Write it to a folder, whole or not at all. No key is written."""
@@ -142,7 +212,12 @@ class ChatEnsemble(BaseChatModel):
 
     @classmethod
     def load(
-        cls, path: str | os.PathLike[str], members: Mapping[str, Any] | None = None, *, task: Task | None = None
+        cls,
+        path: str | os.PathLike[str],
+        members: Mapping[str, Any] | None = None,
+        *,
+        task: Task | None = None,
+        judge: Any = None,
     ) -> Self:
         """A saved ensemble.
 
@@ -150,21 +225,33 @@ class ChatEnsemble(BaseChatModel):
             path: Its folder.
             members: Models or `Member`s by name: those that were objects, and any that need a key or a new address.
             task: The task, if it was one of your own.
+            judge: The judge, if it was an object.
         """
-        stored = saved.load(Path(path), members or {}, task)
-        framing = stored.fitted.framing
-        ensemble = cls(
-            models=stored.members,
-            task=framing.task,
-            choices=framing.choices,
-            quorum=stored.fitted.decider.quorum,
-            deadline=stored.deadline,
-        )
-        ensemble._adopt(ensemble._panel, stored.fitted)
+        stored = saved.load(Path(path), members or {}, task, judge)
+        bare = cls(models=stored.members, deadline=stored.deadline, raise_undecided=stored.raise_undecided)
+        return bare._with(stored.fitted)
+
+    def _with(self, fitted: Fitted, **changes: Any) -> Self:
+        """A copy that decides by `fitted`, and whose fields say so."""
+        framing, decider, panel = fitted.framing, fitted.decider, self._panel.only(fitted.decider.team)
+        fields = {
+            "models": list(panel.members.values()),
+            "task": framing.task,
+            "choices": framing.choices,
+            "judge": framing.judge,
+            "quorum": decider.quorum,
+            "adaptive": decider.pacer is not None,
+            **{rule: getattr(decider.abstention, rule) for rule in RULES},
+        }
+        ensemble = self.model_copy(update=fields | changes)
+        ensemble._adopt(panel, fitted)
         return ensemble
 
+    def _run(self, samples: str | os.PathLike[str] | None, max_cost: float | None) -> Run:
+        return Run(self._panel.scratch if samples is None else Path(samples), max_cost, self.deadline)
+
     def _as_saved(self) -> saved.Saved:
-        return saved.Saved(list(self._panel.members.values()), self._fitted, self.deadline)
+        return saved.Saved(list(self._panel.members.values()), self._fitted, self.deadline, self.raise_undecided)
 
     @property
     def _llm_type(self) -> str:
@@ -222,6 +309,8 @@ class ChatEnsemble(BaseChatModel):
 
     def _answer(self, messages: list[BaseMessage], stop: list[str] | None, options: dict[str, Any]) -> dict[str, Any]:
         task, request = self._question(messages, stop, options)
+        if judge := self._fitted.framing.judge:
+            judge.prepare()
         return self._reply(task, background.run(self._panel.ask(request, self.deadline)))
 
     async def _aanswer(
@@ -229,21 +318,27 @@ class ChatEnsemble(BaseChatModel):
     ) -> dict[str, Any]:
         task, request = self._question(messages, stop, options)
         request = replace(request, caller_loop=asyncio.get_running_loop())
-        return self._reply(task, await background.arun(self._panel.ask(request, self.deadline)))
+        if judge := self._fitted.framing.judge:
+            await background.in_thread(judge.prepare, daemon=False)
+        outputs = await background.arun(self._panel.ask(request, self.deadline))
+        if judge:  # It blocks while it works.
+            return await background.in_thread(lambda: self._reply(task, outputs), daemon=False)
+        return self._reply(task, outputs)
 
     def _question(
         self, messages: list[BaseMessage], stop: list[str] | None, options: dict[str, Any]
     ) -> tuple[Task, Request]:
         if unknown := [key for key in options if key not in ("choices", "stream")]:
             raise UsageError(f"a call takes `choices` and `stop`, not {unknown[0]!r}: set that on the ensemble")
-        fitted = self._fitted
-        if options.get("choices") is not None and fitted.framing.task != Choice.name:
-            raise UsageError(f"`choices` belong to the choice task, not to {fitted.framing.name}")
-        task = fitted.framing.task_for(options.get("choices"))
-        fitted.decider.check(task)
-        return task, build_request(task, messages, stop)
+        framing, choices = self._fitted.framing, options.get("choices")
+        if choices is not None:
+            framing.check_takes_choices()
+        task = framing.task_for(choices, last_question(messages))
+        return task, self._fitted.request(task, messages, stop)
 
     def _reply(self, task: Task, outputs: dict[str, Output]) -> dict[str, Any]:
-        decision = self._fitted.decider.decide(task, outputs)
+        decision = decide(self._fitted.decider, task, outputs)
         self._panel.warn_of_failures(outputs)
+        if self.raise_undecided and decision.json["status"] == "undecided":
+            raise UndecidedError(f"undecided: {decision.json['reason']}", decision.json)
         return message_fields(decision, self._llm_type)

@@ -1,17 +1,27 @@
 """All that an ensemble knows besides how to call its members."""
 
-from collections.abc import Mapping
-from dataclasses import dataclass, field
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field, replace
+from functools import partial
 from typing import Any
 
 import numpy as np
+from langchain_core.messages import BaseMessage
 from numpy.typing import NDArray
 
+from topla_lc.adaptive import Pacer
+from topla_lc.combine.base import Combiner
 from topla_lc.combine.central import Central
 from topla_lc.combine.vote import PlainVote
-from topla_lc.decision import Decider
+from topla_lc.decider import Decider
+from topla_lc.errors import UsageError
 from topla_lc.framing import Framing
-from topla_lc.tasks import Text
+from topla_lc.labels.task import Labels
+from topla_lc.labels.vote import LabelVote
+from topla_lc.members.base import Request
+from topla_lc.panel import Panel
+from topla_lc.tasks import Task, Text
+from topla_lc.uncertainty.abstention import Abstention
 
 
 @dataclass(frozen=True)
@@ -25,6 +35,38 @@ class Fitted:
     """Fingerprints of the rows that it learned from, which no later score may count."""
 
     @classmethod
-    def untrained(cls, framing: Framing, pool: Mapping[str, int], quorum: int) -> "Fitted":
-        combiner = Central() if framing.name == Text.name else PlainVote()
-        return cls(framing, Decider(tuple(pool), combiner, quorum=quorum), pool)
+    def untrained(
+        cls,
+        framing: Framing,
+        panel: Panel,
+        quorum: int = 1,
+        abstention: Abstention | None = None,
+        adaptive: bool = False,
+    ) -> "Fitted":
+        panel.check_quorum(quorum)
+        pool, pacer = panel.samples_per_question, None
+        if adaptive:
+            if framing.name == Text.name:
+                raise UsageError("adaptive asking counts equal answers, which the text task does not have")
+            prices = [0.0 if m.is_local else sum(m.price) if m.price else None for m in panel.members.values()]
+            pacer = Pacer.on_counts(list(pool.values()), None if None in prices else [p or 0.0 for p in prices])
+        combiner = plain_combiner(framing.name)
+        return cls(framing, Decider(tuple(pool), combiner, None, None, quorum, abstention or Abstention(), pacer), pool)
+
+    def request(self, task: Task, messages: Sequence[BaseMessage], stop: Sequence[str] | None = None) -> Request:
+        """Refuses a question that it could not decide."""
+        self.decider.check(task)
+        request = self.framing.request(task, messages, stop)
+        return replace(request, next_round=partial(self.decider.next_round, task)) if self.decider.pacer else request
+
+    def with_thresholds(self, **thresholds: Any) -> "Fitted":
+        """Other thresholds answer other questions, so a guarantee on the error no longer holds."""
+        abstention = self.decider.abstention.updated(**thresholds)
+        if abstention == self.decider.abstention:
+            return self
+        report = {key: value for key, value in self.report.items() if key != "guarantee"}
+        return replace(self, decider=replace(self.decider, abstention=abstention), report=report)
+
+
+def plain_combiner(task_name: str) -> Combiner:
+    return Central() if task_name == Text.name else LabelVote() if task_name == Labels.name else PlainVote()

@@ -3,16 +3,22 @@
 from collections import Counter
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, replace
+from functools import lru_cache
 from string import ascii_uppercase
 
-from langchain_core.messages import HumanMessage
+from langchain_core.messages import BaseMessage
 
 from topla_lc.errors import UsageError
+from topla_lc.labels.task import Labels
 from topla_lc.limits import MAX_CHOICES
+from topla_lc.meaning import ByMeaning, Judge
 from topla_lc.members.base import Request
 from topla_lc.prompting import build_request
 from topla_lc.records.record import Record
-from topla_lc.tasks import Choice, Number, Task, check_task, task_for
+from topla_lc.tasks import Choice, Number, Short, Task, Text
+
+_OPEN_TASKS: dict[str, Task] = {task.name: task for task in (Number(), Short(), Text())}
+TASK_NAMES = (Choice.name, Labels.name, *_OPEN_TASKS)
 
 
 @dataclass(frozen=True)
@@ -20,37 +26,53 @@ class Framing:
     task: str | Task
     choices: tuple[str, ...] | None = None
     """The options of a question that brings none."""
+    judge: Judge | None = None
 
     def __post_init__(self) -> None:
-        check_task(self.task)
+        if not isinstance(self.task, Task) and self.task not in TASK_NAMES:
+            raise UsageError(f"unknown task {self.task!r}; the tasks are {', '.join(TASK_NAMES)}")
+        if self.judge and self.task != Short.name:
+            raise UsageError(f"a judge belongs to the short task, not to {self.name}")
         if self.choices is not None:
-            if self.task != Choice.name:
-                raise UsageError(f"`choices` belong to the choice task, not to {self.name}")
+            self.check_takes_choices()
             self.task_for(None)
 
     @property
     def name(self) -> str:
         return self.task if isinstance(self.task, str) else self.task.name
 
-    def task_for(self, choices: Sequence[str] | None) -> Task:
-        # In a fixed list of labels "C" is the label C. Among one question's own options it is the third.
-        is_fixed = choices is None or tuple(choices) == self.choices
-        return task_for(self.task, self.choices if choices is None else choices, letters_first=not is_fixed)
+    def check_takes_choices(self) -> None:
+        if self.task not in (Choice.name, Labels.name):
+            raise UsageError(f"`choices` belong to the choice and labels tasks, not to {self.name}")
+
+    def task_for(self, choices: Sequence[str] | None, question: str | None = None) -> Task:
+        """The task that reads one question's replies."""
+        if isinstance(self.task, Task):
+            return self.task
+        if self.task in _OPEN_TASKS:
+            return ByMeaning(self.judge, question) if self.judge else _OPEN_TASKS[self.task]
+        options = self.choices if choices is None else choices
+        if not options:
+            raise UsageError(f"the {self.task} task needs its options: give `choices`")
+        if isinstance(options, str) or not all(isinstance(option, str) for option in options):
+            raise UsageError("`choices` must be a list of strings")
+        return _with_options(self.task, tuple(options), is_fixed=tuple(options) == self.choices)
 
     def task_of(self, record: Record) -> Task:
         try:
-            return self.task_for(record.choices)
+            return self.task_for(record.choices, record.question)
         except UsageError as error:
             raise record.error(error) from None
 
+    def request(self, task: Task, messages: Sequence[BaseMessage], stop: Sequence[str] | None = None) -> Request:
+        return task.request(messages, stop) if isinstance(task, Labels) else build_request(task, messages, stop)
+
     def request_of(self, record: Record) -> Request:
-        if record.question is None:
-            raise record.error("the row has no `question` to ask, and no `outputs` of the ensemble's members")
-        return build_request(self.task_of(record), [HumanMessage(record.question)])
+        return self.request(self.task_of(record), record.as_messages())
 
     def with_choices_from(self, records: Iterable[Record]) -> "Framing":
         """With no choices given anywhere, they are the distinct gold values."""
-        if self.task != Choice.name or self.choices is not None:
+        if self.task not in (Choice.name, Labels.name) or self.choices is not None:
             return self
         golds: Counter[str] = Counter()
         for record in records:
@@ -60,10 +82,16 @@ class Framing:
         labels = _distinct_labels(golds)
         if not 2 <= len(labels) <= MAX_CHOICES:
             raise UsageError(
-                f"the choice task needs its options: give `choices`, or 2 to {MAX_CHOICES} distinct `gold` values "
+                f"the {self.task} task needs its options: give `choices`, or 2 to {MAX_CHOICES} distinct `gold` values "
                 f"(there are {len(labels)})"
             )
         return replace(self, choices=labels)
+
+
+@lru_cache(maxsize=64)
+def _with_options(name: str, options: tuple[str, ...], is_fixed: bool) -> Task:
+    # In a fixed list of labels "C" is the label C. Among one question's own options it is the third.
+    return Labels(options) if name == Labels.name else Choice(options, letters_first=not is_fixed)
 
 
 def _distinct_labels(golds: Counter[str]) -> tuple[str, ...]:

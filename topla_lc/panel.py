@@ -4,6 +4,8 @@ import asyncio
 import time
 import warnings
 from collections.abc import Callable, Iterable, Mapping, Sequence
+from dataclasses import replace
+from functools import partial
 from typing import Any
 
 from topla_lc.background import in_thread
@@ -13,6 +15,7 @@ from topla_lc.members.build import backend_for
 from topla_lc.members.spec import Member
 from topla_lc.redact import redacted
 from topla_lc.samples import Output, Sample
+from topla_lc.store import SampleStore
 
 Held = Mapping[int, Sample]
 OnSample = Callable[[str, int, Sample], None]
@@ -22,6 +25,10 @@ def empty_slots(member: Member, held: Held) -> list[int]:
     if any(sample.probs is not None for sample in held.values()):
         return []
     return [slot for slot in range(member.k or 1) if slot not in held]
+
+
+def first_samples(held: Held, count: int) -> list[Sample]:
+    return [held[slot] for slot in sorted(held) if slot < count or (count and held[slot].probs is not None)]
 
 
 class _Seat:
@@ -40,6 +47,8 @@ class Panel:
     def __init__(self, members: Sequence[Member]) -> None:
         self.members = {str(member.name): member for member in members}
         self._seats = {name: _Seat(member) for name, member in self.members.items()}
+        self.scratch = SampleStore(None)
+        """Keeps the samples of runs that name no file, so that a fit that fails or is repeated buys nothing twice."""
 
     def __reduce__(self) -> tuple[Any, ...]:
         return Panel, (list(self.members.values()),)
@@ -56,6 +65,7 @@ class Panel:
         panel = Panel([])
         panel.members = {name: self.members[name] for name in names}
         panel._seats = {name: self._seats[name] for name in panel.members}
+        panel.scratch = self.scratch
         return panel
 
     async def prepare(self, names: Iterable[str] | None = None) -> None:
@@ -85,53 +95,12 @@ class Panel:
             held: Samples that need not be drawn again, by member and slot.
             on_sample: Hears of each new sample. If it raises, the calls stop and so does this.
         """
-        samples = {name: dict((held or {}).get(name, {})) for name in self.members}
-        wanted = {name: slots for name, member in self.members.items() if (slots := empty_slots(member, samples[name]))}
-        await self.prepare(wanted)
-        outputs = {name: Output() for name in self.members}
-        tasks: list[asyncio.Task[None]] = []
-        fatal: list[Exception] = []
-        started = time.monotonic()
+        asking = _Asking(self, request, deadline, held or {}, on_sample)
+        await self.prepare(name for name, member in self.members.items() if empty_slots(member, asking.samples[name]))
+        return await asking.outputs()
 
-        async def draw(name: str) -> None:
-            def keep(slot: int, sample: Sample) -> None:
-                samples[name][slot] = sample
-                try:
-                    if on_sample:
-                        on_sample(name, slot, sample)
-                except Exception as error:
-                    fatal.append(error)
-                    for task in tasks:
-                        task.cancel()
-
-            try:
-                await self._seats[name].backend.draw(request, wanted[name], keep)
-            except asyncio.CancelledError:
-                if deadline is not None:
-                    outputs[name].errors.append(MemberError(f"not done within the deadline of {deadline:g} s"))
-                raise
-            except Exception as error:
-                outputs[name].errors.append(_as_member_error(error))
-            finally:
-                outputs[name].seconds = time.monotonic() - started
-
-        tasks += [asyncio.create_task(draw(name)) for name in wanted]
-        try:
-            if tasks:
-                await asyncio.wait(tasks, timeout=deadline)
-        finally:
-            if late := [task for task in tasks if task.cancel()]:
-                await asyncio.wait(late)
-        if fatal:
-            raise fatal[0]
-        for name, output in outputs.items():
-            output.samples = self.output_of(name, samples[name]).samples
-        return outputs
-
-    def output_of(self, name: str, held: Held) -> Output:
-        """A member's first K samples."""
-        k = self.members[name].k or 1
-        return Output([held[slot] for slot in sorted(held) if slot < k or held[slot].probs is not None])
+    def backend_of(self, name: str) -> Backend:
+        return self._seats[name].backend
 
     def warn_of_failures(self, outputs: Mapping[str, Output]) -> None:
         """Once for each member: the others deciding must not hide a bad key for good."""
@@ -139,6 +108,90 @@ class Panel:
             if output.errors and not self._seats[name].warned:
                 self._seats[name].warned = True
                 warnings.warn(f"{name} failed, and the others decided: {output.errors[0]}", ToplaWarning, stacklevel=2)
+
+
+class _Asking:
+    """One question, in one round or several."""
+
+    def __init__(
+        self,
+        panel: Panel,
+        request: Request,
+        deadline: float | None,
+        held: Mapping[str, Held],
+        on_sample: OnSample | None,
+    ) -> None:
+        self.samples = {name: dict(held.get(name, {})) for name in panel.members}
+        self._panel, self._request, self._deadline, self._on_sample = panel, request, deadline, on_sample
+        self._outputs = {name: Output(asked=0 if request.next_round else None) for name in panel.members}
+        self._calls: list[asyncio.Task[None]] = []
+        self._fatal: Exception | None = None
+
+    async def outputs(self) -> dict[str, Output]:
+        ends_at = None if self._deadline is None else time.monotonic() + self._deadline
+        next_round = self._request.next_round
+        if next_round is None:
+            await self._round(self._panel.samples_per_question, ends_at)
+            return self._outputs
+        # Reading and judging answers may block, which would hold up every other question's calls.
+        while counts := await in_thread(lambda: next_round(self._outputs), daemon=False):
+            await self._round(counts, ends_at)
+            for name, output in self._outputs.items():
+                output.asked, output.rounds = counts[name], output.rounds + 1
+            if ends_at is not None and time.monotonic() >= ends_at:
+                break
+        return self._outputs
+
+    async def _round(self, counts: Mapping[str, int], ends_at: float | None) -> None:
+        self._calls = [
+            asyncio.create_task(self._draw(name, request, slots))
+            for name, count in counts.items()
+            for request, slots in self._calls_for(name, count)
+        ]
+        try:
+            if self._calls:
+                await asyncio.wait(self._calls, timeout=None if ends_at is None else ends_at - time.monotonic())
+        finally:
+            if late := [call for call in self._calls if call.cancel()]:
+                await asyncio.wait(late)
+        if self._fatal:
+            raise self._fatal
+        for name, count in counts.items():
+            self._outputs[name].samples = first_samples(self.samples[name], count)
+
+    def _calls_for(self, name: str, count: int) -> list[tuple[Request, list[int]]]:
+        request, first = self._request, self._outputs[name].asked or 0
+        slots = [slot for slot in empty_slots(self._panel.members[name], self.samples[name]) if first <= slot < count]
+        if not request.variants:
+            return [(request, slots)] if slots else []
+        dealt: dict[int, list[int]] = {}
+        for slot in slots:
+            dealt.setdefault(slot % len(request.variants), []).append(slot)
+        return [(replace(request, messages=request.variants[turn]), own) for turn, own in dealt.items()]
+
+    async def _draw(self, name: str, request: Request, slots: list[int]) -> None:
+        output, started = self._outputs[name], time.monotonic()
+        earlier_rounds = output.seconds
+        try:
+            await self._panel.backend_of(name).draw(request, slots, partial(self._keep, name))
+        except asyncio.CancelledError:
+            if self._deadline is not None:
+                output.errors.append(MemberError(f"not done within the deadline of {self._deadline:g} s"))
+            raise
+        except Exception as error:
+            output.errors.append(_as_member_error(error))
+        finally:
+            output.seconds = earlier_rounds + time.monotonic() - started
+
+    def _keep(self, name: str, slot: int, sample: Sample) -> None:
+        self.samples[name][slot] = sample
+        try:
+            if self._on_sample:
+                self._on_sample(name, slot, sample)
+        except Exception as error:
+            self._fatal = error
+            for call in self._calls:
+                call.cancel()
 
 
 def _as_member_error(error: Exception) -> MemberError:

@@ -4,7 +4,7 @@ from collections.abc import Iterable, Iterator
 from typing import Any
 
 from topla_lc.ballot import read_votes
-from topla_lc.decision import failure_json
+from topla_lc.decision import decide, failure_json
 from topla_lc.errors import BudgetError, EnsembleError, UsageError
 from topla_lc.fitted import Fitted
 from topla_lc.members.base import Request
@@ -24,7 +24,7 @@ def request_for(record: Record, fitted: Fitted, panel: Panel) -> Request | None:
                 read_votes(task, output)
     except UsageError as error:
         raise record.error(error) from None
-    return None if recorded else fitted.framing.request_of(record)
+    return None if recorded else fitted.request(task, record.as_messages())
 
 
 def predict(records: Iterable[Record], fitted: Fitted, panel: Panel, run: Run) -> Iterator[dict[str, Any]]:
@@ -34,7 +34,7 @@ def predict(records: Iterable[Record], fitted: Fitted, panel: Panel, run: Run) -
         if any(isinstance(error, BudgetError) for output in outputs.values() for error in output.errors):
             run.check_budget()
         try:
-            decision = fitted.decider.decide(fitted.framing.task_of(record), outputs).json
+            decision = decide(fitted.decider, fitted.framing.task_of(record), outputs).json
         except EnsembleError as error:
             if error.is_permanent:
                 raise

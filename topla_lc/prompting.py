@@ -14,15 +14,18 @@ def build_request(task: Task, messages: Sequence[BaseMessage], stop: Sequence[st
         one_pass = OnePass(
             task.choices,
             task.letters,
-            _instructed(messages, after=task.letter_instruction()),
+            instructed(messages, after=task.letter_instruction()),
             # Options first: with fixed labels, a local model then reads them once for the whole run.
-            _instructed(messages, before=task.option_instruction()),
+            instructed(messages, before=task.option_instruction()),
         )
-    question = next((str(message.text) for message in reversed(messages) if isinstance(message, HumanMessage)), "")
-    return Request(_instructed(messages, after=task.instruction()), question, one_pass, tuple(stop or ()))
+    return Request(instructed(messages, after=task.instruction()), last_question(messages), one_pass, tuple(stop or ()))
 
 
-def _instructed(messages: Sequence[BaseMessage], before: str = "", after: str = "") -> list[BaseMessage]:
+def last_question(messages: Sequence[BaseMessage]) -> str:
+    return next((str(message.text) for message in reversed(messages) if isinstance(message, HumanMessage)), "")
+
+
+def instructed(messages: Sequence[BaseMessage], before: str = "", after: str = "") -> list[BaseMessage]:
     """The text joins the last user message, as several chat templates allow no second one in a row."""
     if not before and not after:
         return list(messages)

@@ -6,6 +6,7 @@ from difflib import get_close_matches
 from typing import TypeVar
 
 from topla_lc.errors import UsageError, one_line
+from topla_lc.members.api.library import load_litellm
 from topla_lc.members.spec import Member, storable
 from topla_lc.records.record import Record
 from topla_lc.samples import Output
@@ -16,11 +17,42 @@ T = TypeVar("T")
 def recorded_outputs(record: Record, members: Mapping[str, Member]) -> dict[str, Output]:
     """The first K samples of each of these members. Empty if the row has none, and so must be asked."""
     outputs = {
-        name: output if len(output.samples) <= (member.k or 1) else Output(output.samples[: member.k], output.errors)
+        name: _priced(output.first(member.k or 1), member, record)
         for name, member in members.items()
         if (output := record.outputs.get(name))
     }
     return outputs if record.question is None or any(output.samples for output in outputs.values()) else {}
+
+
+def _priced(output: Output, member: Member, record: Record) -> Output:
+    """At the member's own price. Where tokens were not recorded, four characters count as one."""
+    if member.price is None:
+        return output
+    samples = []
+    for sample in output.samples:
+        tokens_in, tokens_out = sample.usage.input_tokens, sample.usage.output_tokens
+        if not tokens_in and not tokens_out:
+            tokens_in, tokens_out = (
+                len(" ".join((record.question or "", *(record.choices or ())))) // 4,
+                len(sample.text) // 4 + 1,
+            )
+        samples.append(replace(sample, usage=replace(sample.usage, cost=member.cost_of(tokens_in, tokens_out))))
+    return replace(output, samples=samples)
+
+
+def with_list_prices(members: Iterable[Member], records: Sequence[Record]) -> list[Member]:
+    """Gives LiteLLM's price to each member that has none and whose recordings do not say what they cost."""
+    priced = []
+    for member in members:
+        outputs = (record.outputs[member.name] for record in records if member.name in record.outputs)
+        if member.is_api and member.price is None and any(output.usage.cost is None for output in outputs):
+            listed = load_litellm().model_cost
+            entry = listed.get(member.model) or listed.get(member.model.partition("/")[2]) or {}
+            if "input_cost_per_token" in entry:
+                price = (1e6 * entry["input_cost_per_token"], 1e6 * entry.get("output_cost_per_token", 0))
+                member = replace(member, price=price)
+        priced.append(member)
+    return priced
 
 
 def recorded_members(records: Iterable[Record]) -> dict[str, Member]:

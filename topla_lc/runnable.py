@@ -12,6 +12,7 @@ from langchain_core.runnables.base import coerce_to_runnable
 from pydantic import BaseModel
 
 from topla_lc import background
+from topla_lc.decision import decide
 from topla_lc.errors import MemberError, UndecidedError, UsageError, one_line
 from topla_lc.fitted import Fitted
 from topla_lc.framing import Framing
@@ -63,10 +64,9 @@ class RunnableEnsemble(Runnable[Any, Any]):
         if deadline is not None and not deadline > 0:
             raise UsageError(f"deadline must be a number above 0, not {deadline!r}")
         self._panel = Panel(named_members([_as_member(runnable) for runnable in runnables], k=k))
-        self._panel.check_quorum(quorum)
         framing = Framing(task or _Exact(), None if choices is None else tuple(choices))
         self._task = framing.task_for(None)
-        self._decider = Fitted.untrained(framing, self._panel.samples_per_question, quorum).decider
+        self._decider = Fitted.untrained(framing, self._panel, quorum).decider
         self._key = key or (lambda output: output)
         self._deadline, self._include_decision = deadline, include_decision
 
@@ -95,13 +95,13 @@ class RunnableEnsemble(Runnable[Any, Any]):
                 output.samples.append(
                     replace(sample, text=_as_text(voted_on), already_read=isinstance(self._task, _Exact))
                 )
-        decision = self._decider.decide(self._task, outputs)
+        decision = decide(self._decider, self._task, outputs)
         self._panel.warn_of_failures(outputs)
         winner = decision.sample.value if decision.sample else None
         if self._include_decision:
             return {"output": winner, "ensemble": decision.json}
         if decision.sample is None:
-            raise UndecidedError("too few runnables gave an output that can vote", decision.json)
+            raise UndecidedError(decision.json["reason"], decision.json)
         return winner
 
 

@@ -12,7 +12,7 @@ from topla_lc import background
 from topla_lc.errors import BudgetError, MemberError, UsageError
 from topla_lc.members.base import Request
 from topla_lc.members.identity import digest, member_digest, request_digest
-from topla_lc.panel import Held, Panel, empty_slots
+from topla_lc.panel import Held, Panel, empty_slots, first_samples
 from topla_lc.samples import Output, Sample, Usage
 from topla_lc.store import SampleStore
 
@@ -40,15 +40,17 @@ class Run:
     """One command's spending. Use it as a context manager.
 
     Args:
-        samples: The file that keeps the samples. With None they last only as long as the run.
+        samples: Keeps the samples: a file, or a store that stays open afterwards.
         max_cost: Dollars after which no further question is started.
         deadline: Seconds for one question.
     """
 
-    def __init__(self, samples: Path | None, max_cost: float | None = None, deadline: float | None = None) -> None:
+    def __init__(
+        self, samples: Path | SampleStore, max_cost: float | None = None, deadline: float | None = None
+    ) -> None:
         if max_cost is not None and not max_cost >= 0:
             raise UsageError(f"the most that a run may cost must be 0 or more, not {max_cost}")
-        self.store = SampleStore(samples)
+        self.store = samples if isinstance(samples, SampleStore) else SampleStore(samples)
         self.drawn = 0
         self.used = 0
         self.spent = Usage()
@@ -57,7 +59,7 @@ class Run:
         self._deadline = deadline
         self._paid = 0.0
         self._dearest: dict[str, float] = {}
-        self._digests: dict[str, str] = {}
+        self._digests: dict[Panel, dict[str, str]] = {}
         self._asking: dict[str, asyncio.Event] = {}
         self._running: set[Future[dict[str, Output]]] = set()
 
@@ -73,7 +75,8 @@ class Run:
         """On the loop, so that it comes after the cancellations and whatever they still keep."""
         while self._asking:
             await next(iter(self._asking.values())).wait()
-        self.store.close()
+        if self.store.path:
+            self.store.close()
 
     def check_budget(self) -> None:
         if self.out_of_budget:
@@ -81,10 +84,10 @@ class Run:
 
     def keys(self, panel: Panel, request: Request) -> dict[str, str]:
         """What each member's samples for this request are stored under."""
-        if new := panel.members.keys() - self._digests.keys():
-            self._digests |= {name: member_digest(panel.members[name]) for name in new}
+        if panel not in self._digests:
+            self._digests[panel] = {name: member_digest(member) for name, member in panel.members.items()}
         asked = request_digest(request)
-        return {name: digest(self._digests[name], asked) for name in panel.members}
+        return {name: digest(member, asked) for name, member in self._digests[panel].items()}
 
     def plan(self, panel: Panel, requests: Iterable[Request | None]) -> Plan:
         """Counts without calling or writing anything. A repeated question is bought once."""
@@ -136,7 +139,7 @@ class Run:
             future = background.submit(self._ask(panel, request, keys))
             self._running.add(future)
             return future
-        outputs = {name: panel.output_of(name, held[name]) for name in keys}
+        outputs = {name: Output(first_samples(held[name], k)) for name, k in panel.samples_per_question.items()}
         for name in wanted:
             outputs[name].errors.append(BudgetError("not asked, as the cost limit was reached"))
         future = Future()

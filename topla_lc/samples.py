@@ -51,6 +51,19 @@ class Output:
     samples: list[Sample] = field(default_factory=list)
     errors: list[MemberError] = field(default_factory=list)
     seconds: float = 0.0
+    asked: int | None = None
+    """How many samples were asked for, if the question went in rounds. With 0 the member was not needed."""
+    rounds: int = 0
+
+    @property
+    def is_missing(self) -> bool:
+        return not self.samples and self.asked != 0
+
+    def first(self, count: int) -> "Output":
+        """Its first samples. Probabilities stand for any number but none."""
+        if count and (count >= len(self.samples) or any(sample.probs is not None for sample in self.samples)):
+            return self
+        return Output(self.samples[:count])
 
     @property
     def usage(self) -> Usage:

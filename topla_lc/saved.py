@@ -11,23 +11,32 @@ from typing import Any
 import numpy as np
 import safetensors.numpy
 
+from topla_lc.adaptive import Pacer
 from topla_lc.atomic import replacing
 from topla_lc.combine.base import Combiner
 from topla_lc.combine.central import Central
-from topla_lc.combine.vote import PlainVote
+from topla_lc.combine.linear import WeightedVote
+from topla_lc.combine.vote import PlainVote, ShareVote
 from topla_lc.combine.weighted import ToplaWeighted
-from topla_lc.decision import Decider
+from topla_lc.decider import Decider
 from topla_lc.errors import StorageError, ToplaError, UsageError, one_line
 from topla_lc.fitted import Fitted
 from topla_lc.framing import Framing
+from topla_lc.labels.task import Labels
+from topla_lc.labels.vote import LabelVote
+from topla_lc.meaning import build_judge
 from topla_lc.members.identity import digest
 from topla_lc.members.spec import Member
 from topla_lc.replay import chosen, storable_settings
 from topla_lc.tasks import Task
+from topla_lc.uncertainty.abstention import Abstention
 
 FORMAT_VERSION = 1
 MANIFEST = "ensemble.json"
-_COMBINERS: dict[str, type[Combiner]] = {kind.kind: kind for kind in (PlainVote, Central, ToplaWeighted)}
+_OBJECT = "(object)"
+_COMBINERS: dict[str, type[Combiner]] = {
+    kind.kind: kind for kind in (PlainVote, ShareVote, Central, WeightedVote, ToplaWeighted, LabelVote)
+}
 _SAMPLING = ("k", "temperature", "max_tokens", "seed", "probabilities")
 
 
@@ -36,25 +45,32 @@ class Saved:
     members: Sequence[Member]
     fitted: Fitted
     deadline: float | None = None
+    raise_undecided: bool = False
 
 
 def tensors_of(fitted: Fitted) -> dict[str, Any]:
     decider = fitted.decider
     tensors: dict[str, Any] = {f"combiner.{name}": tensor for name, tensor in decider.combiner.tensors().items()}
+    if decider.pacer:
+        tensors |= {f"pacer.{name}": tensor for name, tensor in decider.pacer.tensors().items()}
     if decider.calibration is not None:
         tensors["calibration"] = decider.calibration
     return {name: np.ascontiguousarray(tensor) for name, tensor in (tensors | {"seen": fitted.seen}).items()}
 
 
 def manifest_of(saved: Saved, weights: bytes) -> dict[str, Any]:
-    fitted, decider = saved.fitted, saved.fitted.decider
+    fitted, framing, decider = saved.fitted, saved.fitted.framing, saved.fitted.decider
     manifest = {
         "format_version": FORMAT_VERSION,
-        "task": fitted.framing.task if isinstance(fitted.framing.task, str) else None,
-        "choices": fitted.framing.choices,
+        "task": framing.name if isinstance(framing.task, str) or type(framing.task) is Labels else None,
+        "task_settings": framing.task.settings() if type(framing.task) is Labels else None,
+        "judge": None if framing.judge is None else framing.judge.describe() or _OBJECT,
+        "choices": framing.choices,
         "members": [member.describe() for member in saved.members],
         "quorum": decider.quorum,
         "deadline": saved.deadline,
+        "abstention": decider.abstention.settings(),
+        "raise_undecided": saved.raise_undecided,
         "combiner": decider.combiner.kind,
         "labels": decider.labels,
         "weights": f"weights-{hashlib.sha256(weights).hexdigest()[:16]}.safetensors",
@@ -104,7 +120,7 @@ def save(saved: Saved, folder: Path) -> None:
             old.unlink()
 
 
-def load(folder: Path, given: Mapping[str, Any], task: Task | None) -> Saved:
+def load(folder: Path, given: Mapping[str, Any], task: Task | None = None, judge: Any = None) -> Saved:
     """`given` holds members, by name, that replace the saved ones."""
     if not (folder / MANIFEST).is_file():
         raise UsageError(f"{folder} is not a saved ensemble: it has no {MANIFEST}")
@@ -118,7 +134,9 @@ def load(folder: Path, given: Mapping[str, Any], task: Task | None) -> Saved:
         weights = (folder / Path(manifest["weights"]).name).read_bytes()
         if version < 1 or _checksum(manifest, weights) != manifest["checksum"]:
             raise ValueError("its weights do not match its members, task and labels")
-        return Saved(_members(manifest, given), _fitted(manifest, weights, task), manifest["deadline"])
+        members = _members(manifest, given)
+        fitted = _fitted(manifest, weights, _framing(manifest, task, judge), members)
+        return Saved(members, fitted, manifest["deadline"], manifest["raise_undecided"])
     except ToplaError:
         raise
     except (OSError, ValueError, LookupError, TypeError, AttributeError, RecursionError) as error:
@@ -126,22 +144,41 @@ def load(folder: Path, given: Mapping[str, Any], task: Task | None) -> Saved:
         raise UsageError(f"the saved ensemble {folder} is damaged: {cause}") from None
 
 
-def _fitted(manifest: Mapping[str, Any], weights: bytes, task: Task | None) -> Fitted:
+def _framing(manifest: Mapping[str, Any], task: Task | None, judge: Any) -> Framing:
     if (manifest["task"] is None) != (task is not None):
         saved_with = "a task of your own: pass it as `task`" if task is None else f"the {manifest['task']} task"
         raise UsageError(f"the ensemble was saved with {saved_with}")
+    if manifest["task_settings"]:
+        task = Labels.from_settings(manifest["task_settings"])
+    if judge is None:
+        judge = storable_settings(manifest["judge"]) if isinstance(manifest["judge"], dict) else manifest["judge"]
+    if judge == _OBJECT:
+        raise UsageError("the ensemble's judge could not be saved: pass it as `judge` to load")
+    choices = tuple(manifest["choices"] or ()) or None
+    return Framing(task or manifest["task"], choices, None if judge is None else build_judge(judge))
+
+
+def _fitted(manifest: Mapping[str, Any], weights: bytes, framing: Framing, members: Sequence[Member]) -> Fitted:
     if manifest["combiner"] not in _COMBINERS:
         raise UsageError(f"the combiner {manifest['combiner']!r} is from a newer topla-lc: upgrade it")
     tensors = safetensors.numpy.load(weights)
-    own = {name.removeprefix("combiner."): tensor for name, tensor in tensors.items() if name.startswith("combiner.")}
+
+    def under(prefix: str) -> dict[str, Any]:
+        return {name.removeprefix(prefix): tensor for name, tensor in tensors.items() if name.startswith(prefix)}
+
+    pacer = None
+    if paced := under("pacer."):
+        vote, samples = WeightedVote.from_tensors(under("pacer.vote.")), tuple(member.k or 1 for member in members)
+        pacer = Pacer(vote, samples, paced["worth"], float(paced["threshold"][0]))
     decider = Decider(
         team=tuple(member["name"] for member in manifest["members"]),
-        combiner=_COMBINERS[manifest["combiner"]].from_tensors(own),
-        calibration=tensors.get("calibration"),
-        quorum=manifest["quorum"],
+        combiner=_COMBINERS[manifest["combiner"]].from_tensors(under("combiner.")),
         labels=tuple(manifest["labels"] or ()) or None,
+        calibration=tensors.get("calibration"),
+        quorum=int(manifest["quorum"]),
+        abstention=Abstention(**manifest["abstention"]),
+        pacer=pacer,
     )
-    framing = Framing(task or manifest["task"], tuple(manifest["choices"] or ()) or None)
     return Fitted(framing, decider, dict(manifest["pool"]), dict(manifest["report"]), tensors["seen"])
 
 

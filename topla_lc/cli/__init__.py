@@ -31,6 +31,7 @@ app.command()(learning.prune)
 app.command()(learning.fit)
 app.command()(asking.predict)
 app.command("eval")(learning.evaluate)
+app.command()(learning.tune)
 
 
 def run(arguments: Sequence[str]) -> int:

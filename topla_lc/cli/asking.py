@@ -13,7 +13,6 @@ from topla_lc.cli import options as opt
 from topla_lc.cli.output import accounted_run, note, say_decision, say_json, say_plan
 from topla_lc.ensemble import ChatEnsemble
 from topla_lc.errors import UsageError
-from topla_lc.framing import Framing
 from topla_lc.members.build import named_members
 from topla_lc.panel import Panel
 from topla_lc.progress import progress_bar
@@ -21,6 +20,7 @@ from topla_lc.records.files import read_records
 from topla_lc.records.record import Record
 from topla_lc.runs import Run
 from topla_lc.store import SampleStore
+from topla_lc.uncertainty.abstention import Abstention
 
 
 def ask(
@@ -37,6 +37,12 @@ def ask(
     probabilities: opt.Probabilities = None,
     quorum: opt.Quorum = 1,
     deadline: opt.Deadline = None,
+    adaptive: opt.Adaptive = False,
+    judge: opt.Judge = None,
+    min_confidence: opt.MinConfidence = None,
+    max_entropy: opt.MaxEntropy = None,
+    min_margin: opt.MinMargin = None,
+    max_support: opt.MaxSupport = None,
     as_json: opt.AsJson = False,
 ) -> None:
     """Put one question to a plain vote."""
@@ -53,6 +59,12 @@ def ask(
         probabilities=probabilities,
         quorum=quorum,
         deadline=deadline,
+        adaptive=adaptive,
+        judge=opt.judge_spec(judge, api_base),
+        min_confidence=min_confidence,
+        max_entropy=max_entropy,
+        min_margin=min_margin,
+        max_support=max_support,
     )
     decision = ensemble.invoke(question).response_metadata["ensemble"]
     (say_json if as_json else say_decision)(decision)
@@ -79,13 +91,11 @@ def collect(
     sampling = {"temperature": temperature, "max_tokens": max_tokens, "probabilities": probabilities}
     panel = Panel(named_members(opt.given_members(models, pool, api_base), k=k, timeout=timeout, **sampling))
     rows = _rereadable(questions, with_gold=True)
-    framing = Framing(task, tuple(choices) if choices else None).with_choices_from(rows())
+    framing = opt.framing_of(task, choices).with_choices_from(rows())
     count = sum(1 for _ in map(framing.request_of, rows()))
     collecting.check_overwrite(out, questions, rows(), panel)
     samples = samples or collecting.samples_beside(out)
-    with Run(None) if dry_run else accounted_run(samples, max_cost, None) as run:
-        if dry_run:
-            run.store = SampleStore.scratch_copy(samples)
+    with Run(SampleStore.scratch_copy(samples)) if dry_run else accounted_run(samples, max_cost, None) as run:
         collecting.adopt_samples(rows(), run)
         if out.exists() and out.stat().st_size:
             collecting.adopt_samples(read_records(out), run)
@@ -107,13 +117,18 @@ def predict(
     api_base: opt.ApiBase = None,
     timeout: opt.Timeout = None,
     deadline: opt.Deadline = None,
+    min_confidence: opt.MinConfidence = None,
+    max_entropy: opt.MaxEntropy = None,
+    min_margin: opt.MinMargin = None,
+    max_support: opt.MaxSupport = None,
     samples: opt.Samples = None,
     max_cost: opt.MaxCost = None,
     dry_run: opt.DryRun = False,
 ) -> None:
     """Print a decision for each row, as JSON Lines. Run it again to resume."""
     stored = opt.load_ensemble(folder, pool, api_base, timeout)
-    fitted, panel = stored.fitted, Panel(named_members(stored.members))
+    thresholds = Abstention(min_confidence, max_entropy, min_margin, max_support).settings()
+    fitted, panel = stored.fitted.with_thresholds(**thresholds), Panel(named_members(stored.members))
     rows = _rereadable(source, with_gold=False)
     # Every row is checked before the first is bought or printed.
     requests = (predicting.request_for(record, fitted, panel) for record in rows())

@@ -6,7 +6,8 @@ from typing import Annotated
 from typer import Argument, Option
 
 from topla_lc import saved
-from topla_lc.cli.output import note, say, say_report
+from topla_lc.cli.output import note, say
+from topla_lc.cli.scores import say_report
 from topla_lc.demo import EXAMPLES, MODELS, NEW_MESSAGE
 from topla_lc.ensemble import ChatEnsemble
 from topla_lc.extras import require_local

@@ -1,54 +1,75 @@
-"""The commands that use gold answers: prune, fit and eval."""
+"""The commands that use gold answers: prune, fit, eval and tune."""
 
 from collections.abc import Sequence
 from pathlib import Path
-from typing import Annotated
+from typing import Annotated, Any
 
 from typer import Argument, Option
 
 from topla_lc import saved
 from topla_lc.cli import options as opt
-from topla_lc.cli.output import accounted_run, note, say_json, say_plan, say_report, say_table
+from topla_lc.cli.output import accounted_run, note, say, say_json, say_plan, say_table
+from topla_lc.cli.scores import say_coverage, say_report
 from topla_lc.collecting import samples_beside
 from topla_lc.errors import UsageError
+from topla_lc.fitted import Fitted
+from topla_lc.fitting.briefing import brief_for
 from topla_lc.fitting.evaluate import Evaluation
 from topla_lc.fitting.examples import labelled
-from topla_lc.fitting.fit import FitSettings, Fitting
+from topla_lc.fitting.findings import percent
+from topla_lc.fitting.fit import FitSettings, Fitting, choose_recipe
 from topla_lc.fitting.paper import top_teams
-from topla_lc.framing import Framing
+from topla_lc.fitting.splits import check_enough
+from topla_lc.fitting.tuning import Tuning
 from topla_lc.members.build import named_members
 from topla_lc.members.spec import Member
 from topla_lc.panel import Panel
 from topla_lc.records.files import read_records
 from topla_lc.records.record import Record
 from topla_lc.replay import chosen, recorded_members
+from topla_lc.uncertainty.abstention import Abstention
 
 Records = Annotated[Path, Argument(metavar="RECORDS", help="Rows with gold answers.")]
+CostPerQuestion = Annotated[float | None, Option(min=0, help="The dearest team, in dollars for an average question.")]
 
 
 def prune(
     source: Records,
     task: opt.TaskName,
     subset: opt.Subset = None,
-    method: opt.Method = "paper",
+    method: Annotated[str, Option(help="auto or paper.")] = "auto",
     max_models: opt.MaxModels = None,
+    max_cost_per_question: CostPerQuestion = None,
     top: Annotated[int, Option(min=1, help="How many teams to list.")] = 5,
     choices: opt.Choices = None,
     k: opt.K = None,
+    pool: opt.Pool = None,
+    judge: opt.Judge = None,
     seed: opt.Seed = 0,
     as_json: opt.AsJson = False,
 ) -> None:
     """List the best teams. The figures are from the rows that chose them: fit scores on others."""
-    if method != "paper":
-        raise UsageError(f"unknown method {method!r}; prune has paper")
-    framing = Framing(task, tuple(choices) if choices else None)
-    records, members = _recorded(source, subset, k)
-    examples = labelled(records, framing.with_choices_from(records), {str(member.name): member for member in members})
-    teams = top_teams(examples, [str(member.name) for member in members], max_models, top, seed, progress=True)
+    if method not in ("auto", "paper"):
+        raise UsageError(f"unknown method {method!r}; the methods are auto, paper")
+    settings = FitSettings(method, max_models, max_cost_per_question, seed=seed, progress=True)
+    framing = opt.framing_of(task, choices, judge)
+    records, panel = _rows_and_panel(source, subset, None, pool, None, k=k)
+    framing = framing.with_choices_from(records)
+    examples = [
+        example for example in labelled(records, framing, settings.priced(panel, records)) if example.is_replayed
+    ]
+    brief = brief_for(examples, examples, panel.members, settings)
+    teams: Sequence[Any]
+    if method == "paper":
+        teams = top_teams(examples, brief, top)
+    else:
+        check_enough(examples, "prune")
+        teams = choose_recipe(method, examples, brief, Fitted.untrained(framing, panel).decider).teams[:top]
     if as_json:
-        return say_json(teams)
-    columns = ("diversity", "accuracy", "score")
-    say_table(["team", *columns], [[", ".join(t["models"]), *(f"{t[key]:.4f}" for key in columns)] for t in teams])
+        say_json(teams)
+    else:
+        columns = ("diversity", "accuracy", "score")
+        say_table(["team", *columns], [[", ".join(t["models"]), *(f"{t[key]:.4f}" for key in columns)] for t in teams])
 
 
 def fit(
@@ -57,12 +78,21 @@ def fit(
     out: Annotated[Path, Option(help="The folder to save the ensemble in.")],
     subset: opt.Subset = None,
     k: opt.K = None,
-    method: opt.Method = "paper",
+    method: Annotated[str, Option(help="auto, paper or vote.")] = "auto",
     max_models: opt.MaxModels = None,
+    max_cost_per_question: CostPerQuestion = None,
+    adaptive: opt.Adaptive = False,
+    max_error: Annotated[float | None, Option(help="Answer only where the error rate is at most this.")] = None,
+    error_confidence: Annotated[float, Option(help="The chance that --max-error holds.")] = 0.9,
     seed: opt.Seed = 0,
     choices: opt.Choices = None,
+    judge: opt.Judge = None,
     quorum: opt.Quorum = 1,
     deadline: opt.Deadline = None,
+    min_confidence: opt.MinConfidence = None,
+    max_entropy: opt.MaxEntropy = None,
+    min_margin: opt.MinMargin = None,
+    max_support: opt.MaxSupport = None,
     models: opt.Models = None,
     pool: opt.Pool = None,
     pool_fraction: Annotated[float, Option(help="Ask the whole pool only this share of the rows.")] = 1.0,
@@ -77,32 +107,35 @@ def fit(
     as_json: opt.AsJson = False,
 ) -> None:
     """Prune, train, save, and score on rows kept apart. With -m or --pool, rows without outputs are asked."""
-    settings = FitSettings(method, max_models, pool_fraction, seed, quorum, progress=True)
-    framing = Framing(task, tuple(choices) if choices else None)
+    settings = FitSettings(
+        method=method,
+        max_models=max_models,
+        max_cost_per_question=max_cost_per_question,
+        adaptive=adaptive,
+        max_error=max_error,
+        error_confidence=error_confidence,
+        pool_fraction=pool_fraction,
+        seed=seed,
+        quorum=quorum,
+        abstention=Abstention(min_confidence, max_entropy, min_margin, max_support),
+        progress=True,
+    )
+    framing = opt.framing_of(task, choices, opt.judge_spec(judge, api_base))
     saved.check_destination(out)
-    sampling = {"temperature": temperature, "max_tokens": max_tokens, "probabilities": probabilities}
-    if models or pool:
-        records = list(read_records(source))
-        given = named_members(opt.given_members(models, pool, api_base), k=k, timeout=timeout, **sampling)
-        members = list(chosen({str(member.name): member for member in given}, opt.names_in(subset)).values())
-    else:
-        records, members = _recorded(source, subset, k)
-        members = named_members(opt.overridden(members, api_base, timeout=timeout, **sampling))
-    panel = Panel(members)
-    panel.check_quorum(quorum)
+    sampling = {"k": k, "temperature": temperature, "max_tokens": max_tokens, "probabilities": probabilities}
+    records, panel = _rows_and_panel(source, subset, models, pool, api_base, timeout=timeout, **sampling)
     fitting = Fitting(records, framing, panel, settings)
     _note_unlabelled(records)
     with accounted_run(samples or samples_beside(out), max_cost, deadline) as run:
         if dry_run:
-            return say_plan(fitting.plan(run))
+            say_plan(fitting.plan(run))
+            return
         fitted = fitting.run(run)
-    saved.save(saved.Saved([panel.members[name] for name in fitted.decider.team], fitted, deadline), out)
+    team = [panel.members[name] for name in fitted.decider.team]
+    saved.save(saved.Saved(team, fitted, deadline), out)
     (say_json if as_json else say_report)(fitted.report)
-    team = (
-        f"{name} at {base}" if (base := panel.members[name].describe().get("api_base")) else name
-        for name in fitted.decider.team
-    )
-    note(f"saved to {out}; it calls {', '.join(team)}")
+    places = (" at ".join(filter(None, (member.name, member.describe().get("api_base")))) for member in team)
+    note(f"saved to {out}; it calls {', '.join(places)}")
 
 
 def evaluate(
@@ -123,29 +156,109 @@ def evaluate(
     _note_unlabelled(records)
     with accounted_run(samples or samples_beside(folder), max_cost, stored.deadline) as run:
         if dry_run:
-            return say_plan(evaluation.plan(run))
+            say_plan(evaluation.plan(run))
+            return
         report = evaluation.run(run, progress=True)
     if report["left_out"]:
         note(f"left out {report['left_out']} rows that the ensemble was fitted on")
-    (say_json if as_json else say_report)(report)
+    if as_json:
+        say_json(report)
+    else:
+        say_report(report)
+        say_coverage(report)
 
 
-def _recorded(source: Path, subset: str | None, k: int | None) -> tuple[list[Record], list[Member]]:
-    """The rows that have outputs, and the members that gave them."""
+def tune(
+    source: Records,
+    task: opt.TaskName,
+    temperatures: Annotated[
+        list[float] | None, Option("--temperature", help="A temperature to ask the members at. Repeatable.")
+    ] = None,
+    wrong_cost: Annotated[float, Option(help="What a wrong answer costs, where a right one earns 1.")] = 1.0,
+    subset: opt.Subset = None,
+    k: opt.K = None,
+    choices: opt.Choices = None,
+    judge: opt.Judge = None,
+    seed: opt.Seed = 0,
+    models: opt.Models = None,
+    pool: opt.Pool = None,
+    api_base: opt.ApiBase = None,
+    max_tokens: opt.MaxTokens = None,
+    timeout: opt.Timeout = None,
+    probabilities: opt.Probabilities = None,
+    samples: opt.Samples = None,
+    max_cost: opt.MaxCost = None,
+    dry_run: opt.DryRun = False,
+    as_json: opt.AsJson = False,
+) -> None:
+    """Find a plain vote's abstention thresholds by cross-validation, and compare temperatures."""
+    framing = opt.framing_of(task, choices, opt.judge_spec(judge, api_base))
+    sampling = {"k": k, "max_tokens": max_tokens, "probabilities": probabilities, "timeout": timeout}
+    records, panel = _rows_and_panel(source, subset, models, pool, api_base, **sampling)
+    tuning = Tuning(records, Fitted.untrained(framing, panel), panel, temperatures or (), wrong_cost, seed)
+    with accounted_run(samples or samples_beside(source), max_cost, None) as run:
+        if dry_run:
+            say_plan(tuning.plan(run))
+            return
+        lines = tuning.run(run, progress=True)
+    if as_json:
+        say_json(lines)
+        return
+    say("Best first. Each threshold is from all rows, and its results are cross-validated.\n")
+    plain, shares = ("temperature", "threshold", "gain", "auroc"), ("answered", "error", "accuracy")
+    say_table(
+        ["rule", *plain, *(f"{key} %" for key in shares)],
+        [
+            [
+                line["rule"],
+                *("-" if line[key] is None else f"{line[key]:.4g}" for key in plain),
+                *(percent(line[key]) for key in shares),
+            ]
+            for line in lines
+        ],
+    )
+
+
+def _rows_and_panel(
+    source: Path,
+    subset: str | None,
+    models: Sequence[str] | None,
+    pool: Path | None,
+    api_base: str | None,
+    **settings: Any,
+) -> tuple[list[Record], Panel]:
+    """The members that the user gave, or else those of the records and the rows that have their outputs."""
     records = list(read_records(source))
-    members = recorded_members(records)
-    if not members:
-        raise UsageError(f"{source} has no `outputs`: run `topla collect` on it first, or give fit models with -m")
-    members = chosen(members, opt.names_in(subset))
-    for name, member in members.items():
-        if k and k > (member.k or 1) and member.probabilities is False:
-            raise UsageError(f"-k is {k}, but the records have at most {member.k} samples of {name}")
-    answered = [r for r in records if any(name in r.outputs and r.outputs[name].samples for name in members)]
-    if len(answered) < len(records):
-        note(f"left out {len(records) - len(answered)} rows with no outputs")
-    return answered, opt.overridden(list(members.values()), None, k=k)
+    recorded = recorded_members(records)
+    members: Sequence[Member]
+    if models or pool:
+        given = [_like_recorded(m, recorded, settings) for m in opt.given_members(models, pool, api_base)]
+        members = list(
+            chosen({str(m.name): m for m in named_members(given, **settings)}, opt.names_in(subset)).values()
+        )
+    elif recorded:
+        recorded, k = chosen(recorded, opt.names_in(subset)), settings["k"]
+        for name, member in recorded.items():
+            if k and k > (member.k or 1) and member.probabilities is False:
+                raise UsageError(f"-k is {k}, but the records have at most {member.k} samples of {name}")
+        members = named_members(opt.overridden(list(recorded.values()), api_base, **settings))
+        answered = [r for r in records if any(name in r.outputs and r.outputs[name].samples for name in recorded)]
+        if len(answered) < len(records):
+            note(f"left out {len(records) - len(answered)} rows with no outputs")
+        records = answered
+    else:
+        raise UsageError(f"{source} has no `outputs`: run `topla collect` on it first, or name the models with -m")
+    return records, Panel(members)
+
+
+def _like_recorded(member: Member, recorded: dict[str, Member], settings: dict[str, Any]) -> Member:
+    """A member that is named only to give it a price or an address still uses all its recorded samples."""
+    twin = recorded.get(member.name or member.model)
+    unset = [key for key in ("k", "probabilities") if settings.get(key) is None]
+    return member.with_defaults(**{key: getattr(twin, key) for key in unset}) if twin else member
 
 
 def _note_unlabelled(records: Sequence[Record]) -> None:
-    if unlabelled := [record for record in records if not record.gold]:
+    unlabelled = [record for record in records if record.gold is None]
+    if 0 < len(unlabelled) < len(records):
         note(f"left out {len(unlabelled)} rows with no gold answer; the first is {unlabelled[0].where}")

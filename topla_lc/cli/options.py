@@ -9,9 +9,10 @@ from typer import Argument, Option
 
 from topla_lc import saved
 from topla_lc.errors import UsageError
+from topla_lc.framing import TASK_NAMES, Framing
+from topla_lc.meaning import build_judge
 from topla_lc.members.pool_file import read_pool
 from topla_lc.members.spec import Member
-from topla_lc.tasks import TASK_NAMES
 
 Models = Annotated[
     list[str] | None,
@@ -38,6 +39,14 @@ Seed = Annotated[int, Option(min=0, help="Fixes the split, the search and the tr
 AsJson = Annotated[bool, Option("--json", help="Print JSON.")]
 Samples = Annotated[Path | None, Option(help="The file that keeps each sample as it arrives.")]
 MaxCost = Annotated[float | None, Option(min=0, help="Stop before spending more than these dollars.")]
+Adaptive = Annotated[bool, Option("--adaptive", help="Ask in rounds, and stop when the answer is settled.")]
+Judge = Annotated[
+    str | None, Option(help="For short: nli, nli:NAME or a model that tells which answers mean the same.")
+]
+MinConfidence = Annotated[float | None, Option(help="Leave a question undecided below this confidence.")]
+MaxEntropy = Annotated[float | None, Option(help="Leave a question undecided above this entropy, in nats.")]
+MinMargin = Annotated[float | None, Option(help="Leave a question undecided if the top two answers are closer.")]
+MaxSupport = Annotated[int | None, Option(help="Leave a question undecided if it gets more distinct answers.")]
 DryRun = Annotated[bool, Option("--dry-run", help="Say how many calls the run would make, and make none.")]
 Folder = Annotated[Path, Argument(metavar="DIR", help="A saved ensemble.")]
 
@@ -59,8 +68,19 @@ def overridden(members: Sequence[Member], api_base: str | None, **settings: Any)
 def load_ensemble(folder: Path, pool: Path | None, api_base: str | None, timeout: float | None) -> saved.Saved:
     """A pool file replaces the saved members of the same names."""
     given = {member.name or member.model: member for member in (read_pool(pool) if pool else ())}
-    stored = saved.load(folder, given, None)
+    stored = saved.load(folder, given)
     return replace(stored, members=overridden(stored.members, api_base, timeout=timeout))
+
+
+def judge_spec(judge: str | None, api_base: str | None) -> Member | str | None:
+    """--api-base applies to a LiteLLM judge too."""
+    if judge is None or judge.partition(":")[0] == "nli":
+        return judge
+    return given_members([judge], None, api_base)[0]
+
+
+def framing_of(task: str, choices: Sequence[str] | None, judge: Member | str | None = None) -> Framing:
+    return Framing(task, tuple(choices) if choices else None, None if judge is None else build_judge(judge))
 
 
 def names_in(subset: str | None) -> list[str] | None:

@@ -42,50 +42,10 @@ def dollars(cost: float | None) -> str:
     return "unknown" if cost is None else f"${cost:.6f}".rstrip("0").rstrip(".")
 
 
-def say_report(report: Mapping[str, Any]) -> None:
-    members, team, best = report["members"], report["team"], report["best_member"]
-    lines = {f"{name}{' *' if name in team else ''}": line for name, line in members.items()}
-    lines |= {f"plain vote of {len(members)}": report["vote"], "ensemble": report["ensemble"]}
-    say(f"Scores on {report['rows']} unseen rows; calls and cost are per question; * is in the team.")
-    say()
-    say_table(
-        ["", "accuracy %", "95% interval", "calls", "cost"],
-        [
-            [
-                name,
-                f"{100 * line['accuracy']:.1f}",
-                "{:.1f}-{:.1f}".format(*(100 * end for end in line["interval"])),
-                f"{line['calls']:.3g}" if line["calls"] < 100 else f"{line['calls']:.0f}",
-                dollars(line["cost"]),
-            ]
-            for name, line in lines.items()
-        ],
-    )
-    say()
-    top = max(members, key=lambda name: members[name]["accuracy"])
-    rivals = {"the plain vote": report["vote"]}
-    if best in members:
-        rivals[f"the best member on the training rows ({best})"] = members[best]
-    if best not in members or members[top]["accuracy"] > members[best]["accuracy"]:
-        rivals[f"the best member on these rows ({top})"] = members[top]
-    for name, line in rivals.items():
-        gain = 100 * (report["ensemble"]["accuracy"] - line["accuracy"])
-        relation = (
-            "ties with" if not gain else f"is {gain:.1f} points above" if gain > 0 else f"loses {-gain:.1f} points to"
-        )
-        say(f"The ensemble {relation} {name}.")
-    if without := report["without"]:
-        worst = min(without, key=without.get)
-        say(f"With one member down it scores at least {100 * without[worst]:.1f} (without {worst}).")
-    if gaps := [f"{name} on {line['missing']}" for name, line in members.items() if line["missing"]]:
-        say(f"Rows with no output count as wrong: {', '.join(gaps)}.")
-    if report["not_asked"]:
-        say(f"Not asked on these rows: {', '.join(report['not_asked'])}.")
-
-
 def say_decision(decision: Mapping[str, Any]) -> None:
     letter = f"{decision['letter']}. " if decision["letter"] else ""
-    say(letter + decision["answer"] if decision["status"] == "answered" else decision["status"])
+    answer = "\n".join(decision["answer"]) if isinstance(decision["answer"], list) else decision["answer"]
+    say(letter + answer if answer else ": ".join(filter(None, (decision["status"], decision["reason"]))))
     note(f"confidence {decision['confidence']:.2f}, {decision['calls']} calls, cost {dollars(decision['cost'])}")
 
 

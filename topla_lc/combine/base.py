@@ -2,9 +2,34 @@
 
 from abc import ABC, abstractmethod
 from collections.abc import Mapping
-from typing import ClassVar, Self
+from dataclasses import dataclass, field
+from typing import Any, ClassVar, Self
+
+from scipy.special import entr
 
 from topla_lc.ballot import Ballot, Floats
+from topla_lc.tasks import Task
+
+
+@dataclass(frozen=True)
+class Verdict:
+    """What a ballot comes to."""
+
+    ballot: Ballot
+    support: Floats
+    """(candidates,)"""
+    leader: int | None
+    """The top candidate. None if there is no vote."""
+    confidence: float = 0.0
+    entropy: float | None = None
+    objection: str | None = None
+    """Why the leader is not given as the answer."""
+    details: Mapping[str, Any] = field(default_factory=dict)
+    """Further keys for the decision."""
+
+    @property
+    def distribution(self) -> Floats:
+        return self.support / float(self.support.sum() or 1.0)
 
 
 class Combiner(ABC):
@@ -19,6 +44,13 @@ class Combiner(ABC):
 
         Divided by their sum, the shares are the decision's distribution.
         """
+
+    def verdict(self, task: Task, ballot: Ballot) -> Verdict:
+        """For a ballot with at least one vote. The verdict's ballot may have other candidates, such as merged ones."""
+        support = self.support(ballot)
+        leader = ballot.winner(support)
+        entropy = float(entr(support / support.sum()).sum())
+        return Verdict(ballot, support, leader, min(1.0, float(support[leader])), entropy)
 
     def tensors(self) -> dict[str, Floats]:
         """All that it has learned."""

@@ -10,21 +10,16 @@ from scipy.special import expit, log_softmax
 
 from topla_lc.ballot import Ballot, Floats
 from topla_lc.combine.base import Combiner
+from topla_lc.combine.table import Table
 
 Bools = NDArray[np.bool_]
 
 HIDDEN = (100, 100)
 
 
-def features(ballots: Sequence[Ballot], width: int) -> tuple[Floats, Bools]:
-    """Shares (ballots, members, width), cut or padded to the width, and which places (ballots, width) are real."""
-    shares = np.zeros((len(ballots), ballots[0].shares.shape[1], width))
-    real = np.zeros((len(ballots), width), dtype=bool)
-    for row, ballot in enumerate(ballots):
-        kept = ballot.shares[:width]
-        shares[row, :, : len(kept)] = kept.T
-        real[row, : len(kept)] = True
-    return shares, real
+def concatenated(shares: Floats) -> Floats:
+    """(rows, members * width) from (rows, width, members): the members' distributions side by side."""
+    return shares.transpose(0, 2, 1).reshape(len(shares), shares.shape[1] * shares.shape[2])
 
 
 def xavier_layers(inputs: int, width: int, rng: np.random.Generator) -> list[Floats]:
@@ -70,11 +65,22 @@ class ToplaWeighted(Combiner):
         self.width = len(layers[-1])
 
     def support(self, ballot: Ballot) -> Floats:
-        shares, real = features([ballot], self.width)
-        probs = np.exp(forward(self._layers, shares.reshape(1, -1), real)[0][0])
-        support = np.zeros(len(ballot.candidates))
-        support[: self.width] = probs[: len(support)]
+        count = len(ballot.candidates)
+        shares = np.zeros((1, self.width, ballot.shares.shape[1]))
+        shares[0, :count] = ballot.shares[: self.width]
+        support = np.zeros(count)
+        support[: self.width] = np.exp(
+            forward(self._layers, concatenated(shares), np.arange(self.width)[None] < count)[0][0, :count]
+        )
         return support
+
+    def scores(self, table: Table) -> Floats:
+        """(rows, candidates): log-probabilities, in the table's own order."""
+        shown, order = table.in_falling_order(self.width), table.falling_order()[:, : self.width]
+        log_probs = forward(self._layers, concatenated(shown.shares), shown.real | ~shown.real.any(axis=1)[:, None])[0]
+        scores = np.full(table.real.shape, -1e30)
+        np.put_along_axis(scores, order, log_probs[:, : order.shape[1]], axis=1)
+        return scores
 
     def tensors(self) -> dict[str, Floats]:
         return {f"layer.{index}": layer for index, layer in enumerate(self._layers)}

@@ -1,28 +1,54 @@
-"""Fits the confidence on rows that the combiner has not seen."""
+"""Fits the confidence, and bounds the error, on rows that the combiner has not seen."""
 
 from collections.abc import Sequence
 from dataclasses import replace
+from typing import Any
 
 import numpy as np
 
-from topla_lc.ballot import Votes
-from topla_lc.combine.calibration import evidence, fit_calibration
-from topla_lc.decision import Decider
+from topla_lc.ballot import Floats
+from topla_lc.decider import Decider
+from topla_lc.errors import UsageError
 from topla_lc.fitting.examples import Example
+from topla_lc.fitting.outcomes import answered, outcome_of
+from topla_lc.uncertainty.calibration import evidence, fit_calibration
+from topla_lc.uncertainty.guarantee import certified_threshold, lowest_certified_error
 
-# Each row is also seen with one member down, at this weight, so that the confidence holds in an outage.
-_OUTAGE_WEIGHT = 0.2
+Unseen = Sequence[tuple[Decider, Example]]
+"""Rows, each with a decider that was not trained on it."""
+
+# Rows are also seen with one member down, at this weight, so that the confidence holds in an outage.
+_OUTAGE_WEIGHT = 0.1
 
 
-def calibrated(decider: Decider, examples: Sequence[Example]) -> Decider:
+def calibration_from(unseen: Unseen) -> Floats:
     seen, right, counts = [], [], []
-    for number, example in enumerate(examples):
-        votes = example.votes_of(decider.team)
-        one_down = [Votes() if member == number % len(votes) else cast for member, cast in enumerate(votes)]
-        for team, count in ((votes, 1.0), (one_down, _OUTAGE_WEIGHT)):
-            verdict = decider.judge(example.task, team)
-            if verdict.winner is not None:
-                seen.append(evidence(verdict.ballot, verdict.support, verdict.winner))
-                right.append(example.right_on(verdict.ballot)[verdict.winner])
+    for number, (decider, example) in enumerate(unseen):
+        for down, count in ((None, 1.0), (decider.team[number % len(decider.team)], _OUTAGE_WEIGHT)):
+            outcome = outcome_of(decider, example, down)
+            if outcome.verdict.leader is not None:
+                seen.append(evidence(outcome.verdict))
+                right.append(outcome.is_right)
                 counts.append(count)
-    return replace(decider, calibration=fit_calibration(np.reshape(seen, (-1, 4)), np.array(right), np.array(counts)))
+    return fit_calibration(np.array(seen), np.array(right, dtype=bool), np.array(counts))
+
+
+def with_error_bound(
+    decider: Decider, pilot: Unseen, proof: Sequence[Example], max_error: float, level: float
+) -> tuple[Decider, dict[str, Any]]:
+    """The decider with the threshold that `proof` certifies, and the guarantee for the report."""
+    # Repeats of a question are not independent evidence.
+    distinct = {example.question_key: example for example in proof}.values()
+    first = answered([outcome_of(replace(own, calibration=decider.calibration), example) for own, example in pilot])
+    second = answered([outcome_of(decider, example) for example in distinct])
+    threshold = certified_threshold(first, second, max_error, level)
+    if threshold is None:
+        lowest = lowest_certified_error(first, second, max_error, level)
+        raise UsageError(
+            f"the labels cannot support an error rate of {max_error:g} at {level:.0%} confidence: the lowest that the "
+            f"{len(distinct)} questions kept for it can is {f'{lowest:g}' if lowest else 'none'}; "
+            "allow that, or label more rows"
+        )
+    threshold = max(threshold, decider.abstention.min_confidence or 0.0)
+    guarantee = {"max_error": max_error, "confidence": level, "min_confidence": threshold, "rows": len(distinct)}
+    return replace(decider, abstention=decider.abstention.updated(min_confidence=threshold)), guarantee

@@ -46,4 +46,5 @@ class Evaluation:
         fitted = self._fitted
         ask_members(self.examples, self.framing, self._panel, run, progress)
         report = score(self.examples, fitted.decider, list(fitted.pool), fitted.report.get("best_member"))
-        return report | {"left_out": self._left_out}
+        kept = {key: fitted.report[key] for key in ("combiner", "guarantee") if key in fitted.report}
+        return kept | report | {"left_out": self._left_out}

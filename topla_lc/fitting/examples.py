@@ -2,13 +2,16 @@
 
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
+from functools import cached_property
 
 import numpy as np
 from numpy.typing import NDArray
 
 from topla_lc.ballot import Ballot, Votes, count_votes, read_votes
+from topla_lc.combine.table import Table
 from topla_lc.errors import UsageError
 from topla_lc.framing import Framing
+from topla_lc.labels.task import Labels
 from topla_lc.members.identity import digest
 from topla_lc.members.spec import Member
 from topla_lc.panel import Panel
@@ -19,6 +22,8 @@ from topla_lc.replay import recorded_outputs
 from topla_lc.runs import Plan, Run
 from topla_lc.samples import Output
 from topla_lc.tasks import Choice, Task, Text
+
+FEWEST_QUESTIONS = 20
 
 
 @dataclass(eq=False)
@@ -44,7 +49,7 @@ class Example:
     def right_on(self, ballot: Ballot) -> NDArray[np.bool_]:
         return ballot.is_right(self.task, self.gold)
 
-    @property
+    @cached_property
     def question_key(self) -> str:
         """The same for repeats of a question, whatever their spacing, case or options."""
         record = self.record
@@ -62,14 +67,28 @@ class Example:
 
 
 def labelled(records: Sequence[Record], framing: Framing, members: Mapping[str, Member]) -> list[Example]:
-    """The rows that have a gold answer, with what is recorded of these members."""
-    if framing.name == Text.name:
-        raise UsageError("the text task has no right answer to fit or score on; use choice, number or short")
-    rows = [(record, framing.task_of(record)) for record in records if record.gold]
+    """The rows that have a gold answer, with what is recorded of these members. An empty list is one for `labels`."""
+    is_set = framing.name == Labels.name
+    rows = [(r, framing.task_of(r)) for r in records if r.gold or (is_set and r.gold is not None)]
     if not rows:
         raise UsageError("no row has a `gold` answer: add that column")
     letters_first = _gold_is_letters(rows)
-    examples = [Example(record, task, _gold(record, task, letters_first)) for record, task in rows]
+    return _replayed([Example(record, task, _gold(record, task, letters_first)) for record, task in rows], members)
+
+
+def unlabelled(records: Sequence[Record], framing: Framing, members: Mapping[str, Member]) -> list[Example]:
+    examples = _replayed([Example(record, framing.task_of(record), ()) for record in records], members)
+    if len(examples) < FEWEST_QUESTIONS or len(members) < 3:
+        raise UsageError(
+            f"no row has a `gold` answer: add that column, or give {FEWEST_QUESTIONS} rows and 3 models to weigh them "
+            "by their agreement"
+        )
+    return examples
+
+
+def _replayed(examples: list[Example], members: Mapping[str, Member]) -> list[Example]:
+    if isinstance(examples[0].task, Text):
+        raise UsageError("the text task has no right answer to fit or score on")
     for example in examples:
         if outputs := recorded_outputs(example.record, members):
             example.add(outputs)
@@ -84,12 +103,21 @@ def plan_for(examples: Sequence[Example], framing: Framing, panel: Panel, run: R
 def ask_members(examples: Sequence[Example], framing: Framing, panel: Panel, run: Run, progress: bool) -> None:
     """Calls the panel on the examples that are not replayed and have not had it yet."""
     waiting = [e for e in examples if not e.is_replayed and not panel.members.keys() <= e.outputs.keys()]
+    if framing.judge:
+        framing.judge.prepare()
     jobs = [(example, framing.request_of(example.record)) for example in waiting]
     with progress_bar("Asking", len(jobs), progress) as step:
         for example, outputs in run.ask(panel, jobs, strict=True):
             example.add(outputs or {})
             step()
     run.check_budget()
+
+
+def table_of(examples: Sequence[Example], team: Sequence[str], labels: tuple[str, ...] | None) -> Table:
+    ballots = [count_votes(example.task, example.votes_of(team), labels) for example in examples]
+    gives_probs = [any(e.votes[name].probs is not None for e in examples if name in e.votes) for name in team]
+    rights = list(map(Example.right_on, examples, ballots))
+    return Table.of(ballots, rights, np.array(gives_probs), is_open=not isinstance(examples[0].task, Choice))
 
 
 def answer_matrix(examples: Sequence[Example], pool: Sequence[str]) -> NDArray[np.intp]:
@@ -114,6 +142,11 @@ def _gold_is_letters(rows: Sequence[tuple[Record, Task]]) -> bool | None:
 
 
 def _gold(record: Record, task: Task, letters_first: bool | None) -> tuple[str, ...]:
+    if isinstance(task, Labels):
+        try:
+            return (task.gold(record.gold or ()),)
+        except UsageError as error:
+            raise record.error(error) from None
     accepted = []
     for written in record.gold or ():
         answer = task.normalise(written)

@@ -1,38 +1,56 @@
 """From labelled rows to a team, a combiner and an honest score."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from math import ceil
+from typing import Any
 
 import numpy as np
 
-from topla_lc.combine.vote import PlainVote
-from topla_lc.decision import Decider
+from topla_lc.combine.agreement import estimate_by_agreement
+from topla_lc.combine.vote import ShareVote
+from topla_lc.decider import Decider
 from topla_lc.errors import UsageError
 from topla_lc.fitted import Fitted
-from topla_lc.fitting.calibrate import calibrated
-from topla_lc.fitting.examples import Example, ask_members, labelled, plan_for
-from topla_lc.fitting.paper import top_teams, train_on
-from topla_lc.fitting.report import best_member, score
-from topla_lc.fitting.splits import split
+from topla_lc.fitting.auto import FOLDS, auto_recipe
+from topla_lc.fitting.briefing import brief_for, fixed_labels
+from topla_lc.fitting.calibrate import Unseen, calibration_from, with_error_bound
+from topla_lc.fitting.examples import Example, answer_matrix, ask_members, labelled, plan_for, table_of, unlabelled
+from topla_lc.fitting.pacing import learn_pacer
+from topla_lc.fitting.paper import paper_recipe
+from topla_lc.fitting.recipe import Brief, Recipe
+from topla_lc.fitting.report import score
+from topla_lc.fitting.splits import Split, fold_numbers, split
 from topla_lc.framing import Framing
+from topla_lc.labels.learning import labels_recipe
+from topla_lc.labels.task import Labels
+from topla_lc.members.spec import Member
 from topla_lc.panel import Panel
+from topla_lc.prune.plurality import RIGHT
 from topla_lc.records.record import Record
+from topla_lc.replay import with_list_prices
 from topla_lc.runs import Plan, Run
-from topla_lc.tasks import Choice
+from topla_lc.uncertainty.abstention import Abstention
 
-METHODS = ("paper", "vote")
+METHODS = ("auto", "paper", "vote")
 _FEWEST_ROWS_TO_PRUNE = 10
-_TEAMS_LISTED = 5
+_ESTIMATE_NOTE = (
+    "No row has a gold answer, so the weights are an estimate from the members' agreement. Nothing was scored."
+)
 
 
 @dataclass(frozen=True)
 class FitSettings:
-    method: str = "paper"
+    method: str = "auto"
     max_models: int | None = None
+    max_cost_per_question: float | None = None
+    adaptive: bool = False
+    max_error: float | None = None
+    error_confidence: float = 0.9
     pool_fraction: float = 1.0
     seed: int = 0
     quorum: int = 1
+    abstention: Abstention = field(default_factory=Abstention)
     progress: bool = False
 
     def __post_init__(self) -> None:
@@ -40,12 +58,24 @@ class FitSettings:
             raise UsageError(f"unknown method {self.method!r}; the methods are {', '.join(METHODS)}")
         if not 0 < self.pool_fraction <= 1:
             raise UsageError(f"the pool fraction must be above 0 and at most 1, not {self.pool_fraction}")
-        if self.max_models is not None and self.max_models < max(1, self.quorum):
-            raise UsageError(f"the most models must be at least {max(1, self.quorum)}, not {self.max_models}")
+        for what, rate in (("error rate", self.max_error), ("confidence in the error rate", self.error_confidence)):
+            if rate is not None and not 0 < rate < 1:
+                raise UsageError(f"the {what} must be a fraction between 0 and 1, not {rate}")
+        fewest = max(self.quorum, 2 if self.method == "paper" else 1)
+        if self.max_models is not None and self.max_models < fewest:
+            raise UsageError(f"the most models must be at least {fewest}, not {self.max_models}")
         if self.method == "vote" and (self.max_models or self.pool_fraction < 1):
             raise UsageError("the vote method keeps the whole pool, so it takes no limit on models or pool fraction")
+        if self.method != "auto" and self.max_cost_per_question is not None:
+            raise UsageError("only the auto method takes a cost per question")
         if self.seed < 0:
             raise UsageError(f"the seed must be 0 or more, not {self.seed}")
+
+    def priced(self, panel: Panel, records: Sequence[Record]) -> dict[str, Member]:
+        """The members to replay. LiteLLM is slow to import, so its prices are looked up only for a limit on cost."""
+        if self.max_cost_per_question is None:
+            return panel.members
+        return dict(zip(panel.members, with_list_prices(panel.members.values(), records), strict=True))
 
 
 class Fitting:
@@ -53,66 +83,98 @@ class Fitting:
 
     def __init__(self, records: Sequence[Record], framing: Framing, panel: Panel, settings: FitSettings) -> None:
         self.framing = framing.with_choices_from(records)
-        self.examples = labelled(records, self.framing, panel.members)
         self._panel, self._settings = panel, settings
-        self._rng = np.random.default_rng(settings.seed)
-        self._split = split(self.examples, self._rng)
-        if settings.method == "paper" and min(len(panel.members), settings.max_models or 2) < 2:
-            raise UsageError("the paper method needs teams of at least 2 models")
-        self.for_pool = self.examples
-        """The rows on which every member is asked."""
+        self._plain = Fitted.untrained(self.framing, panel, settings.quorum, settings.abstention, settings.adaptive)
+        self._is_estimate = _can_estimate(settings, self.framing) and all(r.gold is None for r in records)
+        if self._is_estimate:
+            self.examples = unlabelled(records, self.framing, panel.members)
+            self.rows = Split([], [], [], self.examples)
+        else:
+            self.examples = labelled(records, self.framing, settings.priced(panel, records))
+            parts = {"with_proof": settings.max_error is not None, "with_calibration": settings.method == "paper"}
+            self.rows = split(self.examples, np.random.default_rng(settings.seed), **parts)
+        if settings.method == "paper" and (len(panel.members) < 2 or self.framing.name == Labels.name):
+            raise UsageError("the paper's method needs at least 2 models, and a task with one answer")
+        self._for_pool = self.examples
         if settings.pool_fraction < 1:
             wanted = max(_FEWEST_ROWS_TO_PRUNE, ceil(settings.pool_fraction * len(self.examples)))
-            self.for_pool = self._split.learning[:wanted]
+            self._for_pool = self.rows.learning[:wanted]
 
     def plan(self, run: Run) -> Plan:
         """The team is not known yet, so the rows that only it is asked count at the most that they could take."""
-        plan = plan_for(self.for_pool, self.framing, self._panel, run)
-        asked = set(self.for_pool)
+        plan = plan_for(self._for_pool, self.framing, self._panel, run)
+        asked = set(self._for_pool)
         rest = plan_for([e for e in self.examples if e not in asked], self.framing, self._panel, run)
         plan.to_draw.update(dict(rest.to_draw.most_common(self._settings.max_models)))
         plan.held += rest.held
         return plan
 
     def run(self, run: Run) -> Fitted:
-        settings, pool, rows = self._settings, list(self._panel.members), self._split
-        ask_members(self.for_pool, self.framing, self._panel, run, settings.progress)
-        asked = set(self.for_pool)
+        settings, rows = self._settings, self.rows
+        ask_members(self._for_pool, self.framing, self._panel, run, settings.progress)
+        asked = set(self._for_pool)
         judged = [example for example in rows.learning if example in asked or example.is_replayed]
-        _check_that_members_answered(judged, pool)
-        best = best_member(judged, pool)
+        brief = brief_for(judged, self.examples, self._panel.members, settings)
+        framing = replace(self.framing, choices=self.framing.choices or fixed_labels(self.examples))
+        if self._is_estimate:
+            decider, report = self._estimated(brief)
+            return Fitted(framing, decider, self._plain.pool, report)
+        recipe = choose_recipe(settings.method, judged, brief, self._plain.decider)
+        ask_members(self.examples, self.framing, self._panel.only(recipe.team), run, settings.progress)
+        decider, unseen = self._trained(recipe, brief)
+        report: dict[str, Any] = {"method": settings.method, "combiner": recipe.name, "notes": list(recipe.notes)}
+        if settings.max_error is not None:
+            bound = (settings.max_error, settings.error_confidence)
+            decider, report["guarantee"] = with_error_bound(decider, unseen, rows.proof, *bound)
+        best = brief.pool[int((answer_matrix(judged, brief.pool) == RIGHT).sum(axis=0).argmax())]
+        report |= score(rows.test, decider, brief.pool, best) | {"teams": list(recipe.teams)}
+        learned = settings.method != "vote" or settings.max_error is not None
+        used = [*rows.learning, *rows.calibration, *rows.proof] if learned else []
+        seen = np.unique(np.array([example.fingerprint for example in used], dtype=np.int64))
+        return Fitted(framing, decider, self._plain.pool, report, seen)
+
+    def _trained(self, recipe: Recipe, brief: Brief) -> tuple[Decider, Unseen]:
+        """The decider, and rows on which it or one trained like it can be seen at work."""
+        settings, learning = self._settings, self.rows.learning
         if settings.method == "vote":
-            decider, teams, learned_from = Decider(tuple(pool), PlainVote(), quorum=settings.quorum), [], []
-        else:
-            teams = top_teams(judged, pool, settings.max_models, _TEAMS_LISTED, settings.seed, settings.progress)
-            decider = self._trained(teams[0]["models"], run)
-            learned_from = rows.learning + rows.calibration
-        report = score(rows.test, decider, pool, best) | {"method": settings.method, "teams": teams}
-        seen = np.unique(np.array([example.fingerprint for example in learned_from], dtype=np.int64))
-        framing = replace(self.framing, choices=self.framing.choices or self._labels())
-        return Fitted(framing, decider, self._panel.samples_per_question, report, seen)
+            return self._plain.decider, [(self._plain.decider, example) for example in learning]
+        decider = replace(recipe.train(learning), quorum=settings.quorum, abstention=settings.abstention)
+        if settings.adaptive:
+            samples = [self._plain.pool[name] for name in recipe.team]
+            decider = replace(decider, pacer=learn_pacer(decider, learning, samples, brief))
+        unseen = [(decider, example) for example in self.rows.calibration]
+        if not unseen:
+            folds = fold_numbers(learning, FOLDS, np.random.default_rng([settings.seed, 1]))
+            for fold in np.unique(folds):
+                others = [example for example, number in zip(learning, folds, strict=True) if number != fold]
+                own = replace(decider, combiner=recipe.train(others).combiner)
+                unseen += [(own, learning[index]) for index in np.flatnonzero(folds == fold)]
+        return replace(decider, calibration=calibration_from(unseen)), unseen
 
-    def _trained(self, team: Sequence[str], run: Run) -> Decider:
-        settings, labels = self._settings, self._labels()
-        if len(team) < settings.quorum:
-            raise UsageError(f"the best team has {len(team)} members, fewer than the quorum of {settings.quorum}")
-        ask_members(self.examples, self.framing, self._panel.only(team), run, settings.progress)
-        options = max((len(e.task.choices) for e in self.examples if isinstance(e.task, Choice)), default=None)
-        combiner = train_on(self._split.learning, team, labels, options, self._rng, settings.progress)
-        decider = Decider(tuple(team), combiner, quorum=settings.quorum, labels=labels)
-        return calibrated(decider, self._split.calibration)
-
-    def _labels(self) -> tuple[str, ...] | None:
-        """The options, if all questions have the same. Bare letters only stand in for options not recorded."""
-        tasks = [example.task for example in self.examples if isinstance(example.task, Choice)]
-        if not tasks or tasks[0].choices == tasks[0].letters:
-            return None
-        return tasks[0].choices if len({frozenset(task.choices) for task in tasks}) == 1 else None
+    def _estimated(self, brief: Brief) -> tuple[Decider, dict[str, Any]]:
+        table = table_of(self.examples, brief.pool, None)
+        if not table.shares.any():
+            raise UsageError("no member gave a readable answer on any row; check the task")
+        vote, accuracies = estimate_by_agreement(table)
+        estimates = {
+            name: {"accuracy": float(accuracy), "weight": float(weight)}
+            for name, accuracy, weight in zip(brief.pool, accuracies, vote.weights / vote.weights.sum(), strict=True)
+        }
+        report = {"method": "auto", "combiner": "vote weighted by agreement", "notes": [_ESTIMATE_NOTE]}
+        decider = replace(self._plain.decider, combiner=ShareVote(vote.weights))
+        return decider, report | {"rows": 0, "team": list(brief.pool), "estimates": estimates}
 
 
-def _check_that_members_answered(examples: Sequence[Example], pool: Sequence[str]) -> None:
-    for name in pool:
-        outputs = [example.outputs[name] for example in examples if name in example.outputs]
-        if not any(output.samples for output in outputs):
-            cause = next((f": {output.errors[0]}" for output in outputs if output.errors), "")
-            raise UsageError(f"{name} has no output on any row to learn from; leave it out or collect it{cause}")
+def _can_estimate(settings: FitSettings, framing: Framing) -> bool:
+    """Limits and guarantees need measured accuracy."""
+    needs_gold = (settings.max_error, settings.max_models, settings.max_cost_per_question)
+    is_plain = all(setting is None for setting in needs_gold) and settings.pool_fraction == 1
+    return settings.method == "auto" and is_plain and framing.name != Labels.name
+
+
+def choose_recipe(method: str, examples: Sequence[Example], brief: Brief, plain: Decider) -> Recipe:
+    if method == "vote":
+        return Recipe(brief.pool, "plain vote", lambda _: plain)
+    if isinstance(examples[0].task, Labels):
+        return labels_recipe(examples, brief)
+    return (paper_recipe if method == "paper" else auto_recipe)(examples, brief)

@@ -6,14 +6,18 @@ from typing import Any
 
 import numpy as np
 
-from topla_lc.ballot import Votes
-from topla_lc.combine.vote import PlainVote
-from topla_lc.decision import Decider
-from topla_lc.fitting.examples import Example, answer_matrix
-from topla_lc.prune.plurality import RIGHT
+from topla_lc.decider import Decider
+from topla_lc.fitted import plain_combiner
+from topla_lc.fitting.examples import Example
+from topla_lc.fitting.outcomes import Outcome, answered, outcome_of
+from topla_lc.labels.learning import label_scores
+from topla_lc.labels.task import Labels
 from topla_lc.samples import Usage
+from topla_lc.uncertainty import metrics
 
 _Z_95 = 1.959964
+_COVERAGES = (0.1, 0.25, 0.5, 0.75, 0.9, 1.0)
+_MOST_ROWS_PER_OUTAGE = 2500
 
 
 def wilson_interval(right: int, rows: int) -> tuple[float, float]:
@@ -23,46 +27,67 @@ def wilson_interval(right: int, rows: int) -> tuple[float, float]:
     return max(0.0, centre - reach), min(1.0, centre + reach)
 
 
-def best_member(examples: Sequence[Example], pool: Sequence[str]) -> str:
-    return pool[int((answer_matrix(examples, pool) == RIGHT).sum(axis=0).argmax())]
-
-
-def is_right(decider: Decider, example: Example, down: str | None = None) -> bool:
-    """An undecided row counts as wrong."""
-    votes = [Votes() if name == down else example.votes.get(name, Votes()) for name in decider.team]
-    verdict = decider.judge(example.task, votes)
-    return verdict.winner is not None and bool(example.right_on(verdict.ballot)[verdict.winner])
-
-
 def score(examples: Sequence[Example], decider: Decider, pool: Sequence[str], best: str | None) -> dict[str, Any]:
-    """`pool` members that were not asked on most of these rows are left out, as are they from the plain vote."""
-    asked = [
-        name for name in pool if name in decider.team or 2 * sum(name in e.outputs for e in examples) > len(examples)
-    ]
-    members_right = answer_matrix(examples, asked) == RIGHT
-    vote = Decider(tuple(asked), PlainVote())
+    """Members of `pool` that were not asked on most of these rows are left out, also of the plain vote."""
+    asked = [n for n in pool if n in decider.team or 2 * sum(n in e.outputs for e in examples) > len(examples)]
+    plain = plain_combiner(examples[0].task.name)
+    outcomes = [outcome_of(decider, example) for example in examples]
+
+    def line_of(team: Sequence[str]) -> dict[str, Any]:
+        vote = Decider(tuple(team), plain)
+        return _line(examples, [outcome_of(vote, example) for example in examples])
+
     return {
         "rows": len(examples),
         "team": list(decider.team),
         "best_member": best,
-        "members": {name: _line(examples, [name], right) for name, right in zip(asked, members_right.T, strict=True)},
+        "members": {name: line_of([name]) for name in asked},
         "not_asked": [name for name in pool if name not in asked],
-        "vote": _line(examples, asked, [is_right(vote, example) for example in examples]),
-        "ensemble": _line(examples, decider.team, [is_right(decider, example) for example in examples]),
+        "vote": line_of(asked),
+        "ensemble": _line(examples, outcomes) | _rounds(outcomes),
+        "uncertainty": _uncertainty(outcomes),
         "without": {
-            name: float(np.mean([is_right(decider, example, name) for example in examples]))
+            name: float(np.mean([outcome_of(decider, e, name).is_right for e in examples[:_MOST_ROWS_PER_OUTAGE]]))
             for name in (decider.team if len(decider.team) > 1 else ())
         },
     }
 
 
-def _line(examples: Sequence[Example], names: Sequence[str], right: Any) -> dict[str, Any]:
-    outputs = [e.outputs[name] for e in examples for name in names if name in e.outputs and e.outputs[name].samples]
-    cost = Usage.total(output.usage for output in outputs).cost
+def _line(examples: Sequence[Example], outcomes: Sequence[Outcome]) -> dict[str, Any]:
+    """Accuracy is that of the leading answer on every row, so that lines compare whether or not they abstain."""
+    rows, right = len(examples), sum(outcome.is_right for outcome in outcomes)
+    calls, usages = zip(*map(Outcome.spending, outcomes, examples), strict=True)
+    cost = Usage.total(usages).cost
+    line = {
+        "accuracy": right / rows,
+        "interval": list(wilson_interval(right, rows)),
+        "calls": sum(calls) / rows,
+        "cost": None if cost is None else cost / rows,
+        "missing": calls.count(0),
+    }
+    if isinstance(examples[0].task, Labels):
+        line |= label_scores(examples, [outcome.answer for outcome in outcomes])
+    return line
+
+
+def _rounds(outcomes: Sequence[Outcome]) -> dict[str, Any]:
+    rounds = [outcome.rounds for outcome in outcomes]
+    return {"rounds": float(np.mean(rounds)), "most_rounds": max(rounds)}
+
+
+def _uncertainty(outcomes: Sequence[Outcome]) -> dict[str, Any]:
+    confidence = np.array([outcome.verdict.confidence for outcome in outcomes])
+    right = np.array([outcome.is_right for outcome in outcomes])
+    given = answered(outcomes).right
+    thresholds, coverage, error = metrics.coverage_curve(confidence, right)
     return {
-        "accuracy": float(np.mean(right)),
-        "interval": list(wilson_interval(int(np.sum(right)), len(examples))),
-        "calls": sum(len(output.samples) for output in outputs) / len(examples),
-        "cost": None if cost is None else cost / len(examples),
-        "missing": len(examples) * len(names) - len(outputs),
+        "answered": len(given) / len(right),
+        "error": float(1 - given.mean()) if len(given) else None,
+        "auroc": metrics.auroc(confidence, right),
+        "aurac": metrics.aurac(confidence, right),
+        "calibration_error": metrics.calibration_error(confidence, right),
+        "coverage": [
+            {"min_confidence": float(thresholds[at]), "answered": float(coverage[at]), "error": float(error[at])}
+            for at in np.unique(np.searchsorted(coverage, _COVERAGES))
+        ],
     }

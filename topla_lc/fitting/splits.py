@@ -1,48 +1,61 @@
-"""Parts labelled rows so that nothing is scored on what it learned from."""
+"""Parts labelled rows so that nothing is scored on what it learned from. Repeats of a question stay together."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass
+from itertools import pairwise
 
 import numpy as np
+from numpy.typing import NDArray
 
 from topla_lc.errors import UsageError
-from topla_lc.fitting.examples import Example
+from topla_lc.fitting.examples import FEWEST_QUESTIONS, Example
 
-FEWEST_QUESTIONS = 20
 TEST_SHARE = 0.2
 CALIBRATION_SHARE = 0.15
+PROOF_SHARE = 0.3
 
 
 @dataclass(frozen=True)
 class Split:
+    test: list[Example]
+    proof: list[Example]
+    """For the bound on the error."""
+    calibration: list[Example]
+    """Empty where cross-validation on the learning rows takes its place."""
     learning: list[Example]
     """For choosing the team and training the combiner."""
-    calibration: list[Example]
-    test: list[Example]
 
 
-def question_groups(examples: Sequence[Example], rng: np.random.Generator) -> list[list[Example]]:
-    """Repeats of a question together, in random order."""
-    groups: dict[str, list[Example]] = {}
-    for example in examples:
-        groups.setdefault(example.question_key, []).append(example)
+def _question_groups(examples: Sequence[Example], rng: np.random.Generator) -> list[list[int]]:
+    groups: dict[str, list[int]] = {}
+    for index, example in enumerate(examples):
+        groups.setdefault(example.question_key, []).append(index)
     ordered = list(groups.values())
     return [ordered[index] for index in rng.permutation(len(ordered))]
 
 
-def parts(examples: Sequence[Example], shares: Sequence[float], rng: np.random.Generator) -> list[list[Example]]:
-    """A part for each share of the questions, then the rest. Repeats of a question stay in one part."""
-    groups = question_groups(examples, rng)
-    ends = [0, *np.round(np.cumsum(shares) * len(groups)).astype(int).tolist(), len(groups)]
-    return [[e for group in groups[start:end] for e in group] for start, end in zip(ends, ends[1:], strict=False)]
+def fold_numbers(examples: Sequence[Example], folds: int, rng: np.random.Generator) -> NDArray[np.intp]:
+    """(examples,)"""
+    numbers = np.zeros(len(examples), dtype=np.intp)
+    for place, group in enumerate(_question_groups(examples, rng)):
+        numbers[group] = place % folds
+    return numbers
 
 
-def split(examples: Sequence[Example], rng: np.random.Generator) -> Split:
+def check_enough(examples: Sequence[Example], purpose: str) -> None:
     questions = len({example.question_key for example in examples})
     if questions < FEWEST_QUESTIONS:
         raise UsageError(
-            f"too few labelled rows to fit: {questions} distinct questions have a `gold` answer, "
+            f"too few labelled rows to {purpose}: {questions} distinct questions have a `gold` answer, "
             f"and at least {FEWEST_QUESTIONS} are needed"
         )
-    test, calibration, learning = parts(examples, (TEST_SHARE, CALIBRATION_SHARE), rng)
-    return Split(learning, calibration, test)
+
+
+def split(
+    examples: Sequence[Example], rng: np.random.Generator, *, with_proof: bool = False, with_calibration: bool = False
+) -> Split:
+    check_enough(examples, "fit")
+    groups = _question_groups(examples, rng)
+    shares = np.cumsum([0, TEST_SHARE, PROOF_SHARE * with_proof, CALIBRATION_SHARE * with_calibration])
+    ends = [*np.round(shares * len(groups)).astype(int).tolist(), len(groups)]
+    return Split(*([examples[i] for group in groups[start:end] for i in group] for start, end in pairwise(ends)))

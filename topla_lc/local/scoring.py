@@ -2,7 +2,7 @@
 
 import copy
 from collections.abc import Sequence
-from os.path import commonprefix
+from itertools import takewhile
 from typing import Any
 
 import torch
@@ -15,6 +15,10 @@ from topla_lc.local.prompts import encode
 _OPENING = "The best option is"
 _OPTIONS_PER_PASS = 16
 _PADDING = -100  # The label that transformers' losses ignore.
+
+
+def _shared_length(texts: Sequence[list[int]]) -> int:
+    return sum(1 for _ in takewhile(lambda tokens: len(set(tokens)) == 1, zip(*texts, strict=False)))
 
 
 class OptionScorer:
@@ -37,7 +41,7 @@ class OptionScorer:
         opening, ending = (_OPENING, tokenizer.eos_token) if tokenizer.chat_template else (f"\n{_OPENING}:", "\n")
         # Whole texts are encoded, as a token can span the seam between prompt and option.
         texts = [encode(loaded, f"{prompt}{opening} {option}{ending}") for option in options]
-        shared = len(commonprefix([text[:-1] for text in texts]))
+        shared = _shared_length([text[:-1] for text in texts])
         return texts[0][:shared], [text[shared:] for text in texts]
 
     def log_likelihoods(self, prompt: list[int], options: Sequence[list[int]]) -> torch.Tensor:
@@ -61,7 +65,7 @@ class OptionScorer:
 
     def _read_prompt(self, prompt: list[int]) -> tuple[torch.Tensor, Any]:
         (known, cache), self._last = self._last, ([], None)
-        shared = len(commonprefix([known, prompt[:-1]]))
+        shared = _shared_length([known, prompt[:-1]])
         if shared and cache.is_croppable and not any(cache.is_sliding):
             if shared < len(known):
                 cache.crop(shared - len(known))

@@ -2,7 +2,7 @@
 
 from abc import ABC, abstractmethod
 from asyncio import AbstractEventLoop
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -10,7 +10,7 @@ from langchain_core.messages import BaseMessage
 from langchain_core.runnables import RunnableConfig
 
 from topla_lc.members.spec import Member
-from topla_lc.samples import Sample
+from topla_lc.samples import Output, Sample
 
 
 @dataclass(frozen=True)
@@ -37,6 +37,12 @@ class Request:
     stop: tuple[str, ...] = ()
     caller_loop: AbstractEventLoop | None = None
     """Set for async callers: their own objects may be tied to it."""
+    variants: Sequence[Sequence[BaseMessage]] = ()
+    """Wordings that the samples take in turn, in place of `messages`. The panel deals them out."""
+    schema: Mapping[str, Any] | None = None
+    """A JSON Schema that the reply is held to, by the members that can be."""
+    next_round: Callable[[Mapping[str, Output]], Mapping[str, int] | None] | None = None
+    """For the panel: from the outputs so far, how many samples each member should have next, or None to stop."""
     runnable_call: tuple[Any, RunnableConfig] | None = None
     """The input and config of a RunnableEnsemble's members, in place of `messages`."""
 

@@ -24,10 +24,12 @@ def member_digest(member: Member) -> str:
 
 
 def request_digest(request: Request) -> str:
-    conversations = [request.messages]
+    conversations = [request.messages, *request.variants[:1]]
     if request.one_pass:
         conversations += [request.one_pass.letter_messages, request.one_pass.option_messages]
-    return digest([[(turn.type, turn.content) for turn in turns] for turns in conversations], request.stop)
+    return digest(
+        [[(turn.type, turn.content) for turn in turns] for turns in conversations], request.stop, request.schema
+    )
 
 
 def _model_state(member: Member) -> Any:

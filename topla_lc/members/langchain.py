@@ -72,8 +72,8 @@ class LangChainBackend(Backend):
         if not isinstance(message, AIMessage) or not message.usage_metadata:
             return Usage(cost=None)
         tokens_in, tokens_out = message.usage_metadata["input_tokens"], message.usage_metadata["output_tokens"]
-        if price := self.member.price:
-            return Usage(tokens_in, tokens_out, (tokens_in * price[0] + tokens_out * price[1]) / 1e6)
+        if self.member.price:
+            return Usage(tokens_in, tokens_out, self.member.cost_of(tokens_in, tokens_out))
         return Usage(tokens_in, tokens_out, message.response_metadata.get("ensemble", {}).get("cost"))
 
 

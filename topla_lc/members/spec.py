@@ -96,6 +96,10 @@ class Member:
         """Whether a `choice` question surely takes one pass, and not K samples."""
         return self.is_local and self.probabilities is not False
 
+    def cost_of(self, input_tokens: int, output_tokens: int) -> float | None:
+        """Dollars at its own `price`."""
+        return None if self.price is None else (input_tokens * self.price[0] + output_tokens * self.price[1]) / 1e6
+
     def with_defaults(self, **defaults: Any) -> "Member":
         """A copy in which `defaults` fill the settings left at None."""
         return replace(self, **{key: value for key, value in defaults.items() if getattr(self, key) is None})

@@ -43,16 +43,18 @@ def _score(diversity: Floats | float, accuracy: Floats | float) -> Floats:
 
 
 class TeamSearch:
-    """Searches teams of 2 to `largest` members. `answers` is as for PluralityAccuracy."""
+    """Searches teams of `smallest` to `largest` members. `answers` is as for PluralityAccuracy."""
 
-    def __init__(self, answers: NDArray[np.intp], largest: int | None = None) -> None:
+    def __init__(self, answers: NDArray[np.intp], largest: int | None = None, smallest: int = 2) -> None:
         self._pool = answers.shape[1]
-        self._sizes = range(2, min(largest or self._pool, self._pool) + 1)
+        self._sizes = range(max(2, smallest), min(largest or self._pool, self._pool) + 1)
         self._diversity = FocalDiversity(answers != RIGHT)
         self._accuracy = PluralityAccuracy(answers)
 
-    def best(self, top: int, seed: int, on_step: Callable[[], None] = lambda: None) -> list[Team]:
-        if sum(comb(self._pool, size) for size in self._sizes) <= MOST_TEAMS_FOR_EXACT:
+    def best(
+        self, top: int, seed: int, on_step: Callable[[], None] = lambda: None, exact_up_to: int = MOST_TEAMS_FOR_EXACT
+    ) -> list[Team]:
+        if sum(comb(self._pool, size) for size in self._sizes) <= exact_up_to:
             return self.exact(top, on_step)
         return self.genetic(top, seed, on_step)
 
@@ -100,7 +102,7 @@ class TeamSearch:
 
     def _made_legal(self, teams: Bools, rng: np.random.Generator) -> Bools:
         """Adds or drops members at random where a team is too small or too large."""
-        size = teams.sum(axis=1, keepdims=True).clip(2, self._sizes[-1])
+        size = teams.sum(axis=1, keepdims=True).clip(self._sizes[0], self._sizes[-1])
         place_in_line = np.argsort(np.argsort(rng.random(teams.shape) - teams, axis=1), axis=1)
         return np.asarray(place_in_line < size)
 

@@ -1,10 +1,13 @@
 """One row: a question, its gold answer and what members said. docs/formats.md describes its JSON."""
 
+import json
 import math
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 from functools import lru_cache
 from typing import Any, get_args
+
+from langchain_core.messages import BaseMessage, HumanMessage
 
 from topla_lc.errors import MemberError, UsageError
 from topla_lc.limits import MAX_K, MAX_POOL
@@ -28,6 +31,11 @@ class Record:
 
     def error(self, problem: object) -> UsageError:
         return UsageError(f"{self.where}: {problem}")
+
+    def as_messages(self) -> list[BaseMessage]:
+        if self.question is None:
+            raise self.error("the row has no `question` to ask, and no `outputs` of the ensemble's members")
+        return [HumanMessage(self.question)]
 
 
 KNOWN_KEYS = ("id", "question", "choices", "gold", "outputs")
@@ -141,7 +149,7 @@ def _output(entry: Any) -> Output:
     if entry.get("probs") is not None:
         samples = [Sample(probs=_probabilities(entry["probs"]), usage=_UNPRICED)]
     elif answers := _list(entry, "answers"):
-        samples = [_answer("" if answer is None else _text(answer, "an answer")) for answer in answers]
+        samples = [_answer(_answer_text(answer)) for answer in answers]
     else:
         samples = _replies(_list(entry, "samples"), _list(entry, "finish"))
     if samples and ("cost" in entry or "input_tokens" in entry):
@@ -158,6 +166,11 @@ def _list(entry: Mapping[str, Any], key: str) -> list[Any]:
     if len(items) > MAX_K:
         raise UsageError(f"`{key}` has {len(items)} items; the limit is {MAX_K}")
     return list(items)
+
+
+def _answer_text(answer: Any) -> str:
+    """A list is a set of labels."""
+    return json.dumps(answer) if isinstance(answer, list) else "" if answer is None else _text(answer, "an answer")
 
 
 @lru_cache(maxsize=4096)

@@ -1,0 +1,105 @@
+"""Fits the weighted vote by penalised maximum likelihood."""
+
+from dataclasses import dataclass
+
+import numpy as np
+from scipy.special import logit
+
+from topla_lc.ballot import Floats
+from topla_lc.combine.linear import WeightedVote, log_shares, standardised
+from topla_lc.combine.table import Table
+
+# Every member keeps a voice, so that it can decide when the others are down.
+_LEAST_WEIGHT = 1e-3
+_RIDGE = 0.05
+_BIAS_RIDGE = 2.0
+_MOST_CONFUSION_TERMS = 100_000
+
+
+@dataclass(frozen=True)
+class Shape:
+    """Which terms a weighted vote has, and how hard they are held back."""
+
+    pull: float
+    """Draws each weight to what the member's accuracy alone would give it."""
+    logs: bool = False
+    label_bias: bool = False
+    confusion_pull: float | None = None
+
+
+def fit_weighted_vote(table: Table, shape: Shape) -> WeightedVote:
+    from scipy.optimize import minimize
+
+    residual = _beyond_accuracy(table)
+    rows = table.teachable()
+    count, width, members = rows.shares.shape
+    inputs, normalising = rows.shares, {}
+    if shape.logs:
+        normalising = _normalising(table, shape.label_bias)
+        logs = standardised(
+            log_shares(rows.shares, rows.real, normalising["floor"]),
+            rows.shares,
+            normalising["centre"],
+            normalising["scale"],
+        )
+        inputs = np.concatenate([rows.shares, logs], axis=2)
+    terms = inputs.shape[2]
+    flat = inputs.reshape(-1, terms)
+    has_confusion = shape.confusion_pull is not None and width * width * members <= _MOST_CONFUSION_TERMS
+    by_row = inputs[:, :, members:].reshape(count, width * members) if has_confusion else np.zeros((count, 0))
+    ends = np.cumsum([terms, width * shape.label_bias])
+    absent = np.where(rows.real, 0.0, -np.inf)
+
+    def loss(parameters: Floats) -> tuple[float, Floats]:
+        weights, bias, confusion = np.split(parameters, ends)
+        scores = (flat @ weights).reshape(count, width) + absent
+        if shape.label_bias:
+            scores += bias + by_row @ confusion.reshape(-1, width)
+        probs = np.exp(scores - scores.max(axis=1, keepdims=True))
+        probs /= probs.sum(axis=1, keepdims=True)
+        hits = probs * rows.right
+        chance = np.maximum(hits.sum(axis=1, keepdims=True), 1e-300)
+        error = probs - hits / chance
+        pulls = np.concatenate(
+            [
+                shape.pull * (weights.reshape(-1, members) @ residual).ravel() + _RIDGE * weights,
+                _BIAS_RIDGE * bias,
+                (shape.confusion_pull or 0.0) * confusion,
+            ]
+        )
+        slopes = np.concatenate([error.ravel() @ flat, error.sum(axis=0)[: len(bias)], (by_row.T @ error).ravel()])
+        return pulls @ parameters / 2 - np.log(chance).sum(), slopes + pulls
+
+    start = np.zeros(ends[1] + by_row.shape[1] * width)
+    start[:members] = 3 / members
+    bounds = [(_LEAST_WEIGHT, None)] * members + [(0, None)] * (terms - members) + [(None, None)] * (len(start) - terms)
+    found = minimize(loss, start, jac=True, method="L-BFGS-B", bounds=bounds, options={"ftol": 1e-6, "maxiter": 200}).x
+    weights, bias, confusion = np.split(found, ends)
+    return WeightedVote(
+        weights[:members],
+        weights[members:] if shape.logs else None,
+        bias=bias if shape.label_bias else None,
+        confusion=confusion.reshape(-1, width) if has_confusion else None,
+        **normalising,
+    )
+
+
+def _beyond_accuracy(table: Table) -> Floats:
+    """(members, members): projects weights onto the part that a smooth rise with accuracy does not explain."""
+    skill = logit((table.member_credit().sum(axis=0) + 1) / (len(table) + 2))
+    import os
+
+    odds = np.exp(float(os.environ.get("TT", 1)) * (skill - skill.max()))
+    basis = np.stack(
+        {"a": [np.ones_like(skill)], "b": [odds], "c": [np.ones_like(skill), odds]}[os.environ.get("BB", "b")], axis=1
+    )
+    return np.asarray(np.eye(len(skill)) - basis @ np.linalg.pinv(basis))
+
+
+def _normalising(table: Table, per_label: bool) -> dict[str, Floats]:
+    floor = np.where(table.gives_probs, 1e-6, 0.1)
+    logs = log_shares(table.shares, table.real, floor)
+    counted = table.shares.any(axis=1, keepdims=True) & table.real[:, :, None]
+    centre = logs.sum(axis=0) / np.maximum(counted.sum(axis=0), 1) if per_label else np.zeros(len(floor))
+    spread = (((logs - centre) * counted) ** 2).sum(axis=(0, 1)) / np.maximum(counted.sum(axis=(0, 1)), 1)
+    return {"floor": floor, "centre": centre, "scale": np.maximum(np.sqrt(spread), 0.05)}

@@ -1,0 +1,191 @@
+"""Chooses the team and the combiner by cross-validation."""
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, replace
+from functools import partial
+from typing import Any
+
+import numpy as np
+from scipy.special import softmax
+
+from topla_lc.ballot import Floats
+from topla_lc.combine.linear_training import Shape, fit_weighted_vote
+from topla_lc.combine.table import Table
+from topla_lc.combine.vote import PlainVote
+from topla_lc.decider import Decider
+from topla_lc.errors import UsageError
+from topla_lc.fitting import paper
+from topla_lc.fitting.examples import Example, answer_matrix, table_of
+from topla_lc.fitting.proposals import Members, proposed_teams
+from topla_lc.fitting.recipe import Brief, Recipe
+from topla_lc.fitting.splits import fold_numbers
+from topla_lc.progress import progress_bar
+from topla_lc.prune.diversity import FocalDiversity
+from topla_lc.prune.plurality import RIGHT
+
+FOLDS = 5
+EQUAL_WITHIN = 0.002
+_PULLS = (100.0, 15.0, 3.0)
+_CONFUSION_PULLS = (60.0, 6.0)
+# At this many rows, the measured accuracy counts as much as the expected one.
+_ROWS_TO_TRUST = 2000
+_ROWS_TO_TRY_NETWORK = 1500
+
+Scorer = Callable[[Table, Table], Floats]
+"""Trains on the first table and scores the second's candidates."""
+
+
+@dataclass(frozen=True)
+class _Candidate:
+    members: Members
+    kind: Shape | str
+    measured: float
+    merit: float
+
+
+def auto_recipe(examples: Sequence[Example], brief: Brief) -> Recipe:
+    with progress_bar("Comparing teams", None, brief.progress) as step:
+        contest = _Contest(examples, brief, step)
+        teams = contest.ranked_teams()
+        chosen = contest.best_combiner(teams[0])
+    team = tuple(brief.pool[member] for member in chosen.members)
+    notes = []
+    if len(team) == 1 < len(brief.pool):
+        within = " that the limits allow" if brief.max_models or brief.max_price is not None else ""
+        notes.append(f"One model is as good as any team{within}, so the ensemble calls {team[0]} alone.")
+    train = partial(_trained, team=team, kind=chosen.kind, brief=brief)
+    return Recipe(team, _name(chosen), train, contest.listed([chosen, *teams[1:]]), notes)
+
+
+def _trained(examples: Sequence[Example], team: tuple[str, ...], kind: Shape | str, brief: Brief) -> Decider:
+    if isinstance(kind, Shape):
+        return Decider(team, fit_weighted_vote(table_of(examples, team, brief.labels), kind), brief.labels)
+    if kind == paper.NAME:
+        return paper.network_decider(examples, team, replace(brief, progress=False))
+    return Decider(team, PlainVote())
+
+
+def _name(candidate: _Candidate) -> str:
+    kind = candidate.kind
+    if len(candidate.members) == 1:
+        return "one member, recalibrated"
+    if isinstance(kind, Shape):
+        return "weighted vote with per-label terms" if kind.label_bias else "weighted vote"
+    return kind
+
+
+def shapes_for(table: Table, has_fixed_labels: bool) -> list[Shape]:
+    """From the simplest."""
+    shapes = [Shape(pull) for pull in _PULLS]
+    if has_fixed_labels or table.gives_probs.any():
+        shapes += [Shape(pull, logs=True, label_bias=has_fixed_labels) for pull in _PULLS[:2]]
+    if has_fixed_labels:
+        shapes += [Shape(_PULLS[1], logs=True, label_bias=True, confusion_pull=pull) for pull in _CONFUSION_PULLS]
+    return shapes
+
+
+class _Contest:
+    """Every candidate is scored on the same folds.
+
+    A few hundred rows cannot tell two accuracies a point apart, and the winner among many would be the luckiest. So a
+    candidate's merit mixes its measured accuracy with the one that the whole pool's weighted vote expects of its
+    answers, which has far less noise. The more rows, the more the measurement counts.
+    """
+
+    def __init__(self, examples: Sequence[Example], brief: Brief, on_step: Callable[[], None]) -> None:
+        self._brief, self._on_step = brief, on_step
+        self._table = table = table_of(examples, brief.pool, brief.labels)
+        self._answers = answer_matrix(examples, brief.pool)
+        if len(table.teachable()) < FOLDS:
+            raise UsageError(
+                "too few rows to learn from: on almost none did a member give the gold answer; "
+                "check the task and the `gold` column, or add rows"
+            )
+        self._folds = fold_numbers(examples, FOLDS, np.random.default_rng(brief.seed))
+        self._trust = len(table) / (len(table) + _ROWS_TO_TRUST)
+        self._shape, self._beliefs = self._likeliest(table)
+
+    def ranked_teams(self) -> list[_Candidate]:
+        """The cheapest of those that equal the best comes first."""
+        vote = fit_weighted_vote(self._table, self._shape)
+        teams = proposed_teams(self._table, self._answers, vote, self._beliefs, self._brief)
+        tried = sorted((self._candidate(team, self._shape) for team in teams), key=lambda one: -one.merit)
+        equals = [one for one in tried if one.merit >= tried[0].merit - EQUAL_WITHIN]
+        first = min(equals, key=lambda one: (self._price(one), len(one.members)))
+        return [first, *(one for one in tried if one is not first)]
+
+    def best_combiner(self, weighted: _Candidate) -> _Candidate:
+        members = weighted.members
+        rivals = [weighted, self._candidate(members, "plain vote")]
+        if len(members) < len(self._brief.pool):
+            shape = self._likeliest(self._table.team(members))[0]
+            rivals += [self._candidate(members, shape)] if shape != weighted.kind else []
+        best = max(rivals, key=lambda one: one.merit)
+        return self._network_if_better(best) if len(members) > 1 else best
+
+    def listed(self, candidates: Sequence[_Candidate]) -> list[dict[str, Any]]:
+        diversity = FocalDiversity(self._answers != RIGHT)
+        pool = self._brief.pool
+        return [
+            {
+                "models": [pool[member] for member in one.members],
+                "diversity": float(diversity(np.isin(range(len(pool)), one.members)[None])[0])
+                if one.members[1:]
+                else 0.0,
+                "accuracy": one.measured,
+                "score": one.merit,
+                "cost": self._price(one) if self._brief.is_priced else None,
+            }
+            for one in candidates
+        ]
+
+    def _price(self, candidate: _Candidate) -> float:
+        return self._brief.price_of([self._brief.pool[member] for member in candidate.members])
+
+    def _likeliest(self, table: Table) -> tuple[Shape, Floats]:
+        """The shape under which the right answers are likeliest, and its probabilities (rows, candidates)."""
+        tried = []
+        for shape in shapes_for(table, self._brief.labels is not None):
+            scores = self._out_of_fold(table, _scorer(shape), FOLDS)
+            beliefs = softmax(np.where(table.real, scores, -1e30), axis=1) * table.real
+            chances = (beliefs * table.right).sum(axis=1)[table.right.any(axis=1)]
+            tried.append((np.log(chances + 1e-3).sum(), shape, beliefs))
+        return max(tried, key=lambda one: one[0])[1:]
+
+    def _out_of_fold(self, table: Table, scorer: Scorer, folds: int) -> Floats:
+        scores = np.zeros(table.real.shape)
+        for fold in range(folds):
+            held = self._folds == fold
+            if held.any():
+                scores[held] = scorer(table.rows(~held), table.rows(held))
+            self._on_step()
+        return scores
+
+    def _candidate(self, members: Members, kind: Shape | str, folds: int = FOLDS) -> _Candidate:
+        table = self._table.team(members)
+        scorer = _scorer(kind) if kind != paper.NAME else self._network_scores
+        scores, scored = self._out_of_fold(table, scorer, folds), self._folds < folds
+        measured = float(table.credit(scores)[scored].mean())
+        # The pool's vote knows only its own candidates, so its expectation is scaled to how often one of them is right.
+        expected = float(table.credit(scores, self._beliefs)[scored].mean() * self._table.right.any(axis=1).mean())
+        return _Candidate(members, kind, measured, self._trust * measured + (1 - self._trust) * expected)
+
+    def _network_if_better(self, best: _Candidate) -> _Candidate:
+        """The network is slow to train, so with many rows it meets the leader on only some of the folds."""
+        folds = int(np.clip(np.ceil(FOLDS * _ROWS_TO_TRY_NETWORK / len(self._table)), 1, FOLDS))
+        try:
+            network = self._candidate(best.members, paper.NAME, folds)
+        except UsageError:  # Too few rows for its validation part.
+            return best
+        leader = best if folds == FOLDS else self._candidate(best.members, best.kind, folds)
+        return network if network.merit > leader.merit + EQUAL_WITHIN else best
+
+    def _network_scores(self, training: Table, held: Table) -> Floats:
+        is_validation = np.arange(len(training)) % FOLDS == 0
+        return paper.network_for(training, is_validation, replace(self._brief, progress=False)).scores(held)
+
+
+def _scorer(kind: Shape | str) -> Scorer:
+    if isinstance(kind, Shape):
+        return lambda training, held: fit_weighted_vote(training, kind).scores(held.shares, held.real)
+    return lambda _, held: held.shares.sum(axis=2)

@@ -1,0 +1,55 @@
+"""A report's conclusions in words, its losses included."""
+
+from collections.abc import Iterator, Mapping
+from typing import Any
+
+
+def percent(fraction: float | None) -> str:
+    return "-" if fraction is None else f"{100 * fraction:.1f}"
+
+
+def findings(report: Mapping[str, Any]) -> Iterator[str]:
+    yield from report.get("notes", ())
+    if not report["rows"]:
+        return
+    if "combiner" in report:
+        yield f"Combiner: {report['combiner']}."
+    yield from _comparisons(report)
+    ensemble, sure = report["ensemble"], report["uncertainty"]
+    if ensemble["most_rounds"] > 1:
+        yield (
+            f"It asks in {ensemble['rounds']:.2f} rounds on average and {ensemble['most_rounds']} at most; "
+            "each round takes as long as its slowest call."
+        )
+    if without := report["without"]:
+        worst = min(without, key=without.get)
+        yield f"With one member down it scores at least {percent(without[worst])} (without {worst})."
+    auroc = "undefined" if sure["auroc"] is None else f"{sure['auroc']:.3f}"
+    yield f"Confidence: AUROC {auroc}, AURAC {sure['aurac']:.3f}, calibration error {sure['calibration_error']:.3f}."
+    if bound := report.get("guarantee"):
+        yield (
+            f"At a confidence of {bound['min_confidence']:.3f} or more, its error rate on questions like these is at "
+            f"most {bound['max_error']:.1%}, with {bound['confidence']:.0%} confidence."
+        )
+    if sure["answered"] < 1:
+        wrong = "" if sure["error"] is None else f", and {percent(sure['error'])}% of those wrongly"
+        yield f"It answers {percent(sure['answered'])}% of the rows{wrong}. The table scores its top answer on all."
+    if gaps := [f"{name} on {line['missing']}" for name, line in report["members"].items() if line["missing"]]:
+        yield f"Rows with no output count as wrong: {', '.join(gaps)}."
+    if report["not_asked"]:
+        yield f"Not asked on these rows: {', '.join(report['not_asked'])}."
+
+
+def _comparisons(report: Mapping[str, Any]) -> Iterator[str]:
+    members, best = report["members"], report["best_member"]
+    measure, unit = ("micro_f1", "points of micro F1") if "micro_f1" in report["ensemble"] else ("accuracy", "points")
+    top = max(members, key=lambda name: members[name][measure])
+    rivals = {"the plain vote": report["vote"]}
+    if best in members:
+        rivals[f"the best member on the training rows ({best})"] = members[best]
+    if best not in members or members[top][measure] > members[best][measure]:
+        rivals[f"the best member on these rows ({top})"] = members[top]
+    for name, line in rivals.items():
+        gain = round(100 * (report["ensemble"][measure] - line[measure]), 1)
+        relation = f"is {gain} {unit} above" if gain > 0 else f"loses {-gain} {unit} to" if gain else "ties with"
+        yield f"The ensemble {relation} {name}."

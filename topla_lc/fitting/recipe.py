@@ -1,0 +1,46 @@
+"""What a fitting method is told, and what it gives back."""
+
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, field
+from typing import Any
+
+from topla_lc.decider import Decider
+from topla_lc.fitting.examples import Example
+
+
+@dataclass(frozen=True)
+class Brief:
+    pool: tuple[str, ...]
+    prices: Mapping[str, float]
+    """What a question costs with each member: in dollars if `is_priced`, else in calls."""
+    is_priced: bool = False
+    min_models: int = 1
+    max_models: int | None = None
+    max_price: float | None = None
+    labels: tuple[str, ...] | None = None
+    """The options, if every question has the same."""
+    options: int | None = None
+    """The most options that a question has. None for open answers."""
+    seed: int = 0
+    progress: bool = False
+
+    def allows(self, team: Sequence[str]) -> bool:
+        fits_size = self.min_models <= len(team) <= (self.max_models or len(team))
+        return fits_size and (self.max_price is None or self.price_of(team) <= self.max_price + 1e-15)
+
+    def price_of(self, team: Sequence[str]) -> float:
+        return sum(self.prices[name] for name in team)
+
+
+@dataclass(frozen=True)
+class Recipe:
+    """A chosen team and kind of combiner."""
+
+    team: tuple[str, ...]
+    name: str
+    """The combiner, in the report's words."""
+    train: Callable[[Sequence[Example]], Decider]
+    """Trains it on these rows alone. It is run once for each fold too, to calibrate on rows that it has not seen."""
+    teams: Sequence[Mapping[str, Any]] = field(default_factory=list)
+    """The teams that were weighed, best first."""
+    notes: Sequence[str] = ()

@@ -1,0 +1,89 @@
+"""Tunes abstention thresholds by cross-validation, and compares temperatures."""
+
+from collections.abc import Sequence
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+
+from topla_lc.ballot import Floats
+from topla_lc.errors import UsageError
+from topla_lc.fitted import Fitted
+from topla_lc.fitting.auto import FOLDS
+from topla_lc.fitting.evaluate import Evaluation
+from topla_lc.fitting.examples import ask_members
+from topla_lc.fitting.outcomes import Outcome, outcome_of
+from topla_lc.fitting.splits import check_enough, fold_numbers
+from topla_lc.panel import Panel
+from topla_lc.records.record import Record
+from topla_lc.runs import Plan, Run
+from topla_lc.uncertainty.abstention import RULES, Abstention, sureness
+from topla_lc.uncertainty.metrics import Bools, auroc, coverage_curve
+
+
+def best_threshold(sure: Floats, right: Bools, wrong_cost: float) -> float:
+    """The least sureness worth answering at. It is infinite if no answer is."""
+    if not len(right):
+        return np.inf
+    thresholds, coverage, error = coverage_curve(sure, right)
+    gains = coverage * (1 - error - wrong_cost * error)
+    return float(thresholds[gains.argmax()]) if gains.max() > 0 else np.inf
+
+
+class Tuning:
+    """Making one checks the rows. Nothing is bought before `run`."""
+
+    def __init__(
+        self,
+        records: Sequence[Record],
+        fitted: Fitted,
+        panel: Panel,
+        temperatures: Sequence[float],
+        wrong_cost: float,
+        seed: int,
+    ) -> None:
+        if not 0 < wrong_cost < np.inf:
+            raise UsageError(f"the cost of a wrong answer must be above 0, not {wrong_cost}")
+        self._decider = replace(fitted.decider, abstention=Abstention())
+        self._wrong_cost, self._seed = wrong_cost, seed
+        self._trials: dict[float | None, tuple[Evaluation, Panel]] = {}
+        for temperature in temperatures:
+            if objects := [name for name, member in panel.members.items() if not (member.is_api or member.is_local)]:
+                raise UsageError(f"the temperature of {objects[0]} cannot be set from here")
+            heated = Panel([replace(member, temperature=temperature) for member in panel.members.values()])
+            # Recorded outputs were drawn at one temperature only.
+            self._trials[temperature] = Evaluation([replace(r, outputs={}) for r in records], fitted, heated), heated
+        self._trials = self._trials or {None: (Evaluation(records, fitted, panel), panel)}
+        check_enough(next(iter(self._trials.values()))[0].examples, "tune")
+
+    def plan(self, run: Run) -> Plan:
+        plans = [evaluation.plan(run) for evaluation, _ in self._trials.values()]
+        return Plan(sum((plan.to_draw for plan in plans[1:]), plans[0].to_draw), sum(plan.held for plan in plans))
+
+    def run(self, run: Run, progress: bool) -> list[dict[str, Any]]:
+        lines = []
+        for temperature, (evaluation, panel) in self._trials.items():
+            examples = evaluation.examples
+            ask_members(examples, evaluation.framing, panel, run, progress)
+            outcomes = [outcome_of(self._decider, example) for example in examples]
+            folds = fold_numbers(examples, FOLDS, np.random.default_rng(self._seed))
+            lines += [{"temperature": temperature, **self._tuned(rule, outcomes, folds)} for rule in RULES]
+        return sorted(lines, key=lambda line: -line["gain"])
+
+    def _tuned(self, rule: str, outcomes: Sequence[Outcome], folds: Any) -> dict[str, Any]:
+        """The threshold is from all rows. Its results are from thresholds that had not seen the row."""
+        can_answer = np.array([not outcome.verdict.objection for outcome in outcomes])
+        sure = np.array([sureness(rule, o.verdict) for o in outcomes if not o.verdict.objection])
+        right, folds = np.array([outcome.is_right for outcome in outcomes])[can_answer], folds[can_answer]
+        cuts = np.array([best_threshold(sure[folds != f], right[folds != f], self._wrong_cost) for f in range(FOLDS)])
+        given = right[sure >= cuts[folds]]
+        threshold = abs(best_threshold(sure, right, self._wrong_cost))
+        return {
+            "rule": rule,
+            "threshold": None if threshold == np.inf else int(threshold) if rule == "max_support" else threshold,
+            "gain": float(given.sum() - self._wrong_cost * (~given).sum()) / len(outcomes),
+            "answered": len(given) / len(outcomes),
+            "error": float(1 - given.mean()) if len(given) else None,
+            "accuracy": float(np.mean([outcome.is_right for outcome in outcomes])),
+            "auroc": auroc(sure, right),
+        }

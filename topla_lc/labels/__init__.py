@@ -1,0 +1,1 @@
+"""Topics: answers that are sets of labels."""

@@ -1,0 +1,1 @@
+"""How sure a decision is, and when not to give it."""
