@@ -1,7 +1,9 @@
 """What one member's server accepts, learnt from its replies."""
 
+import json
 import re
 import warnings
+from collections import deque
 from collections.abc import Mapping
 from typing import Any
 
@@ -12,7 +14,10 @@ _TOP_LOGPROBS = (20, 5)  # OpenAI's limit, then the lowest in common use.
 _STATED_LIMIT = re.compile(
     r"(?:<=|at most|up to|max(?:imum)?(?: value)?(?: of| is|:)?|or equal to|exceeds?|between \d+ and)\s*(\d+)", re.I
 )
+_ABOUT_THE_SCHEMA = re.compile(r"invalid (json )?schema|in context=|additionalProperties|\bkeyword|too complex", re.I)
+_MOST_REFUSED_SCHEMAS = 256
 _CONSEQUENCES = {
+    "response_format": "only the prompt holds its replies to the schema",
     "temperature": "it samples at its own default",
     "seed": "its samples are not repeatable",
     "stop": "its replies are cut after they arrive",
@@ -28,6 +33,7 @@ class Abilities:
         self._name = name
         self._refused = dict.fromkeys(lacks | dropped, "its provider has no such parameter")
         self._warned = set(dropped)
+        self._refused_formats: deque[str] = deque(maxlen=_MOST_REFUSED_SCHEMAS)
         self._most_seen = 1
         self.most_per_request = 1 if "n" in self._refused else _MOST_PER_REQUEST
         self.top_logprobs = _TOP_LOGPROBS[0]
@@ -36,12 +42,23 @@ class Abilities:
         """Whether to send a parameter that is wanted. The first no comes with a warning."""
         if parameter not in self._refused:
             return True
+        self._warn(parameter, self._refused[parameter])
+        return False
+
+    def _warn(self, parameter: str, reason: str) -> None:
         if parameter not in self._warned:
             self._warned.add(parameter)
             shown = "max_tokens" if parameter == "max_completion_tokens" else parameter
-            message = f"{self._name} does not take `{shown}`, so {_CONSEQUENCES[parameter]}: {self._refused[parameter]}"
+            message = f"{self._name} does not take `{shown}`, so {_CONSEQUENCES[parameter]}: {reason}"
             warnings.warn(message, ToplaWarning, stacklevel=1)
-        return False
+
+    def takes_format(self, response_format: Mapping[str, Any]) -> bool:
+        return self.takes("response_format") and json.dumps(response_format) not in self._refused_formats
+
+    def learn_refused_format(self, response_format: Mapping[str, Any], reason: str) -> None:
+        """Strict modes take only a part of JSON Schema, so another schema may still pass."""
+        self._refused_formats.append(json.dumps(response_format))
+        self._warn("response_format", reason)
 
     def accepted(self, wanted: Mapping[str, Any]) -> dict[str, Any]:
         """The parameters that are set and that the server takes, in its spelling."""
@@ -54,6 +71,8 @@ class Abilities:
             stated = [limit for limit in map(int, _STATED_LIMIT.findall(reason)) if 0 < limit < value]
             limit = max(stated, default=self._most_seen if self._most_seen < value else 1)
             self.most_per_request = min(self.most_per_request, limit)
+        elif parameter == "response_format" and _ABOUT_THE_SCHEMA.search(reason):
+            self.learn_refused_format(value, reason)
         elif parameter == "top_logprobs" and value > _TOP_LOGPROBS[-1]:
             self.top_logprobs = _TOP_LOGPROBS[-1]
         else:

@@ -1,7 +1,8 @@
 """Draws a member's K samples in as few requests as its server allows."""
 
 import asyncio
-from collections.abc import Coroutine, Sequence
+from collections.abc import Coroutine, Mapping, Sequence
+from copy import deepcopy
 from dataclasses import dataclass, field, replace
 from typing import Any
 
@@ -21,10 +22,10 @@ from topla_lc.members.api.replies import (
     read_tokens,
     read_usage,
 )
-from topla_lc.members.api.secrets import Redactor
 from topla_lc.members.base import Backend, Keep, OnePass, Request
 from topla_lc.members.gate import Gate, Resend, jittered_retries
 from topla_lc.members.spec import Member
+from topla_lc.redact import Redactor
 from topla_lc.samples import Sample
 
 DEFAULT_TIMEOUT = 120.0
@@ -35,6 +36,7 @@ class _Prompt:
     messages: list[dict[str, Any]]
     stop: tuple[str, ...]
     one_pass: OnePass | None = None
+    response_format: dict[str, Any] | None = None
 
 
 @dataclass(frozen=True, slots=True)
@@ -44,6 +46,8 @@ class _Result:
     samples: list[Sample] = field(default_factory=list)
     tokens: list[Token] = field(default_factory=list)
     may_refuse_n: bool = False
+    may_refuse_format: str = ""
+    """The server's words, if it refused a request with a schema and named no cause."""
 
 
 class LiteLLMBackend(Backend):
@@ -74,7 +78,13 @@ class LiteLLMBackend(Backend):
                 keep(0, sample)
                 slots = [] if sample.probs else [slot for slot in slots if slot != 0]
         if slots:
-            await self._fill(_Prompt(_as_dicts(request.messages), stop), slots, keep)
+            response_format = self._response_format(request.schema)
+            await self._fill(_Prompt(_as_dicts(request.messages), stop, None, response_format), slots, keep)
+
+    def _response_format(self, schema: Mapping[str, Any] | None) -> dict[str, Any] | None:
+        if schema is None or "response_format" in self._endpoint.arguments:
+            return None
+        return {"type": "json_schema", "json_schema": {"name": "reply", "schema": dict(schema), "strict": True}}
 
     def _can_score(self, one_pass: OnePass) -> bool:
         return can_tell_apart(one_pass.letters, self._abilities.top_logprobs) and self._abilities.takes("logprobs")
@@ -101,7 +111,11 @@ class LiteLLMBackend(Backend):
         result = await self._call(prompt, slots)
         if result.may_refuse_n:
             result = await self._call(prompt, slots[:1])
-            self._abilities.learn_refusal("n", len(slots), "")
+            if not result.may_refuse_format:
+                self._abilities.learn_refusal("n", len(slots), "")
+        if prompt.response_format and (reason := result.may_refuse_format):
+            result = await self._call(replace(prompt, response_format=None), slots[:1])
+            self._abilities.learn_refused_format(prompt.response_format, reason)
         for slot, sample in zip(slots, result.samples, strict=False):
             keep(slot, sample)
         if empty := slots[len(result.samples) :]:
@@ -124,7 +138,7 @@ class LiteLLMBackend(Backend):
         else:
             return self._read(response, prompt, optional)
         # Outside the handler, so that no error of ours is chained to one that may hold the key.
-        return self._recover(fault, optional)
+        return self._recover(fault, prompt, optional)
 
     def _seed(self) -> int | None:
         seed = self._endpoint.seed
@@ -142,6 +156,8 @@ class LiteLLMBackend(Backend):
         )
         if count > 1:
             optional["n"] = count
+        if prompt.response_format and self._abilities.takes_format(prompt.response_format):
+            optional["response_format"] = deepcopy(prompt.response_format)  # Some providers' code edits it in place.
         if prompt.one_pass:
             optional.update(logprobs=True, top_logprobs=self._abilities.top_logprobs)
         return optional
@@ -163,10 +179,11 @@ class LiteLLMBackend(Backend):
         samples[0] = replace(samples[0], usage=usage)
         return _Result(samples, read_tokens(response) if prompt.one_pass else [])
 
-    def _recover(self, fault: Fault, optional: dict[str, Any]) -> _Result:
+    def _recover(self, fault: Fault, prompt: _Prompt, optional: dict[str, Any]) -> _Result:
         asked = optional.get("n", 1)
         if fault.cause is Cause.PARAMETER:
-            self._abilities.learn_refusal(fault.parameter, optional[fault.parameter], fault.detail)
+            value = prompt.response_format if fault.parameter == "response_format" else optional[fault.parameter]
+            self._abilities.learn_refusal(fault.parameter, value, fault.detail)
             if fault.parameter == "n":
                 return _Result()
             raise Resend(sent=fault.status is not None)
@@ -174,6 +191,8 @@ class LiteLLMBackend(Backend):
             return _Result([Sample(finish="refusal")] * asked)
         if fault.cause is Cause.REJECTED and not self._abilities.has_given(asked):
             return _Result(may_refuse_n=True)
+        if fault.cause is Cause.REJECTED and "response_format" in optional:
+            return _Result(may_refuse_format=fault.detail)
         raise fault.as_error()
 
 

@@ -11,7 +11,7 @@ from topla_lc.members.spec import Member
 
 OLLAMA = ("ollama", "ollama_chat")
 _PLACEHOLDER_KEY = "no-key-needed"
-_OPTIONAL_PARAMETERS = ("n", "temperature", "seed", "stop", "logprobs")
+_OPTIONAL_PARAMETERS = ("n", "temperature", "seed", "stop", "logprobs", "response_format")
 _PRICE_FIELDS = (
     "input_cost_per_token",
     "output_cost_per_token",

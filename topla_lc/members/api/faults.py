@@ -90,6 +90,10 @@ _PARAMETER_NAMES = {
     "stop": _any_of(r"\bstop(_?sequences)?\b"),
     "logprobs": _any_of(r"\b(response_?)?log[ _]?prob"),
     "top_logprobs": _any_of(r"\btop_logprobs\b"),
+    "response_format": _any_of(
+        r"response_?(format|schema|mime_?type)|output_(format|config)",
+        r"json[ _](schema|mode)|structured[ _]outputs?|guided[ _](json|decoding)|\bgrammar\b",
+    ),
     "max_tokens": _any_of(r"\bmax_(completion_)?tokens\b"),
     "max_completion_tokens": _any_of(r"\bmax_(completion_)?tokens\b"),
 }
