@@ -1,12 +1,23 @@
 """The recorded pools that the benchmarks share, and how they are split."""
 
 import sys
+from dataclasses import replace
+from functools import cache
 from pathlib import Path
 
 import numpy as np
 
+from topla_lc.decider import Decider
+from topla_lc.fitted import Fitted
+from topla_lc.fitting.examples import Example, labelled
+from topla_lc.fitting.fit import FitSettings, Fitting
+from topla_lc.fitting.outcomes import Outcome, outcome_of
+from topla_lc.framing import Framing
+from topla_lc.panel import Panel
 from topla_lc.records.files import read_records
 from topla_lc.records.record import Record
+from topla_lc.replay import chosen, recorded_members
+from topla_lc.runs import Run
 
 SMALL_POOL = [
     "gpt-3.5-turbo-0125",
@@ -40,6 +51,7 @@ def data_folder() -> Path:
     return Path(sys.argv[1])
 
 
+@cache
 def load(name: str, raw_replies: bool = False) -> list[Record]:
     """With `raw_replies`, the answers that the data's makers read are dropped."""
     records = list(read_records(data_folder() / f"{name}.jsonl.gz"))
@@ -63,3 +75,45 @@ def seen_and_unseen(records: list[Record], seed: int) -> tuple[list[Record], lis
     shuffled = [ordered[index] for index in np.random.default_rng([seed, 1]).permutation(len(ordered))]
     cut = round(UNSEEN_SHARE * len(shuffled))
     return [r for group in shuffled[cut:] for r in group], [r for group in shuffled[:cut] for r in group]
+
+
+class Pool:
+    """Some models' recordings of one data set."""
+
+    def __init__(self, data: str, task: str, label: str, models: list[str] | None = None, k: int | None = None) -> None:
+        self.title = f"`{data}`, {label}"
+        self.records, self.framing = load(data, raw_replies=data == "gsm8k"), Framing(task)
+        members = chosen(recorded_members(self.records), models).values()
+        self.panel = Panel([replace(member, k=k or member.k) for member in members])
+        self._examples = {id(e.record): e for e in labelled(self.records, self.framing, self.panel.members)}
+
+    def split(self, seed: int) -> tuple[list[Record], list[Example]]:
+        seen, unseen = seen_and_unseen(self.records, seed)
+        return seen, [self._examples[id(record)] for record in unseen]
+
+    def fit(self, records: list[Record], **settings) -> Fitted:
+        with Run(self.panel.scratch) as run:
+            return Fitting(records, self.framing, self.panel, FitSettings(**settings)).run(run)
+
+    def plain(self, models: list[str] | None = None, adaptive: bool = False) -> Decider:
+        return Fitted.untrained(self.framing, self.panel.only(models or self.panel.members), adaptive=adaptive).decider
+
+
+def outcomes(decider: Decider, examples: list[Example], down: str | None = None) -> list[Outcome]:
+    return [outcome_of(decider, example, down) for example in examples]
+
+
+def accuracy(decider: Decider, examples: list[Example], down: str | None = None) -> float:
+    return 100 * float(np.mean([outcome.is_right for outcome in outcomes(decider, examples, down)]))
+
+
+def print_row(*cells: object) -> None:
+    print(
+        "| " + " | ".join(f"{cell:.1f}" if isinstance(cell, float) else str(cell) for cell in cells) + " |", flush=True
+    )
+
+
+def print_header(*names: str) -> None:
+    print()
+    print_row(*names)
+    print_row(*["---"] * len(names))

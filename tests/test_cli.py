@@ -83,8 +83,8 @@ def test_a_failed_row_does_not_stop_the_others(topla, records, tmp_path):
         pool.write_text(f'api_base = "{server.api_base}"\n{tables}')
         lines = read_jsonl(topla("predict", tmp_path / "saved", questions, "--pool", pool, status=1))
     assert [line["status"] for line in lines] == ["answered", "error", "answered"]
-    assert lines[1].keys() == lines[0].keys() | {"error"}
-    assert "context" in lines[1]["error"]
+    assert lines[1].keys() == lines[0].keys()
+    assert "context" in lines[1]["reason"]
 
 
 def test_ask(topla):

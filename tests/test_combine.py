@@ -1,4 +1,5 @@
 import math
+from dataclasses import replace
 
 import numpy as np
 import pytest
@@ -6,10 +7,14 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from topla_lc.ballot import Votes, count_votes
+from topla_lc.combine.agreement import estimate_by_agreement
 from topla_lc.combine.central import overlaps
-from topla_lc.combine.training import Rows, without_some_members
+from topla_lc.combine.linear import WeightedVote
+from topla_lc.combine.linear_training import Shape, fit_weighted_vote
+from topla_lc.combine.table import Table
+from topla_lc.combine.training import without_some_members
 from topla_lc.combine.vote import PlainVote
-from topla_lc.combine.weighted import ToplaWeighted, features, forward, loss_and_gradients, xavier_layers
+from topla_lc.combine.weighted import ToplaWeighted, forward, loss_and_gradients, xavier_layers
 from topla_lc.fitting.report import wilson_interval
 from topla_lc.tasks import Choice, Number
 
@@ -68,18 +73,48 @@ def test_gradients_match_finite_differences():
         assert slope == pytest.approx((gradients[index] * direction).sum(), rel=1e-3, abs=1e-6)
 
 
+def table_of(ballots, right):
+    marks = [np.array([candidate == right for candidate in ballot.candidates], dtype=bool) for ballot in ballots]
+    return Table.of(ballots, marks, np.zeros(ballots[0].shares.shape[1], bool), is_open=True)
+
+
 def test_training_sees_the_ballots_that_an_outage_would_give():
     votes = [Votes(("1",)), Votes(("1",)), Votes(("2", "2", "2", "3"))]
-    shares, real = features([count_votes(Number(), votes)] * 200, 3)
-    rows = without_some_members(
-        Rows(shares, real, np.tile([False, True, False], (200, 1))), True, np.random.default_rng(0)
-    )
-    seen = {tuple(row.sum(axis=1) > 0) for row in rows.shares}
+    rows = without_some_members(table_of([count_votes(Number(), votes)] * 200, "2"), np.random.default_rng(0))
+    seen = {tuple(row.any(axis=0)) for row in rows.shares}
     assert seen == {(True, True, True), (True, False, True), (False, True, True), (False, False, True)}
-    for row, right in zip(rows.shares, rows.right, strict=True):
-        ballot = count_votes(Number(), [cast if mass.any() else Votes() for cast, mass in zip(votes, row, strict=True)])
-        assert row.tolist() == features([ballot], 3)[0][0].tolist()
+    for row, real, right in zip(rows.shares, rows.real, rows.right, strict=True):
+        ballot = count_votes(
+            Number(), [cast if up else Votes() for cast, up in zip(votes, row.any(axis=0), strict=True)]
+        )
+        assert row[real].tolist() == ballot.shares.tolist()
         assert ballot.candidates[right.argmax()] == "2"
+
+
+@given(st.lists(st.sampled_from([None, "1", "2", "3"]), min_size=4, max_size=4))
+def test_a_teams_columns_hold_nothing_of_the_members_dropped(answers):
+    votes = [Votes((answer,)) for answer in answers]
+    from_pool = table_of([count_votes(Number(), votes)], "2").team([2, 3]).in_falling_order(4)
+    alone = table_of([count_votes(Number(), votes[2:])], "2").in_falling_order(4)
+    assert [part.tolist() for part in (from_pool.shares, from_pool.right)] == [
+        alone.shares.tolist(),
+        alone.right.tolist(),
+    ]
+
+
+def test_the_weighted_vote_by_hand():
+    ballot = count_votes(Number(), [Votes(("1",)), Votes(("2",)), Votes(("2", "1"))])
+    support = WeightedVote(np.array([2.0, 0.5, 1.0])).support(ballot)
+    assert support[ballot.position["1"]] == pytest.approx(1 / (1 + math.exp(-1.5)))
+
+
+def test_weights_reach_the_log_odds_of_independent_members():
+    rng, skills = np.random.default_rng(0), np.array([0.9, 0.75, 0.6])
+    is_right = rng.random((20_000, 3)) < skills
+    shares, right = np.stack([is_right, ~is_right], axis=1).astype(float), np.tile([True, False], (20_000, 1))
+    table = Table(shares, np.ones_like(right), right, np.zeros(3, bool), is_open=False)
+    assert fit_weighted_vote(table, Shape(pull=1.0)).weights == pytest.approx(np.log(skills / (1 - skills)), abs=0.08)
+    assert estimate_by_agreement(replace(table, right=~right))[1] == pytest.approx(skills, abs=0.03)
 
 
 @pytest.mark.parametrize(

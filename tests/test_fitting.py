@@ -41,14 +41,14 @@ def test_the_combiner_learns_whom_to_trust():
     assert (report["rows"], report["best_member"], llm.report, len(llm.team)) == (100, "expert", None, 3)
 
 
-@pytest.mark.parametrize("method", ["paper"])
+@pytest.mark.parametrize("method", ["paper", "auto"])
 def test_fitting_is_repeatable_and_the_seed_matters(method):
     records = number_records(120, SKILLS)
     first, again, other = (pool().fit(records, method=method, seed=seed) for seed in (1, 1, 2))
     assert first._identifying_params == again._identifying_params != other._identifying_params
 
 
-@pytest.mark.parametrize("method", ["paper"])
+@pytest.mark.parametrize("method", ["paper", "auto"])
 def test_nothing_is_learned_from_the_test_rows(method, tmp_path):
     records = number_records(150, SKILLS)
     examples = labelled(list(read_records(records)), Framing("number"), {})
@@ -109,7 +109,7 @@ def test_a_fitted_ensemble_calls_only_its_team_and_survives_an_outage():
         assert decision(fitted.invoke("What is 1003 plus 1?"))["answer"] == "1004"
 
 
-@pytest.mark.parametrize("method", ["paper"])
+@pytest.mark.parametrize("method", ["paper", "auto"])
 def test_the_pool_can_be_asked_only_a_fraction(method):
     members = [adder(name, every) for name, every in zip("abcd", (3, 5, 7, 2), strict=True)]
     fitted = ChatEnsemble(models=members, task="number").fit(
@@ -119,7 +119,7 @@ def test_the_pool_can_be_asked_only_a_fraction(method):
     assert set(fitted.report["not_asked"]) == set("abcd") - set(fitted.team)
 
 
-@pytest.mark.parametrize("method", ["paper"])
+@pytest.mark.parametrize("method", ["paper", "auto"])
 def test_fixed_labels_are_learned_in_any_order_and_others_are_refused(method):
     # One member is always one label off, and the other always says the same.
     rows = [
@@ -164,7 +164,8 @@ def test_choices_are_the_distinct_gold_values(golds, choices):
 
 def test_the_vote_method_trains_nothing():
     fitted = pool().fit(number_records(50, SKILLS), method="vote")
-    assert (fitted.team, fitted.report["ensemble"]) == (list(SKILLS), fitted.report["vote"])
+    assert fitted.team == list(SKILLS)
+    assert fitted.report["ensemble"].items() >= fitted.report["vote"].items()
 
 
 @pytest.mark.parametrize(

@@ -76,22 +76,17 @@ class Ballot:
 
     def winner(self, scores: Floats) -> int:
         """The candidate with the highest score. A tie goes to the one picked by the earliest member."""
-        tied = np.flatnonzero(scores >= scores.max() - 1e-12).tolist()
+        listed = scores.tolist()
+        top = max(listed) - 1e-12
+        tied = [candidate for candidate, score in enumerate(listed) if score >= top]
         return int(next((pick for pick in self.picks.tolist() if pick in tied), tied[0]))
 
     def is_right(self, task: Task, gold: Sequence[str]) -> NDArray[np.bool_]:
-        """(candidates,): whether one of each candidate's spellings equals one of the accepted answers."""
-        right = np.zeros(len(self.candidates), dtype=bool)
-        if isinstance(task, Choice):
-            right[[self.position[answer] for answer in gold]] = True
-            return right
-        places = {candidate: index for index, candidate in enumerate(self.candidates)}
-        if isinstance(task, ByMeaning):  # A judge that also marked its own work would inflate the score.
-            task, places = Short(), self.position
-        groups = task.group([*places, *gold])
-        accepted = set(groups[len(places) :])
-        right[[place for place, group in zip(places.values(), groups, strict=False) if group in accepted]] = True
-        return right
+        """(candidates,): whether each, as it would be shown, equals one of the accepted answers."""
+        # A judge that also marked its own work would inflate the score.
+        groups = (Short() if isinstance(task, ByMeaning) else task).group([*self.candidates, *gold])
+        accepted = set(groups[len(self.candidates) :])
+        return np.array([group in accepted for group in groups[: len(self.candidates)]], dtype=bool)
 
 
 def count_votes(task: Task, team: Sequence[Votes], labels: tuple[str, ...] | None = None) -> Ballot:

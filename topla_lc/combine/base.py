@@ -5,10 +5,16 @@ from collections.abc import Mapping
 from dataclasses import dataclass, field
 from typing import Any, ClassVar, Self
 
-from scipy.special import entr
+import numpy as np
 
 from topla_lc.ballot import Ballot, Floats
 from topla_lc.tasks import Task
+
+
+def entropy_of(support: Floats) -> float:
+    """In nats."""
+    probs = support[support > 0] / support.sum()
+    return abs(float(probs @ np.log(probs)))
 
 
 @dataclass(frozen=True)
@@ -49,7 +55,7 @@ class Combiner(ABC):
         """For a ballot with at least one vote. The verdict's ballot may have other candidates, such as merged ones."""
         support = self.support(ballot)
         leader = ballot.winner(support)
-        entropy = float(entr(support / support.sum()).sum())
+        entropy = entropy_of(support)
         return Verdict(ballot, support, leader, min(1.0, float(support[leader])), entropy)
 
     def tensors(self) -> dict[str, Floats]:

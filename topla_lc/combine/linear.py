@@ -6,7 +6,6 @@ from typing import Self
 
 import numpy as np
 from numpy.typing import NDArray
-from scipy.special import softmax
 
 from topla_lc.ballot import Ballot, Floats
 from topla_lc.combine.base import Combiner
@@ -58,7 +57,9 @@ class WeightedVote(Combiner):
         return np.where(real, scores, -np.inf)
 
     def support(self, ballot: Ballot) -> Floats:
-        return np.asarray(softmax(self.scores(ballot.shares, np.ones(len(ballot.shares), dtype=bool))))
+        scores = self.scores(ballot.shares, np.ones(len(ballot.shares), dtype=bool))
+        odds: Floats = np.exp(scores - scores.max())
+        return odds / float(odds.sum())
 
     def tensors(self) -> dict[str, Floats]:
         return {part.name: tensor for part in fields(self) if (tensor := getattr(self, part.name)) is not None}

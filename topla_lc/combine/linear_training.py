@@ -87,12 +87,8 @@ def fit_weighted_vote(table: Table, shape: Shape) -> WeightedVote:
 def _beyond_accuracy(table: Table) -> Floats:
     """(members, members): projects weights onto the part that a smooth rise with accuracy does not explain."""
     skill = logit((table.member_credit().sum(axis=0) + 1) / (len(table) + 2))
-    import os
-
-    odds = np.exp(float(os.environ.get("TT", 1)) * (skill - skill.max()))
-    basis = np.stack(
-        {"a": [np.ones_like(skill)], "b": [odds], "c": [np.ones_like(skill), odds]}[os.environ.get("BB", "b")], axis=1
-    )
+    # A level part serves pools of like strength, and a steep one pools in which a few members stand out.
+    basis = np.stack([np.ones_like(skill), np.exp(3 * (skill - skill.max()))], axis=1)
     return np.asarray(np.eye(len(skill)) - basis @ np.linalg.pinv(basis))
 
 

@@ -43,7 +43,7 @@ class Table:
     def team(self, members: Sequence[int]) -> "Table":
         """These members' columns. An open answer that none of them gave is no longer a candidate."""
         shares = self.shares[:, :, list(members)]
-        real = shares.any(axis=2) if self.is_open else self.real
+        real = np.asarray(shares.any(axis=2)) if self.is_open else self.real
         return Table(shares, real, self.right & real, self.gives_probs[list(members)], self.is_open)
 
     def falling_order(self) -> NDArray[np.intp]:

@@ -77,7 +77,9 @@ class ToplaWeighted(Combiner):
     def scores(self, table: Table) -> Floats:
         """(rows, candidates): log-probabilities, in the table's own order."""
         shown, order = table.in_falling_order(self.width), table.falling_order()[:, : self.width]
-        log_probs = forward(self._layers, concatenated(shown.shares), shown.real | ~shown.real.any(axis=1)[:, None])[0]
+        log_probs = forward(
+            self._layers, concatenated(shown.shares), shown.real | ~shown.real.any(axis=1, keepdims=True)
+        )[0]
         scores = np.full(table.real.shape, -1e30)
         np.put_along_axis(scores, order, log_probs[:, : order.shape[1]], axis=1)
         return scores

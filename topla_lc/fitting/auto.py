@@ -25,7 +25,7 @@ from topla_lc.prune.plurality import RIGHT
 
 FOLDS = 5
 EQUAL_WITHIN = 0.002
-_PULLS = (100.0, 15.0, 3.0)
+_PULLS = (60.0, 12.0, 3.0)
 _CONFUSION_PULLS = (60.0, 6.0)
 # At this many rows, the measured accuracy counts as much as the expected one.
 _ROWS_TO_TRUST = 2000

@@ -134,11 +134,18 @@ def _gold_is_letters(rows: Sequence[tuple[Record, Task]]) -> bool | None:
     """Where options are themselves letters, the file's other rows say how its gold is written. None if they differ."""
     kinds = set()
     for record, task in rows:
-        for gold in (record.gold or ()) if isinstance(task, Choice) else ():
-            by_letter, by_text = task.option_by_letter(gold), task.option_by_text(gold)  # type: ignore[attr-defined]
-            if (by_letter is None) != (by_text is None):
-                kinds.add(by_text is None)
+        if isinstance(task, Choice):
+            for gold in record.gold or ():
+                by_letter, by_text = task.option_by_letter(gold), _option_spelt(task, gold)
+                if by_letter is None or by_text is None:
+                    kinds.add(by_letter is not None)
     return kinds.pop() if len(kinds) == 1 else None
+
+
+def _option_spelt(task: Choice, written: str) -> str | None:
+    if written in task.choices:
+        return written
+    return next((option for option in task.choices if option.casefold() == written.casefold()), None)
 
 
 def _gold(record: Record, task: Task, letters_first: bool | None) -> tuple[str, ...]:
@@ -151,7 +158,7 @@ def _gold(record: Record, task: Task, letters_first: bool | None) -> tuple[str, 
     for written in record.gold or ():
         answer = task.normalise(written)
         if isinstance(task, Choice):
-            by_letter, by_text = task.option_by_letter(written), task.option_by_text(written)
+            by_letter, by_text = task.option_by_letter(written), _option_spelt(task, written)
             if by_letter and by_text and by_letter != by_text and letters_first is not None:
                 answer = by_letter if letters_first else by_text
             if answer is None:

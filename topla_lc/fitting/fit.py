@@ -117,8 +117,8 @@ class Fitting:
         brief = brief_for(judged, self.examples, self._panel.members, settings)
         framing = replace(self.framing, choices=self.framing.choices or fixed_labels(self.examples))
         if self._is_estimate:
-            decider, report = self._estimated(brief)
-            return Fitted(framing, decider, self._plain.pool, report)
+            decider, estimates = self._estimated(brief)
+            return Fitted(framing, decider, self._plain.pool, estimates)
         recipe = choose_recipe(settings.method, judged, brief, self._plain.decider)
         ask_members(self.examples, self.framing, self._panel.only(recipe.team), run, settings.progress)
         decider, unseen = self._trained(recipe, brief)

@@ -8,11 +8,12 @@ import numpy as np
 
 from topla_lc.decider import Decider
 from topla_lc.fitted import plain_combiner
-from topla_lc.fitting.examples import Example
+from topla_lc.fitting.examples import Example, answer_matrix
 from topla_lc.fitting.outcomes import Outcome, answered, outcome_of
 from topla_lc.labels.learning import label_scores
 from topla_lc.labels.task import Labels
-from topla_lc.samples import Usage
+from topla_lc.prune.plurality import RIGHT
+from topla_lc.samples import Output, Usage
 from topla_lc.uncertainty import metrics
 
 _Z_95 = 1.959964
@@ -37,11 +38,18 @@ def score(examples: Sequence[Example], decider: Decider, pool: Sequence[str], be
         vote = Decider(tuple(team), plain)
         return _line(examples, [outcome_of(vote, example) for example in examples])
 
+    if isinstance(examples[0].task, Labels):
+        members = {name: line_of([name]) for name in asked}
+    else:  # One member's vote is its most frequent answer, and one ballot a row gives them all.
+        columns = (answer_matrix(examples, asked) == RIGHT).T
+        members = {
+            name: _member_line(examples, name, int(right.sum())) for name, right in zip(asked, columns, strict=True)
+        }
     return {
         "rows": len(examples),
         "team": list(decider.team),
         "best_member": best,
-        "members": {name: line_of([name]) for name in asked},
+        "members": members,
         "not_asked": [name for name in pool if name not in asked],
         "vote": line_of(asked),
         "ensemble": _line(examples, outcomes) | _rounds(outcomes),
@@ -53,21 +61,29 @@ def score(examples: Sequence[Example], decider: Decider, pool: Sequence[str], be
     }
 
 
+def _member_line(examples: Sequence[Example], name: str, right: int) -> dict[str, Any]:
+    outputs = [example.outputs.get(name) or Output() for example in examples]
+    return _figures(right, [(len(output.samples), output.usage) for output in outputs])
+
+
 def _line(examples: Sequence[Example], outcomes: Sequence[Outcome]) -> dict[str, Any]:
     """Accuracy is that of the leading answer on every row, so that lines compare whether or not they abstain."""
-    rows, right = len(examples), sum(outcome.is_right for outcome in outcomes)
-    calls, usages = zip(*map(Outcome.spending, outcomes, examples), strict=True)
-    cost = Usage.total(usages).cost
-    line = {
+    line = _figures(sum(outcome.is_right for outcome in outcomes), list(map(Outcome.spending, outcomes, examples)))
+    if isinstance(examples[0].task, Labels):
+        line |= label_scores(examples, [outcome.answer for outcome in outcomes])
+    return line
+
+
+def _figures(right: int, spending: Sequence[tuple[int, Usage]]) -> dict[str, Any]:
+    calls, usages = zip(*spending, strict=True)
+    rows, cost = len(calls), Usage.total(usages).cost
+    return {
         "accuracy": right / rows,
         "interval": list(wilson_interval(right, rows)),
         "calls": sum(calls) / rows,
         "cost": None if cost is None else cost / rows,
         "missing": calls.count(0),
     }
-    if isinstance(examples[0].task, Labels):
-        line |= label_scores(examples, [outcome.answer for outcome in outcomes])
-    return line
 
 
 def _rounds(outcomes: Sequence[Outcome]) -> dict[str, Any]:
