@@ -1,0 +1,58 @@
+"""Marks answers row by row, so that two ways of answering can be compared on the same rows."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from math import sqrt
+
+import numpy as np
+
+from topla_lc.ballot import Floats
+from topla_lc.fitting.examples import Example
+from topla_lc.fitting.outcomes import Outcome
+from topla_lc.labels.task import Labels
+from topla_lc.uncertainty.metrics import Bools
+
+_Z_95 = 1.959964
+
+
+@dataclass(frozen=True)
+class Marks:
+    """The score is the sum of `earned` over that of `possible`: accuracy, or for sets of labels micro F1."""
+
+    right: Bools
+    earned: Floats
+    possible: Floats
+
+    @classmethod
+    def of_rights(cls, right: Bools) -> "Marks":
+        return cls(right, right.astype(np.float64), np.ones(len(right)))
+
+    @classmethod
+    def of(cls, examples: Sequence[Example], outcomes: Sequence[Outcome]) -> "Marks":
+        right, task = np.array([outcome.is_right for outcome in outcomes]), examples[0].task
+        if not isinstance(task, Labels):
+            return cls.of_rights(right)
+        pairs = [
+            (set(task.decode(example.gold[0])), set(task.decode(outcome.answer) if outcome.answer else ()))
+            for example, outcome in zip(examples, outcomes, strict=True)
+        ]
+        earned = np.array([2.0 * len(gold & given) for gold, given in pairs])
+        return cls(right, earned, np.array([float(len(gold) + len(given)) for gold, given in pairs]))
+
+    @property
+    def score(self) -> float:
+        return float(self.earned.sum() / (self.possible.sum() or 1.0))
+
+    @property
+    def influence(self) -> Floats:
+        """(rows,): how far each pulls the score, times the number of rows."""
+        return (self.earned - self.score * self.possible) / float(self.possible.mean() or 1.0)
+
+
+def noise(first: Marks, second: Marks, rows: int) -> float:
+    """Half of a 95% interval for the gap between two scores on `rows` rows, of which the marks may be a sample.
+
+    One made-up win and one made-up loss keep a handful of lucky rows from looking like proof.
+    """
+    spread = float(((first.influence - second.influence) ** 2).mean())
+    return _Z_95 * sqrt(spread * rows + 2) / rows

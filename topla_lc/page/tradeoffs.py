@@ -1,0 +1,86 @@
+"""Accuracy against cost, and against diversity."""
+
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+from topla_lc.fitting.findings import percent
+from topla_lc.page.axis import Axis, linear_axis, log_axis, percent_axis
+from topla_lc.page.plot import Chart, Line, Plot, Point
+from topla_lc.page.study import Study
+from topla_lc.page.wording import counted, dollars, shortened
+
+_RATIO_FOR_LOG = 30
+_MOST_NAMES = 12
+
+
+def cost_chart(study: Study) -> Chart:
+    report, measure = study.report, study.measure
+    names = sorted(study.ranked, key=lambda name: (name != study.baseline, name not in study.team))
+    lines = [("ensemble", "ensemble", report["ensemble"]), ("plain vote", "vote", report["vote"])]
+    lines += [(name, "team" if name in study.team else "other", study.members[name]) for name in names]
+    costs = [line["cost"] for _, _, line in lines]
+    is_priced = None not in costs and any(costs)
+    points = [
+        Point(
+            line["cost" if is_priced else "calls"],
+            line[measure],
+            kind,
+            f"{shortened(name)}: {percent(line[measure])}%, {counted(line['calls'], 'call')}, "
+            f"cost {dollars(line['cost'])}",
+            name.rpartition("/")[2] if place < 2 + _MOST_NAMES else "",
+            line["interval"] if place < 2 and not study.is_sets else None,
+        )
+        for place, (name, kind, line) in enumerate(lines)
+    ]
+    spent = [point.x for point in points]
+    x = _dollar_axis(spent) if is_priced else linear_axis("calls per question", [0, *spent], 1)
+    y = percent_axis(study.measure_name, [end for point in points for end in point.interval or (point.y,)])
+    level = study.members[study.baseline][measure]
+    key = {"ensemble": "ensemble", "vote": "plain vote", "team": "in the team", "other": "not in the team"}
+    caption = "Up and to the left is better." + ("" if study.is_sets else " Bars are 95% intervals.")
+    if not is_priced:
+        caption += (
+            f" {'Some prices are unknown' if None in costs else 'These calls are free'}, so calls stand for cost."
+        )
+    plot = Plot(x, y, points, [Line([(x.low, level), (x.high, level)], "guide")], key | {"guide": "best single model"})
+    return Chart(f"{'Micro F1' if study.is_sets else 'Accuracy'} against cost", caption, plot)
+
+
+def _dollar_axis(costs: Sequence[float]) -> Axis:
+    if min(costs) > 0 and max(costs) > _RATIO_FOR_LOG * min(costs):
+        return log_axis("cost per 1,000 questions", costs, _per_thousand)
+    return linear_axis("cost per 1,000 questions", [0, *costs], 1e-9, _per_thousand, steps=4)
+
+
+def _per_thousand(cost: float) -> str:
+    return dollars(1000 * cost)
+
+
+def teams_weighed(study: Study) -> Sequence[Mapping[str, Any]]:
+    return study.report.get("teams") or study.fitted.report.get("teams") or ()
+
+
+def teams_chart(study: Study) -> Chart:
+    title = "Diversity against accuracy"
+    teams = [team for team in teams_weighed(study) if len(team["models"]) > 1 and team.get("diversity") is not None]
+    if not teams:
+        return Chart(title, "No teams of two or more were weighed when this ensemble was made.")
+    points = [
+        Point(
+            team["diversity"],
+            team["accuracy"],
+            "ensemble" if set(team["models"]) == set(study.team) else "other",
+            f"{percent(team['accuracy'])}%: {shortened(', '.join(team['models']), 300)}",
+            str(len(team["models"])),
+        )
+        for team in teams
+    ]
+    x = linear_axis("focal diversity", [point.x for point in points], 0.01)
+    y = percent_axis(
+        "score on the learning rows" if study.is_sets else "accuracy on the learning rows", [p.y for p in points]
+    )
+    caption = (
+        "The teams weighed at fitting, each with its number of models. Further right, they fail together less. "
+        "These figures are from the learning rows that chose the team, and do not compare with the table's."
+    )
+    return Chart(title, caption, Plot(x, y, points, [], {"ensemble": "the chosen team", "other": "another team"}))
