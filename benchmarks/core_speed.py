@@ -1,0 +1,229 @@
+"""Fusion's time per token, batch throughput, growth with length, memory, and the cost of alignments.
+
+python -m benchmarks.core_speed DATA_FOLDER [--device cuda] [--only PART ...]
+
+On a CPU it runs on one thread and reads the process's CPU time, so other programs disturb it less. What is compared
+runs in turn on each question.
+"""
+
+import argparse
+import copy
+import gzip
+import json
+import os
+import tempfile
+import threading
+import time
+from collections import defaultdict
+from collections.abc import Callable, Sequence
+from concurrent.futures import ProcessPoolExecutor
+from dataclasses import replace
+from multiprocessing import get_context
+from pathlib import Path
+from typing import Any, get_args
+
+import psutil
+import torch
+from langchain_core.messages import HumanMessage
+
+from topla_lc.fusion.chat import ChatCoRE
+from topla_lc.fusion.decoding import Decoding, Schedule
+from topla_lc.fusion.engine import FusionEngine
+from topla_lc.fusion.job import Job
+from topla_lc.fusion.method import AlignmentName, Method
+from topla_lc.fusion.packing import Query
+from topla_lc.fusion.team import Team
+from topla_lc.local.loading import LoadedModel, load_model
+
+MODELS = ["HuggingFaceTB/SmolLM2-135M-Instruct", "EleutherAI/pythia-160m", "openai-community/gpt2"]
+QUESTIONS, TOKENS, MANY_TOKENS = 8, 64, 640
+UNCACHED_QUESTIONS = 1  # It takes as long as all the others together.
+MB = 1e6
+
+
+class UncachedReader:
+    """Reads the whole text again for every token."""
+
+    can_rewind = False
+
+    def __init__(self, loaded: LoadedModel) -> None:
+        self._loaded, self.passes = loaded, 0
+
+    def logits(self, queries: Sequence[Query]) -> torch.Tensor:
+        self.passes += len(queries)
+        texts = [torch.tensor([tokens], device=self._loaded.device) for _, tokens in queries]
+        return torch.cat([self._loaded.model(ids, use_cache=False, logits_to_keep=1).logits[0] for ids in texts])
+
+
+def timed(device: str, work: Callable[..., Any], *arguments: Any) -> tuple[float, Any]:
+    def now() -> float:
+        if device == "cpu":
+            return time.process_time()
+        torch.cuda.synchronize(device)
+        return time.perf_counter()
+
+    start = now()
+    result = work(*arguments)
+    return now() - start, result
+
+
+def peak_memory(work: Callable[[], Any]) -> tuple[int, Any]:
+    """The process's largest resident size during `work`, sampled every 5 ms."""
+    process, done = psutil.Process(), threading.Event()
+    sizes = [process.memory_info().rss]
+
+    def watch() -> None:
+        while not done.wait(0.005):
+            sizes.append(process.memory_info().rss)
+
+    threading.Thread(target=watch, daemon=True).start()
+    result = work()
+    done.set()
+    return max(sizes), result
+
+
+def in_new_process(work: Callable[..., Any], *arguments: Any) -> Any:
+    with ProcessPoolExecutor(1, get_context("spawn"), torch.set_num_threads, (torch.get_num_threads(),)) as pool:
+        return pool.submit(work, *arguments).result()
+
+
+def table(header: Sequence[str], rows: Sequence[Sequence[object]]) -> None:
+    for cells in (header, ["---"] * len(header), *rows):
+        print("|", " | ".join(map(str, cells)), "|")
+    print(flush=True)
+
+
+def load_team(device: str, names: Sequence[str] = MODELS) -> Team:
+    return Team.of([load_model(name, device=device) for name in names], "unite", Method())
+
+
+def decode(team: Team, questions: Sequence[str], schedule: Schedule, tokens: int, cached: bool = True) -> Decoding:
+    rows = [FusionEngine(team).start(Job([HumanMessage(question)], tokens)) for question in questions]
+    decoding = Decoding(team, rows, schedule, None if cached else [UncachedReader(loaded) for loaded in team.models])
+    decoding.run()
+    return decoding
+
+
+def schedules(questions: list[str], device: str) -> None:
+    team, alone = load_team(device), load_team(device, MODELS[:1])
+
+    def generate(question: str, tokens: int = TOKENS) -> list[int]:
+        ids = torch.tensor([team.prompt([HumanMessage(question)]).tokens], device=device)
+        output = team.main.model.generate(ids, attention_mask=torch.ones_like(ids), max_new_tokens=tokens)
+        return output[0, ids.shape[1] :].tolist()
+
+    generate("Warm up.", 4), decode(team, ["Warm up."], "draft", 8)
+    ways = {
+        "Main model alone, `assistants=[]`": (alone, "draft", True),
+        "Drafting (what `ChatCoRE` runs)": (team, "draft", True),
+        "Skipping only": (team, "skip", True),
+        "Every step": (team, "every_step", True),
+        "Every step, no KV cache": (team, "every_step", False),
+    }
+    baselines, runs = [], defaultdict(list)
+    for number, question in enumerate(questions):
+        seconds, tokens = timed(device, generate, question)
+        baselines.append((seconds, len(tokens)))
+        first_tokens = {id(alone): tokens}
+        for name, (who, schedule, cached) in ways.items():
+            if cached or number < UNCACHED_QUESTIONS:
+                seconds, decoding = timed(device, decode, who, [question], schedule, TOKENS, cached)
+                tokens, passes = decoding.rows[0].final, [reader.passes for reader in decoding.readers]
+                same = first_tokens.setdefault(id(who), tokens) == tokens
+                runs[name].append((seconds, len(tokens), passes[0], sum(passes[1:]), same))
+
+    def per_token(records: Sequence[tuple], column: int = 0) -> float:
+        return sum(record[column] for record in records) / sum(record[1] for record in records)
+
+    rows = [["Main model alone, `generate`", f"{1000 * per_token(baselines):.0f}", "1", "", TOKENS, 0, ""]]
+    for name, records in runs.items():
+        each = [per_token([record]) / per_token([base]) for record, base in zip(records, baselines, strict=False)]
+        rows.append(
+            [
+                name,
+                f"{1000 * per_token(records):.0f}",
+                f"{per_token(records) / per_token(baselines[: len(records)]):.2f}",
+                f"{min(each):.2f} to {max(each):.2f}" if len(each) > 1 else "",
+                *(f"{TOKENS * per_token(records, column):.0f}" for column in (2, 3)),
+                f"{sum(record[4] for record in records)} of {len(records)}",
+            ]
+        )
+    table(["Schedule", "ms per token", "Ratio", "By question", "Main passes", "Assistant passes", "Same tokens"], rows)
+
+
+def batch(questions: list[str], device: str) -> None:
+    llm = ChatCoRE(main=MODELS[0], assistants=MODELS[1:], max_tokens=TOKENS, batch_size=len(questions), device=device)
+    llm.invoke("Warm up.", max_tokens=8)
+    half = len(questions) // 2
+    singles = [timed(device, llm.invoke, question) for question in questions[:half]]
+    together, replies = timed(device, llm.batch, questions)
+    singles += [timed(device, llm.invoke, question) for question in questions[half:]]
+    apart, tokens = sum(seconds for seconds, _ in singles), sum(r.usage_metadata["output_tokens"] for r in replies)
+    same = sum(single.content == reply.content for (_, single), reply in zip(singles, replies, strict=True))
+    table(
+        ["One by one, tokens/s", f"Batch of {len(questions)}, tokens/s", "Ratio", "Same text"],
+        [[f"{tokens / apart:.1f}", f"{tokens / together:.1f}", f"{apart / together:.2f}", f"{same} of {len(replies)}"]],
+    )
+
+
+def length(questions: list[str], device: str) -> None:
+    team = load_team(device)
+    endless = copy.copy(team.vocabulary)
+    endless.ends = frozenset()
+    team, rows = replace(team, vocabulary=endless), []
+    decode(team, ["Warm up."], "draft", 8)
+    for name, schedule in (("Drafting", "draft"), ("Every step", "every_step")):
+        short, long = (timed(device, decode, team, questions[:1], schedule, n)[0] / n for n in (TOKENS, MANY_TOKENS))
+        rows.append([name, f"{1000 * short:.0f}", f"{1000 * long:.0f}", f"{long / short:.2f}"])
+    table(["Schedule", f"ms per token at {TOKENS}", f"at {MANY_TOKENS}", "Ratio"], rows)
+
+
+def measure_memory(questions: list[str], device: str) -> list[str]:
+    before = psutil.Process().memory_info().rss
+    team = load_team(device)
+    peak, decoding = peak_memory(lambda: decode(team, questions, "draft", TOKENS))
+    used = peak - before if device == "cpu" else torch.cuda.max_memory_allocated(device)
+    weights = sum(loaded.model.get_memory_footprint() for loaded in team.models)
+    caches = sum(reader.cache_bytes for reader in decoding.readers)
+    return [*(f"{size / MB:.0f}" for size in (weights, caches, used)), f"{used / (weights + caches):.2f}"]
+
+
+def memory(questions: list[str], device: str) -> None:
+    rows = [[count, *in_new_process(measure_memory, questions[:count], device)] for count in (1, len(questions))]
+    table(["Batch", "Weights, MB", "KV caches, MB", "Peak, MB", "Ratio"], rows)
+
+
+def measure_alignment(name: AlignmentName, device: str) -> list[str]:
+    models = [load_model(model, device=device) for model in MODELS[:2]]
+    with tempfile.TemporaryDirectory() as folder:
+        os.environ["TOPLA_CACHE_DIR"] = folder
+        peak, (built, _) = peak_memory(lambda: timed(device, Team.of, models, name, Method()))
+        loaded, _ = timed(device, Team.of, models, name, Method())
+        size = sum(path.stat().st_size for path in Path(folder).rglob("*.safetensors"))
+    return [f"{built:.1f}", f"{peak / MB:.0f}", f"{loaded:.2f}", f"{size / MB:.1f}"]
+
+
+def alignments(questions: list[str], device: str) -> None:
+    rows = [[f"`{name}`", *in_new_process(measure_alignment, name, device)] for name in get_args(AlignmentName)]
+    table(["Alignment", "Built, s", "Peak of the whole process, MB", "Loaded, s", "On disk, MB"], rows)
+
+
+def main() -> None:
+    parts = {part.__name__: part for part in (schedules, batch, length, memory, alignments)}
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("data", type=Path)
+    parser.add_argument("--device", default="cpu")
+    parser.add_argument("--only", nargs="+", choices=parts, default=list(parts))
+    arguments = parser.parse_args()
+    if arguments.device.startswith("cuda") and not torch.cuda.is_available():
+        print("Skipped: there is no CUDA device.")
+        return
+    torch.set_num_threads(1)
+    with gzip.open(arguments.data / "gsm8k.jsonl.gz") as lines:
+        questions = [json.loads(next(lines))["question"] for _ in range(QUESTIONS)]
+    for name in arguments.only:
+        parts[name](questions, arguments.device)
+
+
+if __name__ == "__main__":
+    main()
