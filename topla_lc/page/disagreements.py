@@ -52,8 +52,8 @@ def disagreements_of(study: Study) -> list[Cases]:
     if (ensemble != single).any():
         members = [name for name in study.ranked if name in study.team or name == study.baseline]
         return [
-            _cases(study, "win", "Ensemble right, best single model wrong", ensemble & ~single, members),
-            _cases(study, "loss", "Ensemble wrong, best single model right", ~ensemble & single, members),
+            _cases(study, "win", f"Ensemble right, {study.baseline_title} wrong", ensemble & ~single, members),
+            _cases(study, "loss", f"Ensemble wrong, {study.baseline_title} right", ~ensemble & single, members),
         ]
     rights = np.array([marks.right for marks in study.alone.values()])
     is_split = rights.any(axis=0) & ~rights.all(axis=0)

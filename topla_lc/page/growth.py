@@ -8,6 +8,7 @@ import numpy as np
 from topla_lc.fitting.examples import Example
 from topla_lc.fitting.findings import percent
 from topla_lc.fitting.outcomes import outcome_of
+from topla_lc.fitting.report import wilson_interval
 from topla_lc.meaning import ByMeaning
 from topla_lc.page.axis import linear_axis, percent_axis
 from topla_lc.page.marks import Marks
@@ -48,22 +49,27 @@ def _k_chart(study: Study, most: int) -> Chart:
     deciders = {"ensemble": replace(study.fitted.decider, pacer=None, calibration=None)}
     if study.team != (study.baseline,):
         deciders["team"] = study.plain_vote([study.baseline])
-    key = {"ensemble": "ensemble", "team": "best single model"}
+    key = {"ensemble": "ensemble", "team": study.baseline_title}
     points = []
     for k in _steps(most):
         cut = [_with_first(row, k) for row in rows]
         for kind, decider in deciders.items():
-            score = Marks.of(cut, [outcome_of(decider, row) for row in cut]).score
-            points.append(Point(k, score, kind, f"{key[kind]}, K = {k}: {percent(score)}%"))
+            marks = Marks.of(cut, [outcome_of(decider, row) for row in cut])
+            has_bar = kind == "ensemble" and not study.is_sets
+            interval = wilson_interval(int(marks.right.sum()), len(cut)) if has_bar else None
+            tip = f"{key[kind]}, K = {k}: {percent(marks.score)}%"
+            points.append(Point(k, marks.score, kind, tip, interval=interval))
     lines = [Line([(point.x, point.y) for point in points if point.kind == kind], kind) for kind in deciders]
     x = linear_axis("K, samples of each member", [0, most], 1)
     caption = [
         "Each member is cut to its first K samples. The ensemble is not fitted again.",
+        "Bars are 95% intervals." * (not study.is_sets),
         "Here every sample is asked for, with no early stop." * (study.fitted.decider.pacer is not None),
         "Here answers are equal by spelling, without the judge." * isinstance(rows[0].task, ByMeaning),
         study.sampling_note(len(rows)),
     ]
-    plot = Plot(x, percent_axis(study.measure_name, [point.y for point in points]), points, lines, key)
+    y = percent_axis(study.measure_name, [end for point in points for end in (point.y, *(point.interval or ()))])
+    plot = Plot(x, y, points, lines, key)
     return Chart("The effect of K", " ".join(filter(None, caption)), plot)
 
 
@@ -77,7 +83,8 @@ def _members_chart(study: Study) -> Chart:
     y = percent_axis(study.measure_name, [score, *(score for _, score in curve)])
     caption = (
         "Each member of the team gave one sample a row, so there is no K to vary. This is the plain vote as models "
-        f"join it, best first. They are ranked on these same rows, which flatters small votes. {study.sampling_note()}"
+        "join it, best first. They are ranked on these same rows, which flatters small votes. A tie goes to the "
+        f"earliest in the pool. {study.sampling_note()}"
     )
     plot = Plot(x, y, points, [Line(curve, "vote")], {"ensemble": "ensemble", "vote": "plain vote"})
     return Chart("The effect of more models", caption.strip(), plot)

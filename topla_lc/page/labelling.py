@@ -37,6 +37,7 @@ class Label:
     x: float
     y: float
     anchor: str
+    box: Box
     pointer: tuple[float, float] | None
     """The point that it names, if that is too far away to be plain."""
 
@@ -63,5 +64,5 @@ class Room:
                 box = Box(at - behind - 1, y + down - _HALF_HEIGHT, at - behind + width + 1, y + down + _HALF_HEIGHT)
                 if self._area.holds(box) and not any(map(box.overlaps, self._taken)):
                     self._taken.append(box)
-                    return Label(text, at, y + down, anchor, (x, y) if hypot(across, down) > 16 else None)
+                    return Label(text, at, y + down, anchor, box, (x, y) if hypot(across, down) > 16 else None)
         return None

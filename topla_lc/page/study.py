@@ -37,6 +37,9 @@ class Study:
         self.is_baseline_unbiased = report["best_member"] in self.members
         self.baseline: str = report["best_member"] if self.is_baseline_unbiased else self.ranked[0]
         """The model that one would use alone."""
+        self.top = max(self.baseline, self.ranked[0], key=lambda name: self.members[name][self.measure])
+        """The best on these rows, which may owe its place to luck."""
+        self.baseline_title = "best single model" if self.top == self.baseline else "best model in training"
         votes_per_row = max(1, round(report["vote"]["calls"]))
         self.rows = sample_of(examples, int(np.clip(_MOST_VOTES // votes_per_row, _FEWEST_ROWS, MOST_ROWS)))
 

@@ -15,7 +15,7 @@ _MOST_NAMES = 12
 
 def cost_chart(study: Study) -> Chart:
     report, measure = study.report, study.measure
-    names = sorted(study.ranked, key=lambda name: (name != study.baseline, name not in study.team))
+    names = sorted(study.ranked, key=lambda name: (name not in (study.baseline, study.top), name not in study.team))
     lines = [("ensemble", "ensemble", report["ensemble"]), ("plain vote", "vote", report["vote"])]
     lines += [(name, "team" if name in study.team else "other", study.members[name]) for name in names]
     costs = [line["cost"] for _, _, line in lines]
@@ -28,21 +28,20 @@ def cost_chart(study: Study) -> Chart:
             f"{shortened(name)}: {percent(line[measure])}%, {counted(line['calls'], 'call')}, "
             f"cost {dollars(line['cost'])}",
             name.rpartition("/")[2] if place < 2 + _MOST_NAMES else "",
-            line["interval"] if place < 2 and not study.is_sets else None,
         )
         for place, (name, kind, line) in enumerate(lines)
     ]
     spent = [point.x for point in points]
     x = _dollar_axis(spent) if is_priced else linear_axis("calls per question", [0, *spent], 1)
-    y = percent_axis(study.measure_name, [end for point in points for end in point.interval or (point.y,)])
+    y = percent_axis(study.measure_name, [point.y for point in points])
     level = study.members[study.baseline][measure]
     key = {"ensemble": "ensemble", "vote": "plain vote", "team": "in the team", "other": "not in the team"}
-    caption = "Up and to the left is better." + ("" if study.is_sets else " Bars are 95% intervals.")
+    caption = "Up and to the left is better."
     if not is_priced:
         caption += (
             f" {'Some prices are unknown' if None in costs else 'These calls are free'}, so calls stand for cost."
         )
-    plot = Plot(x, y, points, [Line([(x.low, level), (x.high, level)], "guide")], key | {"guide": "best single model"})
+    plot = Plot(x, y, points, [Line([(x.low, level), (x.high, level)], "guide")], key | {"guide": study.baseline_title})
     return Chart(f"{'Micro F1' if study.is_sets else 'Accuracy'} against cost", caption, plot)
 
 
@@ -83,4 +82,8 @@ def teams_chart(study: Study) -> Chart:
         "The teams weighed at fitting, each with its number of models. Further right, they fail together less. "
         "These figures are from the learning rows that chose the team, and do not compare with the table's."
     )
+    chosen = next((point for point in points if point.kind == "ensemble"), None)
+    if chosen and any(point.y > chosen.y for point in points):
+        by_paper = study.fitted.report.get("method") == "paper"
+        caption += f" The choice also weighs {'diversity' if by_paper else 'cost, and how much of a lead may be luck'}."
     return Chart(title, caption, Plot(x, y, points, [], {"ensemble": "the chosen team", "other": "another team"}))

@@ -28,7 +28,7 @@ class Comparison:
     def words(self) -> str:
         if self.result == "unclear":
             return "within the noise" if self.gap else "a tie"
-        return "the ensemble wins" if self.gap > 0 else "the ensemble loses"
+        return "a clear win" if self.gap > 0 else "a clear loss"
 
 
 @dataclass(frozen=True)
@@ -50,7 +50,8 @@ def conclusion_of(study: Study) -> Conclusion:
     if study.team == (single.model,) and not single.gap:
         reasons = [f"{score}, for {counted(ensemble['calls'], 'call')} a question."]
     else:
-        reasons = [f"{score}, against {percent(single.line[study.measure])}%.", _price(ensemble, single.line)]
+        rival = f"{percent(single.line[study.measure])}% for the {study.baseline_title}"
+        reasons = [f"{score}, against {rival}.", _price(ensemble, single.line)]
     if single.result == "unclear" and single.gap:
         reasons.append(f"A gap under {percent(single.noise)} points may be chance; more labelled rows would tell.")
     reasons += [
@@ -68,10 +69,8 @@ def _comparisons(study: Study) -> list[Comparison]:
         gap = study.report["ensemble"][study.measure] - line[study.measure]
         return Comparison(rival, model, line, gap, noise(study.ensemble, marks, study.report["rows"]))
 
-    baseline, top = study.baseline, study.ranked[0]
-    rivals = {baseline: "the training rows" if study.is_baseline_unbiased else "these rows"}
-    if study.members[top][study.measure] > study.members[baseline][study.measure]:
-        rivals[top] = "these rows"
+    rivals = {study.baseline: "the training rows" if study.is_baseline_unbiased else "these rows"}
+    rivals.setdefault(study.top, "these rows")
     return [
         *(against(f"the best model on {on}", n, study.members[n], study.alone[n]) for n, on in rivals.items()),
         against(f"the plain vote of {len(study.members)}", None, study.report["vote"], study.vote),
@@ -81,19 +80,26 @@ def _comparisons(study: Study) -> list[Comparison]:
 def _headline(study: Study, comparisons: list[Comparison]) -> tuple[str, str]:
     single, points = comparisons[0], f"{percent(abs(comparisons[0].gap))} points"
     if single.result == "loss":
-        return "loss", f"No: the ensemble loses {points} to the best single model."
+        return "loss", f"No: the ensemble loses {points} to the {study.baseline_title}."
     if len(study.team) == 1:
         if any(other.result == "loss" for other in comparisons):
             return "loss", "The ensemble calls one model alone, and these rows show a better choice."
         return "unclear", "One model is enough: the ensemble calls it alone."
     if single.result == "win":
-        if any(other.model and other.gap <= 0 for other in comparisons):
+        top = next(other for other in comparisons if other.model == study.top)
+        if top.gap <= 0:
             return "unclear", "Not proven: on these rows one model alone does at least as well."
-        return "win", f"Yes: the ensemble beats the best single model by {points}."
+        lead = f"{percent(top.gap)} points"
+        if top.result == "unclear":
+            return (
+                "unclear",
+                f"Probably: the ensemble leads every single model, but one by only {lead}, within the noise.",
+            )
+        return "win", f"Yes: the ensemble beats the best single model by {lead}."
     if not single.gap:
-        return "unclear", "Not proven: the ensemble ties with the best single model."
+        return "unclear", f"Not proven: the ensemble ties with the {study.baseline_title}."
     side = "above" if single.gap > 0 else "below"
-    return "unclear", f"Not proven: the ensemble is {points} {side} the best single model, which is within the noise."
+    return "unclear", f"Not proven: the ensemble is {points} {side} the {study.baseline_title}, within the noise."
 
 
 def _price(ensemble: Mapping[str, Any], single: Mapping[str, Any]) -> str:
