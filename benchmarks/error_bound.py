@@ -40,9 +40,8 @@ def main() -> None:
     print_header("", "Mean", "Lowest", "Highest")
     for name, column in zip(("Answered", "Error of those", "Calibration error", "AUROC"), table.T, strict=True):
         print_row(name, *(f"{value:.3f}" for value in (column.mean(), column.min(), column.max())))
-    print(
-        f"\nThe error passed {MAX_ERROR} in {(table[:, 1] > MAX_ERROR).sum()} of {resplits} resplits; {refused} were refused."
-    )
+    passed = (table[:, 1] > MAX_ERROR).sum()
+    print(f"\nThe error passed {MAX_ERROR} in {passed} of {resplits} resplits; {refused} were refused.")
 
 
 if __name__ == "__main__":

@@ -15,13 +15,13 @@ class Job:
     def __init__(self, folder, server):
         self.folder, self.server, self.out = folder, server, folder / "records.jsonl"
         self.questions = write_jsonl(folder / "q.jsonl", [{"question": f"q{n}", "gold": n} for n in range(ROWS)])
-        self.settings = "max_concurrency = 4"
+        self.settings, self.settings_of_b = "max_concurrency = 4", ""
 
     @property
     def pool(self):
         path = self.folder / "pool.toml"
         tables = "".join(f'[[members]]\nmodel = "openai/{name}"\nname = "{name}"\n' for name in "ab")
-        path.write_text(f'api_base = "{self.server.api_base}"\n{self.settings}\n{tables}')
+        path.write_text(f'api_base = "{self.server.api_base}"\n{self.settings}\n{tables}{self.settings_of_b}')
         return path
 
     def collect(self, *more):
@@ -151,3 +151,20 @@ def test_a_full_disk_stops_the_buying(topla, job):
     topla(*job.collect())
     assert len(job.samples()) == 2 * ROWS
     assert job.server.samples_served <= 2 * ROWS + 8
+
+
+def test_a_hanging_member_does_not_hold_up_every_row(topla, job):
+    job.settings_of_b = "timeout = 2"
+    job.server.faults = lambda call: HANG if call.model == "b" else None
+    topla(*job.collect(), status=1)
+    assert len(job.samples()) == ROWS
+    assert sum(call.model == "b" for call in job.server.calls) <= 12
+
+
+@pytest.mark.parametrize(("change", "message"), [(("-k", 3), "at most 1"), (("--temperature", 0.1), "temperature")])
+def test_fit_does_not_pass_records_off_as_drawn_under_other_settings(topla, job, change, message):
+    topla(*job.collect())
+    for members in ((), ("--pool", job.pool)):
+        assert message in topla.refuses(
+            "fit", job.out, "--task", "number", "--out", job.folder / "x", *members, *change
+        )

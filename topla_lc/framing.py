@@ -71,14 +71,20 @@ class Framing:
         return self.request(self.task_of(record), record.as_messages())
 
     def with_choices_from(self, records: Iterable[Record]) -> "Framing":
-        """With no choices given anywhere, they are the distinct gold values."""
+        """Choices that every row shares are fixed labels. With none anywhere, they are the distinct gold values."""
         if self.task not in (Choice.name, Labels.name) or self.choices is not None:
             return self
         golds: Counter[str] = Counter()
+        own: set[tuple[str, ...] | None] = set()
         for record in records:
-            if record.choices:
+            own.add(record.choices)
+            if len(own) > 1:
                 return self
+            if record.choices:
+                self.task_of(record)
             golds.update(record.gold or ())
+        if shared := own.pop():
+            return replace(self, choices=shared)
         labels = _distinct_labels(golds)
         if not 2 <= len(labels) <= MAX_CHOICES:
             raise UsageError(

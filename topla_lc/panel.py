@@ -3,7 +3,7 @@
 import asyncio
 import time
 import warnings
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
 from dataclasses import replace
 from functools import partial
 from typing import Any
@@ -87,6 +87,7 @@ class Panel:
         deadline: float | None = None,
         held: Mapping[str, Held] | None = None,
         on_sample: OnSample | None = None,
+        down: Collection[str] = (),
     ) -> dict[str, Output]:
         """Every member's output, failed or not.
 
@@ -94,8 +95,9 @@ class Panel:
             deadline: Seconds after which calls still running are stopped.
             held: Samples that need not be drawn again, by member and slot.
             on_sample: Hears of each new sample. If it raises, the calls stop and so does this.
+            down: Members that count as failed without being called.
         """
-        asking = _Asking(self, request, deadline, held or {}, on_sample)
+        asking = _Asking(self, request, deadline, held or {}, on_sample, down)
         await self.prepare(name for name, member in self.members.items() if empty_slots(member, asking.samples[name]))
         return await asking.outputs()
 
@@ -120,10 +122,12 @@ class _Asking:
         deadline: float | None,
         held: Mapping[str, Held],
         on_sample: OnSample | None,
+        down: Collection[str],
     ) -> None:
         self.samples = {name: dict(held.get(name, {})) for name in panel.members}
         self._panel, self._request, self._deadline, self._on_sample = panel, request, deadline, on_sample
         self._outputs = {name: Output(asked=0 if request.next_round else None) for name in panel.members}
+        self._down = down
         self._calls: list[asyncio.Task[None]] = []
         self._fatal: Exception | None = None
 
@@ -173,6 +177,8 @@ class _Asking:
         output, started = self._outputs[name], time.monotonic()
         earlier_rounds = output.seconds
         try:
+            if name in self._down:
+                raise MemberError("not asked, as it has stopped replying")
             await self._panel.backend_of(name).draw(request, slots, partial(self._keep, name))
         except asyncio.CancelledError:
             if self._deadline is not None:

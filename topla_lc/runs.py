@@ -2,14 +2,16 @@
 
 import asyncio
 from collections import Counter, deque
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Mapping
 from concurrent.futures import FIRST_COMPLETED, Future, wait
+from contextlib import contextmanager
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Generic, Self, TypeVar
 
 from topla_lc import background
 from topla_lc.errors import BudgetError, MemberError, UsageError
+from topla_lc.members.api.backend import DEFAULT_TIMEOUT
 from topla_lc.members.base import Request
 from topla_lc.members.identity import digest, member_digest, request_digest
 from topla_lc.panel import Held, Panel, empty_slots, first_samples
@@ -19,7 +21,8 @@ from topla_lc.store import SampleStore
 T = TypeVar("T")
 
 # Rows that may finish and wait behind a slow one.
-_ROWS_AHEAD = 512
+_ROWS_AHEAD = 1000
+_TIMEOUTS_TO_SIT_OUT = 3
 
 
 @dataclass
@@ -34,6 +37,33 @@ class Plan:
 
     to_draw: Counter[str] = field(default_factory=Counter)
     held: int = 0
+
+
+class _Hanging:
+    """A member that keeps timing out is tried on one question at a time, so that the others need not wait for it."""
+
+    def __init__(self) -> None:
+        self._timeouts: Counter[str] = Counter()
+        self._on_trial: set[str] = set()
+
+    @contextmanager
+    def sitting_out(self, panel: Panel) -> Iterator[set[str]]:
+        hanging = {name for name in panel.members if self._timeouts[name] >= _TIMEOUTS_TO_SIT_OUT}
+        if len(hanging) == len(panel.members):  # Nobody is left to decide, so hurrying would only fail more rows.
+            hanging = set()
+        tried = hanging - self._on_trial
+        self._on_trial |= tried
+        try:
+            yield hanging - tried
+        finally:
+            self._on_trial -= tried
+
+    def note(self, panel: Panel, outputs: Mapping[str, Output]) -> None:
+        for name, output in outputs.items():
+            if not output.errors and output.seconds:
+                self._timeouts[name] = 0
+            elif not output.samples and output.seconds >= 0.9 * (panel.members[name].timeout or DEFAULT_TIMEOUT):
+                self._timeouts[name] += 1
 
 
 class Run:
@@ -60,6 +90,7 @@ class Run:
         self._paid = 0.0
         self._dearest: dict[str, float] = {}
         self._digests: dict[Panel, dict[str, str]] = {}
+        self._hanging = _Hanging()
         self._asking: dict[str, asyncio.Event] = {}
         self._running: set[Future[dict[str, Output]]] = set()
 
@@ -179,7 +210,9 @@ class Run:
 
         try:
             held: dict[str, Held] = {name: self.store.held(key) for name, key in keys.items()}
-            outputs = await panel.ask(request, self._deadline, held, keep)
+            with self._hanging.sitting_out(panel) as down:
+                outputs = await panel.ask(request, self._deadline, held, keep, down)
+                self._hanging.note(panel, outputs)
         finally:
             self._asking.pop(question).set()
         for name, output in outputs.items():

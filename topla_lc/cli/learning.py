@@ -23,6 +23,7 @@ from topla_lc.fitting.splits import check_enough
 from topla_lc.fitting.tuning import Tuning
 from topla_lc.members.build import named_members
 from topla_lc.members.spec import Member
+from topla_lc.page import write_page
 from topla_lc.panel import Panel
 from topla_lc.records.files import read_records
 from topla_lc.records.record import Record
@@ -31,6 +32,9 @@ from topla_lc.uncertainty.abstention import Abstention
 
 Records = Annotated[Path, Argument(metavar="RECORDS", help="Rows with gold answers.")]
 CostPerQuestion = Annotated[float | None, Option(min=0, help="The dearest team, in dollars for an average question.")]
+Report = Annotated[Path | None, Option("--report", metavar="FILE.html", help="Also write the report as a web page.")]
+
+_SAMPLING = ("temperature", "max_tokens")
 
 
 def prune(
@@ -104,6 +108,7 @@ def fit(
     samples: opt.Samples = None,
     max_cost: opt.MaxCost = None,
     dry_run: opt.DryRun = False,
+    page: Report = None,
     as_json: opt.AsJson = False,
 ) -> None:
     """Prune, train, save, and score on rows kept apart. With -m or --pool, rows without outputs are asked."""
@@ -136,6 +141,8 @@ def fit(
     (say_json if as_json else say_report)(fitted.report)
     places = (" at ".join(filter(None, (member.name, member.describe().get("api_base")))) for member in team)
     note(f"saved to {out}; it calls {', '.join(places)}")
+    if page:
+        write_page(page, fitting.rows.test, fitted, fitted.report)
 
 
 def evaluate(
@@ -147,6 +154,7 @@ def evaluate(
     samples: opt.Samples = None,
     max_cost: opt.MaxCost = None,
     dry_run: opt.DryRun = False,
+    page: Report = None,
     as_json: opt.AsJson = False,
 ) -> None:
     """Score a saved ensemble beside its members and their plain vote, on rows that it was not fitted on."""
@@ -166,6 +174,8 @@ def evaluate(
     else:
         say_report(report)
         say_coverage(report)
+    if page:
+        write_page(page, evaluation.examples, stored.fitted, report)
 
 
 def tune(
@@ -237,10 +247,7 @@ def _rows_and_panel(
             chosen({str(m.name): m for m in named_members(given, **settings)}, opt.names_in(subset)).values()
         )
     elif recorded:
-        recorded, k = chosen(recorded, opt.names_in(subset)), settings["k"]
-        for name, member in recorded.items():
-            if k and k > (member.k or 1) and member.probabilities is False:
-                raise UsageError(f"-k is {k}, but the records have at most {member.k} samples of {name}")
+        recorded = chosen(recorded, opt.names_in(subset))
         members = named_members(opt.overridden(list(recorded.values()), api_base, **settings))
         answered = [r for r in records if any(name in r.outputs and r.outputs[name].samples for name in recorded)]
         if len(answered) < len(records):
@@ -248,13 +255,27 @@ def _rows_and_panel(
         records = answered
     else:
         raise UsageError(f"{source} has no `outputs`: run `topla collect` on it first, or name the models with -m")
+    for member in members:
+        if member.name in recorded:
+            _check_as_recorded(member, recorded[member.name], source)
     return records, Panel(members)
+
+
+def _check_as_recorded(member: Member, twin: Member, source: Path) -> None:
+    """Rows are replayed, so what is fitted on them must be what the member will give live."""
+    remedy = f"run `topla collect` on {source} with that setting first"
+    if (member.k or 1) > (twin.k or 1) and twin.probabilities is False:
+        raise UsageError(f"k is {member.k}, but the records have at most {twin.k} samples of {member.name}; {remedy}")
+    was_collected = twin.temperature is not None
+    for setting in _SAMPLING if was_collected else ():
+        if getattr(member, setting) != getattr(twin, setting):
+            raise UsageError(f"{member.name} was recorded with {setting} {getattr(twin, setting)}; {remedy}")
 
 
 def _like_recorded(member: Member, recorded: dict[str, Member], settings: dict[str, Any]) -> Member:
     """A member that is named only to give it a price or an address still uses all its recorded samples."""
     twin = recorded.get(member.name or member.model)
-    unset = [key for key in ("k", "probabilities") if settings.get(key) is None]
+    unset = [key for key in ("k", "probabilities", *_SAMPLING) if settings.get(key) is None]
     return member.with_defaults(**{key: getattr(twin, key) for key in unset}) if twin else member
 
 

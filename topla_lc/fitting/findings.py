@@ -49,6 +49,8 @@ def _comparisons(report: Mapping[str, Any]) -> Iterator[str]:
         rivals[f"the best member on the training rows ({best})"] = members[best]
     if best not in members or members[top][measure] > members[best][measure]:
         rivals[f"the best member on these rows ({top})"] = members[top]
+    if alone := report.get("recalibrated"):
+        rivals[f"the best member recalibrated alone ({alone['name']}, {percent(alone['accuracy'])})"] = alone
     for name, line in rivals.items():
         gain = round(100 * (report["ensemble"][measure] - line[measure]), 1)
         relation = f"is {gain} {unit} above" if gain > 0 else f"loses {-gain} {unit} to" if gain else "ties with"

@@ -128,6 +128,8 @@ class Fitting:
             decider, report["guarantee"] = with_error_bound(decider, unseen, rows.proof, *bound)
         best = brief.pool[int((answer_matrix(judged, brief.pool) == RIGHT).sum(axis=0).argmax())]
         report |= score(rows.test, decider, brief.pool, best) | {"teams": list(recipe.teams)}
+        if brief.labels and settings.method != "vote" and len(recipe.team) > 1:
+            report |= _best_member_recalibrated(judged, rows.test, brief)
         learned = settings.method != "vote" or settings.max_error is not None
         used = [*rows.learning, *rows.calibration, *rows.proof] if learned else []
         seen = np.unique(np.array([example.fingerprint for example in used], dtype=np.int64))
@@ -163,6 +165,17 @@ class Fitting:
         report = {"method": "auto", "combiner": "vote weighted by agreement", "notes": [_ESTIMATE_NOTE]}
         decider = replace(self._plain.decider, combiner=ShareVote(vote.weights))
         return decider, report | {"rows": 0, "team": list(brief.pool), "estimates": estimates}
+
+
+def _best_member_recalibrated(learning: Sequence[Example], test: Sequence[Example], brief: Brief) -> dict[str, Any]:
+    """With fixed labels, much of an ensemble's gain may be one that a single member gets from the same training."""
+    alone = replace(brief, min_models=1, max_models=1, max_price=None)
+    recipe = auto_recipe(learning, alone)
+    if not all(recipe.team[0] in example.outputs for example in test):
+        return {}
+    return {
+        "recalibrated": {"name": recipe.team[0], **score(test, recipe.train(learning), recipe.team, None)["ensemble"]}
+    }
 
 
 def _can_estimate(settings: FitSettings, framing: Framing) -> bool:

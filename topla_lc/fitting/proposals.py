@@ -22,7 +22,7 @@ _MOST_TEAMS_FOR_EXACT = 2**13
 def proposed_teams(
     table: Table, answers: NDArray[np.intp], vote: WeightedVote, beliefs: Floats, brief: Brief
 ) -> list[Members]:
-    """Those within the limits among the whole pool, the best members alone, the most diverse, and teams grown greedily."""
+    """The whole pool, the best members alone, the most diverse teams and greedy ones, as far as the limits allow."""
     pool = range(len(brief.pool))
 
     def fits_budget(team: Members) -> bool:

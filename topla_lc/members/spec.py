@@ -15,7 +15,7 @@ RECORDING_PREFIX = "recording:"
 
 # A file must not hold a credential, nor be able to switch on a hub's remote code.
 _NEVER_STORED = re.compile(
-    r"(^|[_-])(keys?|apikey|token|secret|password|credentials?|auth|authorization|headers|trust_remote_code)($|[_-])",
+    r"(^|[_-])(keys?|apikey|token$|secret|password|credentials?|auth|authorization|headers|trust_remote_code)($|[_-])",
     re.IGNORECASE,
 )
 
