@@ -2,6 +2,7 @@ import asyncio
 import copy
 import json
 import pickle
+import shutil
 import subprocess
 import sys
 import threading
@@ -179,6 +180,10 @@ def test_models_that_cannot_be_fused(folders: Folders, tmp_path: Path) -> None:
         ChatCoRE(main=folders.chat, assistants=["google/flan-t5-small"]).invoke("Why?")
     with pytest.raises(UsageError, match=r"cannot load the local model .* no API models"):
         ChatCoRE(main=folders.chat, assistants=[str(tmp_path / "absent")]).invoke("Why?")
+    damaged = shutil.copytree(folders.base, tmp_path / "damaged")
+    (damaged / "model.safetensors").write_bytes(b"cut short")
+    with pytest.raises(UsageError, match="cannot load the local model"):
+        ChatCoRE(main=folders.chat, assistants=[str(damaged)]).invoke("Why?")
 
 
 @pytest.mark.parametrize(

@@ -16,7 +16,7 @@ from topla_lc.fusion.token_map import Likeliest
 Schedule = Literal["draft", "skip", "every_step"]
 """When the assistants are asked: about several contested tokens at once, about each one, or about every token."""
 
-_LONGEST_DRAFT = 24  # Also the longest that a stream waits for a token.
+_LONGEST_DRAFT = 24  # A stream shows nothing of a draft until it is checked.
 _MOST_POSITIONS = 64  # Each contested position costs a few vectors of the vocabulary's size.
 _RIVALS = 10
 

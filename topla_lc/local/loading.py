@@ -9,6 +9,7 @@ from typing import Any
 
 import torch
 import transformers
+from safetensors import SafetensorError
 
 from topla_lc.errors import UsageError, one_line
 
@@ -99,7 +100,7 @@ def _read(name: str, source: str, device: torch.device, dtype: torch.dtype, trus
         # The other weight format is a pickle.
         model = kind.from_pretrained(source, dtype=dtype, use_safetensors=True, trust_remote_code=trust_remote_code)
         return LoadedModel(name, model.to(device).eval(), tokenizer)
-    except (MemoryError, RuntimeError, OSError, ValueError) as error:
+    except (MemoryError, RuntimeError, OSError, SafetensorError, ValueError) as error:
         if is_out_of_memory(error):
             raise UsageError(f"not enough memory on {device} for {name!r}; try a smaller model or dtype") from error
         raise UsageError(f"cannot load the local model {name!r}: {one_line(error, 200)}") from error
