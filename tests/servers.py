@@ -86,7 +86,9 @@ class Reply:
     logprobs: Sequence[Mapping[str, float]] | None = None
     """For each token, its rivals' probabilities, with the token itself first. Sent if asked for (OpenAI dialect)."""
     message: Mapping[str, Any] = field(default_factory=dict)
-    """Further fields of the message, such as `refusal` or `tool_calls` (OpenAI dialect)."""
+    """Further fields of the message, such as `refusal` (OpenAI dialect)."""
+    calls: Sequence[tuple[str, Any]] = ()
+    """Tool calls as name and arguments. In the OpenAI dialect, arguments given as text are sent as they are."""
 
 
 @dataclass(frozen=True)
@@ -312,8 +314,8 @@ def _openai_body(call: Call, replies: list[Reply]) -> dict[str, Any]:
     choices = [
         {
             "index": index,
-            "message": {"role": "assistant", "content": reply.text, **reply.message},
-            "finish_reason": reply.finish,
+            "message": {"role": "assistant", "content": reply.text, **_openai_calls(call, reply), **reply.message},
+            "finish_reason": "tool_calls" if reply.calls and reply.finish == "stop" else reply.finish,
             "logprobs": _openai_logprobs(call, reply),
         }
         for index, reply in enumerate(replies)
@@ -329,6 +331,18 @@ def _openai_body(call: Call, replies: list[Reply]) -> dict[str, Any]:
     }
 
 
+def _openai_calls(call: Call, reply: Reply) -> dict[str, Any]:
+    calls = [
+        {
+            "id": f"call_{call.number}_{index}",
+            "type": "function",
+            "function": {"name": name, "arguments": arguments if isinstance(arguments, str) else json.dumps(arguments)},
+        }
+        for index, (name, arguments) in enumerate(reply.calls)
+    ]
+    return {"tool_calls": calls} if calls else {}
+
+
 def _openai_logprobs(call: Call, reply: Reply) -> dict[str, Any] | None:
     if reply.logprobs is None or not call.param("logprobs"):
         return None
@@ -342,13 +356,18 @@ def _openai_logprobs(call: Call, reply: Reply) -> dict[str, Any] | None:
 
 def _anthropic_body(call: Call, replies: list[Reply]) -> dict[str, Any]:
     reply = replies[0]
+    uses = [
+        {"type": "tool_use", "id": f"toolu_{call.number}_{index}", "name": name, "input": arguments}
+        for index, (name, arguments) in enumerate(reply.calls)
+    ]
+    stopped = "tool_use" if uses else "end_turn"
     return {
         "id": f"msg_{call.number}",
         "type": "message",
         "role": "assistant",
         "model": call.model,
-        "content": [{"type": "text", "text": reply.text}] if reply.text else [],
-        "stop_reason": {"stop": "end_turn", "length": "max_tokens", "content_filter": "refusal"}[reply.finish],
+        "content": ([{"type": "text", "text": reply.text}] if reply.text else []) + uses,
+        "stop_reason": {"stop": stopped, "length": "max_tokens", "content_filter": "refusal"}[reply.finish],
         "stop_sequence": None,
         "usage": {"input_tokens": INPUT_TOKENS, "output_tokens": OUTPUT_TOKENS},
     }
@@ -356,7 +375,9 @@ def _anthropic_body(call: Call, replies: list[Reply]) -> dict[str, Any]:
 
 def _ollama_body(call: Call, replies: list[Reply]) -> dict[str, Any]:
     text = replies[0].text or ""
-    content = {"response": text} if call.dialect == "ollama" else {"message": {"role": "assistant", "content": text}}
+    calls = [{"function": {"name": name, "arguments": arguments}} for name, arguments in replies[0].calls]
+    message = {"role": "assistant", "content": text, **({"tool_calls": calls} if calls else {})}
+    content = {"response": text} if call.dialect == "ollama" else {"message": message}
     return {
         "model": call.model,
         "created_at": "2025-01-01T00:00:00Z",

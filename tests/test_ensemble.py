@@ -268,7 +268,7 @@ def test_no_key_is_shown():
         ({"k": 1001}, "1000"),
         ({"models": ["openai/m"] * 257}, "limit is 256"),
         ({"quorum": 2}, "quorum"),
-        ({"choices": FRUIT}, "belong to the choice task"),
+        ({"choices": FRUIT}, "belong to the choice"),
         ({"models": [Member("openai/a", name="x"), Member("openai/b", name="x")]}, "two members"),
         ({"models": [Member(says("1"), temperature=1.0)]}, "on the object itself"),
     ],

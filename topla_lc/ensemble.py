@@ -1,22 +1,21 @@
 """Several models as one LangChain chat model."""
 
-import asyncio
 import os
-from collections.abc import AsyncIterator, Iterator, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from copy import deepcopy
-from dataclasses import replace
 from pathlib import Path
 from typing import Any, Self
 
 import safetensors.numpy
-from langchain_core.callbacks import AsyncCallbackManagerForLLMRun, CallbackManagerForLLMRun
-from langchain_core.language_models import BaseChatModel
-from langchain_core.messages import AIMessage, AIMessageChunk, BaseMessage
-from langchain_core.outputs import ChatGeneration, ChatGenerationChunk, ChatResult
+from langchain_core.callbacks.manager import BaseRunManager
+from langchain_core.language_models import LangSmithParams, LanguageModelInput
+from langchain_core.messages import AIMessage, BaseMessage
+from langchain_core.runnables import Runnable
+from langchain_core.tools import BaseTool
 from pydantic import ConfigDict, Field, PrivateAttr, ValidationError
 
 from topla_lc import background, saved
-from topla_lc.decision import decide
+from topla_lc.asking import aask, ask, warn_of_absences
 from topla_lc.errors import UndecidedError, UsageError, as_usage_error
 from topla_lc.fitted import Fitted
 from topla_lc.fitting.evaluate import Evaluation
@@ -24,22 +23,25 @@ from topla_lc.fitting.fit import FitSettings, Fitting
 from topla_lc.fitting.tuning import Tuning
 from topla_lc.framing import Framing
 from topla_lc.meaning import build_judge
-from topla_lc.members.base import Request
 from topla_lc.members.build import named_members
 from topla_lc.members.identity import digest, member_digest
 from topla_lc.panel import Panel
-from topla_lc.prompting import last_question
+from topla_lc.question import Question
 from topla_lc.records.files import Source, read_records
-from topla_lc.reply import message_fields
+from topla_lc.reply import as_message
 from topla_lc.runs import Run
 from topla_lc.samples import Output
 from topla_lc.tasks import Task
+from topla_lc.tools.binding import as_a_tool, with_structure, with_tools
+from topla_lc.tools.options import question_for
+from topla_lc.tools.structure import Structure
 from topla_lc.uncertainty.abstention import RULES, Abstention
+from topla_lc.whole_reply import WholeReplyModel
 
 _MEMBER_DEFAULTS = ("k", "temperature", "max_tokens", "seed", "probabilities", "timeout")
 
 
-class ChatEnsemble(BaseChatModel):
+class ChatEnsemble(WholeReplyModel):
     """Asks its members side by side, and replies with the answer that wins.
 
     The decision is in `response_metadata["ensemble"]`. Unfitted, it is a plain vote with equal members.
@@ -81,6 +83,10 @@ class ChatEnsemble(BaseChatModel):
     """The most distinct answers."""
     raise_undecided: bool = False
     """Raise UndecidedError in place of an undecided reply, so that `with_fallbacks` can take over."""
+    stop: list[str] | None = None
+    """For calls that bring no `stop`. Like theirs, it is neither fitted on nor saved."""
+    streaming: bool = False
+    """Whether `invoke` also hands the reply to `on_llm_new_token`, as in other chat models."""
 
     _panel: Panel = PrivateAttr()
     _fitted: Fitted = PrivateAttr()
@@ -120,6 +126,63 @@ class ChatEnsemble(BaseChatModel):
         thresholds = dict(zip(RULES, (min_confidence, max_entropy, min_margin, max_support), strict=True))
         changes = {} if raise_undecided is None else {"raise_undecided": raise_undecided}
         return self._with(self._fitted.with_thresholds(**thresholds), **changes)
+
+    def bind_tools(
+        self,
+        tools: Sequence[Any],
+        *,
+        tool_choice: str | bool | Mapping[str, Any] | None = None,
+        strict: bool | None = None,
+        parallel_tool_calls: bool | None = None,
+        **kwargs: Any,
+    ) -> Runnable[LanguageModelInput, AIMessage]:
+        """The members vote on whether and which tools to call, and then on the arguments.
+
+        Args:
+            tools: Functions, LangChain tools, pydantic or TypedDict classes, or their descriptions as dicts.
+            tool_choice: "auto", "any" (also "required" or True), "none", a tool's name, or a provider's dict.
+            strict: Asks providers to hold the arguments to the schema. They are checked here in any case.
+            parallel_tool_calls: With False, only a reply's first call counts.
+        """
+        options = {"tool_choice": tool_choice, "parallel_tool_calls": parallel_tool_calls, **kwargs}
+        return with_tools(self, tools, strict, options)
+
+    def with_structured_output(
+        self,
+        schema: dict[str, Any] | type | None = None,
+        *,
+        include_raw: bool = False,
+        method: str = "function_calling",
+        strict: bool | None = None,
+        by_field: bool = False,
+        free_text: Sequence[str] = (),
+        **kwargs: Any,
+    ) -> Runnable[LanguageModelInput, Any]:
+        """Returns the valid object that wins, or raises UndecidedError.
+
+        Args:
+            schema: A pydantic class, a TypedDict or a JSON Schema.
+            include_raw: Return `raw`, `parsed` and `parsing_error`. The decision in `raw` has each field's agreement.
+            method: "function_calling", "json_schema" or "json_mode".
+            strict: Asks providers to hold replies to the schema. They are checked here in any case.
+            by_field: Vote on each field by itself. This can join values that no member gave together.
+            free_text: Fields in which other words are no disagreement.
+        """
+        structure = Structure.of(schema, method, strict, by_field, free_text)
+        return with_structure(self, schema, structure, include_raw, kwargs)
+
+    def as_tool(
+        self,
+        args_schema: Any = None,
+        *,
+        name: str | None = None,
+        description: str | None = None,
+        arg_types: dict[str, type] | None = None,
+    ) -> BaseTool:
+        """A tool from a `question` to the status, answer and confidence. Its artifact is the decision."""
+        if args_schema is not None or arg_types is not None:
+            raise UsageError("an ensemble's tool takes a `question`; for other arguments use (prompt | llm).as_tool")
+        return as_a_tool(self, name, description)
 
     def fit(
         self,
@@ -260,7 +323,8 @@ class ChatEnsemble(BaseChatModel):
     @property
     def _identifying_params(self) -> dict[str, Any]:
         """LangChain's cache tells models apart by these."""
-        return {"model_name": self._llm_type, "team": self.team, "configuration": self._configuration}
+        configuration = f"{self._configuration}{self.stop or ''}"
+        return {"model_name": self._llm_type, "team": self.team, "configuration": configuration}
 
     def _adopt(self, panel: Panel, fitted: Fitted) -> None:
         self._panel, self._fitted = panel, fitted
@@ -268,77 +332,34 @@ class ChatEnsemble(BaseChatModel):
         own_task = None if isinstance(self.task, str) else (type(self.task), vars(self.task))
         self._configuration = digest(manifest, own_task, [member_digest(member) for member in panel.members.values()])
 
-    def _generate(
-        self,
-        messages: list[BaseMessage],
-        stop: list[str] | None = None,
-        run_manager: CallbackManagerForLLMRun | None = None,
-        **kwargs: Any,
-    ) -> ChatResult:
-        return ChatResult(generations=[ChatGeneration(message=AIMessage(**self._answer(messages, stop, kwargs)))])
+    def _get_ls_params(self, stop: list[str] | None = None, **kwargs: Any) -> LangSmithParams:
+        params = super()._get_ls_params(stop or self.stop, **kwargs)
+        params["ls_provider"] = "topla"
+        params.setdefault("ls_model_name", self._llm_type)
+        return params
 
-    async def _agenerate(
-        self,
-        messages: list[BaseMessage],
-        stop: list[str] | None = None,
-        run_manager: AsyncCallbackManagerForLLMRun | None = None,
-        **kwargs: Any,
-    ) -> ChatResult:
-        message = AIMessage(**await self._aanswer(messages, stop, kwargs))
-        return ChatResult(generations=[ChatGeneration(message=message)])
-
-    def _stream(
-        self,
-        messages: list[BaseMessage],
-        stop: list[str] | None = None,
-        run_manager: CallbackManagerForLLMRun | None = None,
-        **kwargs: Any,
-    ) -> Iterator[ChatGenerationChunk]:
-        """One chunk: no word is known before the vote."""
-        yield ChatGenerationChunk(message=AIMessageChunk(**self._answer(messages, stop, kwargs), chunk_position="last"))
-
-    async def _astream(
-        self,
-        messages: list[BaseMessage],
-        stop: list[str] | None = None,
-        run_manager: AsyncCallbackManagerForLLMRun | None = None,
-        **kwargs: Any,
-    ) -> AsyncIterator[ChatGenerationChunk]:
-        fields = await self._aanswer(messages, stop, kwargs)
-        yield ChatGenerationChunk(message=AIMessageChunk(**fields, chunk_position="last"))
-
-    def _answer(self, messages: list[BaseMessage], stop: list[str] | None, options: dict[str, Any]) -> dict[str, Any]:
-        task, request = self._question(messages, stop, options)
+    def _answer(
+        self, messages: list[BaseMessage], stop: list[str] | None, run: BaseRunManager | None, options: dict[str, Any]
+    ) -> AIMessage:
+        question = question_for(self._fitted, messages, stop or self.stop or (), options)
         if judge := self._fitted.framing.judge:
             judge.prepare()
-        return self._reply(task, background.run(self._panel.ask(request, self.deadline)))
+        return self._reply(question, ask(self._panel, question.request, self.deadline, run))
 
     async def _aanswer(
-        self, messages: list[BaseMessage], stop: list[str] | None, options: dict[str, Any]
-    ) -> dict[str, Any]:
-        task, request = self._question(messages, stop, options)
-        request = replace(request, caller_loop=asyncio.get_running_loop())
+        self, messages: list[BaseMessage], stop: list[str] | None, run: BaseRunManager | None, options: dict[str, Any]
+    ) -> AIMessage:
+        question = question_for(self._fitted, messages, stop or self.stop or (), options)
         if judge := self._fitted.framing.judge:
             await background.in_thread(judge.prepare, daemon=False)
-        outputs = await background.arun(self._panel.ask(request, self.deadline))
+        outputs = await aask(self._panel, question.request, self.deadline, run)
         if judge:  # It blocks while it works.
-            return await background.in_thread(lambda: self._reply(task, outputs), daemon=False)
-        return self._reply(task, outputs)
+            return await background.in_thread(lambda: self._reply(question, outputs), daemon=False)
+        return self._reply(question, outputs)
 
-    def _question(
-        self, messages: list[BaseMessage], stop: list[str] | None, options: dict[str, Any]
-    ) -> tuple[Task, Request]:
-        if unknown := [key for key in options if key not in ("choices", "stream")]:
-            raise UsageError(f"a call takes `choices` and `stop`, not {unknown[0]!r}: set that on the ensemble")
-        framing, choices = self._fitted.framing, options.get("choices")
-        if choices is not None:
-            framing.check_takes_choices()
-        task = framing.task_for(choices, last_question(messages))
-        return task, self._fitted.request(task, messages, stop)
-
-    def _reply(self, task: Task, outputs: dict[str, Output]) -> dict[str, Any]:
-        decision = decide(self._fitted.decider, task, outputs)
-        self._panel.warn_of_failures(outputs)
+    def _reply(self, question: Question, outputs: dict[str, Output]) -> AIMessage:
+        decision = question.decide(self._fitted.decider, outputs)
+        warn_of_absences(self._panel, outputs)
         if self.raise_undecided and decision.json["status"] == "undecided":
             raise UndecidedError(f"undecided: {decision.json['reason']}", decision.json)
-        return message_fields(decision, self._llm_type)
+        return as_message(decision, self._llm_type)

@@ -27,6 +27,14 @@ class Usage:
 
 
 @dataclass(frozen=True, slots=True)
+class Call:
+    """A tool call as a member wrote it. Its `arguments` should be JSON."""
+
+    name: str
+    arguments: str
+
+
+@dataclass(frozen=True, slots=True)
 class Sample:
     """One reply of one member.
 
@@ -42,6 +50,8 @@ class Sample:
     usage: Usage = Usage()
     value: Any = field(default=None, compare=False)
     """What a LangChain member returned, as it was. It is not stored."""
+    tool_calls: tuple[Call, ...] = ()
+    """Read only if tools were offered. They are not stored."""
 
 
 @dataclass(slots=True)

@@ -3,12 +3,13 @@
 from abc import ABC, abstractmethod
 from asyncio import AbstractEventLoop
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass
-from typing import Any
+from dataclasses import dataclass, replace
+from typing import Any, Literal
 
-from langchain_core.messages import BaseMessage
+from langchain_core.messages import AIMessage, BaseMessage
 from langchain_core.runnables import RunnableConfig
 
+from topla_lc.errors import MemberError
 from topla_lc.members.spec import Member
 from topla_lc.samples import Output, Sample
 
@@ -23,6 +24,20 @@ class OnePass:
     """Asks for the option's letter alone, for models that give logprobs."""
     option_messages: Sequence[BaseMessage]
     """Asks for the option's text alone, for models that can score any continuation."""
+
+
+class NoToolsError(MemberError):
+    """The member cannot use tools, so it sits out the questions that have them."""
+
+
+@dataclass(frozen=True)
+class ToolOffer:
+    tools: Sequence[dict[str, Any]]
+    """In OpenAI's format."""
+    mode: Literal["auto", "none", "required"] = "auto"
+    parallel: bool | None = None
+    otherwise: "Request | None" = None
+    """What a member that cannot use tools is asked. With None it sits out."""
 
 
 @dataclass(frozen=True)
@@ -45,6 +60,20 @@ class Request:
     """For the panel: from the outputs so far, how many samples each member should have next, or None to stop."""
     runnable_call: tuple[Any, RunnableConfig] | None = None
     """The input and config of a RunnableEnsemble's members, in place of `messages`."""
+    strict_schema: bool = True
+    """Whether `schema` keeps to what providers' strict modes take."""
+    tools: ToolOffer | None = None
+
+    def without_tools(self, reason: str) -> "Request":
+        """The same question for a member that cannot use tools. Raises NoToolsError if it needs them."""
+        if self.tools is None or self.tools.otherwise is None:
+            raise NoToolsError(f"it cannot use tools: {reason}")
+        return replace(self.tools.otherwise, caller_loop=self.caller_loop)
+
+
+def is_mid_tool_use(messages: Sequence[BaseMessage]) -> bool:
+    """Whether the last assistant turn called a tool."""
+    return next((bool(message.tool_calls) for message in reversed(messages) if isinstance(message, AIMessage)), False)
 
 
 Keep = Callable[[int, Sample], None]
@@ -55,6 +84,8 @@ class Backend(ABC):
 
     def __init__(self, member: Member) -> None:
         self.member = member
+        self.has_sat_out = False
+        """Whether the user has been told that it cannot use tools."""
 
     def prepare(self) -> None:  # noqa: B027
         """Do slow one-time work, such as imports and loading, and raise UsageError if the member cannot be right.

@@ -3,18 +3,21 @@
 import asyncio
 import contextvars
 from collections.abc import Callable, Sequence
+from dataclasses import replace
 from typing import Any
 
 from langchain_core.globals import get_llm_cache
 from langchain_core.language_models import BaseChatModel, BaseLanguageModel
 from langchain_core.messages import AIMessage, BaseMessage
 from langchain_core.runnables import Runnable, RunnableBinding, RunnableLambda, RunnableSequence
+from langsmith import tracing_context
 from pydantic import BaseModel
 
 from topla_lc.background import in_thread
 from topla_lc.errors import MemberError, one_line
-from topla_lc.members.base import Backend, Keep, Request
+from topla_lc.members.base import Backend, Keep, Request, is_mid_tool_use
 from topla_lc.members.gate import Gate
+from topla_lc.members.langchain_tools import calls_in, with_tools
 from topla_lc.members.spec import Member
 from topla_lc.redact import redacted
 from topla_lc.samples import Finish, Sample, Usage
@@ -37,19 +40,25 @@ class LangChainBackend(Backend):
         return self.member.price is not None
 
     async def draw(self, request: Request, slots: Sequence[int], keep: Keep) -> None:
-        async def fill(slot: int) -> None:
-            keep(slot, self._sample(await self._gate.call(lambda: self._invoke(request, slot))))
+        runnables = [for_slot(self.member.model, slot) for slot in slots]
+        if offer := request.tools:
+            try:
+                runnables = [with_tools(runnable, offer, is_mid_tool_use(request.messages)) for runnable in runnables]
+            except NotImplementedError:
+                request = request.without_tools("it has no `bind_tools`")
 
-        for outcome in await asyncio.gather(*map(fill, slots), return_exceptions=True):
+        async def fill(slot: int, runnable: Any) -> None:
+            sample = self._sample(await self._gate.call(lambda: self._invoke(request, runnable)))
+            keep(slot, replace(sample, tool_calls=calls_in(sample.value)) if request.tools else sample)
+
+        for outcome in await asyncio.gather(*map(fill, slots, runnables), return_exceptions=True):
             if outcome is not None:
                 raise outcome
 
-    async def _invoke(self, request: Request, slot: int) -> Any:
-        runnable = for_slot(self.member.model, slot)
+    async def _invoke(self, request: Request, runnable: Any) -> Any:
         value, config = request.runnable_call or (list(request.messages), None)
         options = {"stop": list(request.stop)} if request.stop and _takes_stop(runnable) else {}
-        # A chat ensemble reports its members' usage and reply as its own, so the caller's callbacks must not see them.
-        context = contextvars.copy_context() if request.runnable_call else contextvars.Context()
+        context = contextvars.copy_context() if request.runnable_call else _unobserved()
         try:
             if request.caller_loop is None or _only_blocks(runnable):
                 return await in_thread(lambda: context.run(runnable.invoke, value, config, **options))
@@ -63,6 +72,8 @@ class LangChainBackend(Backend):
         if not isinstance(value, BaseMessage):
             return Sample("" if value is None else str(value), usage=Usage(cost=None), value=value)
         metadata = value.response_metadata
+        if metadata.get("ensemble", {}).get("status") == "undecided":  # Its reason could be read as an answer.
+            return Sample(usage=self._usage(value))
         reason = next((str(metadata[key]).lower() for key in _FINISH_KEYS if metadata.get(key)), None)
         reason = (metadata.get("incomplete_details") or {}).get("reason", reason)
         finish = "refusal" if value.additional_kwargs.get("refusal") else _FINISH.get(reason, "stop")
@@ -75,6 +86,16 @@ class LangChainBackend(Backend):
         if self.member.price:
             return Usage(tokens_in, tokens_out, self.member.cost_of(tokens_in, tokens_out))
         return Usage(tokens_in, tokens_out, message.response_metadata.get("ensemble", {}).get("cost"))
+
+
+def _unobserved() -> contextvars.Context:
+    """A chat ensemble reports its members' usage, replies and runs itself, so no callback or tracer may see them."""
+
+    def without_tracing() -> contextvars.Context:
+        with tracing_context(enabled=False):
+            return contextvars.copy_context()
+
+    return contextvars.Context().run(without_tracing)
 
 
 def for_slot(part: Any, slot: int) -> Any:

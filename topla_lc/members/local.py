@@ -46,6 +46,8 @@ class LocalBackend(Backend):
         self._engine = self._build_engine()
 
     async def draw(self, request: Request, slots: Sequence[int], keep: Keep) -> None:
+        if request.tools:
+            request = request.without_tools("it runs in this process; serve it with llama-server, Ollama or vLLM")
         cancelled = threading.Event()
         try:
             async with self._turn, asyncio.timeout(self.member.timeout):

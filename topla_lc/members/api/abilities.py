@@ -5,9 +5,11 @@ import re
 import warnings
 from collections import deque
 from collections.abc import Mapping
+from copy import deepcopy
 from typing import Any
 
 from topla_lc.errors import ToplaWarning
+from topla_lc.members.base import ToolOffer
 
 _MOST_PER_REQUEST = 128
 _TOP_LOGPROBS = (20, 5)  # OpenAI's limit, then the lowest in common use.
@@ -34,6 +36,7 @@ class Abilities:
         self._refused = dict.fromkeys(lacks | dropped, "its provider has no such parameter")
         self._warned = set(dropped)
         self._refused_formats: deque[str] = deque(maxlen=_MOST_REFUSED_SCHEMAS)
+        self._refused_modes: set[str] = set()
         self._most_seen = 1
         self.most_per_request = 1 if "n" in self._refused else _MOST_PER_REQUEST
         self.top_logprobs = _TOP_LOGPROBS[0]
@@ -51,6 +54,19 @@ class Abilities:
             shown = "max_tokens" if parameter == "max_completion_tokens" else parameter
             message = f"{self._name} does not take `{shown}`, so {_CONSEQUENCES[parameter]}: {reason}"
             warnings.warn(message, ToplaWarning, stacklevel=1)
+
+    @property
+    def why_no_tools(self) -> str | None:
+        return self._refused.get("tools")
+
+    def tool_parameters(self, offer: ToolOffer) -> dict[str, Any]:
+        """What the server refuses is left out without a warning, as the vote holds every reply to it anyway."""
+        wanted = {
+            "tools": deepcopy(list(offer.tools)),  # Some providers' code edits them in place.
+            "tool_choice": None if offer.mode in ("auto", *self._refused_modes) else offer.mode,
+            "parallel_tool_calls": offer.parallel,
+        }
+        return {name: value for name, value in wanted.items() if value is not None and name not in self._refused}
 
     def takes_format(self, response_format: Mapping[str, Any]) -> bool:
         return self.takes("response_format") and json.dumps(response_format) not in self._refused_formats
@@ -73,6 +89,8 @@ class Abilities:
             self.most_per_request = min(self.most_per_request, limit)
         elif parameter == "response_format" and _ABOUT_THE_SCHEMA.search(reason):
             self.learn_refused_format(value, reason)
+        elif parameter == "tool_choice":
+            self._refused_modes.add(value)
         elif parameter == "top_logprobs" and value > _TOP_LOGPROBS[-1]:
             self.top_logprobs = _TOP_LOGPROBS[-1]
         else:

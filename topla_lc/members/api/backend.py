@@ -2,14 +2,14 @@
 
 import asyncio
 from collections.abc import Coroutine, Mapping, Sequence
+from contextlib import suppress
 from copy import deepcopy
 from dataclasses import dataclass, field, replace
 from typing import Any
 
-from langchain_core.messages import BaseMessage, convert_to_openai_messages
-
-from topla_lc.errors import MemberError, one_line
+from topla_lc.errors import MemberError
 from topla_lc.members.api.abilities import Abilities
+from topla_lc.members.api.conversation import arguments_for, as_dicts
 from topla_lc.members.api.endpoint import resolve
 from topla_lc.members.api.faults import Cause, Fault, diagnose
 from topla_lc.members.api.letters import Token, can_tell_apart, option_probabilities
@@ -22,7 +22,7 @@ from topla_lc.members.api.replies import (
     read_tokens,
     read_usage,
 )
-from topla_lc.members.base import Backend, Keep, OnePass, Request
+from topla_lc.members.base import Backend, Keep, NoToolsError, OnePass, Request, ToolOffer
 from topla_lc.members.gate import Gate, Resend, jittered_retries
 from topla_lc.members.spec import Member
 from topla_lc.redact import Redactor
@@ -34,9 +34,11 @@ DEFAULT_TIMEOUT = 120.0
 @dataclass(frozen=True, slots=True)
 class _Prompt:
     messages: list[dict[str, Any]]
+    arguments: Mapping[str, Any] = field(repr=False)
     stop: tuple[str, ...]
     one_pass: OnePass | None = None
     response_format: dict[str, Any] | None = None
+    tools: ToolOffer | None = None
 
 
 @dataclass(frozen=True, slots=True)
@@ -70,21 +72,44 @@ class LiteLLMBackend(Backend):
         return self.member.price is not None or self._endpoint.has_list_price
 
     async def draw(self, request: Request, slots: Sequence[int], keep: Keep) -> None:
-        stop = tuple(dict.fromkeys((*request.stop, *self._endpoint.stop)))
+        if request.tools:
+            await self._draw_with_tools(request, slots, keep)
+            return
         one_pass = request.one_pass
         if one_pass and 0 in slots and self.member.probabilities is not False and self._can_score(one_pass):
-            prompt = _Prompt(_as_dicts(one_pass.letter_messages), stop, one_pass)
+            prompt = self._prompt(Request(one_pass.letter_messages, stop=request.stop), one_pass)
             if sample := self._score(await self._call(prompt, [0]), one_pass):
                 keep(0, sample)
                 slots = [] if sample.probs else [slot for slot in slots if slot != 0]
         if slots:
-            response_format = self._response_format(request.schema)
-            await self._fill(_Prompt(_as_dicts(request.messages), stop, None, response_format), slots, keep)
+            await self._fill(self._prompt(request), slots, keep)
 
-    def _response_format(self, schema: Mapping[str, Any] | None) -> dict[str, Any] | None:
-        if schema is None or "response_format" in self._endpoint.arguments:
-            return None
-        return {"type": "json_schema", "json_schema": {"name": "reply", "schema": dict(schema), "strict": True}}
+    async def _draw_with_tools(self, request: Request, slots: Sequence[int], keep: Keep) -> None:
+        empty = list(slots)
+
+        def keep_and_tick(slot: int, sample: Sample) -> None:
+            empty.remove(slot)
+            keep(slot, sample)
+
+        if not self._abilities.why_no_tools:
+            with suppress(NoToolsError):
+                await self._fill(self._prompt(request), slots, keep_and_tick)
+        if empty:
+            await self.draw(request.without_tools(str(self._abilities.why_no_tools)), empty, keep)
+
+    def _prompt(self, request: Request, one_pass: OnePass | None = None) -> _Prompt:
+        endpoint, response_format = self._endpoint, None
+        if request.schema is not None and "response_format" not in endpoint.arguments:
+            held_to = {"name": "reply", "schema": dict(request.schema), "strict": request.strict_schema}
+            response_format = {"type": "json_schema", "json_schema": held_to}
+        return _Prompt(
+            as_dicts(request.messages),
+            arguments_for(request.messages, endpoint.arguments, endpoint.provider),
+            tuple(dict.fromkeys((*request.stop, *endpoint.stop))),
+            one_pass,
+            response_format,
+            request.tools,
+        )
 
     def _can_score(self, one_pass: OnePass) -> bool:
         return can_tell_apart(one_pass.letters, self._abilities.top_logprobs) and self._abilities.takes("logprobs")
@@ -128,11 +153,13 @@ class LiteLLMBackend(Backend):
         """One request. It is put together only now, to use what was learnt while it was queued."""
         if prompt.one_pass and not self._can_score(prompt.one_pass):
             return _Result()
+        if prompt.tools and (reason := self._abilities.why_no_tools):
+            raise NoToolsError(reason)
         optional = self._optional_parameters(prompt, slots)
         messages = [dict(message) for message in prompt.messages]  # Some providers' code edits them in place.
         try:
             with self._redact.in_logs():
-                response = await self._litellm.acompletion(messages=messages, **self._endpoint.arguments, **optional)
+                response = await self._litellm.acompletion(messages=messages, **{**prompt.arguments, **optional})
         except Exception as error:
             fault = diagnose(error, optional, self._redact)
         else:
@@ -158,13 +185,15 @@ class LiteLLMBackend(Backend):
             optional["n"] = count
         if prompt.response_format and self._abilities.takes_format(prompt.response_format):
             optional["response_format"] = deepcopy(prompt.response_format)  # Some providers' code edits it in place.
+        if prompt.tools:
+            optional.update(self._abilities.tool_parameters(prompt.tools))
         if prompt.one_pass:
             optional.update(logprobs=True, top_logprobs=self._abilities.top_logprobs)
         return optional
 
     def _read(self, response: Any, prompt: _Prompt, optional: dict[str, Any]) -> _Result:
         asked = optional.get("n", 1)
-        samples = read_samples(response)[:asked]
+        samples = read_samples(response, with_calls=prompt.tools is not None)[:asked]
         usage = read_usage(response, self.member.price, self._endpoint.has_list_price)
         if self._endpoint.provider == "ollama":
             samples = mend_ollama_generate(samples, usage, optional.get("max_tokens"))
@@ -194,13 +223,6 @@ class LiteLLMBackend(Backend):
         if fault.cause is Cause.REJECTED and "response_format" in optional:
             return _Result(may_refuse_format=fault.detail)
         raise fault.as_error()
-
-
-def _as_dicts(messages: Sequence[BaseMessage]) -> list[dict[str, Any]]:
-    try:
-        return convert_to_openai_messages(list(messages))
-    except ValueError as error:
-        raise MemberError(f"the prompt cannot be sent: {one_line(error)}") from error
 
 
 async def _side_by_side(calls: Sequence[Coroutine[Any, Any, None]]) -> None:

@@ -11,7 +11,8 @@ from topla_lc.members.spec import Member
 
 OLLAMA = ("ollama", "ollama_chat")
 _PLACEHOLDER_KEY = "no-key-needed"
-_OPTIONAL_PARAMETERS = ("n", "temperature", "seed", "stop", "logprobs", "response_format")
+_TOOL_PARAMETERS = ("tools", "tool_choice", "parallel_tool_calls")
+_OPTIONAL_PARAMETERS = ("n", "temperature", "seed", "stop", "logprobs", "response_format", *_TOOL_PARAMETERS)
 _PRICE_FIELDS = (
     "input_cost_per_token",
     "output_cost_per_token",

@@ -79,6 +79,13 @@ _REFUSING = _any_of(
     r"(not|n't) (\w+ )?(support|allow|permit|accept|enabled|available|implemented)",
 )
 _OUT_OF_RANGE = _any_of(r"invalid|must|should|cannot|range|at most|maximum|exceed|too (large|many|long)|forbidden")
+# Narrower than for other parameters: a complaint about one tool's schema must not bench a member for good.
+_NO_TOOLS = _any_of(
+    r"(not|n't|no endpoints found that) supports? (parameters: \[[^\]]*')?(tools|tool[ _](use|call)|function[ _]call)",
+    r"(\btools|(?<!parallel.)(tool|function)[ _](use|calls|calling))\W* (is |are )?(not |un)(supported|enabled)",
+    r"(unsupported|unknown|unrecogni[sz]ed) (\w+ )?(param|parameter|argument)( supplied)?\W+tools(?![\w\[.])",
+    r"requires --(jinja|enable-auto-tool-choice)",
+)
 _PARAMETER_NAMES = {
     "n": _any_of(
         r"(?<![\w\\/'-])n(?![\w/-])|'n'",
@@ -94,6 +101,8 @@ _PARAMETER_NAMES = {
         r"response_?(format|schema|mime_?type)|output_(format|config)",
         r"json[ _](schema|mode)|structured[ _]outputs?|guided[ _](json|decoding)|\bgrammar\b",
     ),
+    "tool_choice": _any_of(r"\btool[ _]?choice"),
+    "parallel_tool_calls": _any_of(r"\bparallel[ _]tool"),
     "max_tokens": _any_of(r"\bmax_(completion_)?tokens\b"),
     "max_completion_tokens": _any_of(r"\bmax_(completion_)?tokens\b"),
 }
@@ -191,9 +200,15 @@ def _cause_by_status(status: int | None, code: int, kinds: set[str]) -> Cause:
 
 def _refused_parameter(text: str, code: int, optional: Collection[str]) -> str:
     """The parameter that the message names first, if it reads as a refusal."""
+    if "tools" in optional and _NO_TOOLS.search(text):
+        return "tools"
     if code in (408, 409, 429) or not (_REFUSING.search(text) or (code in (400, 422) and _OUT_OF_RANGE.search(text))):
         return ""
-    places = {name: found.start() for name in optional if (found := _PARAMETER_NAMES[name].search(text))}
+    places = {
+        name: found.start()
+        for name, words in _PARAMETER_NAMES.items()
+        if name in optional and (found := words.search(text))
+    }
     return min(places, key=places.__getitem__, default="")
 
 

@@ -1,18 +1,19 @@
 """Reads a LiteLLM response."""
 
+import json
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from typing import Any
 
 from topla_lc.members.api.letters import Token
-from topla_lc.samples import Finish, Sample, Usage
+from topla_lc.samples import Call, Finish, Sample, Usage
 
 _FINISHES: dict[str, Finish] = {"length": "length", "content_filter": "refusal"}
 
 
-def read_samples(response: Any) -> list[Sample]:
+def read_samples(response: Any, with_calls: bool) -> list[Sample]:
     """One sample for each choice that the provider did not break off, without usage."""
-    return [_read_choice(choice) for choice in response.choices if not _broke_off(choice)]
+    return [_read_choice(choice, with_calls) for choice in response.choices if not _broke_off(choice)]
 
 
 def read_usage(response: Any, price: tuple[float, float] | None, has_list_price: bool) -> Usage:
@@ -68,12 +69,20 @@ def mend_ollama_generate(samples: list[Sample], usage: Usage, max_tokens: int | 
     return samples
 
 
-def _read_choice(choice: Any) -> Sample:
+def _read_choice(choice: Any, with_calls: bool) -> Sample:
     message = choice.message
     refusal = _field(message, "refusal") or _field(_field(message, "provider_specific_fields"), "refusal")
     finish = "refusal" if refusal and not message.content else _FINISHES.get(choice.finish_reason, "stop")
     # A reply cut inside a character can end in half a surrogate pair, which no file could hold.
-    return Sample(str(message.content or refusal or "").encode(errors="replace").decode(), finish)
+    text = str(message.content or refusal or "").encode(errors="replace").decode()
+    calls = _field(message, "tool_calls") if with_calls else None
+    return Sample(text, finish, tool_calls=tuple(map(_read_call, calls or ())))
+
+
+def _read_call(call: Any) -> Call:
+    function = _field(call, "function")
+    arguments = _field(function, "arguments")
+    return Call(_field(function, "name") or "", arguments if isinstance(arguments, str) else json.dumps(arguments))
 
 
 def _broke_off(choice: Any) -> bool:

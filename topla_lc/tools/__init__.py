@@ -1,0 +1,1 @@
+"""Votes on tool calls and on structured output."""
