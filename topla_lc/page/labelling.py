@@ -10,7 +10,7 @@ _HALF_HEIGHT = 7.0
 _POINT_RADIUS = 5.0
 _BESIDE = 10.0
 _OFFSETS = [(_BESIDE, 0.0), (0.0, -15.0), (0.0, 15.0)] + [
-    (across, up * sign) for up in (8, 16, 24, 34) for across in (18.0, 34.0) for sign in (-1, 1)
+    (across, up * sign) for up in (8, 16, 24) for across in (18.0, 34.0) for sign in (-1, 1)
 ]
 
 

@@ -50,9 +50,15 @@ class Marks:
 
 
 def noise(first: Marks, second: Marks, rows: int) -> float:
-    """Half of a 95% interval for the gap between two scores on `rows` rows, of which the marks may be a sample.
+    """Half of a 95% interval for the gap between two scores on `rows` rows, of which the marks may be a sample."""
+    return _half_interval(float(((first.influence - second.influence) ** 2).mean()), rows)
 
-    One made-up win and one made-up loss keep a handful of lucky rows from looking like proof.
-    """
-    spread = float(((first.influence - second.influence) ** 2).mean())
+
+def unpaired_noise(first: float, second: float, rows: int) -> float:
+    """The same from two accuracies alone. It is wider, as it cannot tell that both fail on the same rows."""
+    return _half_interval(first * (1 - first) + second * (1 - second), rows)
+
+
+def _half_interval(spread: float, rows: int) -> float:
+    # One made-up win and one made-up loss keep a handful of lucky rows from looking like proof.
     return _Z_95 * sqrt(spread * rows + 2) / rows

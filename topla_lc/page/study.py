@@ -17,6 +17,8 @@ from topla_lc.uncertainty.metrics import Bools
 MOST_ROWS = 2000
 _MOST_VOTES = 60_000
 _FEWEST_ROWS = 300
+# Sets of labels are aggregated for each member apart, which takes about as long as counting this many votes.
+_VOTES_PER_REPLAY = 15
 
 
 def sample_of(examples: Sequence[Example], most: int) -> Sequence[Example]:
@@ -40,8 +42,11 @@ class Study:
         self.top = max(self.baseline, self.ranked[0], key=lambda name: self.members[name][self.measure])
         """The best on these rows, which may owe its place to luck."""
         self.baseline_title = "best single model" if self.top == self.baseline else "best model in training"
+        self.recalibrated: Mapping[str, Any] | None = report.get("recalibrated")
+        """The line of one member that had the ensemble's training."""
         votes_per_row = max(1, round(report["vote"]["calls"]))
-        self.rows = sample_of(examples, int(np.clip(_MOST_VOTES // votes_per_row, _FEWEST_ROWS, MOST_ROWS)))
+        affordable = _MOST_VOTES // (votes_per_row + _VOTES_PER_REPLAY * len(self.members) * self.is_sets)
+        self.rows = sample_of(examples, int(np.clip(affordable, _FEWEST_ROWS, MOST_ROWS)))
 
     def plain_vote(self, team: Sequence[str]) -> Decider:
         return Decider(tuple(team), plain_combiner(self.rows[0].task.name))

@@ -10,13 +10,16 @@ from topla_lc.page.study import Study
 from topla_lc.page.wording import counted, dollars, shortened
 
 _RATIO_FOR_LOG = 30
-_MOST_NAMES = 12
+# More labels than this are hard to trace to their points.
+_MOST_NAMES = 7
 
 
 def cost_chart(study: Study) -> Chart:
     report, measure = study.report, study.measure
     names = sorted(study.ranked, key=lambda name: (name not in (study.baseline, study.top), name not in study.team))
     lines = [("ensemble", "ensemble", report["ensemble"]), ("plain vote", "vote", report["vote"])]
+    if study.recalibrated:
+        lines.append(("recalibrated", "alone", study.recalibrated))
     lines += [(name, "team" if name in study.team else "other", study.members[name]) for name in names]
     costs = [line["cost"] for _, _, line in lines]
     is_priced = None not in costs and any(costs)
@@ -27,7 +30,7 @@ def cost_chart(study: Study) -> Chart:
             kind,
             f"{shortened(name)}: {percent(line[measure])}%, {counted(line['calls'], 'call')}, "
             f"cost {dollars(line['cost'])}",
-            name.rpartition("/")[2] if place < 2 + _MOST_NAMES else "",
+            name.rpartition("/")[2] if place < _MOST_NAMES else "",
         )
         for place, (name, kind, line) in enumerate(lines)
     ]
@@ -35,12 +38,11 @@ def cost_chart(study: Study) -> Chart:
     x = _dollar_axis(spent) if is_priced else linear_axis("calls per question", [0, *spent], 1)
     y = percent_axis(study.measure_name, [point.y for point in points])
     level = study.members[study.baseline][measure]
-    key = {"ensemble": "ensemble", "vote": "plain vote", "team": "in the team", "other": "not in the team"}
-    caption = "Up and to the left is better."
+    key = {"ensemble": "ensemble", "vote": "plain vote", "alone": "one model recalibrated"}
+    key |= {"team": "in the team", "other": "not in the team"}
+    caption = "Up and to the left is better." + " Hover over a point for its name." * (len(points) > _MOST_NAMES)
     if not is_priced:
-        caption += (
-            f" {'Some prices are unknown' if None in costs else 'These calls are free'}, so calls stand for cost."
-        )
+        caption += f" {'A price is unknown' if None in costs else 'These calls are free'}, so calls stand for cost."
     plot = Plot(x, y, points, [Line([(x.low, level), (x.high, level)], "guide")], key | {"guide": study.baseline_title})
     return Chart(f"{'Micro F1' if study.is_sets else 'Accuracy'} against cost", caption, plot)
 
@@ -60,24 +62,23 @@ def teams_weighed(study: Study) -> Sequence[Mapping[str, Any]]:
 
 
 def teams_chart(study: Study) -> Chart:
-    title = "Diversity against accuracy"
-    teams = [team for team in teams_weighed(study) if len(team["models"]) > 1 and team.get("diversity") is not None]
+    title = f"Diversity against {study.measure_name}"
+    teams = [team for team in teams_weighed(study) if len(team["models"]) > 1]
     if not teams:
         return Chart(title, "No teams of two or more were weighed when this ensemble was made.")
+    measure = "score" if study.is_sets else "accuracy"
     points = [
         Point(
             team["diversity"],
-            team["accuracy"],
+            team[measure],
             "ensemble" if set(team["models"]) == set(study.team) else "other",
-            f"{percent(team['accuracy'])}%: {shortened(', '.join(team['models']), 300)}",
+            f"{percent(team[measure])}%: {shortened(', '.join(team['models']), 300)}",
             str(len(team["models"])),
         )
         for team in teams
     ]
     x = linear_axis("focal diversity", [point.x for point in points], 0.01)
-    y = percent_axis(
-        "score on the learning rows" if study.is_sets else "accuracy on the learning rows", [p.y for p in points]
-    )
+    y = percent_axis(f"{study.measure_name} on the learning rows", [p.y for p in points])
     caption = (
         "The teams weighed at fitting, each with its number of models. Further right, they fail together less. "
         "These figures are from the learning rows that chose the team, and do not compare with the table's."

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from typing import Any
 
 from topla_lc.fitting.findings import percent
-from topla_lc.page.marks import Marks, noise
+from topla_lc.page.marks import Marks, noise, unpaired_noise
 from topla_lc.page.study import Study
 from topla_lc.page.wording import counted, dollars
 
@@ -71,10 +71,12 @@ def _comparisons(study: Study) -> list[Comparison]:
 
     rivals = {study.baseline: "the training rows" if study.is_baseline_unbiased else "these rows"}
     rivals.setdefault(study.top, "these rows")
-    return [
-        *(against(f"the best model on {on}", n, study.members[n], study.alone[n]) for n, on in rivals.items()),
-        against(f"the plain vote of {len(study.members)}", None, study.report["vote"], study.vote),
-    ]
+    found = [against(f"the best model on {on}", n, study.members[n], study.alone[n]) for n, on in rivals.items()]
+    if alone := study.recalibrated:
+        ours, theirs = study.report["ensemble"]["accuracy"], alone["accuracy"]
+        margin = unpaired_noise(ours, theirs, study.report["rows"])
+        found.append(Comparison("one model recalibrated alone", alone["name"], alone, ours - theirs, margin))
+    return [*found, against(f"the plain vote of {len(study.members)}", None, study.report["vote"], study.vote)]
 
 
 def _headline(study: Study, comparisons: list[Comparison]) -> tuple[str, str]:
@@ -86,16 +88,14 @@ def _headline(study: Study, comparisons: list[Comparison]) -> tuple[str, str]:
             return "loss", "The ensemble calls one model alone, and these rows show a better choice."
         return "unclear", "One model is enough: the ensemble calls it alone."
     if single.result == "win":
-        top = next(other for other in comparisons if other.model == study.top)
-        if top.gap <= 0:
+        singles = [other for other in comparisons if other.model is not None]
+        least = min(other.gap for other in singles)
+        if least <= 0:
             return "unclear", "Not proven: on these rows one model alone does at least as well."
-        lead = f"{percent(top.gap)} points"
-        if top.result == "unclear":
-            return (
-                "unclear",
-                f"Probably: the ensemble leads every single model, but one by only {lead}, within the noise.",
-            )
-        return "win", f"Yes: the ensemble beats the best single model by {lead}."
+        if close := [other.gap for other in singles if other.result == "unclear"]:
+            lead = f"its lead of {percent(min(close))} points over one of them is within the noise"
+            return "unclear", f"Probably: the ensemble is above every single model, but {lead}."
+        return "win", f"Yes: the ensemble beats the best single model by {percent(least)} points."
     if not single.gap:
         return "unclear", f"Not proven: the ensemble ties with the {study.baseline_title}."
     side = "above" if single.gap > 0 else "below"
