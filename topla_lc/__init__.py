@@ -12,6 +12,8 @@ from topla_lc.errors import (
     UsageError,
 )
 from topla_lc.fusion.chat import ChatCoRE
+from topla_lc.labels.classifier import TopicClassifier
+from topla_lc.labels.task import Labels
 from topla_lc.members.spec import Member
 from topla_lc.runnable import RunnableEnsemble
 from topla_lc.tasks import Task
@@ -21,11 +23,13 @@ __all__ = [
     "ChatCoRE",
     "ChatEnsemble",
     "EnsembleError",
+    "Labels",
     "Member",
     "MemberError",
     "RunnableEnsemble",
     "StorageError",
     "Task",
+    "TopicClassifier",
     "ToplaError",
     "ToplaWarning",
     "UndecidedError",

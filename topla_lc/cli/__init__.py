@@ -9,7 +9,7 @@ from collections.abc import Sequence
 import typer
 from typer.exceptions import TyperException
 
-from topla_lc.cli import asking, demo, learning
+from topla_lc.cli import asking, demo, labelling, learning
 from topla_lc.cli.output import note
 from topla_lc.errors import EnsembleError, MemberError, ToplaError, ToplaWarning, UsageError
 
@@ -32,6 +32,7 @@ app.command()(learning.fit)
 app.command()(asking.predict)
 app.command("eval")(learning.evaluate)
 app.command()(learning.tune)
+app.command()(labelling.label)
 
 
 def run(arguments: Sequence[str]) -> int:

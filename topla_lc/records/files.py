@@ -26,7 +26,7 @@ def read_records(source: Source, *, with_gold: bool = True) -> Iterator[Record]:
     if isinstance(source, str | os.PathLike):
         path = Path(source)
         is_table = Path(path.name.lower().removesuffix(".gz")).suffix in (".csv", ".tsv")
-        rows = (table_rows if is_table else _json_rows)(_lines(path), str(path))
+        rows = (table_rows if is_table else _json_rows)(text_lines(path), str(path))
         place, nothing = f"{path}, line", f"{path} has no rows"
     else:
         rows, place, nothing = enumerate(source, 1), "example", "there are no examples"
@@ -52,7 +52,8 @@ def _open(path: Path, mode: str, *, gzipped: bool, **options: Any) -> Any:
     return gzip.open(path, mode, **options) if gzipped else path.open(mode, **options)
 
 
-def _lines(path: Path) -> Iterator[str]:
+def text_lines(path: Path) -> Iterator[str]:
+    """The lines of a UTF-8 file, gzipped or not."""
     if path.suffix.lower() in (".xlsx", ".xls", ".ods"):
         raise UsageError(f"{path} is a workbook; save it as CSV UTF-8")
     try:

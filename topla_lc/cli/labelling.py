@@ -1,0 +1,159 @@
+"""The command that labels a table of comments."""
+
+from collections import Counter
+from collections.abc import Mapping, Sequence
+from pathlib import Path
+from typing import Annotated, Any
+
+from typer import Argument, Exit, Option
+
+from topla_lc import collecting, predicting
+from topla_lc.cli import options as opt
+from topla_lc.cli.output import accounted_run, note, say, say_plan, say_table
+from topla_lc.errors import UsageError
+from topla_lc.fitted import Fitted
+from topla_lc.framing import Framing
+from topla_lc.labels.aggregation import RULES
+from topla_lc.labels.tables.files import check_destination, read_table, write_table
+from topla_lc.labels.task import DEFAULT_ORDERS, Labels, labels_task
+from topla_lc.labels.topics_file import read_topics
+from topla_lc.members.build import named_members
+from topla_lc.panel import Panel
+from topla_lc.progress import progress_bar
+from topla_lc.records.record import Record
+from topla_lc.uncertainty.abstention import Abstention
+
+_COLUMNS = ("topics", "status", "confidence", "entropy")
+_STATUSES = ("answered", "none_of_the_above", "undecided", "error")
+
+
+def label(
+    source: Annotated[Path, Argument(metavar="TABLE", help="CSV or xlsx.")],
+    column: Annotated[str, Option(help="The column that holds the comments.")],
+    out: Annotated[Path, Option(help="The table to write: .csv, .tsv or .xlsx.")],
+    topics: Annotated[Path | None, Option(help="A file with a `name` or `name: description` on each line.")] = None,
+    models: opt.Models = None,
+    k: opt.K = None,
+    multi: Annotated[bool, Option("--multi", help="Allow several topics for a comment.")] = False,
+    aggregation: Annotated[str | None, Option(help=f"How samples become topics: {', '.join(RULES)}.")] = None,
+    threshold: Annotated[float | None, Option(help="The share of the vote that a topic needs.")] = None,
+    orders: Annotated[
+        int | None, Option(help=f"Orders of the topics that the samples take in turn, {DEFAULT_ORDERS} by default.")
+    ] = None,
+    ensemble: Annotated[Path | None, Option(help="A saved ensemble, in place of the models and the topics.")] = None,
+    sheet: Annotated[str | None, Option(help="The workbook's sheet, if several have the column.")] = None,
+    pool: opt.Pool = None,
+    api_base: opt.ApiBase = None,
+    temperature: opt.Temperature = None,
+    max_tokens: opt.MaxTokens = None,
+    timeout: opt.Timeout = None,
+    deadline: opt.Deadline = None,
+    min_confidence: opt.MinConfidence = None,
+    max_entropy: opt.MaxEntropy = None,
+    min_margin: opt.MinMargin = None,
+    max_support: opt.MaxSupport = None,
+    samples: opt.Samples = None,
+    max_cost: opt.MaxCost = None,
+    dry_run: opt.DryRun = False,
+) -> None:
+    """Add topics to a table of comments. Run it again to resume."""
+    if ensemble is not None:
+        _refuse_beside_ensemble(
+            {"--topics": topics, "-m": models, "-k": k, "--multi": multi or None, "--aggregation": aggregation}
+            | {"--threshold": threshold, "--orders": orders, "--temperature": temperature, "--max-tokens": max_tokens}
+        )
+        stored = opt.load_ensemble(ensemble, pool, api_base, timeout)
+        fitted, panel, deadline = stored.fitted, Panel(named_members(stored.members)), deadline or stored.deadline
+        if fitted.framing.name != Labels.name:
+            raise UsageError(f"{ensemble} was saved with the {fitted.framing.name} task, and not with labels")
+    elif topics is None:
+        raise UsageError("name the topics with --topics FILE, or a saved ensemble with --ensemble DIR")
+    else:
+        turns = DEFAULT_ORDERS if orders is None else orders
+        task = labels_task(read_topics(topics), multi or None, aggregation, threshold, turns)
+        sampling = {"k": k, "temperature": temperature, "max_tokens": max_tokens, "timeout": timeout}
+        panel = Panel(named_members(opt.given_members(models, pool, api_base), **sampling))
+        fitted = Fitted.untrained(Framing(task), panel)
+    fitted = fitted.with_thresholds(**Abstention(min_confidence, max_entropy, min_margin, max_support).settings())
+    choices = _topics_of(fitted)
+
+    table = read_table(source, column, sheet)
+    samples = samples or collecting.samples_beside(out)
+    check_destination(table, out, filter(None, (source, topics, samples)))
+    texts = dict(table.texts(column))
+    comments = [Record(row, f"{table.name}, row {row + 1}", text) for row, text in texts.items() if text]
+    if not comments:
+        raise UsageError(f"{table.name} has no comments in the column `{column}`")
+
+    cells: dict[int, list[Any]] = {}
+    counts = _Counts()
+    with accounted_run(samples, max_cost, deadline) as run:
+        if dry_run:
+            return say_plan(run.plan(panel, (predicting.request_for(one, fitted, panel) for one in comments)))
+        with progress_bar("Labelling", len(comments), shown=True) as step:
+            for decision in predicting.predict(comments, fitted, panel, run):
+                cells[decision["id"]] = _cells(decision)
+                counts.add(decision)
+                step()
+    names = table.free_names(_COLUMNS)
+    table.add_columns(names, cells)
+    write_table(table, out)
+
+    counts.say(choices, blank=len(texts) - len(comments))
+    note(f"wrote {out}, with the columns {', '.join(names)} added")
+    if table.formulas:
+        note(f"{table.formulas} formulas are written as their values, or as text where they had none")
+    if sum(panel.samples_per_question.values()) == 1 and ensemble is None:
+        note("with one sample for each comment the confidence says nothing; raise -k or add a model")
+    counts.note_causes()
+    raise Exit(1 if counts.statuses["error"] else 0)
+
+
+class _Counts:
+    def __init__(self) -> None:
+        self.statuses: Counter[str] = Counter()
+        self._topics: Counter[str] = Counter()
+        self._no_votes: Counter[str] = Counter()
+        self._first_error: str | None = None
+
+    def add(self, decision: Mapping[str, Any]) -> None:
+        self.statuses[decision["status"]] += 1
+        self._topics.update(decision["answer"] or ())
+        for member in decision["members"].values():
+            self._no_votes.update(member["unreadable_because"])
+        if decision["status"] == "error" and self._first_error is None:
+            self._first_error = f"row {decision['id'] + 1}: {decision['reason']}"
+
+    def say(self, topics: Sequence[str], blank: int) -> None:
+        by_count = sorted(topics, key=lambda topic: -self._topics[topic])
+        say_table(["topic", "comments"], [[topic, str(self._topics[topic])] for topic in by_count])
+        say()
+        rows = [[status, str(self.statuses[status])] for status in _STATUSES]
+        say_table(["status", "comments"], rows + [["(blank, not asked)", str(blank)]] * bool(blank))
+
+    def note_causes(self) -> None:
+        if self._no_votes:
+            causes = ", ".join(f"{count} {cause.replace('_', ' ')}" for cause, count in self._no_votes.most_common())
+            note(f"replies that cast no vote: {causes}")
+        if self._first_error:
+            note(
+                f"{self.statuses['error']} rows failed; run this again to retry them. The first is {self._first_error}"
+            )
+
+
+def _refuse_beside_ensemble(options: Mapping[str, object]) -> None:
+    if given := [option for option, value in options.items() if value is not None]:
+        raise UsageError(f"a saved ensemble has its own topics, models and aggregation; leave out {given[0]}")
+
+
+def _topics_of(fitted: Fitted) -> tuple[str, ...]:
+    task = fitted.framing.task_for(None)
+    assert isinstance(task, Labels)
+    return task.choices
+
+
+def _cells(decision: Mapping[str, Any]) -> list[Any]:
+    """A row with no vote has no confidence or entropy."""
+    has_votes = decision["entropy"] is not None
+    measures = [round(decision[key], 3) if has_votes else None for key in ("confidence", "entropy")]
+    return ["; ".join(decision["answer"] or ()) or None, decision["status"], *measures]

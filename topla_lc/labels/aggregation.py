@@ -1,0 +1,129 @@
+"""From the sampled sets of topics to one set. docs/topics.md describes the rules."""
+
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass
+
+from topla_lc.errors import UsageError
+
+Topics = frozenset[str]
+Tally = Mapping[Topics, float]
+"""Each sampled set's share of the vote. Among equals the earlier wins."""
+
+NO_TOPIC: Topics = frozenset()
+# A saved ensemble holds a rule as its place here.
+RULES = ("mode", "above", "near_top", "exact", "union", "intersection", "frequency")
+SEVERAL_MODES = ("above", "near_top")
+# The best in benchmarks/topics.py, on the rows that it does not score.
+DEFAULT_THRESHOLDS = {"above": 0.3, "near_top": 0.8, "frequency": 0.3}
+DEFAULT_RULE = "frequency"
+_ROUNDING = 1e-9
+
+
+@dataclass(frozen=True)
+class Aggregate:
+    answer: Topics
+    counts_for: Callable[[Topics], Mapping[Topics, float]]
+    """The answers among which a sampled set's vote is shared."""
+    objection: str | None = None
+    """Why `answer` only leads, and is not given."""
+
+
+@dataclass(frozen=True)
+class Rule:
+    name: str
+    threshold: float = 0.0
+
+    @classmethod
+    def checked(cls, name: str, threshold: float | None) -> "Rule":
+        if name not in RULES:
+            raise UsageError(f"unknown aggregation {name!r}; the aggregations are {', '.join(RULES)}")
+        if threshold is None:
+            return cls(name, DEFAULT_THRESHOLDS.get(name, 0.0))
+        if name not in DEFAULT_THRESHOLDS:
+            raise UsageError(f"a threshold belongs to {', '.join(DEFAULT_THRESHOLDS)}, not to the aggregation {name}")
+        if not isinstance(threshold, int | float) or not 0 < threshold <= 1:
+            raise UsageError(f"the threshold must be above 0 and at most 1, not {threshold!r}")
+        return cls(name, threshold)
+
+    def __str__(self) -> str:
+        return f"{self.name} {self.threshold:g}" if self.selects_topics else self.name
+
+    @property
+    def selects_topics(self) -> bool:
+        """Whether it judges each topic by itself, so that the answer may be a set that no sample gave."""
+        return self.name in DEFAULT_THRESHOLDS
+
+    def aggregate(self, tally: Tally) -> Aggregate:
+        if self.selects_topics:
+            return self._selected(tally)
+        if self.name == "mode":
+            return Aggregate(_leader(regrouped(tally, _each_topic)), _each_topic)
+        if self.name == "exact":
+            return Aggregate(_leader(tally), lambda topics: {topics: 1.0})
+        return _merged(tally, self.name)
+
+    def _selected(self, tally: Tally) -> Aggregate:
+        shares = {frozenset([topic]): share for topic, share in frequencies(tally).items()}
+        shares[NO_TOPIC] = tally.get(NO_TOPIC, 0.0)
+        top = _leader(shares)
+        least = self.threshold * (shares[top] if self.name == "near_top" else 1) - _ROUNDING
+        answer, objection = top, None
+        if shares[top] < least:
+            objection = f"no topic has {self.threshold:.3g} of the vote"
+        elif top:
+            answer = NO_TOPIC.union(*(topic for topic, share in shares.items() if share >= least))
+        return Aggregate(answer, lambda topics: _by_overlap(topics, answer), objection)
+
+
+def frequencies(tally: Tally) -> dict[str, float]:
+    """The share of the vote that names each topic."""
+    shares: dict[str, float] = {}
+    for topics, share in tally.items():
+        for topic in sorted(topics):
+            shares[topic] = shares.get(topic, 0.0) + share
+    return shares
+
+
+def regrouped(tally: Tally, counts_for: Callable[[Topics], Mapping[Topics, float]]) -> dict[Topics, float]:
+    shares: dict[Topics, float] = {}
+    for topics, share in tally.items():
+        for answer, part in counts_for(topics).items():
+            shares[answer] = shares.get(answer, 0.0) + share * part
+    return shares
+
+
+def _leader(tally: Tally) -> Topics:
+    most = max(tally.values())
+    return next(topics for topics, share in tally.items() if share >= most - _ROUNDING)
+
+
+def _each_topic(topics: Topics) -> dict[Topics, float]:
+    return {frozenset([topic]): 1 / len(topics) for topic in sorted(topics)} or {NO_TOPIC: 1.0}
+
+
+def _by_overlap(topics: Topics, answer: Topics) -> dict[Topics, float]:
+    """A sample backs the answer as far as the two overlap (Jaccard), and itself with the rest."""
+    if topics == answer:
+        return {answer: 1.0}
+    overlap = len(topics & answer) / len(topics | answer)
+    return {answer: overlap, topics: 1 - overlap}
+
+
+def _merged(tally: Tally, how: str) -> Aggregate:
+    """Sets that overlap, directly or through others, are one answer."""
+    classes: list[list[Topics]] = []
+    for topics in tally:
+        joined = [sets for sets in classes if any(topics & other for other in sets)]
+        classes = [sets for sets in classes if sets not in joined]
+        classes.append([*(other for sets in joined for other in sets), topics])
+    answers: dict[Topics, Topics] = {}
+    without_core = set()
+    for sets in classes:
+        answer = frozenset.union(*sets) if how == "union" else frozenset.intersection(*sets)
+        if not answer and sets != [NO_TOPIC]:  # An empty intersection must not pass for "none of the above".
+            answer = _leader({topics: share for topics, share in tally.items() if topics in sets})
+            without_core.add(answer)
+        answers |= dict.fromkeys(sets, answer)
+    leader = _leader(regrouped(tally, lambda topics: {answers[topics]: 1.0}))
+    objection = "the overlapping sets have no topic in common" if leader in without_core else None
+    return Aggregate(leader, lambda topics: {answers[topics]: 1.0}, objection)

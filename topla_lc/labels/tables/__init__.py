@@ -1,0 +1,1 @@
+"""The tables that `topla label` reads and writes."""
