@@ -189,3 +189,8 @@ def test_fewer_samples_cost_no_new_verdicts_of_the_judge():
     asked = len(judge.asked)
     assert len(places(growth_chart(study), "ensemble")) == 3
     assert len(judge.asked) == asked > 0
+
+
+def test_a_point_keeps_its_provider_only_where_that_tells_it_apart():
+    chart = cost_chart(study_of({"openai/gpt": "11", "azure/gpt": "12", "hf:org/small": "22"}))
+    assert [point.label for point in chart.plot.points[2:]] == ["openai/gpt", "azure/gpt", "small"]

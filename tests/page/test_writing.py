@@ -84,7 +84,7 @@ def test_probabilities_have_no_k(page):
         | {"id": row}
         for row in range(60)
     ]
-    words = page(*fitted(rows, "choice"))
+    words = page(*voted(rows, "choice"))
     assert "no K to vary" in words and "recorded without its question" in words
 
 

@@ -30,7 +30,7 @@ def cost_chart(study: Study) -> Chart:
             kind,
             f"{shortened(name)}: {percent(line[measure])}%, {counted(line['calls'], 'call')}, "
             f"cost {dollars(line['cost'])}",
-            name.rpartition("/")[2] if place < _MOST_NAMES else "",
+            _short_name(name, names) if place < _MOST_NAMES else "",
         )
         for place, (name, kind, line) in enumerate(lines)
     ]
@@ -45,6 +45,12 @@ def cost_chart(study: Study) -> Chart:
         caption += f" {'A price is unknown' if None in costs else 'These calls are free'}, so calls stand for cost."
     plot = Plot(x, y, points, [Line([(x.low, level), (x.high, level)], "guide")], key | {"guide": study.baseline_title})
     return Chart(f"{'Micro F1' if study.is_sets else 'Accuracy'} against cost", caption, plot)
+
+
+def _short_name(name: str, names: Sequence[str]) -> str:
+    """Without its provider, unless only that tells it from another."""
+    tail = name.rpartition("/")[2]
+    return tail if tail and sum(other.rpartition("/")[2] == tail for other in names) == 1 else name
 
 
 def _dollar_axis(costs: Sequence[float]) -> Axis:
@@ -80,8 +86,8 @@ def teams_chart(study: Study) -> Chart:
     x = linear_axis("focal diversity", [point.x for point in points], 0.01)
     y = percent_axis(f"{study.measure_name} on the learning rows", [p.y for p in points])
     caption = (
-        "The teams weighed at fitting, each with its number of models. Further right, they fail together less. "
-        "These figures are from the learning rows that chose the team, and do not compare with the table's."
+        "The teams weighed at fitting, each with its size. Further right, they fail together less. "
+        "These figures are from the learning rows, not the table's."
     )
     chosen = next((point for point in points if point.kind == "ensemble"), None)
     if chosen and any(point.y > chosen.y for point in points):

@@ -54,6 +54,8 @@ def conclusion_of(study: Study) -> Conclusion:
         reasons = [f"{score}, against {rival}.", _price(ensemble, single.line)]
     if single.result == "unclear" and single.gap:
         reasons.append(f"A gap under {percent(single.noise)} points may be chance; more labelled rows would tell.")
+    if (alone := study.recalibrated) and alone["accuracy"] >= ensemble["accuracy"]:
+        reasons.append(f"One model, recalibrated alone, scores {percent(alone['accuracy'])}%.")
     reasons += [
         f"It loses {percent(-other.gap)} points to {other.rival}, which is more than noise."
         for other in comparisons[1:]
@@ -87,11 +89,11 @@ def _headline(study: Study, comparisons: list[Comparison]) -> tuple[str, str]:
         if any(other.result == "loss" for other in comparisons):
             return "loss", "The ensemble calls one model alone, and these rows show a better choice."
         return "unclear", "One model is enough: the ensemble calls it alone."
+    singles = [other for other in comparisons if other.model is not None]
+    least = min(other.gap for other in singles)
+    if least <= 0 < single.gap:
+        return "unclear", "Not proven: on these rows one model alone does at least as well."
     if single.result == "win":
-        singles = [other for other in comparisons if other.model is not None]
-        least = min(other.gap for other in singles)
-        if least <= 0:
-            return "unclear", "Not proven: on these rows one model alone does at least as well."
         if close := [other.gap for other in singles if other.result == "unclear"]:
             lead = f"its lead of {percent(min(close))} points over one of them is within the noise"
             return "unclear", f"Probably: the ensemble is above every single model, but {lead}."
