@@ -16,7 +16,20 @@ from topla_lc.errors import UsageError
 from topla_lc.fusion.token_map import TokenMap
 from topla_lc.fusion.vocabulary import Vocabulary
 
-ROWS_AT_ONCE = 512  # Keeps a block of a vocabulary-by-vocabulary matrix near 100 MB.
+ROWS_AT_ONCE = 256  # Keeps a block of a vocabulary-by-vocabulary matrix near 50 MB.
+
+
+class Directions:
+    """Embeddings at length 1, less their mean: a direction that all share would swamp their cosines."""
+
+    def __init__(self, embeddings: Tensor) -> None:
+        self._embeddings = embeddings.detach()
+        self._mean = self._embeddings.mean(0, dtype=torch.float32)
+
+    def of(self, tokens: Sequence[int]) -> Tensor:
+        """(tokens, d). Worked out on demand, as a copy of the whole table can take gigabytes."""
+        rows = self._embeddings[list(tokens)].float().sub_(self._mean)
+        return normalize(rows, dim=1, out=rows)
 
 
 def gac(source: Vocabulary, main: Vocabulary) -> TokenMap:
@@ -50,15 +63,16 @@ def mined(source: Vocabulary, main: Vocabulary) -> TokenMap:
 def eva(source: Vocabulary, main: Vocabulary, source_embeddings: Tensor, main_embeddings: Tensor) -> TokenMap:
     """An unshared token goes to the one nearest by cosine, once the shared tokens' embeddings are turned to match."""
     shared = shared_pieces([source, main])
-    ours, theirs = unit_rows(source_embeddings[: len(source)]), unit_rows(main_embeddings[: len(main)])
-    turn = orthogonal_map(ours[[source.ids[p] for p in shared]], theirs[[main.ids[p] for p in shared]])
-    candidates = torch.tensor(list(main.ids.values()), device=theirs.device)
-    theirs = theirs[candidates]
-    return _align(
-        source,
-        main,
-        lambda unshared: candidates[(ours[list(unshared)].to(turn.device) @ turn @ theirs.T).argmax(1)].tolist(),
-    )
+    ours, theirs = Directions(source_embeddings[: len(source)]), Directions(main_embeddings[: len(main)])
+    turn = orthogonal_map(ours.of([source.ids[p] for p in shared]), theirs.of([main.ids[p] for p in shared]))
+    candidates = list(main.ids.values())
+    candidate_rows = theirs.of(candidates)
+
+    def nearest(unshared: Sequence[int]) -> list[int | None]:
+        cosines = ours.of(unshared).to(turn.device) @ turn @ candidate_rows.T
+        return [candidates[index] for index in cosines.argmax(1).tolist()]
+
+    return _align(source, main, nearest)
 
 
 def orthogonal_map(source: Tensor, target: Tensor) -> Tensor:
@@ -66,13 +80,6 @@ def orthogonal_map(source: Tensor, target: Tensor) -> Tensor:
     left, _, right = torch.linalg.svd(source.to(target.device).T @ target, full_matrices=False)
     turn: Tensor = left @ right
     return turn
-
-
-def unit_rows(embeddings: Tensor) -> Tensor:
-    """Embeddings (tokens, d) at length 1, less their mean: a direction that all share would swamp their cosines."""
-    rows = embeddings.detach().float()
-    centred = rows - rows.mean(0)
-    return normalize(centred, dim=1, out=centred)
 
 
 def shared_pieces(vocabularies: Sequence[Vocabulary]) -> list[bytes]:

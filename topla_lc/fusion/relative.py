@@ -5,7 +5,7 @@ from collections.abc import Sequence
 import torch
 from torch import Tensor
 
-from topla_lc.fusion.alignment import ROWS_AT_ONCE, shared_pieces, unit_rows
+from topla_lc.fusion.alignment import ROWS_AT_ONCE, Directions, shared_pieces
 from topla_lc.fusion.token_map import Likeliest, TokenMap
 from topla_lc.fusion.vocabulary import Vocabulary
 
@@ -22,14 +22,17 @@ def choose_anchors(vocabularies: Sequence[Vocabulary]) -> list[bytes]:
 
 def relative_map(vocabulary: Vocabulary, embeddings: Tensor, anchors: Sequence[bytes]) -> TokenMap:
     """Spreads each token over its nearest anchors by a softmax of cosines. End tokens share one further column."""
-    rows = unit_rows(embeddings[: len(vocabulary)])
-    anchor_rows = rows[[vocabulary.ids[piece] for piece in anchors]]
-    nearest = [
-        (block @ anchor_rows.T).topk(min(ANCHORS_PER_TOKEN, len(anchors))) for block in torch.split(rows, ROWS_AT_ONCE)
-    ]
-    targets = torch.cat([block.indices for block in nearest])
+    directions = Directions(embeddings[: len(vocabulary)])
+    anchor_rows = directions.of([vocabulary.ids[piece] for piece in anchors])
+    # Filled in place: small results kept between large blocks would stop the allocator from reusing those.
+    cosines = anchor_rows.new_empty(len(vocabulary), min(ANCHORS_PER_TOKEN, len(anchors)))
+    targets = torch.empty_like(cosines, dtype=torch.long)
+    for start in range(0, len(vocabulary), ROWS_AT_ONCE):
+        block = slice(start, start + ROWS_AT_ONCE)
+        rows = directions.of(range(len(vocabulary))[block])
+        cosines[block], targets[block] = (rows @ anchor_rows.T).topk(cosines.shape[1])
     targets[sorted(vocabulary.ends)] = len(anchors)
-    return TokenMap(targets, (torch.cat([block.values for block in nearest]) / COSINE_TEMPERATURE).softmax(1))
+    return TokenMap(targets, (cosines / COSINE_TEMPERATURE).softmax(1))
 
 
 def search_back(fused: Tensor, main: Likeliest, main_map: TokenMap) -> Likeliest:
