@@ -100,6 +100,7 @@ def test_any_vote_is_coherent(aggregation, members):
         ([], {}, "1 to 256 topics"),
         (["Parks", " parks"], {}, "twice"),
         (["Parks", ""], {}, "must be text"),
+        (["\x1b[1mParks"], {}, "control character"),
         ({"Parks": 3}, {}, "description of 'Parks'"),
         (["Parks"], {"aggregation": "best"}, "unknown aggregation"),
         (["Parks"], {"aggregation": "union", "threshold": 0.5}, "a threshold belongs to"),

@@ -58,6 +58,12 @@ def test_the_team_meets_the_quorum_and_the_limit():
     assert {len(team["models"]) for team in fitted.report["teams"]} == {2}
 
 
+def test_a_bound_on_the_error_counts_whole_sets():
+    assert classifier().fit(records(80), max_error=0.2, progress=False).report["uncertainty"]["error"] == 0
+    with pytest.raises(UsageError, match="cannot support"):
+        classifier(multi_label=False).fit(records(80), max_error=0.2, progress=False)
+
+
 def test_f1_by_hand():
     rows = [(["Parks", "Rents"], ["Parks"]), (["Parks"], ["Parks", "Bins"]), (["Rents"], None), ([], [])]
     examples = [

@@ -54,6 +54,10 @@ def read(reply, task=TOWN, **sample):
         "Parks and Rents, but not Libraries",
         "Parks, Rents rather than Libraries",
         "Parks, Rents. Libraries does not apply.",
+        "It could be about Libraries, but the best topics are Parks and Rents.",
+        "- [x] Parks\n- [ ] Libraries\n- Rents ✅",
+        "Libraries? No. <answer>Parks, Rents</answer>",
+        "So $\\boxed{\\text{Parks, Rents}}$",
         "<think>Libraries?</think>Parks, Rents",
     ],
 )

@@ -18,6 +18,11 @@ MARKER = _pattern(
     r"(?:answer|topics?|topic\(s\)|labels?|categor(?:y|ies))(?: that appl(?:y|ies))?(?: is| are)?[*_ ]*:[*_ ]*"
 )
 BULLET = _pattern(r"^\s*(?:[-*•+–]|\d{1,3}[.)]|\(?[a-z]\))\s+")
+TICK = _pattern(r"^\s*(?:\[x\]|[✓✔✅])|[✓✔✅]\s*$")
+UNTICKED = _pattern(r"\[ ?\]")
+WRAPPED_ANSWER = _pattern(
+    r"<(answer|topics|labels)>(?P<tagged>[^<]{1,2000})</\1>|\\boxed\{(?:\\text\{)?(?P<boxed>[^{}]{1,2000})\}"
+)
 SEPARATOR = _pattern(r"(\s*[,;|/、，]\s*(?:and\s+)?|\s+(?:and|&|\+|as well as)\s+)")
 REMARK = _pattern(r"[*_]*:\s|\s[-–—]\s|\s\(|\s(?=(?:because|since)\b)")
 SENTENCE_END = _pattern(r"(?<=[.!?])\s+")
@@ -25,6 +30,7 @@ CONTRAST = _pattern(r",?\s+(?:but|while|whereas|although)\s+(?:also\s+|rather\s+
 
 _NOT = r"(?:\b(?:not|no|neither|nor|never|cannot|unrelated|irrelevant|excluded|rejected)\b|n't\b)"
 NEGATION = _pattern(_NOT)
+HEDGE = _pattern(r"\b(?:could|might|may|perhaps|maybe|possibly|if|whether)\b")
 EXCLUSION = _pattern(r"(?:[,;]|\band)\s*(?:not|no|neither|nor)\b|\b(?:rather than|instead of|except|excluding)\b")
 DENIAL = _pattern(
     r"^\W*(?:no|false|0|0\.0+|0%|n/a|none|[✗✘❌])\s*(?:$|[-–—,.;:()*])|^\W*(?:not|unrelated|irrelevant)\b"

@@ -4,7 +4,7 @@ import json
 import re
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from contextlib import suppress
-from itertools import islice
+from itertools import islice, takewhile
 from typing import Any
 
 from topla_lc.labels import phrases
@@ -17,6 +17,7 @@ _FIRST_MASK = 0xF0000
 _MASK = re.compile("[\U000f0000-\U000fffff]")
 _JSON_START = re.compile(r"(?:^|(?<=[:`>]))[ \t]*(?:json\s*)?(?=[\[{])", re.MULTILINE)
 _MOST_JSON_STARTS = 50
+_MOST_LEADS = 4
 _LONGEST_FREE_TEXT = 20_000
 
 
@@ -35,6 +36,7 @@ class TopicReader:
         groups = "|".join(f"({re.escape(spelling)})" for spelling in longest_first)
         self._mention = re.compile(rf"(?<!\w)(?:{groups})(?!\w)", re.IGNORECASE)
         self._unmasked = {_FIRST_MASK + number: spellings[one] for number, one in enumerate(longest_first, 1)}
+        self._all_names_length = sum(map(len, spellings))
         self._most_pieces = 1 + max(len(phrases.SEPARATOR.findall(topic)) for topic in topics)
 
     def read(self, reply: str) -> Topics | None:
@@ -42,7 +44,7 @@ class TopicReader:
             return self.read_names(listed)
         if len(reply) > _LONGEST_FREE_TEXT:
             return None
-        lines = self._masked(reply).splitlines()
+        lines = self._masked(phrases.WRAPPED_ANSWER.sub(_as_marked, reply)).splitlines()
         if (marked := _marked_lines(lines)) is not None:
             lines = marked
         return _as_vote(self._in_lists(lines) or self._in_prose(lines))
@@ -63,10 +65,13 @@ class TopicReader:
 
     def read_names(self, names: Sequence[str]) -> Topics | None:
         """Names that are already apart. Invented ones are dropped."""
+        distinct = set(names)
+        if sum(map(len, distinct)) > _LONGEST_FREE_TEXT + self._all_names_length:
+            return None
         found: list[str | None] = []
-        for name in names:
+        for name in distinct:
             whole = self._named(name)
-            found += [whole] if whole is not None else self._in_list(self._masked(name[:_LONGEST_FREE_TEXT]))
+            found += [whole] if whole is not None else self._in_list(self._masked(name))
         return _as_vote(found) if names else frozenset()
 
     def read_gold(self, written: str) -> Topics | None:
@@ -121,10 +126,10 @@ class TopicReader:
     def _in_lists(self, lines: Iterable[str]) -> list[str]:
         found, is_excluded = [], False
         for line in lines:
-            item = phrases.BULLET.sub("", line).strip()
+            item = phrases.TICK.sub("", phrases.BULLET.sub("", line)).strip()
             if item.rstrip("*_ ").endswith(":") and self._named(item) is None:
                 is_excluded = bool(phrases.NEGATION.search(item))
-            elif item and not is_excluded:
+            elif item and not is_excluded and not phrases.UNTICKED.match(item):
                 first = phrases.SENTENCE_END.split(item, maxsplit=1)[0]
                 names = phrases.REMARK.split(first)[0] + " "
                 if not phrases.LEADS_TO_TOPICS.search(names) and not phrases.FOLLOWS_TOPICS.search(names):
@@ -140,8 +145,8 @@ class TopicReader:
         return found
 
     def _in_clause(self, clause: str) -> list[str]:
-        for lead in phrases.LEADS_TO_TOPICS.finditer(clause):
-            if phrases.NEGATION.search(clause, 0, lead.end()):
+        for lead in islice(phrases.LEADS_TO_TOPICS.finditer(clause), _MOST_LEADS):
+            if phrases.NEGATION.search(clause, 0, lead.end()) or phrases.HEDGE.search(clause, 0, lead.end()):
                 break
             if found := self._in_list(phrases.FOLLOWS_TOPICS.sub("", clause[lead.end() :])):
                 return found
@@ -179,6 +184,10 @@ def _item_name(item: Any) -> str:
     return "" if item is None else str(item)
 
 
+def _as_marked(wrapped: re.Match[str]) -> str:
+    return f"\nAnswer:\n{wrapped['tagged'] or wrapped['boxed']}\n\n"
+
+
 def _unless_denied(aside: re.Match[str]) -> str:
     """Drops an aside inside a list. A denial leaves a word that spoils its item."""
     return " denied" if phrases.DENIAL.search(aside[1]) else ""
@@ -186,18 +195,15 @@ def _unless_denied(aside: re.Match[str]) -> str:
 
 def _marked_lines(lines: Sequence[str]) -> list[str] | None:
     """What follows the last "Topics:" or "Answer:": the rest of its line, or else the block below it."""
-    marked = [(at, marker) for at, line in enumerate(lines) if (marker := phrases.MARKER.match(line))]
+    marked = {at: marker for at, line in enumerate(lines) if (marker := phrases.MARKER.match(line))}
     if not marked:
         return None
-    at, marker = marked[-1]
-    if lines[at][marker.end() :].strip():
-        # One "Topic: ..." line after another make one list.
-        return [lines[number][one.end() :] for number, one in marked if one[0] == marker[0] and _adjoin(number, marked)]
-    return "\n".join(lines[at + 1 :]).strip().split("\n\n")[0].splitlines()
-
-
-def _adjoin(number: int, marked: Sequence[tuple[int, re.Match[str]]]) -> bool:
-    return sum(at >= number for at, _ in marked) == marked[-1][0] - number + 1
+    last = max(marked)
+    if not lines[last][marked[last].end() :].strip():
+        return "\n".join(lines[last + 1 :]).strip().split("\n\n")[0].splitlines()
+    # One "Topic: ..." line after another make one list.
+    run = takewhile(lambda at: at in marked and marked[at][0] == marked[last][0], range(last, -1, -1))
+    return [lines[at][marked[at].end() :] for at in run]
 
 
 def _as_vote(found: Iterable[str | None]) -> Topics | None:

@@ -1,6 +1,7 @@
 """The task whose answer is a set of topics."""
 
 import json
+import re
 from collections.abc import Iterable, Mapping, Sequence
 from functools import lru_cache
 from itertools import chain, count
@@ -19,6 +20,7 @@ from topla_lc.prompting import instructed, last_question
 from topla_lc.tasks.base import Task
 
 DEFAULT_ORDERS = 8
+_CONTROL = re.compile(r"[\x00-\x08\x0e-\x1b\x7f]")
 
 
 class Labels(Task):
@@ -153,6 +155,8 @@ def _checked_topics(choices: object) -> tuple[tuple[str, ...], tuple[tuple[str, 
     for name, description in given:
         if not isinstance(name, str) or not name.strip():
             raise UsageError(f"a topic's name must be text, not {name!r:.60}")
+        if _CONTROL.search(name):
+            raise UsageError(f"the topic {name!r:.60} holds a control character")
         if not isinstance(description, str | None):
             raise UsageError(f"the description of {name!r} must be text, not {description!r:.60}")
         if folded(name) in names:
