@@ -127,6 +127,7 @@ def fit(
     )
     framing = opt.framing_of(task, choices, opt.judge_spec(judge, api_base))
     saved.check_destination(out)
+    _check_page(page)
     sampling = {"k": k, "temperature": temperature, "max_tokens": max_tokens, "probabilities": probabilities}
     records, panel = _rows_and_panel(source, subset, models, pool, api_base, timeout=timeout, **sampling)
     fitting = Fitting(records, framing, panel, settings)
@@ -158,6 +159,7 @@ def evaluate(
     as_json: opt.AsJson = False,
 ) -> None:
     """Score a saved ensemble beside its members and their plain vote, on rows that it was not fitted on."""
+    _check_page(page)
     stored = opt.load_ensemble(folder, pool, api_base, timeout)
     records = list(read_records(source))
     evaluation = Evaluation(records, stored.fitted, Panel(named_members(stored.members)))
@@ -277,6 +279,13 @@ def _like_recorded(member: Member, recorded: dict[str, Member], settings: dict[s
     twin = recorded.get(member.name or member.model)
     unset = [key for key in ("k", "probabilities", *_SAMPLING) if settings.get(key) is None]
     return member.with_defaults(**{key: getattr(twin, key) for key in unset}) if twin else member
+
+
+def _check_page(page: Path | None) -> None:
+    if page and (page.suffix.lower() not in (".html", ".htm") or page.is_dir()):
+        raise UsageError(f"the report is a web page: name an .html file, not {page}")
+    if page and not page.parent.is_dir():
+        raise UsageError(f"cannot write {page}: there is no folder {page.parent}")
 
 
 def _note_unlabelled(records: Sequence[Record]) -> None:

@@ -3,6 +3,7 @@
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 from functools import partial
+from math import ceil
 from typing import Any
 
 import numpy as np
@@ -16,7 +17,7 @@ from topla_lc.decider import Decider
 from topla_lc.errors import UsageError
 from topla_lc.fitting import paper
 from topla_lc.fitting.examples import Example, answer_matrix, table_of
-from topla_lc.fitting.proposals import Members, proposed_teams
+from topla_lc.fitting.proposals import Members, joining_order, names, standing_teams
 from topla_lc.fitting.recipe import Brief, Recipe
 from topla_lc.fitting.splits import fold_numbers
 from topla_lc.progress import progress_bar
@@ -24,7 +25,9 @@ from topla_lc.prune.diversity import FocalDiversity
 from topla_lc.prune.plurality import RIGHT
 
 FOLDS = 5
-EQUAL_WITHIN = 0.002
+EQUAL_WITHIN = 0.001
+_SIZES = (1, 2, 3, 4, 5, 6, 7, 8, 10, 12, 15, 19, 24)
+_NATS_FOR_A_FREER_SHAPE = 0.75
 _PULLS = (60.0, 12.0, 3.0)
 _CONFUSION_PULLS = (60.0, 6.0)
 # At this many rows, the measured accuracy counts as much as the expected one.
@@ -38,6 +41,8 @@ Scorer = Callable[[Table, Table], Floats]
 @dataclass(frozen=True)
 class _Candidate:
     members: Members
+    by_fold: tuple[Members, ...]
+    """The team that stands for it in each fold."""
     kind: Shape | str
     measured: float
     merit: float
@@ -48,7 +53,7 @@ def auto_recipe(examples: Sequence[Example], brief: Brief) -> Recipe:
         contest = _Contest(examples, brief, step)
         teams = contest.ranked_teams()
         chosen = contest.best_combiner(teams[0])
-    team = tuple(brief.pool[member] for member in chosen.members)
+    team = tuple(names(chosen.members, brief))
     notes = []
     if len(team) == 1 < len(brief.pool):
         within = " that the limits allow" if brief.max_models or brief.max_price is not None else ""
@@ -107,28 +112,52 @@ class _Contest:
 
     def ranked_teams(self) -> list[_Candidate]:
         """The cheapest of those that equal the best comes first."""
-        vote = fit_weighted_vote(self._table, self._shape)
-        teams = proposed_teams(self._table, self._answers, vote, self._beliefs, self._brief)
-        tried = sorted((self._candidate(team, self._shape) for team in teams), key=lambda one: -one.merit)
+        brief = self._brief
+        lineups = {team: (team,) * FOLDS for team in standing_teams(self._table, self._answers, brief)}
+        lineups = self._grown_lineups() | lineups
+        tried = [self._candidate(team, by_fold, self._shape) for team, by_fold in lineups.items()]
+        if not tried:
+            raise UsageError(
+                f"no team fits the cost per question; the cheapest member costs ${min(brief.prices.values()):.3g}"
+            )
+        tried.sort(key=lambda one: -one.merit)
         equals = [one for one in tried if one.merit >= tried[0].merit - EQUAL_WITHIN]
         first = min(equals, key=lambda one: (self._price(one), len(one.members)))
         return [first, *(one for one in tried if one is not first)]
 
+    def _grown_lineups(self) -> dict[Members, tuple[Members, ...]]:
+        """Teams grown on all rows, each with those grown to its size without each fold, which are scored for it.
+
+        Among many members, some few always match the pool on the rows that picked them.
+        """
+        brief, lineups = self._brief, {}
+        parts = [self._folds != fold for fold in range(FOLDS + 1)]
+        votes = [fit_weighted_vote(self._table.rows(part), self._shape) for part in parts]
+        for for_price in (False, True)[: 1 + (len(set(brief.prices.values())) > 1)]:
+            *by_fold, order = (
+                joining_order(self._table.rows(part), vote, self._beliefs[part], brief, for_price)
+                for part, vote in zip(parts, votes, strict=True)
+            )
+            for size in sorted({*_SIZES, brief.min_models, len(order)} & set(range(1, len(order) + 1))):
+                if brief.allows(names(team := tuple(sorted(order[:size])), brief)):
+                    lineups[team] = tuple(tuple(sorted(own[:size])) for own in by_fold)
+        return lineups
+
     def best_combiner(self, weighted: _Candidate) -> _Candidate:
-        members = weighted.members
-        rivals = [weighted, self._candidate(members, "plain vote")]
-        if len(members) < len(self._brief.pool):
-            shape = self._likeliest(self._table.team(members))[0]
-            rivals += [self._candidate(members, shape)] if shape != weighted.kind else []
-        best = max(rivals, key=lambda one: one.merit)
-        return self._network_if_better(best) if len(members) > 1 else best
+        kinds: list[Shape | str] = ["plain vote"]
+        if len(weighted.members) < len(self._brief.pool):
+            shape = self._likeliest(self._table.team(weighted.members))[0]
+            kinds += [shape] if shape != weighted.kind else []
+        rivals = [self._candidate(weighted.members, weighted.by_fold, kind) for kind in kinds]
+        best = max([weighted, *rivals], key=lambda one: one.merit)
+        return self._network_if_better(best) if len(best.members) > 1 else best
 
     def listed(self, candidates: Sequence[_Candidate]) -> list[dict[str, Any]]:
         diversity = FocalDiversity(self._answers != RIGHT)
         pool = self._brief.pool
         return [
             {
-                "models": [pool[member] for member in one.members],
+                "models": names(one.members, self._brief),
                 "diversity": float(diversity(np.isin(range(len(pool)), one.members)[None])[0])
                 if one.members[1:]
                 else 0.0,
@@ -140,44 +169,43 @@ class _Contest:
         ]
 
     def _price(self, candidate: _Candidate) -> float:
-        return self._brief.price_of([self._brief.pool[member] for member in candidate.members])
+        return self._brief.price_of(names(candidate.members, self._brief))
 
     def _likeliest(self, table: Table) -> tuple[Shape, Floats]:
         """The shape under which the right answers are likeliest, and its probabilities (rows, candidates)."""
         tried = []
-        for shape in shapes_for(table, self._brief.labels is not None):
-            scores = self._out_of_fold(table, _scorer(shape), FOLDS)
+        for place, shape in enumerate(shapes_for(table, self._brief.labels is not None)):
+            scores = np.zeros(table.real.shape)
+            for held in (self._folds == fold for fold in range(FOLDS)):
+                scores[held] = _scorer(shape)(table.rows(~held), table.rows(held))
             beliefs = softmax(np.where(table.real, scores, -1e30), axis=1) * table.real
             chances = (beliefs * table.right).sum(axis=1)[table.right.any(axis=1)]
-            tried.append((np.log(chances + 1e-3).sum(), shape, beliefs))
+            tried.append((np.log(chances + 1e-3).sum() - _NATS_FOR_A_FREER_SHAPE * place, shape, beliefs))
+            self._on_step()
         return max(tried, key=lambda one: one[0])[1:]
 
-    def _out_of_fold(self, table: Table, scorer: Scorer, folds: int) -> Floats:
-        scores = np.zeros(table.real.shape)
-        for fold in range(folds):
-            held = self._folds == fold
-            if held.any():
-                scores[held] = scorer(table.rows(~held), table.rows(held))
-            self._on_step()
-        return scores
-
-    def _candidate(self, members: Members, kind: Shape | str, folds: int = FOLDS) -> _Candidate:
-        table = self._table.team(members)
+    def _candidate(self, members: Members, by_fold: tuple[Members, ...], kind: Shape | str) -> _Candidate:
         scorer = _scorer(kind) if kind != paper.NAME else self._network_scores
-        scores, scored = self._out_of_fold(table, scorer, folds), self._folds < folds
-        measured = float(table.credit(scores)[scored].mean())
+        credits = []
+        for fold, team in enumerate(by_fold):
+            table, is_held = self._table.team(team), self._folds == fold
+            held = table.rows(is_held)
+            scores = scorer(table.rows(~is_held), held)
+            credits.append([held.credit(scores), held.credit(scores, self._beliefs[is_held])])
+        measured, expected = np.concatenate(credits, axis=1).mean(axis=1).tolist()
         # The pool's vote knows only its own candidates, so its expectation is scaled to how often one of them is right.
-        expected = float(table.credit(scores, self._beliefs)[scored].mean() * self._table.right.any(axis=1).mean())
-        return _Candidate(members, kind, measured, self._trust * measured + (1 - self._trust) * expected)
+        expected *= float(self._table.right.any(axis=1).mean())
+        self._on_step()
+        return _Candidate(members, by_fold, kind, measured, self._trust * measured + (1 - self._trust) * expected)
 
     def _network_if_better(self, best: _Candidate) -> _Candidate:
         """The network is slow to train, so with many rows it meets the leader on only some of the folds."""
-        folds = int(np.clip(np.ceil(FOLDS * _ROWS_TO_TRY_NETWORK / len(self._table)), 1, FOLDS))
+        by_fold = best.by_fold[: ceil(FOLDS * _ROWS_TO_TRY_NETWORK / len(self._table))]
         try:
-            network = self._candidate(best.members, paper.NAME, folds)
+            network = self._candidate(best.members, by_fold, paper.NAME)
         except UsageError:  # Too few rows for its validation part.
             return best
-        leader = best if folds == FOLDS else self._candidate(best.members, best.kind, folds)
+        leader = best if by_fold == best.by_fold else self._candidate(best.members, by_fold, best.kind)
         return network if network.merit > leader.merit + EQUAL_WITHIN else best
 
     def _network_scores(self, training: Table, held: Table) -> Floats:

@@ -18,7 +18,6 @@ from topla_lc.uncertainty import metrics
 
 _Z_95 = 1.959964
 _COVERAGES = (0.1, 0.25, 0.5, 0.75, 0.9, 1.0)
-_MOST_ROWS_PER_OUTAGE = 2500
 
 
 def wilson_interval(right: int, rows: int) -> tuple[float, float]:
@@ -55,7 +54,7 @@ def score(examples: Sequence[Example], decider: Decider, pool: Sequence[str], be
         "ensemble": _line(examples, outcomes) | _rounds(outcomes),
         "uncertainty": _uncertainty(outcomes),
         "without": {
-            name: float(np.mean([outcome_of(decider, e, name).is_right for e in examples[:_MOST_ROWS_PER_OUTAGE]]))
+            name: float(np.mean([outcome_of(decider, e, name).is_right for e in examples]))
             for name in (decider.team if len(decider.team) > 1 else ())
         },
     }

@@ -8,7 +8,7 @@ import torch
 from langchain_core.messages import BaseMessage
 
 from topla_lc.errors import MemberError
-from topla_lc.local.loading import LoadedModel
+from topla_lc.local.loading import LoadedModel, is_out_of_memory
 from topla_lc.local.prompts import encode, prompt_text
 from topla_lc.local.sampling import draw_replies
 from topla_lc.local.scoring import OptionScorer
@@ -59,5 +59,7 @@ class LocalEngine:
         try:
             with self._loaded.lock, torch.inference_mode():
                 yield
-        except (MemoryError, torch.OutOfMemoryError) as error:
+        except (MemoryError, RuntimeError) as error:
+            if not is_out_of_memory(error):
+                raise
             raise MemberError(f"not enough memory on {self._loaded.device}; lower k or max_tokens") from error

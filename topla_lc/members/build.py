@@ -17,7 +17,8 @@ from topla_lc.members.spec import FUSION_PREFIX, LOCAL_PREFIX, RECORDING_PREFIX,
 
 DEFAULT_TEMPERATURE = 0.7
 _LOCAL_PARAMS = ("device", "dtype", "trust_remote_code")
-_OWN_SETTINGS = ("temperature", "max_tokens", "seed", "api_base", "api_key", "api_key_env")
+_SAMPLING = ("temperature", "max_tokens", "seed")
+_OWN_SETTINGS = (*_SAMPLING, "api_base", "api_key", "api_key_env")
 
 
 def named_members(models: Sequence[Any], **defaults: Any) -> list[Member]:
@@ -52,6 +53,8 @@ def _default_name(model: Any) -> str:
 def _filled(member: Member, defaults: dict[str, Any]) -> Member:
     if isinstance(member.model, ChatCoRE):
         member = _as_named_fusion(member)
+    if member.is_local and (misplaced := [key for key in _SAMPLING if key in member.params]):
+        raise UsageError(f"{misplaced[0]} is a setting of the member {member.name} itself, not one of its params")
     if not isinstance(member.model, str):
         if ignored := [setting for setting in _OWN_SETTINGS if getattr(member, setting) is not None]:
             raise UsageError(f"{member.name} is a LangChain object: set {ignored[0]} on the object itself")
@@ -64,7 +67,7 @@ def _as_named_fusion(member: Member) -> Member:
     """A fusion's settings are plain data, so it can be saved like any named model."""
     settings = member.model.settings()
     name = FUSION_PREFIX + "+".join([settings.pop("main"), *settings.pop("assistants", ())])
-    sampling = {key: settings.pop(key) for key in ("temperature", "max_tokens", "seed") if key in settings}
+    sampling = {key: settings.pop(key) for key in _SAMPLING if key in settings}
     return replace(member, model=name, params=settings | dict(member.params)).with_defaults(**sampling)
 
 
