@@ -67,7 +67,7 @@ def llama_server(
     program = find_llama_server()
     if program is None:
         raise FileNotFoundError(_MISSING)
-    weights, port = gguf_file(model), _free_port()
+    weights, port = gguf_file(model), free_port()
     settings = {
         "--model": weights,
         "--host": "127.0.0.1",
@@ -99,7 +99,7 @@ def llama_server(
             process.kill()  # It has nothing to save, and would finish its replies first.
 
 
-def _free_port() -> int:
+def free_port() -> int:
     with socket.socket() as probe:
         probe.bind(("127.0.0.1", 0))
         return probe.getsockname()[1]

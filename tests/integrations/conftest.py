@@ -1,0 +1,1 @@
+from tests.providers.conftest import server  # noqa: F401

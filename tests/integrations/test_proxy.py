@@ -1,0 +1,177 @@
+"""A saved ensemble behind LiteLLM: in this process, and behind the real proxy with the `openai` client."""
+
+import asyncio
+import json
+import os
+import secrets
+import signal
+import subprocess
+import time
+from contextlib import suppress
+
+import httpx
+import openai
+import pytest
+
+from tests.integrations.needs import INTEGRATIONS, ROOT, missing
+from tests.llama import free_port
+from tests.servers import INPUT_TOKENS, PATIENCE, Fault, Reply, ScriptedServer
+from topla_lc import ChatEnsemble
+from topla_lc.members.api.library import load_litellm
+
+QUESTION = [{"role": "user", "content": "How warm are Oslo and Rome together?"}]
+CITY = {"type": "object", "properties": {"city": {"type": "string"}}, "required": ["city"]}
+TOOLS = [{"type": "function", "function": {"name": "weather", "parameters": CITY}}]
+BOTH = [{"city": "Oslo"}, {"city": "Rome"}]
+LONGEST_START = 150
+
+
+def two_right_one_wrong(call):
+    is_wrong = call.model == "a"
+    if call.param("response_format"):
+        return json.dumps({"city": "Bern"} if is_wrong else BOTH[0])
+    if call.param("tools") and call.body["messages"][-1]["role"] == "user":
+        return Reply(calls=[("weather", city) for city in ([{"city": "Bern"}] if is_wrong else BOTH)])
+    return "It is 7." if is_wrong else "It is 31."
+
+
+def save(server, folder):
+    server.reply = two_right_one_wrong
+    ChatEnsemble(models=[server.member(name, retries=0) for name in "abc"], task="number").save(folder)
+
+
+def check_plain(reply):
+    assert (reply.choices[0].message.content, reply.choices[0].finish_reason) == ("It is 31.", "stop")
+    assert (reply.usage.total_tokens, reply.ensemble["confidence"]) == (45, pytest.approx(2 / 3))
+
+
+def check_stream(chunks, text, arguments):
+    choices = [chunk.choices[0] for chunk in chunks if chunk.choices]
+    calls = [call for choice in choices for call in choice.delta.tool_calls or ()]
+    assert "".join(choice.delta.content or "" for choice in choices) == text
+    assert [(call.index, json.loads(call.function.arguments)) for call in calls] == list(enumerate(arguments))
+    assert [choice.finish_reason for choice in choices if choice.finish_reason] == ["tool_calls" if calls else "stop"]
+    assert (chunks[0].ensemble["status"], chunks[-1].usage.total_tokens) == ("answered", 45)
+
+
+def check_whole_conversation(create):
+    check_plain(create(messages=QUESTION, temperature=0.2))
+    asking = create(messages=QUESTION, tools=TOOLS).choices[0]
+    calls = asking.message.tool_calls
+    assert ([json.loads(call.function.arguments) for call in calls], asking.finish_reason) == (BOTH, "tool_calls")
+    results = [{"role": "tool", "tool_call_id": call.id, "content": "15.5"} for call in calls]
+    check_plain(create(messages=[*QUESTION, asking.message.model_dump(), *results], tools=TOOLS))
+    streaming = {"messages": QUESTION, "stream": True, "stream_options": {"include_usage": True}}
+    check_stream(list(create(**streaming)), "It is 31.", [])
+    check_stream(list(create(**streaming, tools=TOOLS, tool_choice="required")), "", BOTH)
+    wanted = {"type": "json_schema", "json_schema": {"name": "place", "schema": CITY}}
+    assert json.loads(create(messages=QUESTION, response_format=wanted).choices[0].message.content) == BOTH[0]
+    with pytest.raises(openai.BadRequestError, match="`n` must be 1"):
+        create(messages=QUESTION, n=2)
+
+
+@pytest.fixture
+def litellm(monkeypatch):
+    from topla_lc.proxy import EnsembleProvider
+
+    module = load_litellm()
+    monkeypatch.setattr(module, "custom_provider_map", [{"provider": "topla", "custom_handler": EnsembleProvider()}])
+    return module
+
+
+def test_in_process(litellm, server, tmp_path):
+    save(server, tmp_path)
+    check_whole_conversation(lambda **request: litellm.completion(f"topla/{tmp_path}", **request))
+
+
+async def test_in_process_async(litellm, server, tmp_path):
+    save(server, tmp_path)
+    check_plain(await litellm.acompletion(f"topla/{tmp_path}", QUESTION))
+    stream = await litellm.acompletion(
+        f"topla/{tmp_path}", QUESTION, tools=TOOLS, stream=True, stream_options={"include_usage": True}
+    )
+    check_stream([chunk async for chunk in stream], "", BOTH)
+
+
+async def test_litellm_logs_the_ensembles_call_and_cost_but_not_the_members(litellm, server, tmp_path, monkeypatch):
+    logged, heard = [], asyncio.Event()
+
+    class Spend(litellm.integrations.custom_logger.CustomLogger):
+        async def async_log_success_event(self, kwargs, response_obj, start_time, end_time):
+            logged.append((kwargs["custom_llm_provider"], kwargs["response_cost"]))
+            if logged[-1][0] == "topla":
+                heard.set()
+
+    monkeypatch.setattr(litellm, "_async_success_callback", [Spend()])
+    ChatEnsemble(models=[server.member(name, price=(1e6, 0)) for name in "ab"]).save(tmp_path)
+    await litellm.acompletion(f"topla/{tmp_path}", QUESTION)
+    await asyncio.wait_for(heard.wait(), PATIENCE)
+    assert [entry for entry in logged if entry[1]] == [("topla", 2 * INPUT_TOKENS)]
+
+
+def test_a_call_may_bring_its_choices(litellm, server, tmp_path):
+    server.reply = "Answer: B"
+    ChatEnsemble(models=[server.member(probabilities=False)], task="choice").save(tmp_path)
+    reply = litellm.completion(f"topla/{tmp_path}", QUESTION, extra_body={"choices": ["cold", "warm"]})
+    assert reply.ensemble["answer"] == "warm"
+
+
+def test_failures_get_their_status(litellm, server, tmp_path):
+    with pytest.raises(litellm.NotFoundError, match="not a saved ensemble"):
+        litellm.completion(f"topla/{tmp_path}", QUESTION)
+    save(server, tmp_path)
+    with pytest.raises(litellm.BadRequestError, match="cannot be read"):
+        litellm.completion(f"topla/{tmp_path}", [*QUESTION, {"role": "tool", "content": "no id"}])
+    server.reply = Fault(500)
+    with pytest.raises(litellm.ServiceUnavailableError, match="no member replied"):
+        litellm.completion(f"topla/{tmp_path}", QUESTION)
+
+
+@pytest.fixture
+def real_proxy(tmp_path):
+    """The shipped script and configuration, with two workers: its address, its key and the members' server."""
+    if not (ROOT / ".tools" / "proxy" / "installed").exists():
+        missing("LiteLLM's proxy is not in .tools; scripts/install_litellm_proxy.sh installs it")
+    port, key, log = free_port(), f"sk-{secrets.token_hex(16)}", tmp_path / "proxy.log"
+    command = [INTEGRATIONS / "litellm_proxy" / "serve.sh", "--port", str(port), "--num_workers", "2"]
+    environment = {"PATH": os.environ["PATH"], "HOME": str(tmp_path), "LITELLM_MASTER_KEY": key}
+    with (
+        ScriptedServer() as server,
+        log.open("w") as output,
+        subprocess.Popen(
+            command, cwd=tmp_path, env=environment, stdout=output, stderr=output, start_new_session=True
+        ) as process,
+    ):
+        try:
+            save(server, tmp_path / "my-ensemble")
+            address, deadline = f"http://127.0.0.1:{port}", time.monotonic() + LONGEST_START
+            while not is_alive(address):
+                assert process.poll() is None and time.monotonic() < deadline, log.read_text()[-3000:]
+                time.sleep(0.3)
+            yield address, key, server
+        finally:
+            with suppress(ProcessLookupError):
+                os.killpg(process.pid, signal.SIGKILL)
+    assert key not in log.read_text()
+
+
+def is_alive(address):
+    try:
+        return httpx.get(f"{address}/health/liveliness", trust_env=False).is_success
+    except httpx.TransportError:
+        return False
+
+
+@pytest.mark.proxy
+def test_the_real_proxy(real_proxy):
+    address, key, server = real_proxy
+    for headers in ({}, {"Authorization": "Bearer sk-wrong"}):
+        request = {"model": "ensemble", "messages": QUESTION}
+        refused = httpx.post(f"{address}/chat/completions", json=request, headers=headers, trust_env=False, timeout=60)
+        assert refused.status_code in ((400, 401) if headers else (401,)), refused.text
+    assert not server.calls
+    # With no connection kept, a conversation's turns may go to either worker.
+    with openai.OpenAI(base_url=address, api_key=key, max_retries=0, default_headers={"Connection": "close"}) as client:
+        check_whole_conversation(lambda **request: client.chat.completions.create(model="ensemble", **request))
+    assert len(server.calls) == 6 * 3
+    assert key not in str([call.headers for call in server.calls])

@@ -1,0 +1,161 @@
+"""Serves saved ensembles through LiteLLM and its proxy: the model "topla/FOLDER" is the ensemble in FOLDER.
+
+    litellm.custom_provider_map = [{"provider": "topla", "custom_handler": topla_lc.proxy.provider}]
+
+Importing this imports LiteLLM.
+"""
+
+import asyncio
+import json
+import threading
+from collections.abc import AsyncIterator, Iterator, Mapping
+from contextlib import contextmanager
+from typing import TYPE_CHECKING, Any
+
+from langchain_core.messages import AIMessage, BaseMessage, convert_to_messages
+
+from topla_lc.ensemble import ChatEnsemble
+from topla_lc.errors import EnsembleError, UndecidedError, UsageError, one_line
+from topla_lc.members.api.library import load_litellm
+
+_litellm = load_litellm()
+if TYPE_CHECKING:
+    from litellm.llms.custom_llm import CustomLLM
+else:
+    CustomLLM = _litellm.CustomLLM
+
+__all__ = ["EnsembleProvider", "provider"]
+
+# Clients send sampling settings unasked. They are left out, as the ensemble was fitted with its own.
+_PASSED_ON = ("tools", "tool_choice", "parallel_tool_calls", "response_format", "choices")
+
+
+class EnsembleProvider(CustomLLM):
+    """It keeps only the ensembles that it has loaded, so any worker can answer any request.
+
+    Args:
+        ensembles: By model name, those that are not loaded from a folder.
+    """
+
+    def __init__(self, ensembles: Mapping[str, ChatEnsemble] | None = None) -> None:
+        super().__init__()
+        self._ensembles = dict(ensembles or {})
+        self._loading = threading.Lock()
+
+    def completion(self, model: str, messages: Any, *_: Any, **call: Any) -> Any:
+        return _response(self._reply(model, messages, call["optional_params"]), call["model_response"])
+
+    async def acompletion(self, model: str, messages: Any, *_: Any, **call: Any) -> Any:
+        return _response(await self._areply(model, messages, call["optional_params"]), call["model_response"])
+
+    def streaming(self, model: str, messages: Any, *_: Any, **call: Any) -> Iterator[Any]:
+        return _chunks(self._reply(model, messages, call["optional_params"]))
+
+    async def astreaming(self, model: str, messages: Any, *_: Any, **call: Any) -> AsyncIterator[Any]:  # type: ignore[override]
+        for chunk in _chunks(await self._areply(model, messages, call["optional_params"])):
+            yield chunk
+
+    def _reply(self, model: str, messages: Any, params: Mapping[str, Any]) -> AIMessage:
+        ensemble = self._ensemble(model)
+        with _as_http_errors(model), _unlogged():
+            return ensemble.invoke(_conversation(messages), **_options(params))
+
+    async def _areply(self, model: str, messages: Any, params: Mapping[str, Any]) -> AIMessage:
+        ensemble = self._ensembles.get(model) or await asyncio.to_thread(self._ensemble, model)
+        with _as_http_errors(model), _unlogged():
+            return await ensemble.ainvoke(_conversation(messages), **_options(params))
+
+    def _ensemble(self, model: str) -> ChatEnsemble:
+        with self._loading:
+            if model not in self._ensembles:
+                try:
+                    self._ensembles[model] = ChatEnsemble.load(model)
+                except UsageError as error:
+                    raise _litellm.NotFoundError(str(error), model=model, llm_provider="topla") from None
+            return self._ensembles[model]
+
+
+provider = EnsembleProvider()
+
+
+@contextmanager
+def _unlogged() -> Iterator[None]:
+    """The ensemble's call holds its members' usage. Logged too, theirs would count twice and from another loop."""
+    from litellm._internal_context import is_internal_call
+
+    token = is_internal_call.set(True)
+    try:
+        yield
+    finally:
+        is_internal_call.reset(token)
+
+
+@contextmanager
+def _as_http_errors(model: str) -> Iterator[None]:
+    try:
+        yield
+    except (UsageError, UndecidedError) as error:  # A 4xx is not sent again, and buys no second vote.
+        raise _litellm.BadRequestError(str(error), model=model, llm_provider="topla") from None
+    except EnsembleError as error:
+        raise _litellm.ServiceUnavailableError(str(error), model=model, llm_provider="topla") from None
+
+
+def _conversation(messages: Any) -> list[BaseMessage]:
+    try:
+        given = [{key: value for key, value in dict(turn).items() if value is not None} for turn in messages]
+        return convert_to_messages([{"content": "", **turn} for turn in given])
+    except (ValueError, TypeError, KeyError) as error:
+        raise UsageError(f"the messages cannot be read: {one_line(error)}") from None
+
+
+def _options(params: Mapping[str, Any]) -> dict[str, Any]:
+    given = {**params, **(params.get("extra_body") or {})}
+    if given.get("n") not in (None, 1):
+        raise UsageError("an ensemble gives one reply, so `n` must be 1")
+    stop = given.get("stop")
+    options = {name: given[name] for name in _PASSED_ON if given.get(name) is not None}
+    return options | {"stop": [stop] if isinstance(stop, str) else stop}
+
+
+def _calls(reply: AIMessage) -> list[dict[str, Any]]:
+    return [
+        {
+            "id": call["id"],
+            "type": "function",
+            "function": {"name": call["name"], "arguments": json.dumps(call["args"])},
+        }
+        for call in reply.tool_calls
+    ]
+
+
+def _finish_reason(reply: AIMessage) -> str:
+    reason: str = reply.response_metadata["finish_reason"]
+    return "content_filter" if reason == "refusal" else reason
+
+
+def _usage(reply: AIMessage) -> dict[str, int]:
+    assert reply.usage_metadata is not None
+    read, written = reply.usage_metadata["input_tokens"], reply.usage_metadata["output_tokens"]
+    return {"prompt_tokens": read, "completion_tokens": written, "total_tokens": read + written}
+
+
+def _response(reply: AIMessage, response: Any) -> Any:
+    decision, calls = reply.response_metadata["ensemble"], _calls(reply)
+    message = _litellm.Message(content=str(reply.text) or (None if calls else ""), tool_calls=calls or None)
+    response.choices = [_litellm.Choices(message=message, finish_reason=_finish_reason(reply))]
+    response.usage = _litellm.Usage(**_usage(reply))
+    response.ensemble = decision
+    if decision["cost"] is not None:
+        response._hidden_params["response_cost"] = decision["cost"]
+    return response
+
+
+def _chunks(reply: AIMessage) -> Iterator[dict[str, Any]]:
+    """LiteLLM takes one tool call to a chunk. The first chunk holds the decision."""
+    open_chunk = {"text": "", "is_finished": False, "finish_reason": "", "usage": None, "index": 0}
+    parts: list[dict[str, Any]] = [{"tool_use": call | {"index": index}} for index, call in enumerate(_calls(reply))]
+    first, *rest = parts or [{}]
+    decision = {"ensemble": reply.response_metadata["ensemble"]}
+    yield open_chunk | first | {"text": str(reply.text), "provider_specific_fields": decision}
+    yield from (open_chunk | part for part in rest)
+    yield open_chunk | {"is_finished": True, "finish_reason": _finish_reason(reply), "usage": _usage(reply)}
