@@ -1,6 +1,8 @@
 """Whole agents, their streams and their traces."""
 
 import json
+from types import SimpleNamespace
+from unittest.mock import MagicMock
 
 import pytest
 from langchain.agents import create_agent
@@ -9,12 +11,14 @@ from langchain_core.callbacks import BaseCallbackHandler, get_usage_metadata_cal
 from langchain_core.messages import AIMessage, ToolMessage
 from langchain_core.tools import tool
 from langchain_core.tracers.run_collector import RunCollectorCallbackHandler
+from langsmith import tracing_context
 from pydantic import BaseModel
 
 from tests.agents.doubles import TOOLS, ToolUser, calls, does, team
 from tests.servers import INPUT_TOKENS, Reply
 from tests.support import decision, says
 from topla_lc import ChatEnsemble, ToplaWarning
+from topla_lc.samples import Sample
 
 ASKED = {"messages": [("user", "What do three lamps cost? Order them.")]}
 RIGHT = [[("price", {"item": "lamp"})], [("order", {"item": "lamp", "count": 3})], [("receipt", {})], "They cost 36."]
@@ -128,6 +132,29 @@ async def test_members_are_child_runs_without_usage(server, way):
     assert [generation["text"] for generation in hosted.outputs["generations"][0]] == ["Noon."] * 2
     assert "clock" in str(own.outputs) and "ZeroDivisionError" in down.error
     assert "input_tokens" not in str([hosted.outputs, own.outputs])
+
+
+def test_langsmith_gets_one_trace_with_one_usage(monkeypatch):
+    client = MagicMock()
+    monkeypatch.setattr("langchain_core.tracers.langchain.get_client", lambda: client)
+    monkeypatch.setattr(
+        "langsmith.utils.get_env_var", lambda name, default=None, **_: "true" if "TRACING" in name else default
+    )
+    with tracing_context(enabled=True, client=client):
+        list(team("x", "y").stream("q"))
+    parent, *children = [call.kwargs for call in client.create_run.call_args_list]
+    assert [(run["name"], run["parent_run_id"]) for run in children] == [("a", parent["id"]), ("b", parent["id"])]
+    assert ["total_tokens" in str(call.kwargs) for call in client.update_run.call_args_list] == [False, False, True]
+
+
+def test_a_local_member_is_traced_and_sits_out_tools(monkeypatch):
+    engine = SimpleNamespace(sample=lambda *_, **__: [Sample("Noon.")])
+    monkeypatch.setattr("topla_lc.members.build._local_engine", lambda _: engine)
+    llm, tracer = ChatEnsemble(models=["hf:tiny", does([("clock", {})])]), RunCollectorCallbackHandler()
+    llm.invoke("When?", {"callbacks": [tracer]})
+    assert "Noon." in str(runs_named("hf:tiny", tracer.traced_runs)[0].outputs)
+    with pytest.warns(ToplaWarning, match="hf:tiny sits out"):
+        assert calls(llm.bind_tools(TOOLS).invoke("When?")) == [("clock", {})]
 
 
 def test_other_handlers_see_members_as_chains_and_one_model_run():

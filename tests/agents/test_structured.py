@@ -90,6 +90,11 @@ def test_the_inside_of_a_broken_object_is_not_read():
     assert decision(result["raw"])["members"]["a"]["unreadable_because"] == {"broken_json": 1}
 
 
+def test_a_repeated_schema_is_no_answer():
+    optional = {"type": "object", "properties": {"city": {"type": "string"}}}
+    assert extract(optional, optional, {"city": "Oslo"}, schema=optional)["parsed"] == {"city": "Oslo"}
+
+
 def test_strict_models_and_reasoning_tags_as_data():
     class Entry(BaseModel):
         model_config = ConfigDict(strict=True)

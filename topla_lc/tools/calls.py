@@ -82,5 +82,7 @@ def _in_words(question: Question, decider: Decider, outputs: Mapping[str, Output
     }
     totals = {"calls": first["calls"], "missing": first["missing"], "cost": usage.cost, "members": members}
     confidence = min(answer.json["confidence"], first["confidence"] if on_tools.sample else 1.0)
-    as_json = answer.json | totals | {"confidence": confidence, "tool_calls": [], "tool_vote": tool_vote}
+    as_json: dict[str, Any] = (
+        answer.json | totals | {"confidence": confidence, "tool_calls": [], "tool_vote": tool_vote}
+    )
     return Decision(as_json, answer.sample, usage)

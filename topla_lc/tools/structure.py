@@ -72,7 +72,10 @@ class Structure:
             return "Reply with one JSON object and nothing else."
         about = {"description": self.function["description"]} if self.function.get("description") else {}
         schema = json.dumps(about | self.schema, ensure_ascii=False)
-        return f"Reply with one JSON object and nothing else. It must fit this JSON Schema:\n{schema}"
+        # The keys come last, or small models repeat the schema.
+        keys = ", ".join(map(json.dumps, self.schema.get("properties", ())))
+        ending = f" Its keys are {keys}." if keys else ""
+        return f"The reply must fit this JSON Schema:\n{schema}\nReply with one JSON object and nothing else.{ending}"
 
     def fits(self, value: dict[str, Any]) -> bool:
         if self.model is None:

@@ -43,7 +43,8 @@ class StructuredQuestion:
     def decide(self, decider: Decider, outputs: Mapping[str, Output]) -> Decision:
         vote = ObjectVote([(field,) for field in self.structure.free_text])
         outcome = elect(decider, vote, outputs, self._read)
-        as_json, leader = outcome.decision.json | {"agreement": {}}, outcome.leader
+        as_json: dict[str, Any] = outcome.decision.json | {"agreement": {}}
+        leader = outcome.leader
         if leader is None:
             return replace(outcome.decision, json=as_json)
         if self.structure.by_field and (joined := self._joined(plain_decider(decider, vote), outcome)):
@@ -62,8 +63,11 @@ class StructuredQuestion:
             found = [parsed_arguments(sample.tool_calls[0].arguments)]
         else:
             raise NoVote("unknown_tool")
+        fields = self.structure.schema.get("properties")
         for value in filter(self.structure.fits, found):
-            return self._proposal(value)
+            # Small models repeat the schema, which fits itself if no field is required.
+            if not fields or value.get("properties") != fields:
+                return self._proposal(value)
         raise NoVote("fails_schema")
 
     def _proposal(self, value: dict[str, Any]) -> Proposal:
