@@ -38,9 +38,9 @@ def test_agent(recipe, server):
 
 
 def test_extraction(recipe, server):
-    order = {"item": "lamps", "quantity": 40, "city": "Oslo"}
-    server.reply = lambda call: json.dumps(order | {"quantity": 4} if call.model == "wrong" else order)
-    assert recipe("extraction.py")[::2] == ["item='lamps' quantity=40 city='Oslo'", "  quantity: 67% agree"]
+    person = {"name": "Maria", "age": 34, "city": "Oslo"}
+    server.reply = lambda call: json.dumps(person | {"age": 43} if call.model == "wrong" else person)
+    assert recipe("extraction.py")[::2] == ["name='Maria' age=34 city='Oslo'", "  age: 67% agree"]
 
 
 def test_retrieval(recipe, server):

@@ -90,6 +90,11 @@ def test_the_inside_of_a_broken_object_is_not_read():
     assert decision(result["raw"])["members"]["a"]["unreadable_because"] == {"broken_json": 1}
 
 
+def test_a_number_that_pydantic_reads_from_text_votes_as_that_number():
+    assert decision(extract(trip(end="5"), trip(end=5))["raw"])["confidence"] == 1
+    assert decision(extract(trip("5.0"), trip("5"))["raw"])["confidence"] == 0.5
+
+
 def test_a_repeated_schema_is_no_answer():
     optional = {"type": "object", "properties": {"city": {"type": "string"}}}
     assert extract(optional, optional, {"city": "Oslo"}, schema=optional)["parsed"] == {"city": "Oslo"}

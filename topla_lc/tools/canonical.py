@@ -1,12 +1,14 @@
 """One spelling for JSON values that mean the same."""
 
 import json
+import re
 from collections.abc import Collection, Iterator, Mapping
 from typing import Any
 
 Path = tuple[str, ...]
 """The keys that lead to a value. All the items of a list share its path."""
 
+_NUMBER = re.compile(r"-?(0|[1-9][0-9]{0,30})(\.[0-9]{1,30})?")
 _EMPTY = ("null", '""', "[]", "{}")
 
 
@@ -45,7 +47,14 @@ def _canonical(value: Any, schemas: list[Any], root: Mapping[str, Any]) -> Any:
     if isinstance(value, list):
         items = [branch.get("items") for branch in _branches(schemas, root)]
         return [_canonical(item, items, root) for item in value]
+    if isinstance(value, str) and _NUMBER.fullmatch(value) and _wants_a_number(schemas, root):
+        value = json.loads(value)  # Only a pydantic class lets "40" through, and it makes 40 of it.
     return int(value) if isinstance(value, float) and value.is_integer() else value
+
+
+def _wants_a_number(schemas: list[Any], root: Mapping[str, Any]) -> bool:
+    kinds = {str(branch["type"]) for branch in _branches(schemas, root) if "type" in branch} - {"null"}
+    return bool(kinds) and kinds <= {"integer", "number"}
 
 
 def _canonical_object(
