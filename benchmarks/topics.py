@@ -29,7 +29,8 @@ from topla_lc.records.files import read_records
 from topla_lc.runs import Run
 
 MODELS = ("hf:google/flan-t5-base", "hf:google/flan-t5-small")
-THRESHOLDS = (0.5, 0.4, 0.6, 0.3, 0.7, 0.2, 0.8)
+# None is a third or less, at which a lone vote of three would make a topic.
+THRESHOLDS = (0.5, 0.4, 0.6, 0.7, 0.8)
 RESAMPLES = 2000
 
 Answers = list[str | None]

@@ -42,6 +42,11 @@ def test_a_lone_column_keeps_its_commas(tmp_path):
     assert [question for _, question, _ in rows] == ["One, two; three", "Four, five"]
 
 
+def test_decimal_commas_beside_semicolons(tmp_path):
+    rows = rows_of(tmp_path / "q.csv", "question;gold\na;18,0\nb;-2.500,5\nc;0,125\nd;1, 2\n")
+    assert [gold for *_, (gold,) in rows] == ["18.0", "-2500.5", "0.125", "1, 2"]
+
+
 def test_lists_in_cells(tmp_path):
     path = tmp_path / "q.csv"
     path.write_text('question,choices,gold\na,x | y,"[1, 2]"\nb,"[""x|"", 2]","[""p"", ""q""]"\n')
@@ -82,6 +87,9 @@ def test_whatever_a_csv_writer_writes_is_read_back(tmp_path_factory, questions, 
         ("q.csv", "question,gold\n,1\n", "line 2: the row has no `question`"),
         ("q.csv", "question\na\ncafé\n".encode("cp1252"), "line 3: this is not UTF-8"),
         ("q.csv", "question\na\n".encode("utf-16"), "line 1: this is not UTF-8"),
+        ("q.csv", "question;gold\na;1,250\n", "line 2: .* write 1250 or 1.250"),
+        ("q.csv", "question,gold\na,(18)\n", "write 18 or -18"),
+        ("q.csv", "question,gold\na,#DIV/0!\n", "spreadsheet error"),
         ("q.xlsx", "PK", "workbook"),
         ("r.jsonl", '{"question": "a"}\n{"question": "b', "line 2: not valid JSON"),
         ("r.jsonl", '[{"question": "a"}]', "line 1: a row must be an object"),

@@ -162,6 +162,11 @@ def test_choices_are_the_distinct_gold_values(golds, choices):
     assert Framing("choice").with_choices_from(records).choices == choices
 
 
+def test_topics_are_the_distinct_gold_values_too():
+    records = read_records([{"question": "q", "gold": gold} for gold in ("Parks; Rent", ["Jobs", "Rent"], "none")])
+    assert Framing("labels").with_choices_from(records).choices == ("Jobs", "Parks", "Rent")
+
+
 def test_the_vote_method_trains_nothing():
     fitted = pool().fit(number_records(50, SKILLS), method="vote")
     assert fitted.team == list(SKILLS)

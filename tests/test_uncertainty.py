@@ -101,8 +101,8 @@ def test_the_guarantee_holds_as_often_as_it_says():
 
     thresholds = [certified_threshold(rows(500), rows(500), 0.2, 0.9) for _ in range(500)]
     errors = np.array([(1 - threshold) / 2 for threshold in thresholds if threshold is not None])
-    assert (errors > 0.2).sum() <= 0.1 * 500 + 12
-    assert len(errors) > 450 and errors.mean() > 0.14
+    assert (errors > 0.2).sum() <= 0.1 * 500
+    assert len(errors) > 400 and errors.mean() > 0.13
 
 
 @pytest.mark.parametrize("method", ["auto", "paper", "vote"])
@@ -122,10 +122,10 @@ def test_max_error_holds_on_unseen_rows_after_saving(topla, tmp_path, method):
 def test_labels_that_cannot_support_a_rate_name_one_that_they_can():
     members = [says("1"), says("1")]
     llm, rows = ChatEnsemble(models=members, task="number"), [{"question": f"q{n}", "gold": 1} for n in range(50)]
-    # With no error in 15 rows, the bound is 1 - 0.1 ** (1 / 15) = 0.142.
-    with pytest.raises(UsageError, match=r"cannot support an error rate of 0\.01 .* is 0\.15;"):
+    # With no error in 15 rows, the bound is 1 - 0.035 ** (1 / 15) = 0.2004: 90% with headroom is 96.5%.
+    with pytest.raises(UsageError, match=r"cannot support an error rate of 0\.01 .* is 0\.21;"):
         llm.fit(rows, max_error=0.01)
-    assert llm.fit(rows, max_error=0.15).report["guarantee"]["rows"] == 15
+    assert llm.fit(rows, max_error=0.21).report["guarantee"]["rows"] == 15
     assert len(members[0].prompts) == 50
 
 

@@ -1,5 +1,6 @@
 """Finds the task, and for `choice` the options, that a question is asked under."""
 
+import re
 from collections import Counter
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, replace
@@ -82,7 +83,10 @@ class Framing:
                 return self
             if record.choices:
                 self.task_of(record)
-            golds.update(record.gold or ())
+            written = record.gold or ()
+            if self.task == Labels.name and len(written) == 1:
+                written = tuple(filter(None, map(str.strip, re.split("[;|]", written[0]))))
+            golds.update(gold for gold in written if self.task != Labels.name or gold.casefold() != "none")
         if shared := own.pop():
             return replace(self, choices=shared)
         labels = _distinct_labels(golds)

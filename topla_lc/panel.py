@@ -7,6 +7,7 @@ from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
 from dataclasses import replace
 from functools import partial
 from typing import Any
+from zlib import crc32
 
 from topla_lc.background import in_thread
 from topla_lc.errors import MemberError, ToplaWarning, UsageError, one_line
@@ -170,7 +171,8 @@ class _Asking:
             return [(request, slots)] if slots else []
         dealt: dict[int, list[int]] = {}
         for slot in slots:
-            dealt.setdefault(slot % len(request.variants), []).append(slot)
+            # Members start at different wordings, so that they vary even at K = 1.
+            dealt.setdefault((slot + crc32(name.encode())) % len(request.variants), []).append(slot)
         return [(replace(request, messages=request.variants[turn]), own) for turn, own in dealt.items()]
 
     async def _draw(self, name: str, request: Request, slots: list[int]) -> None:

@@ -44,10 +44,11 @@ def with_error_bound(
     threshold = certified_threshold(first, second, max_error, level)
     if threshold is None:
         lowest = lowest_certified_error(first, second, max_error, level)
+        kept = f"the {len(distinct)} questions kept for it"
+        remedy = f"the lowest that {kept} can is {lowest:g}; allow that, or" if lowest else f"{kept} support no rate;"
         raise UsageError(
-            f"the labels cannot support an error rate of {max_error:g} at {level:.0%} confidence: the lowest that the "
-            f"{len(distinct)} questions kept for it can is {f'{lowest:g}' if lowest else 'none'}; "
-            "allow that, or label more rows"
+            f"the labels cannot support an error rate of {max_error:g} at {level:.0%} confidence: {remedy} "
+            "label more rows"
         )
     threshold = max(threshold, decider.abstention.min_confidence or 0.0)
     guarantee = {"max_error": max_error, "confidence": level, "min_confidence": threshold, "rows": len(distinct)}

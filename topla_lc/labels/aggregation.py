@@ -14,7 +14,7 @@ NO_TOPIC: Topics = frozenset()
 RULES = ("mode", "above", "near_top", "exact", "union", "intersection", "frequency")
 SEVERAL_MODES = ("above", "near_top")
 # The best in benchmarks/topics.py, on the rows that it does not score.
-DEFAULT_THRESHOLDS = {"above": 0.3, "near_top": 0.8, "frequency": 0.3}
+DEFAULT_THRESHOLDS = {"above": 0.4, "near_top": 0.8, "frequency": 0.4}
 DEFAULT_RULE = "frequency"
 _ROUNDING = 1e-9
 

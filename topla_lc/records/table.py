@@ -2,6 +2,7 @@
 
 import csv
 import json
+import re
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
@@ -16,6 +17,10 @@ HEADER_WITHIN = 50
 _TITLE_ROWS = 5
 _DELIMITERS = (",", ";", "\t", "|")
 _ONE_COLUMN = "\x1f"  # No text holds it, so a lone column keeps its commas and semicolons.
+_SPREADSHEET_ERROR = re.compile(r"#(DIV/0!|N/A|NAME\?|NULL!|NUM!|REF!|VALUE!)")
+_IN_BRACKETS = re.compile(r"\(\d+(\.\d+)?\)")
+_DECIMAL_COMMA = re.compile(r"-?\d+(\.\d{3})*,\d+")
+_THOUSANDS = re.compile(r"-?[1-9]\d{0,2},\d{3}")
 
 
 @dataclass(frozen=True)
@@ -91,7 +96,23 @@ def table_rows(lines: Iterator[str], name: str) -> Iterator[tuple[int, dict[str,
         ):
             raise stray_cell(name, line, table)
         row: dict[str, Any] = {column: cell for column, cell in zip(header, cells, strict=False) if column and cell}
+        if "gold" in row and "choices" not in row:
+            row["gold"] = _gold_cell(row["gold"], table.delimiter, f"{name}, line {line}")
         yield line, _with_lists(row)
+
+
+def _gold_cell(cell: str, delimiter: str | None, where: str) -> str:
+    """A spreadsheet's own ways with numbers would be read as other answers."""
+    if _SPREADSHEET_ERROR.fullmatch(cell):
+        raise UsageError(f"{where}: the gold answer is the spreadsheet error {cell}")
+    if _IN_BRACKETS.fullmatch(cell):
+        raise UsageError(f"{where}: the gold answer {cell} is ambiguous; write {cell[1:-1]} or -{cell[1:-1]}")
+    if delimiter == ";" and _DECIMAL_COMMA.fullmatch(cell):
+        if _THOUSANDS.fullmatch(cell):
+            readings = f"{cell.replace(',', '')} or {cell.replace(',', '.')}"
+            raise UsageError(f"{where}: the gold answer {cell} is ambiguous beside semicolons; write {readings}")
+        return cell.replace(".", "").replace(",", ".")
+    return cell
 
 
 def _reader(lines: Iterable[str], delimiter: str, strict: bool = False) -> Any:

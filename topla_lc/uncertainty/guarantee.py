@@ -3,7 +3,7 @@
 from dataclasses import dataclass
 
 import numpy as np
-from scipy.special import betaincinv
+from scipy.special import betaincinv, ndtr, ndtri
 
 from topla_lc.ballot import Floats
 from topla_lc.uncertainty.metrics import Bools
@@ -29,6 +29,14 @@ def error_bound(answered: Floats, wrong: Floats, level: float) -> Floats:
     return np.where(wrong < answered, betaincinv(wrong + 1, np.maximum(answered - wrong, 1e-9), level), 1.0)
 
 
+def with_headroom(level: float) -> float:
+    """A stricter level, at which a new batch as large as the proof also keeps to the rate about `level` of the time.
+
+    Users see the error of a batch, not the long-run rate, and the gap between two samples is sqrt(2) times as noisy.
+    """
+    return max(level, float(ndtr(np.sqrt(2) * ndtri(level))))
+
+
 def certified_threshold(pilot: Outcomes, proof: Outcomes, max_error: float, level: float) -> float | None:
     """The lowest threshold that `proof` shows to err at most `max_error`, or None.
 
@@ -43,7 +51,7 @@ def certified_threshold(pilot: Outcomes, proof: Outcomes, max_error: float, leve
     expected = answered * len(proof.right) / len(pilot.right)
     room = (max_error - (wrong + 0.5) / (answered + 1)) * np.sqrt(expected)
     thresholds = thresholds[int(room.argmax()) :]
-    passed = np.logical_and.accumulate(error_bound(*proof.counts(thresholds), level) <= max_error)
+    passed = np.logical_and.accumulate(error_bound(*proof.counts(thresholds), with_headroom(level)) <= max_error)
     return float(thresholds[passed][-1]) if passed.any() else None
 
 
