@@ -16,6 +16,7 @@ from langchain_core.messages import AIMessage, BaseMessage, convert_to_messages
 
 from topla_lc.ensemble import ChatEnsemble
 from topla_lc.errors import EnsembleError, UndecidedError, UsageError, one_line
+from topla_lc.members.api.call_log import unlogged
 from topla_lc.members.api.library import load_litellm
 
 _litellm = load_litellm()
@@ -57,12 +58,13 @@ class EnsembleProvider(CustomLLM):
 
     def _reply(self, model: str, messages: Any, params: Mapping[str, Any]) -> AIMessage:
         ensemble = self._ensemble(model)
-        with _as_http_errors(model), _unlogged():
+        # The ensemble's call holds its members' usage, which would count twice if their calls were logged too.
+        with _as_http_errors(model), unlogged():
             return ensemble.invoke(_conversation(messages), **_options(params))
 
     async def _areply(self, model: str, messages: Any, params: Mapping[str, Any]) -> AIMessage:
         ensemble = self._ensembles.get(model) or await asyncio.to_thread(self._ensemble, model)
-        with _as_http_errors(model), _unlogged():
+        with _as_http_errors(model), unlogged():
             return await ensemble.ainvoke(_conversation(messages), **_options(params))
 
     def _ensemble(self, model: str) -> ChatEnsemble:
@@ -76,18 +78,6 @@ class EnsembleProvider(CustomLLM):
 
 
 provider = EnsembleProvider()
-
-
-@contextmanager
-def _unlogged() -> Iterator[None]:
-    """The ensemble's call holds its members' usage. Logged too, theirs would count twice and from another loop."""
-    from litellm._internal_context import is_internal_call
-
-    token = is_internal_call.set(True)
-    try:
-        yield
-    finally:
-        is_internal_call.reset(token)
 
 
 @contextmanager
