@@ -83,3 +83,15 @@ def test_with_no_gold_the_weights_are_an_estimate(topla, tmp_path):
     report = fitted.evaluate(number_records(1000, skills, seed=1, start=500))
     assert report["ensemble"]["accuracy"] > report["vote"]["accuracy"]
     assert "`gold`" in topla.refuses("fit", records, "--task", "number", "--out", tmp_path / "x", "--max-error", 0.1)
+
+
+def test_weights_follow_the_kind_of_question(tmp_path):
+    rng, rows = np.random.default_rng(0), []
+    for n in range(800):
+        expert, choices = ("sums", ["1", "2", "3"]) if n % 2 else ("prose", ["red", "green", "blue"])
+        gold = rng.choice(choices)
+        outputs = {name: {"answers": [gold if name == expert else rng.choice(choices)]} for name in ("sums", "prose")}
+        rows.append({"question": f"q{n}", "choices": choices, "gold": gold, "outputs": outputs})
+    pool(["sums", "prose"], task="choice").fit(rows).save(tmp_path)
+    report = ChatEnsemble.load(tmp_path, {"sums": says("A"), "prose": says("A")}).evaluate(rows)
+    assert report["ensemble"]["accuracy"] > 0.95 > 0.75 > report["vote"]["accuracy"]

@@ -123,3 +123,10 @@ def test_a_mistake_is_one_line(topla, records, tmp_path, arguments, message):
     places = {"RECORDS": records, "OUT": tmp_path / "out"}
     assert message in topla.refuses(*(places.get(word, word) for word in arguments.split()))
     assert not (tmp_path / "out").exists()
+
+
+def test_a_recording_that_lacks_the_team_on_a_row_fails_only_that_row(topla, records, tmp_path):
+    topla("fit", records, "--task", "number", "--out", tmp_path / "saved", "--models", "a")
+    rows = [{"gold": 1, "outputs": {name: {"answers": [1]}}} for name in "ba"]
+    lines = read_jsonl(topla("predict", tmp_path / "saved", write_jsonl(tmp_path / "x.jsonl", rows), status=1))
+    assert [line["status"] for line in lines] == ["error", "answered"]

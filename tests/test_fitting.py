@@ -197,3 +197,43 @@ def test_a_repeated_fit_buys_nothing_twice(tmp_path):
         llm = ChatEnsemble(models=[Member(member, k=k) for member in members], task="number")
         llm.fit(questions(30), samples=tmp_path / "samples.db")
     assert len(members[0].prompts) == 60
+
+
+def test_fitting_again_is_not_scored_on_the_rows_that_chose_the_team():
+    first, more = number_records(100, SKILLS), number_records(30, SKILLS, start=100)
+    fitted = pool().fit(first, max_models=2)
+    again = fitted.fit(first + more, method="vote", seed=1)
+    assert again.report["rows"] == again.evaluate(first + more)["rows"] == 10
+    with pytest.raises(UsageError, match="fit again"):
+        again.fit(first + more)
+
+
+def test_members_keep_to_the_sampling_that_was_recorded():
+    rows = [
+        {"question": f"q{n}", "gold": LABELS[n % 3], "outputs": {"openai/a": {"answers": ["cat", "dog"]}}}
+        for n in range(30)
+    ]
+    with pytest.warns(ToplaWarning, match="k=2"):
+        (member,) = ChatEnsemble(models=["openai/a"], task="choice", k=5).fit(rows).models
+    assert (member.k, member.probabilities) == (2, False)
+
+
+def test_an_outage_during_a_fit_is_reported():
+    llm = ChatEnsemble(models=[says("1", RuntimeError("down"), name="flaky"), adder("a", 9)], task="number")
+    with pytest.warns(ToplaWarning, match="flaky lacks samples on 15 rows"):
+        assert "down" in llm.fit(questions(30)).report["notes"][0]
+
+
+def test_rows_without_text_are_known_whatever_became_of_dropped_members():
+    rows = [row | {"question": None} for row in number_records(60, SKILLS)]
+    fitted = pool().fit(rows, max_models=1)
+    team_only = [row | {"outputs": {name: row["outputs"][name] for name in fitted.team}} for row in rows]
+    assert fitted.evaluate(team_only)["left_out"] == 48
+
+
+def test_questions_may_share_a_stem():
+    outputs = {name: {"answers": ["A"]} for name in "ab"}
+    rows = [{"question": "Which?", "choices": [f"x{n}", f"y{n}"], "gold": "A", "outputs": outputs} for n in range(30)]
+    assert pool("ab", task="choice").fit(rows).report["rows"] == 6
+    with pytest.raises(UsageError, match="too few rows to learn from"):
+        pool("a", task="choice").fit([row | {"outputs": {"a": {"answers": [None]}}} for row in rows])

@@ -168,3 +168,15 @@ def test_fit_does_not_pass_records_off_as_drawn_under_other_settings(topla, job,
         assert message in topla.refuses(
             "fit", job.out, "--task", "number", "--out", job.folder / "x", *members, *change
         )
+
+
+def test_a_failed_first_question_does_not_lift_the_cost_limit(topla, job):
+    job.settings, job.server.faults = f"{DOLLAR_A_SAMPLE}\nretries = 0", [Fault(500)] * 2
+    topla(*job.collect("--max-cost", 7), status=1)
+    assert job.server.samples_served == 6
+
+
+def test_collected_samples_serve_later_commands(topla, job):
+    topla(*job.collect())
+    topla("tune", job.out, "--task", "number", "--temperature", 0.7)
+    assert job.server.samples_served == 2 * ROWS

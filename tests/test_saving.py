@@ -133,3 +133,29 @@ def test_damage_gets_a_clear_error(folder, damage, message):
     damage(folder)
     with pytest.raises(UsageError, match=message):
         ChatEnsemble.load(folder)
+
+
+def test_giving_a_key_keeps_the_saved_address(tmp_path):
+    with ScriptedServer("4") as server:
+        member = server.member("a", price=(1, 2), params={"top_p": 0.5, "sources": [{"key": "sk-listed"}]})
+        ChatEnsemble(models=[member]).save(tmp_path)
+        (loaded,) = ChatEnsemble.load(tmp_path, {"a": Member("openai/a", api_key="sk-new")}).models
+    assert (loaded.api_base, loaded.price, loaded.api_key) == (server.api_base, (1, 2), "sk-new")
+    assert loaded.params == {"top_p": 0.5, "sources": [{}]}
+
+
+def test_a_pool_files_address_wins_over_the_flag(topla, tmp_path):
+    ChatEnsemble(models=["openai/a"]).save(tmp_path / "saved")
+    (tmp_path / "q.csv").write_text("question\nHello\n")
+    with ScriptedServer() as own, ScriptedServer() as other:
+        (tmp_path / "p.toml").write_text(f'[[members]]\nmodel = "openai/a"\napi_base = "{own.api_base}"\n')
+        topla(
+            "predict",
+            tmp_path / "saved",
+            tmp_path / "q.csv",
+            "--pool",
+            tmp_path / "p.toml",
+            "--api-base",
+            other.api_base,
+        )
+    assert (len(own.calls), len(other.calls)) == (1, 0)

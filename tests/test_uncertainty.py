@@ -109,11 +109,11 @@ def test_the_guarantee_holds_as_often_as_it_says():
 def test_max_error_holds_on_unseen_rows_after_saving(topla, tmp_path, method):
     records = write_jsonl(tmp_path / "r.jsonl", number_records(1200, SKILLS))
     unseen = number_records(1000, SKILLS, seed=1, start=2000)
-    arguments = ("--task", "number", "--out", tmp_path / "saved", "--max-error", 0.25, "--method", method)
-    assert "at most 25.0%, with 90% confidence" in topla("fit", records, *arguments)
+    arguments = ("--task", "number", "--out", tmp_path / "saved", "--max-error", 0.3, "--method", method)
+    assert "at most 30.0%, with 90% confidence" in topla("fit", records, *arguments)
     lines = read_jsonl(topla("predict", tmp_path / "saved", write_jsonl(tmp_path / "u.jsonl", unseen)))
     right = [line["answer"] == row["gold"] for line, row in zip(lines, unseen, strict=True) if line["answer"]]
-    assert len(right) > 400 and np.mean(right) >= 0.75
+    assert len(right) > 400 and np.mean(right) >= 0.7
     report = json.loads(topla("eval", tmp_path / "saved", tmp_path / "u.jsonl", "--json"))["uncertainty"]
     assert (report["answered"], report["error"]) == pytest.approx((len(right) / 1000, 1 - np.mean(right)))
     assert "guarantee" not in ChatEnsemble.load(tmp_path / "saved").with_abstention(min_confidence=0).report

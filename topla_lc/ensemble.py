@@ -28,10 +28,11 @@ from topla_lc.members.identity import digest, member_digest
 from topla_lc.panel import Panel
 from topla_lc.question import Question
 from topla_lc.records.files import Source, read_records
+from topla_lc.replay import as_recorded
 from topla_lc.reply import as_message
 from topla_lc.runs import Run
 from topla_lc.samples import Output
-from topla_lc.tasks import Task
+from topla_lc.tasks import Choice, Task
 from topla_lc.tools.binding import as_a_tool, with_structure, with_tools
 from topla_lc.tools.options import question_for
 from topla_lc.tools.structure import Structure
@@ -124,7 +125,7 @@ class ChatEnsemble(WholeReplyModel):
     ) -> Self:
         """A copy, fitted or not, with these settings changed."""
         thresholds = dict(zip(RULES, (min_confidence, max_entropy, min_margin, max_support), strict=True))
-        changes = {} if raise_undecided is None else {"raise_undecided": raise_undecided}
+        changes: dict[str, Any] = {} if raise_undecided is None else {"raise_undecided": raise_undecided}
         return self._with(self._fitted.with_thresholds(**thresholds), **changes)
 
     def bind_tools(
@@ -228,12 +229,14 @@ class ChatEnsemble(WholeReplyModel):
             pool_fraction=pool_fraction,
             seed=seed,
             quorum=self.quorum,
-            abstention=self._fitted.decider.abstention,
+            abstention=self._fitted.own_abstention,
             progress=progress,
         )
-        fitting = Fitting(list(read_records(examples)), self._fitted.framing, self._panel, settings)
+        records, framing = list(read_records(examples)), self._fitted.framing
+        panel = self._panel.with_members(as_recorded(self._panel.members, records, framing.name == Choice.name))
+        fitting = Fitting(records, framing, panel, settings, self._fitted.seen.tolist())
         with self._run(samples, max_cost) as run:
-            return self._with(fitting.run(run))
+            return self._with(fitting.run(run), panel)
 
     def evaluate(
         self,
@@ -294,9 +297,9 @@ class ChatEnsemble(WholeReplyModel):
         bare = cls(models=stored.members, deadline=stored.deadline, raise_undecided=stored.raise_undecided)
         return bare._with(stored.fitted)
 
-    def _with(self, fitted: Fitted, **changes: Any) -> Self:
+    def _with(self, fitted: Fitted, pool: Panel | None = None, **changes: Any) -> Self:
         """A copy that decides by `fitted`, and whose fields say so."""
-        framing, decider, panel = fitted.framing, fitted.decider, self._panel.only(fitted.decider.team)
+        framing, decider, panel = fitted.framing, fitted.decider, (pool or self._panel).only(fitted.decider.team)
         fields = {
             "models": list(panel.members.values()),
             "task": framing.task,

@@ -59,6 +59,12 @@ class Fitted:
         request = self.framing.request(task, messages, stop)
         return replace(request, next_round=partial(self.decider.next_round, task)) if self.decider.pacer else request
 
+    @property
+    def own_abstention(self) -> Abstention:
+        """The user's rules, without a threshold that `max_error` set."""
+        rules = self.decider.abstention
+        return replace(rules, min_confidence=None) if "guarantee" in self.report else rules
+
     def with_thresholds(self, **thresholds: Any) -> "Fitted":
         """Other thresholds answer other questions, so a guarantee on the error no longer holds."""
         abstention = self.decider.abstention.updated(**thresholds)

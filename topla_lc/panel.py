@@ -69,6 +69,14 @@ class Panel:
         panel.scratch = self.scratch
         return panel
 
+    def with_members(self, members: Mapping[str, Member]) -> "Panel":
+        """These members in the places of its own. Those unchanged keep their back ends."""
+        panel = self.only(members)
+        for name, member in members.items():
+            if member is not self.members[name]:
+                panel.members[name], panel._seats[name] = member, _Seat(member)
+        return panel
+
     async def prepare(self, names: Iterable[str] | None = None) -> None:
         """Import and load what members need, so that a wrong name fails before anything is bought."""
         for name in self.members if names is None else names:

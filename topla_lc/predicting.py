@@ -12,6 +12,7 @@ from topla_lc.panel import Panel
 from topla_lc.records.record import Record
 from topla_lc.replay import recorded_outputs
 from topla_lc.runs import Run
+from topla_lc.samples import Output
 
 
 def request_for(record: Record, fitted: Fitted, panel: Panel) -> Request | None:
@@ -24,7 +25,7 @@ def request_for(record: Record, fitted: Fitted, panel: Panel) -> Request | None:
                 read_votes(task, output)
     except UsageError as error:
         raise record.error(error) from None
-    return None if recorded else fitted.request(task, record.as_messages())
+    return None if recorded or record.question is None else fitted.request(task, record.as_messages())
 
 
 def predict(records: Iterable[Record], fitted: Fitted, panel: Panel, run: Run) -> Iterator[dict[str, Any]]:
@@ -38,7 +39,7 @@ def predict(records: Iterable[Record], fitted: Fitted, panel: Panel, run: Run) -
         except EnsembleError as error:
             if error.is_permanent:
                 raise
-            decision = failure_json(error, outputs)
+            decision = failure_json(error, {name: outputs.get(name) or Output() for name in panel.members})
         else:
             panel.warn_of_failures(asked or {})
         yield {"id": record.id, **decision}

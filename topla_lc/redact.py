@@ -86,15 +86,17 @@ def _in_arguments(arguments: Mapping[str, Any]) -> Iterator[str]:
     for name, value in arguments.items():
         if name not in public:
             yield from _texts(value)
-        elif isinstance(value, Mapping):
-            yield from _in_arguments(value)
+        elif isinstance(value, Mapping | list | tuple):
+            yield from _in_arguments(
+                value if isinstance(value, Mapping) else {str(at): item for at, item in enumerate(value)}
+            )
 
 
 def _texts(value: Any) -> Iterator[str]:
     if isinstance(value, str):
         yield re.sub(r"(?i)^(bearer|basic|token) +", "", value)
-    elif isinstance(value, Mapping):
-        for inner in value.values():
+    elif isinstance(value, Mapping | list | tuple):
+        for inner in value.values() if isinstance(value, Mapping) else value:
             yield from _texts(inner)
 
 

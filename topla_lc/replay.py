@@ -1,11 +1,12 @@
 """Members and outputs taken from records."""
 
+import warnings
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import replace
 from difflib import get_close_matches
-from typing import TypeVar
+from typing import Any, TypeVar
 
-from topla_lc.errors import UsageError, one_line
+from topla_lc.errors import ToplaWarning, UsageError, one_line
 from topla_lc.members.api.library import load_litellm
 from topla_lc.members.spec import Member, storable
 from topla_lc.records.record import Record
@@ -72,6 +73,34 @@ def recorded_members(records: Iterable[Record]) -> dict[str, Member]:
         name: member.with_defaults(k=most_samples[name], probabilities=None if name in gives_probs else False)
         for name, member in members.items()
     }
+
+
+def mismatches(member: Member, twin: Member, is_choice: bool) -> dict[str, Any]:
+    """The recorded values of the settings in which `member` would sample otherwise than its recording did."""
+    recorded: dict[str, Any] = {}
+    has_probs = is_choice and twin.probabilities is not False
+    if (member.k or 1) > (twin.k or 1) and not has_probs:
+        recorded["k"] = twin.k
+    if member.is_api or member.is_local:
+        if is_choice and (member.probabilities is not False) != has_probs:
+            recorded["probabilities"] = has_probs
+        if twin.temperature is not None:  # Only `collect` records these.
+            recorded |= {
+                k: getattr(twin, k) for k in ("temperature", "max_tokens") if getattr(twin, k) != getattr(member, k)
+            }
+    return recorded
+
+
+def as_recorded(members: Mapping[str, Member], records: Sequence[Record], is_choice: bool) -> dict[str, Member]:
+    """What is learned from replayed rows holds only for members that go on sampling as they did there."""
+    twins, conformed = recorded_members(records), dict(members)
+    for name, member in members.items():
+        if name in twins and (changes := mismatches(member, twins[name], is_choice)):
+            conformed[name] = replace(member, **changes)
+            if changes.keys() != {"probabilities"} or member.probabilities is not None:
+                shown = ", ".join(f"{key}={value}" for key, value in changes.items())
+                warnings.warn(f"{name} was recorded with {shown}, and keeps to that", ToplaWarning, stacklevel=3)
+    return conformed
 
 
 def _described(record: Record, name: str) -> Member:

@@ -118,7 +118,10 @@ class Run:
         if panel not in self._digests:
             self._digests[panel] = {name: member_digest(member) for name, member in panel.members.items()}
         asked = request_digest(request)
-        return {name: digest(member, asked) for name, member in self._digests[panel].items()}
+        return {
+            name: digest(member, asked, bool(request.one_pass) and panel.members[name].probabilities is not False)
+            for name, member in self._digests[panel].items()
+        }
 
     def plan(self, panel: Panel, requests: Iterable[Request | None]) -> Plan:
         """Counts without calling or writing anything. A repeated question is bought once."""
@@ -178,7 +181,7 @@ class Run:
         return future
 
     def _can_afford(self, panel: Panel, wanted: list[str], strict: bool) -> bool:
-        """Every running question is taken to cost what the dearest so far did. Until one is known, one runs."""
+        """Every running question is taken to cost what the dearest so far did. While a price is unseen, one runs."""
         if self._max_cost is None:
             return True
         background.run(panel.prepare(wanted))
@@ -216,7 +219,9 @@ class Run:
         finally:
             self._asking.pop(question).set()
         for name, output in outputs.items():
-            self._dearest[name] = max(self._dearest.get(name, 0.0), output.usage.cost or 0.0)
+            if output.samples:  # A member that failed or was not needed has not shown its price.
+                whole = 1 if output.samples[0].probs else (panel.members[name].k or 1) / len(output.samples)
+                self._dearest[name] = max(self._dearest.get(name, 0.0), (output.usage.cost or 0.0) * whole)
         return outputs
 
     def _wait_for_one(self, strict: bool) -> None:

@@ -4,7 +4,7 @@ import hashlib
 import json
 from collections.abc import Mapping, Sequence
 from contextlib import suppress
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
@@ -37,7 +37,6 @@ _OBJECT = "(object)"
 _COMBINERS: dict[str, type[Combiner]] = {
     kind.kind: kind for kind in (PlainVote, ShareVote, Central, WeightedVote, ToplaWeighted, LabelVote)
 }
-_SAMPLING = ("k", "temperature", "max_tokens", "seed", "probabilities")
 
 
 @dataclass(frozen=True)
@@ -195,11 +194,6 @@ def _members(manifest: Mapping[str, Any], given: Mapping[str, Any]) -> list[Memb
 
 
 def _replaced(settings: Mapping[str, Any], model: Any) -> Member:
-    """It samples as the saved member did, unless it says otherwise. An object keeps the saved limits and price."""
-    if not isinstance(model, Member) and settings["model"] is None:
-        return Member(**{**settings, "model": model})
-    member = (
-        replace(model, name=settings["name"]) if isinstance(model, Member) else Member(model, name=settings["name"])
-    )
-    sampling = _SAMPLING if isinstance(member.model, str) else ("k",)
-    return member.with_defaults(**{key: settings.get(key) for key in sampling})
+    member = model if isinstance(model, Member) else Member(model)
+    is_object_again = settings["model"] is None and not isinstance(member.model, str)
+    return member.over(Member(**{**settings, "model": member.model if is_object_again else settings["model"] or "?"}))

@@ -18,6 +18,7 @@ from topla_lc.panel import Panel
 from topla_lc.progress import progress_bar
 from topla_lc.records.files import read_records
 from topla_lc.records.record import Record
+from topla_lc.replay import recorded_members
 from topla_lc.runs import Run
 from topla_lc.store import SampleStore
 from topla_lc.uncertainty.abstention import Abstention
@@ -99,6 +100,9 @@ def collect(
         collecting.adopt_samples(rows(), run)
         if out.exists() and out.stat().st_size:
             collecting.adopt_samples(read_records(out), run)
+            if dropped := recorded_members(read_records(out)).keys() - {*panel.members, *recorded_members(rows())}:
+                kept = f"their samples stay in {samples}; to keep them in the records, name them too"
+                note(f"{out} will no longer hold the outputs of {', '.join(sorted(dropped))}: {kept}")
         if dry_run:
             return say_plan(run.plan(panel, map(framing.request_of, rows())))
         with progress_bar("Collecting", count, shown=True) as step:

@@ -27,14 +27,13 @@ from topla_lc.page import write_page
 from topla_lc.panel import Panel
 from topla_lc.records.files import read_records
 from topla_lc.records.record import Record
-from topla_lc.replay import chosen, recorded_members
+from topla_lc.replay import chosen, mismatches, recorded_members
+from topla_lc.tasks import Choice
 from topla_lc.uncertainty.abstention import Abstention
 
 Records = Annotated[Path, Argument(metavar="RECORDS", help="Rows with gold answers.")]
 CostPerQuestion = Annotated[float | None, Option(min=0, help="The dearest team, in dollars for an average question.")]
 Report = Annotated[Path | None, Option("--report", metavar="FILE.html", help="Also write the report as a web page.")]
-
-_SAMPLING = ("temperature", "max_tokens")
 
 
 def prune(
@@ -57,7 +56,7 @@ def prune(
         raise UsageError(f"unknown method {method!r}; the methods are auto, paper")
     settings = FitSettings(method, max_models, max_cost_per_question, seed=seed, progress=True)
     framing = opt.framing_of(task, choices, judge)
-    records, panel = _rows_and_panel(source, subset, None, pool, None, k=k)
+    records, panel = _rows_and_panel(source, task, subset, None, pool, None, k=k)
     framing = framing.with_choices_from(records)
     examples = [
         example for example in labelled(records, framing, settings.priced(panel, records)) if example.is_replayed
@@ -129,7 +128,7 @@ def fit(
     saved.check_destination(out)
     _check_page(page)
     sampling = {"k": k, "temperature": temperature, "max_tokens": max_tokens, "probabilities": probabilities}
-    records, panel = _rows_and_panel(source, subset, models, pool, api_base, timeout=timeout, **sampling)
+    records, panel = _rows_and_panel(source, task, subset, models, pool, api_base, timeout=timeout, **sampling)
     fitting = Fitting(records, framing, panel, settings)
     _note_unlabelled(records)
     with accounted_run(samples or samples_beside(out), max_cost, deadline) as run:
@@ -206,7 +205,7 @@ def tune(
     """Find a plain vote's abstention thresholds by cross-validation, and compare temperatures."""
     framing = opt.framing_of(task, choices, opt.judge_spec(judge, api_base))
     sampling = {"k": k, "max_tokens": max_tokens, "probabilities": probabilities, "timeout": timeout}
-    records, panel = _rows_and_panel(source, subset, models, pool, api_base, **sampling)
+    records, panel = _rows_and_panel(source, task, subset, models, pool, api_base, **sampling)
     tuning = Tuning(records, Fitted.untrained(framing, panel), panel, temperatures or (), wrong_cost, seed)
     with accounted_run(samples or samples_beside(source), max_cost, None) as run:
         if dry_run:
@@ -233,6 +232,7 @@ def tune(
 
 def _rows_and_panel(
     source: Path,
+    task: str,
     subset: str | None,
     models: Sequence[str] | None,
     pool: Path | None,
@@ -258,27 +258,17 @@ def _rows_and_panel(
     else:
         raise UsageError(f"{source} has no `outputs`: run `topla collect` on it first, or name the models with -m")
     for member in members:
-        if member.name in recorded:
-            _check_as_recorded(member, recorded[member.name], source)
+        twin = recorded.get(str(member.name))
+        for setting, value in mismatches(member, twin, task == Choice.name).items() if twin else ():
+            was = f"at most {value} samples" if setting == "k" else f"{setting} {value}"
+            raise UsageError(f"{member.name} was recorded with {was}; run `topla collect` with the new setting first")
     return records, Panel(members)
 
 
-def _check_as_recorded(member: Member, twin: Member, source: Path) -> None:
-    """Rows are replayed, so what is fitted on them must be what the member will give live."""
-    remedy = f"run `topla collect` on {source} with that setting first"
-    if (member.k or 1) > (twin.k or 1) and twin.probabilities is False:
-        raise UsageError(f"k is {member.k}, but the records have at most {twin.k} samples of {member.name}; {remedy}")
-    was_collected = twin.temperature is not None
-    for setting in _SAMPLING if was_collected else ():
-        if getattr(member, setting) != getattr(twin, setting):
-            raise UsageError(f"{member.name} was recorded with {setting} {getattr(twin, setting)}; {remedy}")
-
-
 def _like_recorded(member: Member, recorded: dict[str, Member], settings: dict[str, Any]) -> Member:
-    """A member that is named only to give it a price or an address still uses all its recorded samples."""
+    """A member that is named only to give it a price or a key is otherwise as it was recorded."""
     twin = recorded.get(member.name or member.model)
-    unset = [key for key in ("k", "probabilities", *_SAMPLING) if settings.get(key) is None]
-    return member.with_defaults(**{key: getattr(twin, key) for key in unset}) if twin else member
+    return member.with_defaults(**settings).over(twin) if twin else member
 
 
 def _check_page(page: Path | None) -> None:

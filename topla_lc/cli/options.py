@@ -66,10 +66,12 @@ def overridden(members: Sequence[Member], api_base: str | None, **settings: Any)
 
 
 def load_ensemble(folder: Path, pool: Path | None, api_base: str | None, timeout: float | None) -> saved.Saved:
-    """A pool file replaces the saved members of the same names."""
+    """A pool file replaces the saved members of the same names, and its own addresses win over --api-base."""
     given = {member.name or member.model: member for member in (read_pool(pool) if pool else ())}
     stored = saved.load(folder, given)
-    return replace(stored, members=overridden(stored.members, api_base, timeout=timeout))
+    addressed = {name for name, member in given.items() if member.api_base}
+    members = [overridden([m], None if m.name in addressed else api_base, timeout=timeout)[0] for m in stored.members]
+    return replace(stored, members=members)
 
 
 def judge_spec(judge: str | None, api_base: str | None) -> Member | str | None:

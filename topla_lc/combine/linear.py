@@ -1,7 +1,9 @@
 """The weighted vote: a softmax over candidates of a non-negative sum of the members' shares."""
 
-from collections.abc import Mapping
+import re
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, fields
+from math import log
 from typing import Self
 
 import numpy as np
@@ -12,7 +14,19 @@ from topla_lc.combine.base import Combiner
 
 Bools = NDArray[np.bool_]
 
+# Every member keeps a voice, so that it can decide when the others are down.
+LEAST_WEIGHT = 1e-3
 _FARTHEST = 4.0
+_DIGIT = re.compile(r"\d")
+
+
+def option_traits(options: Sequence[str]) -> Floats:
+    """(3,): the kind of question, as its options show it: their log length, the share with digits, and their number.
+
+    Unlike the question's words, these do not change with the prompt that a chain wraps it in.
+    """
+    with_digits = sum(_DIGIT.search(option) is not None for option in options)
+    return np.array([log(sum(map(len, options)) / len(options)), with_digits / len(options), len(options)])
 
 
 def log_shares(shares: Floats, real: Bools, floor: Floats) -> Floats:
@@ -42,10 +56,17 @@ class WeightedVote(Combiner):
     """(labels,), where labels are fixed."""
     confusion: Floats | None = None
     """(labels * members, labels): what each member's word on each label says about every label."""
+    trait_weights: Floats | None = None
+    """(traits, members): how each weight moves with the kind of question."""
+    usual_traits: Floats | None = None
 
-    def scores(self, shares: Floats, real: Bools) -> Floats:
-        """(..., candidates) from shares (..., candidates, members) and which candidates are real."""
-        scores = shares @ self.weights
+    def scores(self, shares: Floats, real: Bools, traits: Floats | None = None) -> Floats:
+        """(..., candidates) from shares (..., candidates, members), which are real, and traits (..., traits)."""
+        if traits is None or self.trait_weights is None or self.usual_traits is None:
+            scores = shares @ self.weights
+        else:
+            weights = np.maximum(self.weights + (traits - self.usual_traits) @ self.trait_weights, LEAST_WEIGHT)
+            scores = (shares @ weights[..., None])[..., 0]
         if self.log_weights is not None:
             assert self.floor is not None and self.centre is not None and self.scale is not None
             logs = standardised(log_shares(shares, real, self.floor), shares, self.centre, self.scale)
@@ -57,7 +78,8 @@ class WeightedVote(Combiner):
         return np.where(real, scores, -np.inf)
 
     def support(self, ballot: Ballot) -> Floats:
-        scores = self.scores(ballot.shares, np.ones(len(ballot.shares), dtype=bool))
+        traits = None if self.trait_weights is None else option_traits(ballot.candidates)
+        scores = self.scores(ballot.shares, np.ones(len(ballot.shares), dtype=bool), traits)
         odds: Floats = np.exp(scores - scores.max())
         return odds / float(odds.sum())
 

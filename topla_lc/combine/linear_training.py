@@ -1,16 +1,15 @@
 """Fits the weighted vote by penalised maximum likelihood."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 from scipy.special import logit
 
 from topla_lc.ballot import Floats
-from topla_lc.combine.linear import WeightedVote, log_shares, standardised
+from topla_lc.combine.linear import LEAST_WEIGHT, Bools, WeightedVote, log_shares, standardised
 from topla_lc.combine.table import Table
 
-# Every member keeps a voice, so that it can decide when the others are down.
-_LEAST_WEIGHT = 1e-3
+_TRAIT_RIDGE = 150.0
 _RIDGE = 0.05
 _BIAS_RIDGE = 2.0
 _MOST_CONFUSION_TERMS = 100_000
@@ -20,17 +19,21 @@ _MOST_CONFUSION_TERMS = 100_000
 class Shape:
     """Which terms a weighted vote has, and how hard they are held back."""
 
-    pull: float
-    """Draws each weight to what the member's accuracy alone would give it."""
+    pull: float | None
+    """Draws each weight to what the member's accuracy alone would give it. With None all weights are equal."""
     logs: bool = False
     label_bias: bool = False
     confusion_pull: float | None = None
+    traits: bool = False
 
 
 def fit_weighted_vote(table: Table, shape: Shape) -> WeightedVote:
     from scipy.optimize import minimize
 
-    residual = _beyond_accuracy(table)
+    if shape.pull is None:
+        summed = replace(table, shares=table.shares.sum(axis=2, keepdims=True))
+        return WeightedVote(np.full(table.shares.shape[2], fit_weighted_vote(summed, Shape(0.0)).weights[0]))
+    residual = shape.pull * _beyond_accuracy(table)
     rows = table.teachable()
     count, width, members = rows.shares.shape
     inputs, normalising = rows.shares, {}
@@ -55,33 +58,58 @@ def fit_weighted_vote(table: Table, shape: Shape) -> WeightedVote:
         scores = (flat @ weights).reshape(count, width) + absent
         if shape.label_bias:
             scores += bias + by_row @ confusion.reshape(-1, width)
-        probs = np.exp(scores - scores.max(axis=1, keepdims=True))
-        probs /= probs.sum(axis=1, keepdims=True)
-        hits = probs * rows.right
-        chance = np.maximum(hits.sum(axis=1, keepdims=True), 1e-300)
-        error = probs - hits / chance
+        surprise, error = _surprise(scores, rows.right)
         pulls = np.concatenate(
             [
-                shape.pull * (weights.reshape(-1, members) @ residual).ravel() + _RIDGE * weights,
+                (weights.reshape(-1, members) @ residual).ravel() + _RIDGE * weights,
                 _BIAS_RIDGE * bias,
                 (shape.confusion_pull or 0.0) * confusion,
             ]
         )
         slopes = np.concatenate([error.ravel() @ flat, error.sum(axis=0)[: len(bias)], (by_row.T @ error).ravel()])
-        return pulls @ parameters / 2 - np.log(chance).sum(), slopes + pulls
+        return float(pulls @ parameters) / 2 + surprise, slopes + pulls
 
     start = np.zeros(ends[1] + by_row.shape[1] * width)
     start[:members] = 3 / members
-    bounds = [(_LEAST_WEIGHT, None)] * members + [(0, None)] * (terms - members) + [(None, None)] * (len(start) - terms)
+    bounds = [(LEAST_WEIGHT, None)] * members + [(0, None)] * (terms - members) + [(None, None)] * (len(start) - terms)
     found = minimize(loss, start, jac=True, method="L-BFGS-B", bounds=bounds, options={"ftol": 1e-6, "maxiter": 200}).x
     weights, bias, confusion = np.split(found, ends)
-    return WeightedVote(
+    vote = WeightedVote(
         weights[:members],
         weights[members:] if shape.logs else None,
         bias=bias if shape.label_bias else None,
         confusion=confusion.reshape(-1, width) if has_confusion else None,
         **normalising,
     )
+    return _with_trait_weights(vote, rows) if shape.traits else vote
+
+
+def _surprise(scores: Floats, right: Bools) -> tuple[float, Floats]:
+    """The summed negative log-likelihood of the right candidates, and its slope in the scores (rows, candidates)."""
+    probs = np.exp(scores - scores.max(axis=1, keepdims=True))
+    probs /= probs.sum(axis=1, keepdims=True)
+    hits = probs * right
+    chance = np.maximum(hits.sum(axis=1, keepdims=True), 1e-300)
+    return float(-np.log(chance).sum()), probs - hits / chance
+
+
+def _with_trait_weights(vote: WeightedVote, rows: Table) -> WeightedVote:
+    """Lets a member count for more on sums than on prose, say."""
+    from scipy.optimize import minimize
+
+    if rows.traits is None:
+        return vote
+    usual, spread = rows.traits.mean(axis=0), np.maximum(rows.traits.std(axis=0), 0.1)
+    traits, fixed = (rows.traits - usual) / spread, vote.scores(rows.shares, rows.real)
+
+    def loss(flat: Floats) -> tuple[float, Floats]:
+        shifts = traits @ flat.reshape(len(usual), -1)
+        surprise, error = _surprise(fixed + (rows.shares @ shifts[:, :, None])[:, :, 0], rows.right)
+        slopes = traits.T @ (error[:, None, :] @ rows.shares)[:, 0]
+        return surprise + _TRAIT_RIDGE * float(flat @ flat) / 2, slopes.ravel() + _TRAIT_RIDGE * flat
+
+    found = minimize(loss, np.zeros(len(usual) * len(vote.weights)), jac=True, method="L-BFGS-B", tol=1e-6).x
+    return replace(vote, trait_weights=found.reshape(len(usual), -1) / spread[:, None], usual_traits=usual)
 
 
 def _beyond_accuracy(table: Table) -> Floats:

@@ -8,6 +8,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from topla_lc.ballot import Ballot, Floats
+from topla_lc.combine.linear import option_traits
 
 Bools = NDArray[np.bool_]
 
@@ -24,6 +25,8 @@ class Table:
     """(members,)"""
     is_open: bool
     """Whether the candidates are what members answered, and not a question's options."""
+    traits: Floats | None = None
+    """(rows, traits), where the options differ from question to question."""
 
     @classmethod
     def of(cls, ballots: Sequence[Ballot], rights: Sequence[Bools], gives_probs: Bools, is_open: bool) -> "Table":
@@ -32,19 +35,22 @@ class Table:
         real, right = np.zeros((2, len(ballots), width), dtype=bool)
         for row, (ballot, marks) in enumerate(zip(ballots, rights, strict=True)):
             shares[row, : len(marks)], real[row, : len(marks)], right[row, : len(marks)] = ballot.shares, True, marks
-        return cls(shares, real, right, gives_probs, is_open)
+        has_own_options = not is_open and any(ballot.candidates != ballots[0].candidates for ballot in ballots)
+        traits = np.array([option_traits(ballot.candidates) for ballot in ballots]) if has_own_options else None
+        return cls(shares, real, right, gives_probs, is_open, traits)
 
     def __len__(self) -> int:
         return len(self.shares)
 
     def rows(self, taken: Any) -> "Table":
-        return replace(self, shares=self.shares[taken], real=self.real[taken], right=self.right[taken])
+        traits = None if self.traits is None else self.traits[taken]
+        return replace(self, shares=self.shares[taken], real=self.real[taken], right=self.right[taken], traits=traits)
 
     def team(self, members: Sequence[int]) -> "Table":
         """These members' columns. An open answer that none of them gave is no longer a candidate."""
         shares = self.shares[:, :, list(members)]
         real = np.asarray(shares.any(axis=2)) if self.is_open else self.real
-        return Table(shares, real, self.right & real, self.gives_probs[list(members)], self.is_open)
+        return Table(shares, real, self.right & real, self.gives_probs[list(members)], self.is_open, self.traits)
 
     def falling_order(self) -> NDArray[np.intp]:
         """(rows, candidates): open answers as the team's own ballot would order them. Options keep their places."""
@@ -60,8 +66,8 @@ class Table:
         return replace(self, shares=np.pad(self.shares[places], (*padding, (0, 0))), real=real, right=right)
 
     def teachable(self) -> "Table":
-        """The rows whose right answer is a candidate. The others cannot train a combiner."""
-        return self.rows(self.right.any(axis=1))
+        """The rows with a vote whose right answer is a candidate. The others cannot train a combiner."""
+        return self.rows(self.right.any(axis=1) & self.shares.any(axis=(1, 2)))
 
     def credit(self, scores: Floats, worth: Floats | None = None) -> Floats:
         """(rows,): the mean `worth` of the top-scoring candidates, by default 1 for a right one. 0 with no vote."""

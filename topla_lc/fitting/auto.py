@@ -28,11 +28,13 @@ FOLDS = 5
 EQUAL_WITHIN = 0.001
 _SIZES = (1, 2, 3, 4, 5, 6, 7, 8, 10, 12, 15, 19, 24)
 _NATS_FOR_A_FREER_SHAPE = 0.75
+_NATS_FOR_UNEQUAL_WEIGHTS = 1.25
 _PULLS = (60.0, 12.0, 3.0)
 _CONFUSION_PULLS = (60.0, 6.0)
 # At this many rows, the measured accuracy counts as much as the expected one.
 _ROWS_TO_TRUST = 2000
 _ROWS_TO_TRY_NETWORK = 1500
+_ROWS_TO_TRY_TRAITS = 500
 
 Scorer = Callable[[Table, Table], Floats]
 """Trains on the first table and scores the second's candidates."""
@@ -74,16 +76,21 @@ def _name(candidate: _Candidate) -> str:
     kind = candidate.kind
     if len(candidate.members) == 1:
         return "one member, recalibrated"
+    if isinstance(kind, Shape) and kind.pull is None:
+        return "plain vote"
     if isinstance(kind, Shape):
-        return "weighted vote with per-label terms" if kind.label_bias else "weighted vote"
+        terms = " with per-label terms" if kind.label_bias else " by kind of question" if kind.traits else ""
+        return f"weighted vote{terms}"
     return kind
 
 
 def shapes_for(table: Table, has_fixed_labels: bool) -> list[Shape]:
     """From the simplest."""
-    shapes = [Shape(pull) for pull in _PULLS]
+    shapes = [Shape(pull) for pull in (None, *_PULLS)]
     if has_fixed_labels or table.gives_probs.any():
         shapes += [Shape(pull, logs=True, label_bias=has_fixed_labels) for pull in _PULLS[:2]]
+    if table.traits is not None and len(table) >= _ROWS_TO_TRY_TRAITS:
+        shapes.append(Shape(_PULLS[1], logs=bool(table.gives_probs.any()), traits=True))
     if has_fixed_labels:
         shapes += [Shape(_PULLS[1], logs=True, label_bias=True, confusion_pull=pull) for pull in _CONFUSION_PULLS]
     return shapes
@@ -180,7 +187,8 @@ class _Contest:
                 scores[held] = _scorer(shape)(table.rows(~held), table.rows(held))
             beliefs = softmax(np.where(table.real, scores, -1e30), axis=1) * table.real
             chances = (beliefs * table.right).sum(axis=1)[table.right.any(axis=1)]
-            tried.append((np.log(chances + 1e-3).sum() - _NATS_FOR_A_FREER_SHAPE * place, shape, beliefs))
+            handicap = _NATS_FOR_A_FREER_SHAPE * place + _NATS_FOR_UNEQUAL_WEIGHTS * (shape.pull is not None)
+            tried.append((np.log(chances + 1e-3).sum() - handicap, shape, beliefs))
             self._on_step()
         return max(tried, key=lambda one: one[0])[1:]
 
@@ -215,5 +223,5 @@ class _Contest:
 
 def _scorer(kind: Shape | str) -> Scorer:
     if isinstance(kind, Shape):
-        return lambda training, held: fit_weighted_vote(training, kind).scores(held.shares, held.real)
+        return lambda training, held: fit_weighted_vote(training, kind).scores(held.shares, held.real, held.traits)
     return lambda _, held: held.shares.sum(axis=2)

@@ -22,7 +22,7 @@ class Evaluation:
         self._fitted, self._panel = fitted, panel
         examples = labelled(records, self.framing, panel.members)
         seen = set(fitted.seen.tolist())
-        self.examples = [example for example in examples if example.fingerprint not in seen]
+        self.examples = [example for example in examples if example.fingerprint(fitted.decider.team) not in seen]
         self._left_out = len(examples) - len(self.examples)
         if not self.examples:
             raise UsageError("the ensemble was fitted on every one of these rows, so a score would be inflated")

@@ -51,19 +51,22 @@ class Example:
 
     @cached_property
     def question_key(self) -> str:
-        """The same for repeats of a question, whatever their spacing, case or options."""
-        record = self.record
-        if record.question is not None:
-            return " ".join(record.question.casefold().split())
-        # With no text, only what was recorded tells this row 7 from another file's.
-        first = {name: output.samples[0].text for name, output in record.outputs.items() if output.samples}
-        return digest(str(record.id), record.gold, first)
+        """The same for repeats of a question, whatever their spacing, case or wrong options.
 
-    @property
-    def fingerprint(self) -> int:
+        The right option is part of it, as many questions can share a stem such as "Which is true?".
+        """
+        return digest(self._wording, self.gold if isinstance(self.task, Choice) else None)
+
+    def fingerprint(self, team: Iterable[str]) -> int:
         """Recognises the row later without holding its text."""
         options = sorted(self.task.choices) if isinstance(self.task, Choice) else None
-        return int(digest(self.question_key, options)[:15], 16)
+        # With no text, only what was recorded tells this row 7 from another file's.
+        said = None if self.record.question else [self.gold, [votes.answers for votes in self.votes_of(sorted(team))]]
+        return int(digest(self._wording, options, said)[:15], 16)
+
+    @property
+    def _wording(self) -> str:
+        return " ".join((self.record.question or str(self.record.id)).casefold().split())
 
 
 def labelled(records: Sequence[Record], framing: Framing, members: Mapping[str, Member]) -> list[Example]:
@@ -90,7 +93,7 @@ def _replayed(examples: list[Example], members: Mapping[str, Member]) -> list[Ex
     if isinstance(examples[0].task, Text):
         raise UsageError("the text task has no right answer to fit or score on")
     for example in examples:
-        if outputs := recorded_outputs(example.record, members):
+        if (outputs := recorded_outputs(example.record, members)) or example.record.question is None:
             example.add(outputs)
             example.is_replayed = True
     return examples

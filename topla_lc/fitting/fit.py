@@ -1,6 +1,7 @@
 """From labelled rows to a team, a combiner and an honest score."""
 
-from collections.abc import Sequence
+import warnings
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, field, replace
 from math import ceil
 from typing import Any
@@ -10,7 +11,7 @@ import numpy as np
 from topla_lc.combine.agreement import estimate_by_agreement
 from topla_lc.combine.vote import ShareVote
 from topla_lc.decider import Decider
-from topla_lc.errors import UsageError
+from topla_lc.errors import ToplaWarning, UsageError
 from topla_lc.fitted import Fitted
 from topla_lc.fitting.auto import FOLDS, auto_recipe
 from topla_lc.fitting.briefing import brief_for, fixed_labels
@@ -20,7 +21,7 @@ from topla_lc.fitting.pacing import learn_pacer
 from topla_lc.fitting.paper import paper_recipe
 from topla_lc.fitting.recipe import Brief, Recipe
 from topla_lc.fitting.report import score
-from topla_lc.fitting.splits import Split, fold_numbers, split
+from topla_lc.fitting.splits import Split, check_enough, fold_numbers, split
 from topla_lc.framing import Framing
 from topla_lc.labels.learning import labels_recipe
 from topla_lc.labels.task import Labels
@@ -81,7 +82,11 @@ class FitSettings:
 class Fitting:
     """Making one checks the rows and parts them. Nothing is bought before `run`."""
 
-    def __init__(self, records: Sequence[Record], framing: Framing, panel: Panel, settings: FitSettings) -> None:
+    def __init__(
+        self, records: Sequence[Record], framing: Framing, panel: Panel, settings: FitSettings, seen: Iterable[int] = ()
+    ) -> None:
+        """`seen` holds the fingerprints of rows that already chose these members, and so cannot test them."""
+        self._seen = set(seen)
         self.framing = framing.with_choices_from(records)
         self._panel, self._settings = panel, settings
         self._plain = Fitted.untrained(self.framing, panel, settings.quorum, settings.abstention, settings.adaptive)
@@ -92,7 +97,12 @@ class Fitting:
         else:
             self.examples = labelled(records, self.framing, settings.priced(panel, records))
             parts = {"with_proof": settings.max_error is not None, "with_calibration": settings.method == "paper"}
-            self.rows = split(self.examples, np.random.default_rng(settings.seed), **parts)
+            spent = {e.question_key for e in self.examples if self._seen and e.fingerprint(panel.members) in self._seen}
+            fresh = [example for example in self.examples if example.question_key not in spent]
+            if spent:
+                check_enough(fresh, "fit again, apart from those that it was fitted on")
+            self.rows = split(fresh, np.random.default_rng(settings.seed), **parts)
+            self.rows.learning.extend(example for example in self.examples if example.question_key in spent)
         if settings.method == "paper" and (len(panel.members) < 2 or self.framing.name == Labels.name):
             raise UsageError("the paper's method needs at least 2 models, and a task with one answer")
         self._for_pool = self.examples
@@ -121,8 +131,11 @@ class Fitting:
             return Fitted(framing, decider, self._plain.pool, estimates)
         recipe = choose_recipe(settings.method, judged, brief, self._plain.decider)
         ask_members(self.examples, self.framing, self._panel.only(recipe.team), run, settings.progress)
+        gaps = list(_gaps(self.examples, brief.pool))
+        for gap in gaps:
+            warnings.warn(gap, ToplaWarning, stacklevel=3)
         decider, unseen = self._trained(recipe, brief)
-        report: dict[str, Any] = {"method": settings.method, "combiner": recipe.name, "notes": list(recipe.notes)}
+        report: dict[str, Any] = {"method": settings.method, "combiner": recipe.name, "notes": [*gaps, *recipe.notes]}
         if settings.max_error is not None:
             bound = (settings.max_error, settings.error_confidence)
             decider, report["guarantee"] = with_error_bound(decider, unseen, rows.proof, *bound)
@@ -131,8 +144,8 @@ class Fitting:
         if brief.labels and settings.method != "vote" and len(recipe.team) > 1:
             report |= _best_member_recalibrated(judged, rows.test, brief)
         learned = settings.method != "vote" or settings.max_error is not None
-        used = [*rows.learning, *rows.calibration, *rows.proof] if learned else []
-        seen = np.unique(np.array([example.fingerprint for example in used], dtype=np.int64))
+        used = [*rows.learning, *rows.calibration, *rows.proof] if learned or self._seen else []
+        seen = np.array(sorted({*self._seen, *(example.fingerprint(recipe.team) for example in used)}), dtype=np.int64)
         return Fitted(framing, decider, self._plain.pool, report, seen)
 
     def _trained(self, recipe: Recipe, brief: Brief) -> tuple[Decider, Unseen]:
@@ -165,6 +178,15 @@ class Fitting:
         report = {"method": "auto", "combiner": "vote weighted by agreement", "notes": [_ESTIMATE_NOTE]}
         decider = replace(self._plain.decider, combiner=ShareVote(vote.weights))
         return decider, report | {"rows": 0, "team": list(brief.pool), "estimates": estimates}
+
+
+def _gaps(examples: Sequence[Example], pool: Sequence[str]) -> Iterator[str]:
+    for name in pool:
+        if errors := [e.outputs[name].errors[0] for e in examples if name in e.outputs and e.outputs[name].errors]:
+            yield (
+                f"{name} lacks samples on {len(errors)} rows, which counts against it; ask again to get them. "
+                f"The first error: {errors[0]}"
+            )
 
 
 def _best_member_recalibrated(learning: Sequence[Example], test: Sequence[Example], brief: Brief) -> dict[str, Any]:

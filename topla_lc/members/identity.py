@@ -11,7 +11,7 @@ from topla_lc.members.base import Request
 from topla_lc.members.spec import Member
 
 # The name is here so that two members on one model draw their own samples. K is not, so that raising it adds to them.
-_SHAPES_REPLIES = ("name", "model", "temperature", "max_tokens", "seed", "probabilities", "api_base", "params")
+_SHAPES_REPLIES = ("name", "model", "temperature", "max_tokens", "seed", "api_base", "params")
 
 
 def digest(*parts: Any) -> str:

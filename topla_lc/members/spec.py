@@ -4,7 +4,7 @@ import re
 from collections.abc import Mapping
 from dataclasses import KW_ONLY, dataclass, field, fields, replace
 from typing import Any
-from urllib.parse import urlsplit
+from urllib.parse import parse_qsl, urlencode, urlsplit
 
 from topla_lc.errors import UsageError
 from topla_lc.limits import MAX_K
@@ -13,6 +13,7 @@ LOCAL_PREFIX = "hf:"
 FUSION_PREFIX = "core:"
 RECORDING_PREFIX = "recording:"
 
+_SAMPLING = ("k", "temperature", "max_tokens", "seed", "probabilities")
 # A file must not hold a credential, nor be able to switch on a hub's remote code.
 _NEVER_STORED = re.compile(
     r"(^|[_-])(keys?|apikey|token$|secret|password|credentials?|auth|authorization|headers|trust_remote_code)($|[_-])",
@@ -104,6 +105,19 @@ class Member:
         """A copy in which `defaults` fill the settings left at None."""
         return replace(self, **{key: value for key, value in defaults.items() if getattr(self, key) is None})
 
+    def over(self, earlier: "Member") -> "Member":
+        """This member in the place of a saved or recorded one.
+
+        On the same model it keeps every setting that it leaves open, so that giving a key does not lose the address.
+        On another it keeps only the way of sampling.
+        """
+        if self.model != earlier.model:
+            kept = _SAMPLING if isinstance(self.model, str) else ("k",)
+            return replace(self.with_defaults(**{key: getattr(earlier, key) for key in kept}), name=earlier.name)
+        given = {one.name: getattr(self, one.name) for one in fields(self) if getattr(self, one.name) != one.default}
+        keys: dict[str, Any] = {"api_key_env": None} if self.api_key else {}
+        return replace(earlier, **keys | given | {"name": earlier.name, "params": {**earlier.params, **self.params}})
+
     def describe(self) -> dict[str, Any]:
         """The settings as JSON, without credentials. `model` is null for an object."""
         described: dict[str, Any] = {"model": self.model if isinstance(self.model, str) else None}
@@ -113,7 +127,9 @@ class Member:
                 described[setting.name] = list(value) if isinstance(value, tuple) else value
         if self.api_base:
             address = urlsplit(self.api_base)
-            described["api_base"] = address._replace(netloc=address.netloc.rpartition("@")[2], query="").geturl()
+            # Any other part of a query could be a credential.
+            query = urlencode([pair for pair in parse_qsl(address.query) if pair[0] == "api-version"])
+            described["api_base"] = address._replace(netloc=address.netloc.rpartition("@")[2], query=query).geturl()
         if params := storable(self.params):
             described["params"] = params
         return described
@@ -131,6 +147,8 @@ class Member:
 
 def storable(params: Any) -> Any:
     """`params` without the entries, at any depth, that are never written to a file or taken from a saved one."""
+    if isinstance(params, list | tuple):
+        return [storable(item) for item in params]
     if not isinstance(params, Mapping):
         return params
     return {key: storable(value) for key, value in params.items() if not _NEVER_STORED.search(str(key))}

@@ -68,7 +68,7 @@ def output_json(output: Output) -> dict[str, Any]:
     """A member's entry in `outputs`."""
     entry: dict[str, Any] = {}
     if texts := [sample for sample in output.samples if sample.probs is None]:
-        entry["samples"] = [sample.text for sample in texts]
+        entry["answers" if texts[0].already_read else "samples"] = [sample.text for sample in texts]
         if any(sample.finish != "stop" for sample in texts):
             entry["finish"] = [sample.finish for sample in texts]
     for sample in output.samples:
