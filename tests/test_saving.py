@@ -5,7 +5,7 @@ from pathlib import Path
 import pytest
 
 from tests.servers import ScriptedServer
-from tests.support import decision, number_records, says
+from tests.support import decision, number_records, read_jsonl, says
 from topla_lc import ChatCoRE, ChatEnsemble, Member, StorageError, Task, UsageError
 
 SKILLS = {"a": 0.8, "b": 0.7, "c": 0.6}
@@ -159,3 +159,13 @@ def test_a_pool_files_address_wins_over_the_flag(topla, tmp_path):
             other.api_base,
         )
     assert (len(own.calls), len(other.calls)) == (1, 0)
+
+
+@pytest.mark.parametrize("name", ["auto", "paper"])
+def test_ensembles_saved_in_format_1_still_decide_the_same(topla, name):
+    """Users have such folders, so these are never written anew."""
+    stored = Path(__file__).with_name("format_1")
+    lines = read_jsonl(topla("predict", stored / name, stored / "records.jsonl"))
+    for line, then in zip(lines, read_jsonl((stored / f"{name}.decisions.jsonl").read_text()), strict=True):
+        assert (line["answer"], line["calls"]) == (then["answer"], then["calls"])
+        assert line["confidence"] == pytest.approx(then["confidence"])
