@@ -116,7 +116,8 @@ class Member:
             return replace(self.with_defaults(**{key: getattr(earlier, key) for key in kept}), name=earlier.name)
         given = {one.name: getattr(self, one.name) for one in fields(self) if getattr(self, one.name) != one.default}
         keys: dict[str, Any] = {"api_key_env": None} if self.api_key else {}
-        return replace(earlier, **keys | given | {"name": earlier.name, "params": {**earlier.params, **self.params}})
+        given |= {"name": earlier.name, "params": {**earlier.params, **self.params}}
+        return replace(earlier, **keys | given)
 
     def describe(self) -> dict[str, Any]:
         """The settings as JSON, without credentials. `model` is null for an object."""
