@@ -10,8 +10,9 @@ import numpy as np
 from topla_lc.decider import Decider
 from topla_lc.fitted import Fitted
 from topla_lc.fitting.examples import Example, labelled
-from topla_lc.fitting.fit import FitSettings, Fitting
+from topla_lc.fitting.fit import Fitting
 from topla_lc.fitting.outcomes import Outcome, outcome_of
+from topla_lc.fitting.settings import FitSettings
 from topla_lc.framing import Framing
 from topla_lc.panel import Panel
 from topla_lc.records.files import read_records

@@ -9,8 +9,8 @@ from numpy.typing import NDArray
 
 from topla_lc.errors import UsageError
 from topla_lc.meaning import ByMeaning
-from topla_lc.samples import Output
-from topla_lc.tasks import Choice, Short, Task
+from topla_lc.samples import Output, Sample
+from topla_lc.tasks import Choice, Short, Task, Text
 from topla_lc.tasks.replies import read_sample
 
 Floats = NDArray[np.float64]
@@ -48,6 +48,15 @@ def read_votes(task: Task, output: Output | None) -> Votes:
         tuple(reading.answer for reading in readings),
         no_votes=tuple(reading.no_vote for reading in readings if reading.no_vote),
     )
+
+
+def team_votes(task: Task, outputs: Sequence[Output]) -> list[Votes]:
+    votes = [read_votes(task, output) for output in outputs]
+    if isinstance(task, Text) and not any(cast.voted for cast in votes):
+        # With no whole reply, a cut one is what any chat model returns, marked by its finish reason.
+        whole = [[Sample(s.text) if s.finish == "length" else s for s in output.samples] for output in outputs]
+        return [read_votes(task, Output(samples)) for samples in whole]
+    return votes
 
 
 def _probability_votes(task: Task, probs: tuple[float, ...]) -> Votes:

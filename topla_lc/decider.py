@@ -10,6 +10,8 @@ from topla_lc.adaptive import Pacer
 from topla_lc.ballot import Floats, Votes, count_votes, read_votes
 from topla_lc.combine.base import Combiner, Verdict
 from topla_lc.errors import UsageError
+from topla_lc.fusers.base import Fuser, Written
+from topla_lc.fusers.verdict import with_answer
 from topla_lc.meaning import ByMeaning
 from topla_lc.samples import Output
 from topla_lc.tasks import Choice, Task
@@ -27,6 +29,7 @@ class Decider:
     quorum: int = 1
     abstention: Abstention = field(default_factory=Abstention)
     pacer: Pacer | None = None
+    fuser: Fuser | None = None
 
     def check(self, task: Task) -> None:
         """Refuses, before anything is bought, options that the combiner cannot weigh."""
@@ -38,7 +41,7 @@ class Decider:
         if len(task.choices) > (most := self.combiner.width or len(task.choices)):
             raise UsageError(f"the ensemble was fitted on at most {most} choices, not {len(task.choices)}")
 
-    def judge(self, task: Task, votes: Sequence[Votes]) -> Verdict:
+    def judge(self, task: Task, votes: Sequence[Votes], written: Written | None = None) -> Verdict:
         ballot = count_votes(task, votes, self.labels)
         voters = sum(cast.voted for cast in votes)
         if not voters:
@@ -46,12 +49,24 @@ class Decider:
         verdict = self.combiner.verdict(task, ballot)
         if isinstance(task, ByMeaning):
             verdict = replace(verdict, entropy=_semantic_entropy(task, votes))
-        if self.calibration is not None:
+        if written and written.answer is not None:
+            verdict = with_answer(verdict, task, written.answer, written.chance)
+        if self.calibration is not None and not self.lacks_its_fuser(written):
             verdict = replace(verdict, confidence=float(chance_right(self.calibration, evidence(verdict))))
         if voters < self.quorum:
             return replace(verdict, objection=f"only {voters} voted, and the quorum is {self.quorum}")
         objection = verdict.objection or self.abstention.objection(verdict)
         return verdict if objection is None else replace(verdict, objection=objection)
+
+    def wants_fuser(self, verdict: Verdict, votes: Sequence[Votes]) -> bool:
+        """Whether a fuser could change what the members' verdict comes to."""
+        if self.fuser is None or sum(cast.voted for cast in votes) < self.quorum:
+            return False
+        return self.fuser.is_trained or (len(verdict.ballot.candidates) > 1 and not verdict.objection)
+
+    def lacks_its_fuser(self, written: Written | None) -> bool:
+        """The calibration was learned on a trained fuser's confidence, and says nothing of the members' own."""
+        return self.fuser is not None and self.fuser.is_trained and (written is None or written.answer is None)
 
     def next_round(self, task: Task, outputs: Mapping[str, Output]) -> dict[str, int] | None:
         """For a live question: how many samples each member should have after one more round, or None to stop."""

@@ -7,12 +7,14 @@ from typing import Any
 
 import numpy as np
 
-from topla_lc.ballot import Votes, read_votes
+from topla_lc.ballot import Votes, read_votes, team_votes
 from topla_lc.combine.base import Verdict
 from topla_lc.decider import Decider
 from topla_lc.errors import EnsembleError, MemberError
+from topla_lc.fusers.base import Case, Fuser, Written, replies_of
 from topla_lc.labels.task import Labels
 from topla_lc.meaning import ByMeaning
+from topla_lc.members.base import Request
 from topla_lc.samples import Output, Sample, Usage
 from topla_lc.tasks import Choice, Task, Text
 
@@ -23,28 +25,41 @@ class Decision:
     sample: Sample | None
     """A reply that reached the winning answer, if a member wrote one."""
     usage: Usage
+    case: Case | None = None
+    """If set, the decision is not final: decide again, with what the fuser writes for this."""
 
 
-def decide(decider: Decider, task: Task, outputs: Mapping[str, Output]) -> Decision:
-    """Raises EnsembleError if fewer members than the quorum replied at all."""
+def decide(
+    decider: Decider,
+    task: Task,
+    outputs: Mapping[str, Output],
+    request: Request | None = None,
+    written: Written | None = None,
+) -> Decision:
+    """Raises EnsembleError if fewer members than the quorum replied at all. Only a fuser needs the `request`."""
     team = {name: outputs.get(name) or Output() for name in decider.team}
     if decider.pacer and all(output.asked is None for output in team.values()):
         asked, rounds = decider.replay(task, [read_votes(task, output) for output in team.values()])
         team = {name: replace(team[name].first(n), asked=n, rounds=rounds) for name, n in zip(team, asked, strict=True)}
     _check_quorum(team, decider.quorum)
-    votes = [read_votes(task, output) for output in team.values()]
-    if isinstance(task, Text) and not any(cast.voted for cast in votes):
-        # With no whole reply, a cut one is what any chat model returns, marked by its finish reason.
-        votes = [read_votes(task, _as_finished(output)) for output in team.values()]
-    verdict = decider.judge(task, votes)
-    usage = Usage.total(output.usage for output in team.values())
-    judging = {}
+    replies = list(team.values())
+    votes = team_votes(task, replies)
+    verdict = decider.judge(task, votes, written)
+    usage = Usage.total(output.usage for output in replies)
+    helpers, case = {}, None
+    if decider.fuser:
+        usage += written.usage if written else Usage()
+        helpers["fuser"] = _fuser_json(decider.fuser, written)
+        if written is None and decider.wants_fuser(verdict, votes):
+            case = Case(task, request or Request(()), replies_of(task, replies, votes))
     if isinstance(task, ByMeaning):
         usage += task.usage
-        judging = {"judge": {"calls": task.calls, "cost": task.usage.cost, "errors": list(map(str, task.errors))}}
+        helpers["judge"] = {"calls": task.calls, "cost": task.usage.cost, "errors": list(map(str, task.errors))}
     members = {name: _member_json(task, team[name], cast) for name, cast in zip(team, votes, strict=True)}
-    as_json = _verdict_json(task, verdict) | _totals(team, usage) | {"members": members} | judging
-    return Decision(as_json, _spokesman(verdict, list(team.values()), votes), usage)
+    as_json = _verdict_json(task, verdict) | _totals(team, usage) | {"members": members} | helpers
+    if written and verdict.written and not verdict.objection:
+        return Decision(as_json, Sample(verdict.written, written.finish, already_read=True), usage)
+    return Decision(as_json, _spokesman(verdict, replies, votes), usage, case)
 
 
 def failure_json(error: EnsembleError, outputs: Mapping[str, Output]) -> dict[str, Any]:
@@ -73,8 +88,11 @@ def _errors(output: Output) -> list[MemberError]:
     return output.errors or ([MemberError("no output is recorded")] if output.is_missing else [])
 
 
-def _as_finished(output: Output) -> Output:
-    return Output([Sample(sample.text) if sample.finish == "length" else sample for sample in output.samples])
+def _fuser_json(fuser: Fuser, written: Written | None) -> dict[str, Any]:
+    status = "skipped" if written is None else "failed" if written.answer is None else "fused"
+    written = written or Written(None)
+    error = None if written.error is None else str(written.error)
+    return {"name": fuser.name, "status": status, "error": error, "calls": written.calls, "cost": written.usage.cost}
 
 
 def _spokesman(verdict: Verdict, outputs: Sequence[Output], votes: Sequence[Votes]) -> Sample | None:
@@ -100,7 +118,7 @@ def _shown(task: Task, answer: str | None) -> Any:
 def _verdict_json(task: Task, verdict: Verdict) -> dict[str, Any]:
     candidates, leader, probs = verdict.ballot.candidates, verdict.leader, verdict.distribution
     order = sorted(np.flatnonzero(probs).tolist(), key=lambda index: (index != leader, -probs[index]))
-    answer = _shown(task, None if leader is None or verdict.objection else candidates[leader])
+    answer = _shown(task, None if verdict.objection else verdict.answer)
     as_json = {
         "status": "undecided" if answer is None else "none_of_the_above" if answer == [] else "answered",
         "answer": answer or None,

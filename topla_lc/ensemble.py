@@ -1,7 +1,7 @@
 """Several models as one LangChain chat model."""
 
 import os
-from collections.abc import Mapping, Sequence
+from collections.abc import AsyncIterator, Iterator, Mapping, Sequence
 from copy import deepcopy
 from pathlib import Path
 from typing import Any, Self
@@ -14,35 +14,38 @@ from langchain_core.runnables import Runnable
 from langchain_core.tools import BaseTool
 from pydantic import ConfigDict, Field, PrivateAttr, ValidationError
 
-from topla_lc import background, saved
-from topla_lc.asking import aask, ask, warn_of_absences
+from topla_lc import saved
+from topla_lc.answering import aanswer, answer, streams
+from topla_lc.decision import Decision
 from topla_lc.errors import UndecidedError, UsageError, as_usage_error
 from topla_lc.fitted import Fitted
 from topla_lc.fitting.evaluate import Evaluation
-from topla_lc.fitting.fit import FitSettings, Fitting
+from topla_lc.fitting.fit import Fitting
+from topla_lc.fitting.settings import FitSettings
 from topla_lc.fitting.tuning import Tuning
 from topla_lc.framing import Framing
+from topla_lc.fusers.base import Fuser
+from topla_lc.fusers.chat import ChatFuser
+from topla_lc.fusers.settings import SummarySettings
 from topla_lc.meaning import build_judge
 from topla_lc.members.build import named_members
 from topla_lc.members.identity import digest, member_digest
 from topla_lc.panel import Panel
-from topla_lc.question import Question
 from topla_lc.records.files import Source, read_records
 from topla_lc.replay import as_recorded
 from topla_lc.reply import as_message
 from topla_lc.runs import Run
-from topla_lc.samples import Output
+from topla_lc.streaming import Part, PartsModel
 from topla_lc.tasks import Choice, Task
 from topla_lc.tools.binding import as_a_tool, with_structure, with_tools
 from topla_lc.tools.options import question_for
 from topla_lc.tools.structure import Structure
 from topla_lc.uncertainty.abstention import RULES, Abstention
-from topla_lc.whole_reply import WholeReplyModel
 
 _MEMBER_DEFAULTS = ("k", "temperature", "max_tokens", "seed", "probabilities", "timeout")
 
 
-class ChatEnsemble(WholeReplyModel):
+class ChatEnsemble(PartsModel):
     """Asks its members side by side, and replies with the answer that wins.
 
     The decision is in `response_metadata["ensemble"]`. Unfitted, it is a plain vote with equal members.
@@ -75,6 +78,8 @@ class ChatEnsemble(WholeReplyModel):
     """Ask in rounds, and stop when more calls would hardly change the answer."""
     judge: Any = Field(None, repr=False, exclude=True, frozen=True)
     """For `short`: "nli", "nli:NAME" or a chat model that tells which answers mean the same."""
+    fuser: Any = Field(None, repr=False, exclude=True, frozen=True)
+    """For `text`: a chat model, given as a member is, that writes one reply from the members'."""
     min_confidence: float | None = Field(None, frozen=True)
     """A question that fails this or one of the next three is undecided."""
     max_entropy: float | None = Field(None, frozen=True)
@@ -102,7 +107,12 @@ class ChatEnsemble(WholeReplyModel):
         judge = None if self.judge is None else build_judge(self.judge)
         framing = Framing(self.task, None if self.choices is None else tuple(self.choices), judge)
         abstention = Abstention(**{rule: getattr(self, rule) for rule in RULES})
-        self._adopt(panel, Fitted.untrained(framing, panel, self.quorum, abstention, self.adaptive))
+        fuser = self.fuser
+        if not isinstance(fuser, Fuser | None):
+            fuser = ChatFuser(fuser, max_tokens=self.max_tokens, timeout=self.timeout)
+        if fuser and fuser.is_trained:
+            raise UsageError("a trained fuser belongs to the ensemble that was fitted with it")
+        self._adopt(panel, Fitted.untrained(framing, panel, self.quorum, abstention, self.adaptive, fuser))
 
     @property
     def team(self) -> list[str]:
@@ -190,12 +200,18 @@ class ChatEnsemble(WholeReplyModel):
         examples: Source,
         *,
         method: str = "auto",
+        min_models: int | None = None,
         max_models: int | None = None,
         max_cost_per_question: float | None = None,
         adaptive: bool | None = None,
         max_error: float | None = None,
         error_confidence: float = 0.9,
         pool_fraction: float = 1.0,
+        base_model: str | os.PathLike[str] | None = None,
+        epochs: int | None = None,
+        learning_rate: float | None = None,
+        max_input_tokens: int | None = None,
+        checkpoint: str | os.PathLike[str] | None = None,
         seed: int = 0,
         samples: str | os.PathLike[str] | None = None,
         max_cost: float | None = None,
@@ -207,20 +223,33 @@ class ChatEnsemble(WholeReplyModel):
             examples: A file of records or questions, or dicts with `question` and `gold`. Rows that have the members'
                 `outputs` are replayed, and the others asked.
             method: "auto" chooses the team and the combiner by cross-validation. "paper" prunes by focal diversity
-                and trains TOPLA-Weighted. "vote" only scores the plain vote.
+                and trains TOPLA-Weighted. "summary" prunes likewise and trains TOPLA-Summary, which writes the answer.
+                "vote" only scores the plain vote.
+            min_models: The smallest team.
             max_models: The largest team.
             max_cost_per_question: The dearest team, in dollars for an average question.
             adaptive: Whether to learn when to stop asking. By default, as this ensemble does.
             max_error: Answer only where the error rate is at most this, with `error_confidence`.
             pool_fraction: The share of the rows on which the whole pool is asked. Only the team is asked the rest.
+            base_model: For "summary", as are the next four: the LED or BART model that it starts from.
+            epochs: The most passes over the rows.
+            learning_rate: The highest one.
+            max_input_tokens: The length to which the question and the replies are cut, together.
+            checkpoint: A file that keeps the training's state, so that a repeated fit goes on from there.
             seed: Fixes the split, the search and the training.
             samples: A file that keeps each sample as it arrives, so that a repeated fit buys only what is missing.
                 Without it they are kept for as long as this ensemble lives.
             max_cost: Dollars at which it stops with a BudgetError.
             progress: Whether to show progress on stderr.
         """
+        base, fuser = None if base_model is None else os.fspath(base_model), self._fitted.decider.fuser
         settings = FitSettings(
             method=method,
+            min_models=min_models,
+            fuser=fuser if isinstance(fuser, ChatFuser) and method != "summary" else None,
+            summary=SummarySettings(
+                base, epochs, learning_rate, max_input_tokens, Path(checkpoint) if checkpoint else None
+            ),
             max_models=max_models,
             max_cost_per_question=max_cost_per_question,
             adaptive=self.adaptive if adaptive is None else adaptive,
@@ -284,6 +313,7 @@ class ChatEnsemble(WholeReplyModel):
         *,
         task: Task | None = None,
         judge: Any = None,
+        fuser: Any = None,
     ) -> Self:
         """A saved ensemble.
 
@@ -292,8 +322,9 @@ class ChatEnsemble(WholeReplyModel):
             members: Models or `Member`s by name: those that were objects, and any that need a key or a new address.
             task: The task, if it was one of your own.
             judge: The judge, if it was an object.
+            fuser: The chat model that fuses, if it was an object or needs a key or a new address.
         """
-        stored = saved.load(Path(path), members or {}, task, judge)
+        stored = saved.load(Path(path), members or {}, task, judge, fuser)
         bare = cls(models=stored.members, deadline=stored.deadline, raise_undecided=stored.raise_undecided)
         return bare._with(stored.fitted)
 
@@ -305,6 +336,7 @@ class ChatEnsemble(WholeReplyModel):
             "task": framing.task,
             "choices": framing.choices,
             "judge": framing.judge,
+            "fuser": decider.fuser,
             "quorum": decider.quorum,
             "adaptive": decider.pacer is not None,
             **{rule: getattr(decider.abstention, rule) for rule in RULES},
@@ -333,7 +365,8 @@ class ChatEnsemble(WholeReplyModel):
         self._panel, self._fitted = panel, fitted
         manifest = saved.manifest_of(self._as_saved(), safetensors.numpy.save(saved.tensors_of(self._fitted)))
         own_task = None if isinstance(self.task, str) else (type(self.task), vars(self.task))
-        self._configuration = digest(manifest, own_task, [member_digest(member) for member in panel.members.values()])
+        members, fuser = list(map(member_digest, panel.members.values())), fitted.decider.fuser
+        self._configuration = digest(manifest, own_task, members, fuser and fuser.identity())
 
     def _get_ls_params(self, stop: list[str] | None = None, **kwargs: Any) -> LangSmithParams:
         params = super()._get_ls_params(stop or self.stop, **kwargs)
@@ -341,28 +374,25 @@ class ChatEnsemble(WholeReplyModel):
         params.setdefault("ls_model_name", self._llm_type)
         return params
 
-    def _answer(
+    def _parts(
         self, messages: list[BaseMessage], stop: list[str] | None, run: BaseRunManager | None, options: dict[str, Any]
-    ) -> AIMessage:
+    ) -> Iterator[Part]:
         question = question_for(self._fitted, messages, stop or self.stop or (), options)
-        if judge := self._fitted.framing.judge:
-            judge.prepare()
-        return self._reply(question, ask(self._panel, question.request, self.deadline, run))
+        for part in answer(question, self._fitted, self._panel, self.deadline, run):
+            yield part if isinstance(part, str) else self._reply(part)
 
-    async def _aanswer(
+    async def _aparts(
         self, messages: list[BaseMessage], stop: list[str] | None, run: BaseRunManager | None, options: dict[str, Any]
-    ) -> AIMessage:
+    ) -> AsyncIterator[Part]:
         question = question_for(self._fitted, messages, stop or self.stop or (), options)
-        if judge := self._fitted.framing.judge:
-            await background.in_thread(judge.prepare, daemon=False)
-        outputs = await aask(self._panel, question.request, self.deadline, run)
-        if judge:  # It blocks while it works.
-            return await background.in_thread(lambda: self._reply(question, outputs), daemon=False)
-        return self._reply(question, outputs)
+        async for part in aanswer(question, self._fitted, self._panel, self.deadline, run):
+            yield part if isinstance(part, str) else self._reply(part)
 
-    def _reply(self, question: Question, outputs: dict[str, Output]) -> AIMessage:
-        decision = question.decide(self._fitted.decider, outputs)
-        warn_of_absences(self._panel, outputs)
+    @property
+    def _writes_in_pieces(self) -> bool:
+        return streams(self._fitted.decider)
+
+    def _reply(self, decision: Decision) -> AIMessage:
         if self.raise_undecided and decision.json["status"] == "undecided":
             raise UndecidedError(f"undecided: {decision.json['reason']}", decision.json)
         return as_message(decision, self._llm_type)

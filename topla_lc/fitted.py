@@ -16,8 +16,10 @@ from topla_lc.combine.vote import PlainVote
 from topla_lc.decider import Decider
 from topla_lc.errors import UsageError
 from topla_lc.framing import Framing
+from topla_lc.fusers.base import Fuser
 from topla_lc.labels.task import Labels
 from topla_lc.labels.vote import LabelVote
+from topla_lc.meaning import Judge
 from topla_lc.members.base import Request
 from topla_lc.panel import Panel
 from topla_lc.tasks import Task, Text
@@ -42,16 +44,29 @@ class Fitted:
         quorum: int = 1,
         abstention: Abstention | None = None,
         adaptive: bool = False,
+        fuser: Fuser | None = None,
     ) -> "Fitted":
         panel.check_quorum(quorum)
+        if fuser and framing.name != Text.name:
+            raise UsageError(f"a chat model fuses replies to the text task, not to {framing.name}")
         pool, pacer = panel.samples_per_question, None
         if adaptive:
             if framing.name == Text.name:
                 raise UsageError("adaptive asking counts equal answers, which the text task does not have")
             prices = [0.0 if m.is_local else sum(m.price) if m.price else None for m in panel.members.values()]
             pacer = Pacer.on_counts(list(pool.values()), None if None in prices else [p or 0.0 for p in prices])
-        combiner = plain_combiner(framing.name)
-        return cls(framing, Decider(tuple(pool), combiner, None, None, quorum, abstention or Abstention(), pacer), pool)
+        combiner, rules = plain_combiner(framing.name), abstention or Abstention()
+        return cls(framing, Decider(tuple(pool), combiner, None, None, quorum, rules, pacer, fuser), pool)
+
+    @property
+    def helpers(self) -> list[Judge | Fuser]:
+        """The models besides the members. They block while they work."""
+        return [helper for helper in (self.framing.judge, self.decider.fuser) if helper]
+
+    def prepare(self) -> None:
+        """So that a helper's wrong name fails before anything is bought."""
+        for helper in self.helpers:
+            helper.prepare()
 
     def request(self, task: Task, messages: Sequence[BaseMessage], stop: Sequence[str] | None = None) -> Request:
         """Refuses a question that it could not decide."""

@@ -1,12 +1,13 @@
 """Decides on a stream of rows."""
 
 from collections.abc import Iterable, Iterator
-from typing import Any
+from typing import Any, NamedTuple
 
 from topla_lc.ballot import read_votes
 from topla_lc.decision import decide, failure_json
 from topla_lc.errors import BudgetError, EnsembleError, UsageError
 from topla_lc.fitted import Fitted
+from topla_lc.fusers.base import Case, Written
 from topla_lc.members.base import Request
 from topla_lc.panel import Panel
 from topla_lc.records.record import Record
@@ -30,16 +31,41 @@ def request_for(record: Record, fitted: Fitted, panel: Panel) -> Request | None:
 
 def predict(records: Iterable[Record], fitted: Fitted, panel: Panel, run: Run) -> Iterator[dict[str, Any]]:
     """Each row's id and decision, in order. A row whose calls fail gets the status `error`, and the rest go on."""
+    fitted.prepare()
+    rows, fuser = _decided(records, fitted, panel, run), fitted.decider.fuser
+    for row, written in fuser.write_all(rows, run) if fuser else rows:
+        if row.lacks_budget or (isinstance(written, Written) and isinstance(written.error, BudgetError)):
+            run.check_budget()
+        decision = row.decision
+        if fuser and isinstance(written, Written):
+            fuser.warn_if_failed(written)
+            decision = decide(fitted.decider, fitted.framing.task_of(row.record), row.outputs, written=written).json
+        yield {"id": row.record.id, **decision}
+
+
+class _Row(NamedTuple):
+    record: Record
+    outputs: dict[str, Output]
+    decision: dict[str, Any]
+    lacks_budget: bool
+
+
+def _decided(records: Iterable[Record], fitted: Fitted, panel: Panel, run: Run) -> Iterator[tuple[_Row, Case | None]]:
+    """By the members alone, with what is left to ask a fuser."""
+    framing, decider = fitted.framing, fitted.decider
     for record, asked in run.ask(panel, ((record, request_for(record, fitted, panel)) for record in records)):
         outputs = recorded_outputs(record, panel.members) if asked is None else asked
         if any(isinstance(error, BudgetError) for output in outputs.values() for error in output.errors):
-            run.check_budget()
+            yield _Row(record, outputs, {}, True), None
+            return
+        request = framing.request_of(record) if decider.fuser and record.question else None
         try:
-            decision = decide(fitted.decider, fitted.framing.task_of(record), outputs).json
+            decision = decide(decider, framing.task_of(record), outputs, request)
         except EnsembleError as error:
             if error.is_permanent:
                 raise
-            decision = failure_json(error, {name: outputs.get(name) or Output() for name in panel.members})
+            failure = failure_json(error, {name: outputs.get(name) or Output() for name in panel.members})
+            yield _Row(record, outputs, failure, False), None
         else:
             panel.warn_of_failures(asked or {})
-        yield {"id": record.id, **decision}
+            yield _Row(record, outputs, decision.json, False), decision.case

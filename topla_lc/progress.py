@@ -12,7 +12,7 @@ _SECONDS_BETWEEN_LINES = 15
 
 
 @contextmanager
-def progress_bar(label: str, total: int | None, shown: bool) -> Iterator[Callable[[], None]]:
+def progress_bar(label: str, total: int | None, shown: bool, done: int = 0) -> Iterator[Callable[[], None]]:
     """Yields the function to call after each step."""
     console = Console(stderr=True)
     if not shown or total == 0:
@@ -20,10 +20,10 @@ def progress_bar(label: str, total: int | None, shown: bool) -> Iterator[Callabl
     elif console.is_terminal or console.is_jupyter:
         columns = (*Progress.get_default_columns()[:2], MofNCompleteColumn(), TimeElapsedColumn())
         with Progress(*columns, console=console, transient=True, redirect_stdout=False) as bar:
-            task = bar.add_task(label, total=total)
+            task = bar.add_task(label, total=total, completed=done)
             yield lambda: bar.advance(task)
     else:
-        done, last_line = 0, monotonic()
+        last_line = monotonic()
 
         def step() -> None:
             nonlocal done, last_line

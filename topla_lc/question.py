@@ -6,6 +6,7 @@ from typing import Protocol
 
 from topla_lc.decider import Decider
 from topla_lc.decision import Decision, decide
+from topla_lc.fusers.base import Written
 from topla_lc.members.base import Request
 from topla_lc.samples import Output
 from topla_lc.tasks import Task
@@ -15,7 +16,7 @@ class Question(Protocol):
     @property
     def request(self) -> Request: ...
 
-    def decide(self, decider: Decider, outputs: Mapping[str, Output]) -> Decision: ...
+    def decide(self, decider: Decider, outputs: Mapping[str, Output], written: Written | None = None) -> Decision: ...
 
 
 @dataclass(frozen=True)
@@ -25,5 +26,5 @@ class TaskQuestion:
     request: Request
     task: Task
 
-    def decide(self, decider: Decider, outputs: Mapping[str, Output]) -> Decision:
-        return decide(decider, self.task, outputs)
+    def decide(self, decider: Decider, outputs: Mapping[str, Output], written: Written | None = None) -> Decision:
+        return decide(decider, self.task, outputs, self.request, written)

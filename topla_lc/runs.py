@@ -11,6 +11,7 @@ from typing import Generic, Self, TypeVar
 
 from topla_lc import background
 from topla_lc.errors import BudgetError, MemberError, UsageError
+from topla_lc.fusers.base import Fuser
 from topla_lc.members.api.backend import DEFAULT_TIMEOUT
 from topla_lc.members.base import Request
 from topla_lc.members.identity import digest, member_digest, request_digest
@@ -37,6 +38,12 @@ class Plan:
 
     to_draw: Counter[str] = field(default_factory=Counter)
     held: int = 0
+
+    def with_fuser(self, fuser: Fuser | None, rows: int) -> "Plan":
+        """What a paid fuser is asked depends on the replies, so every row counts."""
+        if fuser and not fuser.is_trained:
+            self.to_draw[f"{fuser.name} (fuser)"] = rows
+        return self
 
 
 class _Hanging:
@@ -92,7 +99,7 @@ class Run:
         self._digests: dict[Panel, dict[str, str]] = {}
         self._hanging = _Hanging()
         self._asking: dict[str, asyncio.Event] = {}
-        self._running: set[Future[dict[str, Output]]] = set()
+        self._running: dict[Future[dict[str, Output]], Panel] = {}
 
     def __enter__(self) -> Self:
         return self
@@ -171,7 +178,7 @@ class Run:
         if wanted and self._can_afford(panel, wanted, strict):
             self.store.open()
             future = background.submit(self._ask(panel, request, keys))
-            self._running.add(future)
+            self._running[future] = panel
             return future
         outputs = {name: Output(first_samples(held[name], k)) for name, k in panel.samples_per_question.items()}
         for name in wanted:
@@ -189,8 +196,10 @@ class Run:
             raise UsageError(f"a cost limit needs every member's price; give {unpriced[0]} a `price`")
         while not self.out_of_budget:
             known = all(name in self._dearest for name in wanted)
-            dearest = sum(self._dearest.get(name, 0.0) for name in panel.members)
-            fits = self._paid + (len(self._running) + 1) * dearest <= self._max_cost + 1e-12
+            at_stake = (
+                self._dearest.get(name, 0.0) for one in (panel, *self._running.values()) for name in one.members
+            )
+            fits = self._paid + sum(at_stake) <= self._max_cost + 1e-12
             if fits and (known or (not self._running and self._paid < self._max_cost)):
                 return True
             if self._running:
@@ -227,7 +236,7 @@ class Run:
     def _wait_for_one(self, strict: bool) -> None:
         """Raises as soon as any question fails for good, and not when its turn comes."""
         for future in wait(self._running, return_when=FIRST_COMPLETED).done:
-            self._running.discard(future)
+            self._running.pop(future)
             outputs = future.result()
             for name, output in outputs.items() if strict else ():
                 if lasting := [error for error in output.errors if error.permanent]:

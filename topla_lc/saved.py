@@ -4,7 +4,7 @@ import hashlib
 import json
 from collections.abc import Mapping, Sequence
 from contextlib import suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
@@ -22,6 +22,7 @@ from topla_lc.decider import Decider
 from topla_lc.errors import StorageError, ToplaError, UsageError, one_line
 from topla_lc.fitted import Fitted
 from topla_lc.framing import Framing
+from topla_lc.fusers import files as fuser_files
 from topla_lc.labels.task import Labels
 from topla_lc.labels.vote import LabelVote
 from topla_lc.meaning import build_judge
@@ -71,6 +72,7 @@ def manifest_of(saved: Saved, weights: bytes) -> dict[str, Any]:
         "abstention": decider.abstention.settings(),
         "raise_undecided": saved.raise_undecided,
         "combiner": decider.combiner.kind,
+        "fuser": fuser_files.describe(decider.fuser),
         "labels": decider.labels,
         "weights": f"weights-{hashlib.sha256(weights).hexdigest()[:16]}.safetensors",
         "pool": dict(fitted.pool),
@@ -83,6 +85,8 @@ def _checksum(manifest: Mapping[str, Any], weights: bytes) -> str:
     """Covers what the weights only make sense with. A member's address and limits may be edited."""
     names = [member["name"] for member in manifest["members"]]
     bound = [manifest[key] for key in ("task", "combiner", "labels")]
+    if "weights" in (manifest.get("fuser") or ()):
+        bound.append(manifest["fuser"])
     return digest(names, bound, hashlib.sha256(weights).hexdigest())
 
 
@@ -100,26 +104,29 @@ def save(saved: Saved, folder: Path) -> None:
         text = json.dumps(manifest, indent=2) + "\n"
     except TypeError as error:
         raise UsageError(f"a member's `params` cannot be saved: {error}") from None
-    is_new, weights_file = not folder.exists(), folder / manifest["weights"]
-    had_weights = weights_file.exists()
+    named = {manifest["weights"]: weights, **fuser_files.files_of(saved.fitted.decider.fuser)}
+    files = {folder / name: content for name, content in named.items()}
+    is_new, new_files = not folder.exists(), [path for path in files if not path.exists()]
     try:
         folder.mkdir(parents=True, exist_ok=True)
-        for path, content in ((weights_file, weights), (folder / MANIFEST, text.encode())):
+        for path, content in (*files.items(), (folder / MANIFEST, text.encode())):
             with replacing(path) as temporary:
                 temporary.write_bytes(content)
     except OSError as error:
         with suppress(OSError):
-            if not had_weights:
-                weights_file.unlink(missing_ok=True)
+            for path in new_files:
+                path.unlink(missing_ok=True)
             if is_new:
                 folder.rmdir()
         raise StorageError(f"cannot save to {folder}: {error.strerror}") from None
     for old in folder.glob(f"weights-{'[0-9a-f]' * 16}.safetensors"):
-        if old != weights_file:
+        if old not in files:
             old.unlink()
 
 
-def load(folder: Path, given: Mapping[str, Any], task: Task | None = None, judge: Any = None) -> Saved:
+def load(
+    folder: Path, given: Mapping[str, Any], task: Task | None = None, judge: Any = None, fuser: Any = None
+) -> Saved:
     """`given` holds members, by name, that replace the saved ones."""
     if not (folder / MANIFEST).is_file():
         raise UsageError(f"{folder} is not a saved ensemble: it has no {MANIFEST}")
@@ -135,6 +142,8 @@ def load(folder: Path, given: Mapping[str, Any], task: Task | None = None, judge
             raise ValueError("its weights do not match its members, task and labels")
         members = _members(manifest, given)
         fitted = _fitted(manifest, weights, _framing(manifest, task, judge), members)
+        decider = replace(fitted.decider, fuser=fuser_files.read(folder, manifest.get("fuser"), fuser))
+        fitted = replace(fitted, decider=decider)
         return Saved(members, fitted, manifest["deadline"], manifest["raise_undecided"])
     except ToplaError:
         raise
@@ -183,17 +192,12 @@ def _fitted(manifest: Mapping[str, Any], weights: bytes, framing: Framing, membe
 
 def _members(manifest: Mapping[str, Any], given: Mapping[str, Any]) -> list[Member]:
     described = {settings["name"]: storable_settings(settings) for settings in manifest["members"]}
+    fuser = [entry["name"] for entry in [(manifest.get("fuser") or {}).get("member")] if entry]
     # Members that pruning dropped may be passed too: the caller need not know the team.
-    chosen(dict.fromkeys([*described, *manifest["pool"]]), list(given))
+    chosen(dict.fromkeys([*described, *manifest["pool"], *fuser]), list(given))
     if objects := [name for name, settings in described.items() if settings["model"] is None and name not in given]:
         raise UsageError(f"{', '.join(objects)} could not be saved: pass members={{{objects[0]!r}: model}} to load")
     return [
-        _replaced(settings, given[name]) if name in given else Member.from_settings(settings)
+        Member.in_place_of(settings, given[name]) if name in given else Member.from_settings(settings)
         for name, settings in described.items()
     ]
-
-
-def _replaced(settings: Mapping[str, Any], model: Any) -> Member:
-    member = model if isinstance(model, Member) else Member(model)
-    is_object_again = settings["model"] is None and not isinstance(member.model, str)
-    return member.over(Member(**{**settings, "model": member.model if is_object_again else settings["model"] or "?"}))

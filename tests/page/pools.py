@@ -2,8 +2,9 @@
 
 from topla_lc.fitted import Fitted
 from topla_lc.fitting.examples import labelled
-from topla_lc.fitting.fit import FitSettings, Fitting
+from topla_lc.fitting.fit import Fitting
 from topla_lc.fitting.report import score
+from topla_lc.fitting.settings import FitSettings
 from topla_lc.framing import Framing
 from topla_lc.panel import Panel
 from topla_lc.records.files import read_records

@@ -40,6 +40,7 @@ def ask(
     deadline: opt.Deadline = None,
     adaptive: opt.Adaptive = False,
     judge: opt.Judge = None,
+    fuser: opt.Fuser = None,
     min_confidence: opt.MinConfidence = None,
     max_entropy: opt.MaxEntropy = None,
     min_margin: opt.MinMargin = None,
@@ -62,6 +63,7 @@ def ask(
         deadline=deadline,
         adaptive=adaptive,
         judge=opt.judge_spec(judge, api_base),
+        fuser=opt.fuser_spec(fuser, pool, api_base),
         min_confidence=min_confidence,
         max_entropy=max_entropy,
         min_margin=min_margin,
@@ -139,7 +141,7 @@ def predict(
     statuses: Counter[str] = Counter()
     with accounted_run(samples or collecting.samples_beside(folder), max_cost, deadline or stored.deadline) as run:
         if dry_run:
-            return say_plan(run.plan(panel, requests))
+            return say_plan(run.plan(panel, requests).with_fuser(fitted.decider.fuser, sum(1 for _ in rows())))
         with progress_bar("Predicting", sum(1 for _ in requests), shown=True) as step:
             for line in predicting.predict(rows(), fitted, panel, run):
                 say_json(line, indent=None)

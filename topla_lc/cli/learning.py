@@ -17,10 +17,13 @@ from topla_lc.fitting.briefing import brief_for
 from topla_lc.fitting.evaluate import Evaluation
 from topla_lc.fitting.examples import labelled
 from topla_lc.fitting.findings import percent
-from topla_lc.fitting.fit import FitSettings, Fitting, choose_recipe
+from topla_lc.fitting.fit import Fitting, choose_recipe
 from topla_lc.fitting.paper import top_teams
+from topla_lc.fitting.settings import FitSettings
 from topla_lc.fitting.splits import check_enough
 from topla_lc.fitting.tuning import Tuning
+from topla_lc.fusers.chat import ChatFuser
+from topla_lc.fusers.settings import DEFAULT_BASE_MODEL, SummarySettings
 from topla_lc.members.build import named_members
 from topla_lc.members.spec import Member
 from topla_lc.page import write_page
@@ -28,7 +31,7 @@ from topla_lc.panel import Panel
 from topla_lc.records.files import read_records
 from topla_lc.records.record import Record
 from topla_lc.replay import chosen, mismatches, recorded_members
-from topla_lc.tasks import Choice
+from topla_lc.tasks import Choice, Text
 from topla_lc.uncertainty.abstention import Abstention
 
 Records = Annotated[Path, Argument(metavar="RECORDS", help="Rows with gold answers.")]
@@ -41,6 +44,7 @@ def prune(
     task: opt.TaskName,
     subset: opt.Subset = None,
     method: Annotated[str, Option(help="auto or paper.")] = "auto",
+    min_models: opt.MinModels = None,
     max_models: opt.MaxModels = None,
     max_cost_per_question: CostPerQuestion = None,
     top: Annotated[int, Option(min=1, help="How many teams to list.")] = 5,
@@ -54,10 +58,11 @@ def prune(
     """List the best teams. The figures are from the rows that chose them: fit scores on others."""
     if method not in ("auto", "paper"):
         raise UsageError(f"unknown method {method!r}; the methods are auto, paper")
-    settings = FitSettings(method, max_models, max_cost_per_question, seed=seed, progress=True)
+    settings = FitSettings(method, max_models, max_cost_per_question, seed=seed, progress=True, min_models=min_models)
     framing = opt.framing_of(task, choices, judge)
     records, panel = _rows_and_panel(source, task, subset, None, pool, None, k=k)
     framing = framing.with_choices_from(records)
+    settings.check(framing, panel)
     examples = [
         example for example in labelled(records, framing, settings.priced(panel, records)) if example.is_replayed
     ]
@@ -67,12 +72,13 @@ def prune(
         teams = top_teams(examples, brief, top)
     else:
         check_enough(examples, "prune")
-        teams = choose_recipe(method, examples, brief, Fitted.untrained(framing, panel).decider).teams[:top]
+        teams = choose_recipe(settings, examples, brief, Fitted.untrained(framing, panel).decider).teams[:top]
     if as_json:
         say_json(teams)
     else:
         columns = ("diversity", "accuracy", "score")
-        say_table(["team", *columns], [[", ".join(t["models"]), *(f"{t[key]:.4f}" for key in columns)] for t in teams])
+        header = ["team", "diversity", "central reply's F1" if task == Text.name else "accuracy", "score"]
+        say_table(header, [[", ".join(t["models"]), *(f"{t[key]:.4f}" for key in columns)] for t in teams])
 
 
 def fit(
@@ -81,15 +87,23 @@ def fit(
     out: Annotated[Path, Option(help="The folder to save the ensemble in.")],
     subset: opt.Subset = None,
     k: opt.K = None,
-    method: Annotated[str, Option(help="auto, paper or vote.")] = "auto",
+    method: Annotated[str, Option(help="auto, paper, vote or summary.")] = "auto",
+    min_models: opt.MinModels = None,
     max_models: opt.MaxModels = None,
     max_cost_per_question: CostPerQuestion = None,
     adaptive: opt.Adaptive = False,
     max_error: Annotated[float | None, Option(help="Answer only where the error rate is at most this.")] = None,
     error_confidence: Annotated[float, Option(help="The chance that --max-error holds.")] = 0.9,
+    base_model: Annotated[
+        str | None, Option(help=f"For summary: the LED or BART to start from, {DEFAULT_BASE_MODEL} by default.")
+    ] = None,
+    epochs: Annotated[int | None, Option(min=1, help="For summary: the most passes over the rows.")] = None,
+    learning_rate: Annotated[float | None, Option(help="For summary: the highest learning rate.")] = None,
+    max_input_tokens: Annotated[int | None, Option(min=1, help="For summary: cut its input to this length.")] = None,
     seed: opt.Seed = 0,
     choices: opt.Choices = None,
     judge: opt.Judge = None,
+    fuser: opt.Fuser = None,
     quorum: opt.Quorum = 1,
     deadline: opt.Deadline = None,
     min_confidence: opt.MinConfidence = None,
@@ -111,8 +125,13 @@ def fit(
     as_json: opt.AsJson = False,
 ) -> None:
     """Prune, train, save, and score on rows kept apart. With -m or --pool, rows without outputs are asked."""
+    checkpoint = Path(f"{out.resolve()}.checkpoint") if method == "summary" else None
+    chat_fuser = opt.fuser_spec(fuser, pool, api_base)
     settings = FitSettings(
         method=method,
+        min_models=min_models,
+        fuser=ChatFuser(chat_fuser, max_tokens=max_tokens, timeout=timeout) if chat_fuser else None,
+        summary=SummarySettings(base_model, epochs, learning_rate, max_input_tokens, checkpoint),
         max_models=max_models,
         max_cost_per_question=max_cost_per_question,
         adaptive=adaptive,
@@ -130,6 +149,8 @@ def fit(
     sampling = {"k": k, "temperature": temperature, "max_tokens": max_tokens, "probabilities": probabilities}
     records, panel = _rows_and_panel(source, task, subset, models, pool, api_base, timeout=timeout, **sampling)
     fitting = Fitting(records, framing, panel, settings)
+    if page and not fitting.examples:
+        raise UsageError("no row has a `gold` answer, so there is no report to write")
     _note_unlabelled(records)
     with accounted_run(samples or samples_beside(out), max_cost, deadline) as run:
         if dry_run:
@@ -138,8 +159,11 @@ def fit(
         fitted = fitting.run(run)
     team = [panel.members[name] for name in fitted.decider.team]
     saved.save(saved.Saved(team, fitted, deadline), out)
+    if checkpoint:
+        checkpoint.unlink(missing_ok=True)
     (say_json if as_json else say_report)(fitted.report)
-    places = (" at ".join(filter(None, (member.name, member.describe().get("api_base")))) for member in team)
+    called = [*team, *([settings.fuser.member] if isinstance(settings.fuser, ChatFuser) else [])]
+    places = (" at ".join(filter(None, (member.name, member.describe().get("api_base")))) for member in called)
     note(f"saved to {out}; it calls {', '.join(places)}")
     if page:
         write_page(page, fitting.rows.test, fitted, fitted.report)

@@ -10,6 +10,7 @@ from typer import Argument, Option
 from topla_lc import saved
 from topla_lc.errors import UsageError
 from topla_lc.framing import TASK_NAMES, Framing
+from topla_lc.fusers.chat import ChatFuser
 from topla_lc.meaning import build_judge
 from topla_lc.members.pool_file import read_pool
 from topla_lc.members.spec import Member
@@ -33,7 +34,7 @@ Probabilities = Annotated[
 Quorum = Annotated[int, Option(min=1, help="The fewest members that must vote.")]
 Deadline = Annotated[float | None, Option(min=1e-9, help="Seconds after which the samples so far decide.")]
 Subset = Annotated[str | None, Option("--models", help="Only these models of the records, parted by commas.")]
-Method = Annotated[str, Option(help="How to choose and combine the team.")]
+MinModels = Annotated[int | None, Option(min=1, help="The smallest team.")]
 MaxModels = Annotated[int | None, Option(min=1, help="The largest team.")]
 Seed = Annotated[int, Option(min=0, help="Fixes the split, the search and the training.")]
 AsJson = Annotated[bool, Option("--json", help="Print JSON.")]
@@ -43,6 +44,7 @@ Adaptive = Annotated[bool, Option("--adaptive", help="Ask in rounds, and stop wh
 Judge = Annotated[
     str | None, Option(help="For short: nli, nli:NAME or a model that tells which answers mean the same.")
 ]
+Fuser = Annotated[str | None, Option(help="For text: a model, or a pool member, that writes one reply from all.")]
 MinConfidence = Annotated[float | None, Option(help="Leave a question undecided below this confidence.")]
 MaxEntropy = Annotated[float | None, Option(help="Leave a question undecided above this entropy, in nats.")]
 MinMargin = Annotated[float | None, Option(help="Leave a question undecided if the top two answers are closer.")]
@@ -71,7 +73,19 @@ def load_ensemble(folder: Path, pool: Path | None, api_base: str | None, timeout
     stored = saved.load(folder, given)
     addressed = {name for name, member in given.items() if member.api_base}
     members = [overridden([m], None if m.name in addressed else api_base, timeout=timeout)[0] for m in stored.members]
-    return replace(stored, members=members)
+    fitted, fuser = stored.fitted, stored.fitted.decider.fuser
+    if isinstance(fuser, ChatFuser):
+        own = given[fuser.name].over(fuser.member) if fuser.name in given else fuser.member
+        (own,) = overridden([own], None if fuser.name in addressed else api_base, timeout=timeout)
+        fitted = replace(fitted, decider=replace(fitted.decider, fuser=ChatFuser(own)))
+    return replace(stored, members=members, fitted=fitted)
+
+
+def fuser_spec(fuser: str | None, pool: Path | None, api_base: str | None) -> Member | None:
+    """With the settings of the pool's member of that name, if there is one."""
+    if fuser is None:
+        return None
+    return next(m for m in given_members([fuser], pool, api_base) if (m.name or m.model) == fuser)
 
 
 def judge_spec(judge: str | None, api_base: str | None) -> Member | str | None:

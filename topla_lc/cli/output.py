@@ -46,7 +46,8 @@ def say_decision(decision: Mapping[str, Any]) -> None:
     letter = f"{decision['letter']}. " if decision["letter"] else ""
     answer = "\n".join(decision["answer"]) if isinstance(decision["answer"], list) else decision["answer"]
     say(letter + answer if answer else ": ".join(filter(None, (decision["status"], decision["reason"]))))
-    note(f"confidence {decision['confidence']:.2f}, {decision['calls']} calls, cost {dollars(decision['cost'])}")
+    calls = decision["calls"] + sum(decision[helper]["calls"] for helper in ("judge", "fuser") if helper in decision)
+    note(f"confidence {decision['confidence']:.2f}, {calls} calls, cost {dollars(decision['cost'])}")
 
 
 def say_plan(plan: Plan) -> None:

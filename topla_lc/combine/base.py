@@ -32,6 +32,15 @@ class Verdict:
     """Why the leader is not given as the answer."""
     details: Mapping[str, Any] = field(default_factory=dict)
     """Further keys for the decision."""
+    written: str | None = None
+    """A fuser's text, which is given in the leader's place."""
+    written_backing: float | None = None
+    """The share of its words that a member's reply has, on average."""
+
+    @property
+    def answer(self) -> str | None:
+        """The leading answer, given or not."""
+        return None if self.leader is None else self.written or self.ballot.candidates[self.leader]
 
     @property
     def distribution(self) -> Floats:

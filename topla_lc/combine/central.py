@@ -9,11 +9,10 @@ from scipy.sparse import csr_array
 
 from topla_lc.ballot import Ballot, Floats
 from topla_lc.combine.vote import PlainVote
+from topla_lc.text_scores import UNSPACED
 
-# Scripts that are written without spaces count by character.
-_UNSPACED = "\u0e00-\u0eff\u3040-\u30ff\u3400-\u9fff"
 _WORD = re.compile(
-    rf"[{_UNSPACED}]|(?<!\w)-?\d+(?:[.,]\d+)*(?!\w)|[^\s{_UNSPACED}!-/:-@\[-`{{-~\u2000-\u206f\u3000-\u303f]+"
+    rf"[{UNSPACED}]|(?<!\w)-?\d+(?:[.,]\d+)*(?!\w)|[^\s{UNSPACED}!-/:-@\[-`{{-~\u2000-\u206f\u3000-\u303f]+"
 )
 
 

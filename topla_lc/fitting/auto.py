@@ -18,14 +18,13 @@ from topla_lc.errors import UsageError
 from topla_lc.fitting import paper
 from topla_lc.fitting.examples import Example, answer_matrix, table_of
 from topla_lc.fitting.proposals import Members, joining_order, names, standing_teams
-from topla_lc.fitting.recipe import Brief, Recipe
+from topla_lc.fitting.recipe import EQUAL_WITHIN, Brief, Recipe
 from topla_lc.fitting.splits import fold_numbers
 from topla_lc.progress import progress_bar
 from topla_lc.prune.diversity import FocalDiversity
 from topla_lc.prune.plurality import RIGHT
 
 FOLDS = 5
-EQUAL_WITHIN = 0.001
 _SIZES = (1, 2, 3, 4, 5, 6, 7, 8, 10, 12, 15, 19, 24)
 _NATS_FOR_A_FREER_SHAPE = 0.75
 _NATS_FOR_UNEQUAL_WEIGHTS = 1.25
@@ -56,12 +55,8 @@ def auto_recipe(examples: Sequence[Example], brief: Brief) -> Recipe:
         teams = contest.ranked_teams()
         chosen = contest.best_combiner(teams[0])
     team = tuple(names(chosen.members, brief))
-    notes = []
-    if len(team) == 1 < len(brief.pool):
-        within = " that the limits allow" if brief.max_models or brief.max_price is not None else ""
-        notes.append(f"One model is as good as any team{within}, so the ensemble calls {team[0]} alone.")
     train = partial(_trained, team=team, kind=chosen.kind, brief=brief)
-    return Recipe(team, _name(chosen), train, contest.listed([chosen, *teams[1:]]), notes)
+    return Recipe(team, _name(chosen), train, contest.listed([chosen, *teams[1:]]), brief.notes_on(team))
 
 
 def _trained(examples: Sequence[Example], team: tuple[str, ...], kind: Shape | str, brief: Brief) -> Decider:
@@ -124,9 +119,7 @@ class _Contest:
         lineups = self._grown_lineups() | lineups
         tried = [self._candidate(team, by_fold, self._shape) for team, by_fold in lineups.items()]
         if not tried:
-            raise UsageError(
-                f"no team fits the cost per question; the cheapest member costs ${min(brief.prices.values()):.3g}"
-            )
+            raise brief.too_dear()
         tried.sort(key=lambda one: -one.merit)
         equals = [one for one in tried if one.merit >= tried[0].merit - EQUAL_WITHIN]
         first = min(equals, key=lambda one: (self._price(one), len(one.members)))

@@ -1,18 +1,15 @@
 """What the rows say of a pool before any method runs: its options, and what its members cost."""
 
 from collections.abc import Mapping, Sequence
-from typing import TYPE_CHECKING
 
 import numpy as np
 
 from topla_lc.errors import UsageError
 from topla_lc.fitting.examples import Example
 from topla_lc.fitting.recipe import Brief
+from topla_lc.fitting.settings import FitSettings
 from topla_lc.members.spec import Member
 from topla_lc.tasks import Choice
-
-if TYPE_CHECKING:
-    from topla_lc.fitting.fit import FitSettings
 
 
 def fixed_labels(examples: Sequence[Example]) -> tuple[str, ...] | None:
@@ -24,7 +21,7 @@ def fixed_labels(examples: Sequence[Example]) -> tuple[str, ...] | None:
 
 
 def brief_for(
-    judged: Sequence[Example], every_row: Sequence[Example], members: Mapping[str, Member], settings: "FitSettings"
+    judged: Sequence[Example], every_row: Sequence[Example], members: Mapping[str, Member], settings: FitSettings
 ) -> Brief:
     """`judged` are the rows that choose the team. Of the others, only the options are looked at."""
     dollars: dict[str, float] = {}
@@ -46,7 +43,7 @@ def brief_for(
         pool=tuple(members),
         prices=dollars if is_priced else calls,
         is_priced=is_priced,
-        min_models=settings.quorum,
+        min_models=min(settings.fewest_models, len(members)),
         max_models=settings.max_models,
         max_price=settings.max_cost_per_question,
         labels=fixed_labels(every_row),

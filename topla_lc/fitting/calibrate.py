@@ -24,13 +24,14 @@ _OUTAGE_WEIGHT = 0.1
 def calibration_from(unseen: Unseen) -> Floats:
     seen, right, counts = [], [], []
     for number, (decider, example) in enumerate(unseen):
-        for down, count in ((None, 1.0), (decider.team[number % len(decider.team)], _OUTAGE_WEIGHT)):
+        outage = [] if decider.fuser else [(decider.team[number % len(decider.team)], _OUTAGE_WEIGHT)]
+        for down, count in ((None, 1.0), *outage):
             outcome = outcome_of(decider, example, down)
-            if outcome.verdict.leader is not None:
+            if outcome.verdict.leader is not None and not decider.lacks_its_fuser(outcome.written):
                 seen.append(evidence(outcome.verdict))
-                right.append(outcome.is_right)
+                right.append(outcome.credit)
                 counts.append(count)
-    return fit_calibration(np.array(seen), np.array(right, dtype=bool), np.array(counts))
+    return fit_calibration(np.array(seen), np.array(right), np.array(counts))
 
 
 def with_error_bound(

@@ -7,6 +7,7 @@ from typing import Any
 from topla_lc.errors import UsageError
 from topla_lc.fitted import Fitted
 from topla_lc.fitting.examples import ask_members, labelled, plan_for
+from topla_lc.fitting.fusing import fuse
 from topla_lc.fitting.report import score
 from topla_lc.panel import Panel
 from topla_lc.records.record import Record
@@ -40,11 +41,14 @@ class Evaluation:
             example.add(recorded_outputs(example.record, dropped))
 
     def plan(self, run: Run) -> Plan:
-        return plan_for(self.examples, self.framing, self._panel, run)
+        plan = plan_for(self.examples, self.framing, self._panel, run)
+        return plan.with_fuser(self._fitted.decider.fuser, len(self.examples))
 
     def run(self, run: Run, progress: bool) -> dict[str, Any]:
         fitted = self._fitted
+        fitted.prepare()
         ask_members(self.examples, self.framing, self._panel, run, progress)
+        fuse(self.examples, fitted.decider, run, progress)
         report = score(self.examples, fitted.decider, list(fitted.pool), fitted.report.get("best_member"))
         kept = {key: fitted.report[key] for key in ("combiner", "guarantee") if key in fitted.report}
         return kept | report | {"left_out": self._left_out}

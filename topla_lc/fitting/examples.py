@@ -7,15 +7,18 @@ from functools import cached_property
 import numpy as np
 from numpy.typing import NDArray
 
-from topla_lc.ballot import Ballot, Votes, count_votes, read_votes
+from topla_lc.ballot import Ballot, Votes, count_votes, read_votes, team_votes
 from topla_lc.combine.table import Table
 from topla_lc.errors import UsageError
 from topla_lc.framing import Framing
+from topla_lc.fusers.base import Written
 from topla_lc.labels.task import Labels
+from topla_lc.members.base import Request
 from topla_lc.members.identity import digest
 from topla_lc.members.spec import Member
 from topla_lc.panel import Panel
 from topla_lc.progress import progress_bar
+from topla_lc.prompting import build_request
 from topla_lc.prune.plurality import NO_ANSWER, RIGHT
 from topla_lc.records.record import Record
 from topla_lc.replay import recorded_outputs
@@ -34,6 +37,8 @@ class Example:
     outputs: dict[str, Output] = field(default_factory=dict)
     votes: dict[str, Votes] = field(default_factory=dict)
     is_replayed: bool = False
+    written: Written | None = None
+    """By the fuser of the ensemble that is being scored."""
 
     def add(self, outputs: Mapping[str, Output]) -> None:
         self.outputs |= outputs
@@ -45,6 +50,17 @@ class Example:
 
     def votes_of(self, team: Iterable[str]) -> list[Votes]:
         return [self.votes.get(name, Votes()) for name in team]
+
+    def ballot_votes(self, team: Sequence[str]) -> list[Votes]:
+        """As a live decision reads them, where texts that were cut off count if no other does."""
+        votes = self.votes_of(team)
+        if isinstance(self.task, Text) and not any(cast.voted for cast in votes):
+            return team_votes(self.task, [self.outputs.get(name) or Output() for name in team])
+        return votes
+
+    @property
+    def request(self) -> Request:
+        return build_request(self.task, self.record.as_messages()) if self.record.question else Request(())
 
     def right_on(self, ballot: Ballot) -> NDArray[np.bool_]:
         return ballot.is_right(self.task, self.gold)
@@ -90,8 +106,6 @@ def unlabelled(records: Sequence[Record], framing: Framing, members: Mapping[str
 
 
 def _replayed(examples: list[Example], members: Mapping[str, Member]) -> list[Example]:
-    if isinstance(examples[0].task, Text):
-        raise UsageError("the text task has no right answer to fit or score on")
     for example in examples:
         if (outputs := recorded_outputs(example.record, members)) or example.record.question is None:
             example.add(outputs)
@@ -106,8 +120,6 @@ def plan_for(examples: Sequence[Example], framing: Framing, panel: Panel, run: R
 def ask_members(examples: Sequence[Example], framing: Framing, panel: Panel, run: Run, progress: bool) -> None:
     """Calls the panel on the examples that are not replayed and have not had it yet."""
     waiting = [e for e in examples if not e.is_replayed and not panel.members.keys() <= e.outputs.keys()]
-    if framing.judge:
-        framing.judge.prepare()
     jobs = [(example, framing.request_of(example.record)) for example in waiting]
     with progress_bar("Asking", len(jobs), progress) as step:
         for example, outputs in run.ask(panel, jobs, strict=True):

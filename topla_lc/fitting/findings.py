@@ -24,27 +24,58 @@ def findings(report: Mapping[str, Any]) -> Iterator[str]:
     if without := report["without"]:
         worst = min(without, key=without.get)
         yield f"With one member down it scores at least {percent(without[worst])} (without {worst})."
-    auroc = "undefined" if sure["auroc"] is None else f"{sure['auroc']:.3f}"
-    yield f"Confidence: AUROC {auroc}, AURAC {sure['aurac']:.3f}, calibration error {sure['calibration_error']:.3f}."
+    yield from _on_the_fuser(report)
+    miss = f"calibration error {sure['calibration_error']:.3f}"
+    if "auroc" in sure:
+        auroc = "undefined" if sure["auroc"] is None else f"{sure['auroc']:.3f}"
+        yield f"Confidence: AUROC {auroc}, AURAC {sure['aurac']:.3f}, {miss}."
+    else:
+        yield f"Confidence: {miss} against F1."
     if bound := report.get("guarantee"):
         yield (
             f"At a confidence of {bound['min_confidence']:.3f} or more, its error rate on questions like these is at "
             f"most {bound['max_error']:.1%}, with {bound['confidence']:.0%} confidence."
         )
     if sure["answered"] < 1:
-        wrong = "" if sure["error"] is None else f", and {percent(sure['error'])}% of those wrongly"
-        yield f"It answers {percent(sure['answered'])}% of the rows{wrong}. The table scores its top answer on all."
+        how = (
+            f" at an F1 of {percent(sure['f1'])}"
+            if "f1" in sure
+            else f", and {percent(sure['error'])}% of those wrongly"
+        )
+        how *= sure["answered"] > 0
+        yield f"It answers {percent(sure['answered'])}% of the rows{how}. The table scores its top answer on all."
     if gaps := [f"{name} on {line['missing']}" for name, line in report["members"].items() if line["missing"]]:
         yield f"Rows with no output count as wrong: {', '.join(gaps)}."
     if report["not_asked"]:
         yield f"Not asked on these rows: {', '.join(report['not_asked'])}."
 
 
+def measure_of(report: Mapping[str, Any]) -> tuple[str, str]:
+    """The key by which its lines are compared, and that measure's name."""
+    names = {"micro_f1": "micro F1", "f1": "F1", "accuracy": "accuracy"}
+    return next((key, name) for key, name in names.items() if key in report["ensemble"])
+
+
+def vote_title(report: Mapping[str, Any]) -> str:
+    return "central reply" if "f1" in report["ensemble"] else "plain vote"
+
+
+def _on_the_fuser(report: Mapping[str, Any]) -> Iterator[str]:
+    if run := report.get("training"):
+        yield (
+            f"It was trained from {run['base_model']} on {run['rows']} rows for {run['steps']} of at most "
+            f"{run['most_steps']} steps, and keeps the weights of step {run['best_step']}."
+        )
+    if (fuser := report.get("fuser")) and fuser["failed"]:
+        yield f"The fuser failed on {fuser['failed']} rows, left to the members. The first: {fuser['first_error']}"
+
+
 def _comparisons(report: Mapping[str, Any]) -> Iterator[str]:
     members, best = report["members"], report["best_member"]
-    measure, unit = ("micro_f1", "points of micro F1") if "micro_f1" in report["ensemble"] else ("accuracy", "points")
+    measure, title = measure_of(report)
+    unit = "points" if measure == "accuracy" else f"points of {title}"
     top = max(members, key=lambda name: members[name][measure])
-    rivals = {"the plain vote": report["vote"]}
+    rivals = {f"the {vote_title(report)}": report["vote"]}
     if best in members:
         rivals[f"the best member on the training rows ({best})"] = members[best]
     if best not in members or members[top][measure] > members[best][measure]:

@@ -9,7 +9,10 @@ from topla_lc.ballot import Votes
 from topla_lc.combine.base import Verdict
 from topla_lc.decider import Decider
 from topla_lc.fitting.examples import Example
+from topla_lc.fusers.base import Written
 from topla_lc.samples import Usage
+from topla_lc.tasks import Text
+from topla_lc.text_scores import exact_match, f1
 from topla_lc.uncertainty.guarantee import Outcomes
 
 
@@ -20,28 +23,36 @@ class Outcome:
     """Whether the leading answer is right, given or not."""
     asked: dict[str, int]
     rounds: int
+    credit: float
+    """1 or 0 as it is right, or for text its F1."""
+    written: Written | None
 
     @property
     def answer(self) -> str | None:
-        """The leading answer, given or not."""
-        return None if self.verdict.leader is None else self.verdict.ballot.candidates[self.verdict.leader]
+        return self.verdict.answer
 
     def spending(self, example: Example) -> tuple[int, Usage]:
         """The calls that it took, and their usage."""
         outputs = [example.outputs[name].first(n) for name, n in self.asked.items() if name in example.outputs]
-        return sum(len(output.samples) for output in outputs), Usage.total(output.usage for output in outputs)
+        calls, usage = sum(len(output.samples) for output in outputs), Usage.total(output.usage for output in outputs)
+        return (calls + self.written.calls, usage + self.written.usage) if self.written else (calls, usage)
 
 
 def outcome_of(decider: Decider, example: Example, down: str | None = None) -> Outcome:
-    """With `down`, as if that member had failed."""
+    """With `down`, as if that member had failed. A fuser must have written on the example, with nobody down."""
     votes = [
         Votes() if name == down else cast
-        for name, cast in zip(decider.team, example.votes_of(decider.team), strict=True)
+        for name, cast in zip(decider.team, example.ballot_votes(decider.team), strict=True)
     ]
     asked, rounds = decider.replay(example.task, votes)
-    verdict = decider.judge(example.task, list(map(Votes.first, votes, asked)) if decider.pacer else votes)
-    is_right = verdict.leader is not None and bool(example.right_on(verdict.ballot)[verdict.leader])
-    return Outcome(verdict, is_right, dict(zip(decider.team, asked, strict=True)), rounds)
+    written = example.written if decider.fuser else None
+    verdict = decider.judge(example.task, list(map(Votes.first, votes, asked)) if decider.pacer else votes, written)
+    if isinstance(example.task, Text) and verdict.answer:
+        is_right, credit = exact_match(verdict.answer, example.gold), f1(verdict.answer, example.gold)
+    else:
+        is_right = verdict.leader is not None and bool(example.right_on(verdict.ballot)[verdict.leader])
+        credit = float(is_right)
+    return Outcome(verdict, is_right, dict(zip(decider.team, asked, strict=True)), rounds, credit, written)
 
 
 def answered(outcomes: Sequence[Outcome]) -> Outcomes:

@@ -13,8 +13,10 @@ from topla_lc.errors import UsageError
 from topla_lc.fitting.examples import Example, answer_matrix, table_of
 from topla_lc.fitting.recipe import Brief, Recipe
 from topla_lc.fitting.splits import fold_numbers
+from topla_lc.fitting.texts import central_recipe, diverse_teams
 from topla_lc.progress import progress_bar
 from topla_lc.prune.search import TeamSearch
+from topla_lc.tasks import Text
 
 NAME = "TOPLA-Weighted"
 _TEAMS_LISTED = 5
@@ -23,10 +25,12 @@ _WIDEST_SOLUTION_SET = 10
 
 
 def top_teams(examples: Sequence[Example], brief: Brief, top: int = _TEAMS_LISTED) -> list[dict[str, Any]]:
-    """The best teams by 0.6 diversity + 0.4 plurality accuracy."""
+    """The best teams by 0.6 diversity + 0.4 plurality accuracy, or for text by diversity alone."""
     pool = brief.pool
     if min(len(pool), brief.max_models or len(pool)) < 2:
         raise UsageError("the paper's method needs teams of at least 2 models")
+    if isinstance(examples[0].task, Text):
+        return diverse_teams(examples, brief, top)
     search = TeamSearch(answer_matrix(examples, pool), brief.max_models, brief.min_models)
     with progress_bar("Pruning", None, brief.progress) as step:
         teams = search.best(top, brief.seed, step)
@@ -44,6 +48,8 @@ def top_teams(examples: Sequence[Example], brief: Brief, top: int = _TEAMS_LISTE
 def paper_recipe(examples: Sequence[Example], brief: Brief) -> Recipe:
     teams = top_teams(examples, brief)
     team = tuple(teams[0]["models"])
+    if isinstance(examples[0].task, Text):
+        return central_recipe(team, teams)
     return Recipe(team, NAME, lambda rows: network_decider(rows, team, brief), teams)
 
 

@@ -5,7 +5,11 @@ from dataclasses import dataclass, field
 from typing import Any
 
 from topla_lc.decider import Decider
+from topla_lc.errors import UsageError
 from topla_lc.fitting.examples import Example
+
+EQUAL_WITHIN = 0.001
+"""Teams whose scores are this close are equal, and the cheapest is taken."""
 
 
 @dataclass(frozen=True)
@@ -31,6 +35,16 @@ class Brief:
     def price_of(self, team: Sequence[str]) -> float:
         return sum(self.prices[name] for name in team)
 
+    def too_dear(self) -> UsageError:
+        cheapest = min(self.prices.values())
+        return UsageError(f"no team fits the cost per question; the cheapest member costs ${cheapest:.3g}")
+
+    def notes_on(self, team: Sequence[str]) -> list[str]:
+        if len(team) > 1 or len(self.pool) == 1:
+            return []
+        within = " that the limits allow" if self.max_models or self.max_price is not None else ""
+        return [f"One model is as good as any team{within}, so the ensemble calls {team[0]} alone."]
+
 
 @dataclass(frozen=True)
 class Recipe:
@@ -44,3 +58,5 @@ class Recipe:
     teams: Sequence[Mapping[str, Any]] = field(default_factory=list)
     """The teams that were weighed, best first."""
     notes: Sequence[str] = ()
+    facts: Mapping[str, Any] = field(default_factory=dict)
+    """Further keys for the report, which `train` may fill."""

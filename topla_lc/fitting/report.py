@@ -10,10 +10,14 @@ from topla_lc.decider import Decider
 from topla_lc.fitted import plain_combiner
 from topla_lc.fitting.examples import Example, answer_matrix
 from topla_lc.fitting.outcomes import Outcome, answered, outcome_of
+from topla_lc.fitting.texts import TextPool
+from topla_lc.fusers.base import Fuser
 from topla_lc.labels.learning import label_scores
 from topla_lc.labels.task import Labels
 from topla_lc.prune.plurality import RIGHT
 from topla_lc.samples import Output, Usage
+from topla_lc.tasks import Text
+from topla_lc.text_scores import TITLES, all_scores
 from topla_lc.uncertainty import metrics
 
 _Z_95 = 1.959964
@@ -37,7 +41,7 @@ def score(examples: Sequence[Example], decider: Decider, pool: Sequence[str], be
         vote = Decider(tuple(team), plain)
         return _line(examples, [outcome_of(vote, example) for example in examples])
 
-    if isinstance(examples[0].task, Labels):
+    if isinstance(examples[0].task, Labels | Text):
         members = {name: line_of([name]) for name in asked}
     else:  # One member's vote is its most frequent answer, and one ballot a row gives them all.
         columns = (answer_matrix(examples, asked) == RIGHT).T
@@ -52,12 +56,24 @@ def score(examples: Sequence[Example], decider: Decider, pool: Sequence[str], be
         "not_asked": [name for name in pool if name not in asked],
         "vote": line_of(asked),
         "ensemble": _line(examples, outcomes) | _rounds(outcomes),
-        "uncertainty": _uncertainty(outcomes),
+        "uncertainty": (_text_uncertainty if isinstance(examples[0].task, Text) else _uncertainty)(outcomes),
         "without": {
-            name: float(np.mean([outcome_of(decider, e, name).is_right for e in examples]))
-            for name in (decider.team if len(decider.team) > 1 else ())
+            name: float(np.mean([outcome_of(decider, e, name).credit for e in examples]))
+            # A fuser would have to write every answer again.
+            for name in (decider.team if len(decider.team) > 1 and not decider.fuser else ())
         },
-    }
+    } | ({"fuser": _fuser(decider.fuser, outcomes)} if decider.fuser else {})
+
+
+def best_member(examples: Sequence[Example], pool: Sequence[str]) -> str:
+    if isinstance(examples[0].task, Text):
+        return TextPool(examples, pool).best_member()
+    return pool[int((answer_matrix(examples, pool) == RIGHT).sum(axis=0).argmax())]
+
+
+def _fuser(fuser: Fuser, outcomes: Sequence[Outcome]) -> dict[str, Any]:
+    errors = [outcome.written.error for outcome in outcomes if outcome.written and outcome.written.error]
+    return {"name": fuser.name, "failed": len(errors), "first_error": str(errors[0]) if errors else None}
 
 
 def _member_line(examples: Sequence[Example], name: str, right: int) -> dict[str, Any]:
@@ -70,7 +86,18 @@ def _line(examples: Sequence[Example], outcomes: Sequence[Outcome]) -> dict[str,
     line = _figures(sum(outcome.is_right for outcome in outcomes), list(map(Outcome.spending, outcomes, examples)))
     if isinstance(examples[0].task, Labels):
         line |= label_scores(examples, [outcome.answer for outcome in outcomes])
+    if isinstance(examples[0].task, Text):
+        del line["accuracy"]
+        line |= _text_figures(examples, outcomes)
     return line
+
+
+def _text_figures(examples: Sequence[Example], outcomes: Sequence[Outcome]) -> dict[str, Any]:
+    rows = [all_scores(outcome.answer, example.gold) for example, outcome in zip(examples, outcomes, strict=True)]
+    means = {key: float(np.mean([row[key] for row in rows])) for key in TITLES}
+    # One made-up 0 and one made-up 1 keep a few like rows from looking certain.
+    reach = _Z_95 * float(np.std([0, 1, *(row["f1"] for row in rows)])) / sqrt(len(rows))
+    return means | {"interval": [max(0.0, means["f1"] - reach), min(1.0, means["f1"] + reach)]}
 
 
 def _figures(right: int, spending: Sequence[tuple[int, Usage]]) -> dict[str, Any]:
@@ -88,6 +115,23 @@ def _figures(right: int, spending: Sequence[tuple[int, Usage]]) -> dict[str, Any
 def _rounds(outcomes: Sequence[Outcome]) -> dict[str, Any]:
     rounds = [outcome.rounds for outcome in outcomes]
     return {"rounds": float(np.mean(rounds)), "most_rounds": max(rounds)}
+
+
+def _text_uncertainty(outcomes: Sequence[Outcome]) -> dict[str, Any]:
+    """A text is not right or wrong, so its confidence is held against its F1."""
+    confidence = np.array([outcome.verdict.confidence for outcome in outcomes])
+    credit = np.array([outcome.credit for outcome in outcomes])
+    given = credit[[not outcome.verdict.objection for outcome in outcomes]]
+    cuts = np.unique(np.quantile(confidence, 1 - np.array(_COVERAGES), method="lower"))[::-1]
+    return {
+        "answered": len(given) / len(credit),
+        "f1": float(given.mean()) if len(given) else None,
+        "calibration_error": metrics.calibration_error(confidence, credit),
+        "coverage": [
+            {"min_confidence": float(cut), "answered": float(kept.mean()), "f1": float(credit[kept].mean())}
+            for cut, kept in zip(cuts, confidence >= cuts[:, None], strict=True)
+        ],
+    }
 
 
 def _uncertainty(outcomes: Sequence[Outcome]) -> dict[str, Any]:

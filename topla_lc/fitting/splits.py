@@ -11,7 +11,6 @@ from topla_lc.errors import UsageError
 from topla_lc.fitting.examples import FEWEST_QUESTIONS, Example
 
 TEST_SHARE = 0.2
-CALIBRATION_SHARE = 0.15
 PROOF_SHARE = 0.3
 
 
@@ -52,10 +51,10 @@ def check_enough(examples: Sequence[Example], purpose: str) -> None:
 
 
 def split(
-    examples: Sequence[Example], rng: np.random.Generator, *, with_proof: bool = False, with_calibration: bool = False
+    examples: Sequence[Example], rng: np.random.Generator, with_proof: bool = False, calibration_share: float = 0.0
 ) -> Split:
     check_enough(examples, "fit")
     groups = _question_groups(examples, rng)
-    shares = np.cumsum([0, TEST_SHARE, PROOF_SHARE * with_proof, CALIBRATION_SHARE * with_calibration])
+    shares = np.cumsum([0, TEST_SHARE, PROOF_SHARE * with_proof, calibration_share])
     ends = [*np.round(shares * len(groups)).astype(int).tolist(), len(groups)]
     return Split(*([examples[i] for group in groups[start:end] for i in group] for start, end in pairwise(ends)))

@@ -12,11 +12,13 @@ from topla_lc.fitted import Fitted
 from topla_lc.fitting.auto import FOLDS
 from topla_lc.fitting.evaluate import Evaluation
 from topla_lc.fitting.examples import ask_members
+from topla_lc.fitting.fusing import fuse
 from topla_lc.fitting.outcomes import Outcome, outcome_of
 from topla_lc.fitting.splits import check_enough, fold_numbers
 from topla_lc.panel import Panel
 from topla_lc.records.record import Record
 from topla_lc.runs import Plan, Run
+from topla_lc.tasks import Text
 from topla_lc.uncertainty.abstention import RULES, Abstention, sureness
 from topla_lc.uncertainty.metrics import Bools, auroc, coverage_curve
 
@@ -44,8 +46,10 @@ class Tuning:
     ) -> None:
         if not 0 < wrong_cost < np.inf:
             raise UsageError(f"the cost of a wrong answer must be above 0, not {wrong_cost}")
+        if fitted.framing.name == Text.name:
+            raise UsageError("tuning needs right and wrong answers; for text, `eval` lists the F1 at each threshold")
         self._decider = replace(fitted.decider, abstention=Abstention())
-        self._wrong_cost, self._seed = wrong_cost, seed
+        self._wrong_cost, self._seed, self._prepare = wrong_cost, seed, fitted.prepare
         self._trials: dict[float | None, tuple[Evaluation, Panel]] = {}
         for temperature in temperatures:
             if objects := [name for name, member in panel.members.items() if not (member.is_api or member.is_local)]:
@@ -62,9 +66,11 @@ class Tuning:
 
     def run(self, run: Run, progress: bool) -> list[dict[str, Any]]:
         lines = []
+        self._prepare()
         for temperature, (evaluation, panel) in self._trials.items():
             examples = evaluation.examples
             ask_members(examples, evaluation.framing, panel, run, progress)
+            fuse(examples, self._decider, run, progress)
             outcomes = [outcome_of(self._decider, example) for example in examples]
             folds = fold_numbers(examples, FOLDS, np.random.default_rng(self._seed))
             lines += [{"temperature": temperature, **self._tuned(rule, outcomes, folds)} for rule in RULES]

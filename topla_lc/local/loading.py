@@ -74,13 +74,17 @@ def load_model(
         dtype = "bfloat16" if place.type == "cuda" and torch.cuda.is_bf16_supported() else "float32"
     if dtype not in _DTYPES:
         raise UsageError(f"dtype must be one of {', '.join(_DTYPES)}, not {dtype!r}")
-    folder = Path(name).expanduser()
-    source = str(folder.resolve()) if folder.is_dir() else name
+    key = (source_of(name), place, dtype)
     with _loading:
-        loaded = _loaded.get((source, place, dtype))
+        loaded = _loaded.get(key)
         if loaded is None:
-            loaded = _loaded[source, place, dtype] = _read(name, source, place, _DTYPES[dtype], trust_remote_code)
+            loaded = _loaded[key] = read_model(name, place, _DTYPES[dtype], trust_remote_code)
         return loaded
+
+
+def source_of(name: str) -> str:
+    folder = Path(name).expanduser()
+    return str(folder.resolve()) if folder.is_dir() else name
 
 
 def _checked_device(device: str) -> torch.device:
@@ -90,7 +94,9 @@ def _checked_device(device: str) -> torch.device:
         raise UsageError(f"device {device!r} cannot be used here: {one_line(error, 120)}") from error
 
 
-def _read(name: str, source: str, device: torch.device, dtype: torch.dtype, trust_remote_code: bool) -> LoadedModel:
+def read_model(name: str, device: torch.device, dtype: torch.dtype, trust_remote_code: bool = False) -> LoadedModel:
+    """A copy that nobody shares."""
+    source = source_of(name)
     try:
         config = transformers.AutoConfig.from_pretrained(source, trust_remote_code=trust_remote_code)
         kind: Any = (

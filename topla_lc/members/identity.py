@@ -42,6 +42,11 @@ def _model_state(member: Member) -> Any:
         return repr(model)
     if member.is_api:
         return None
-    paths = [Path(name.partition("#")[0]).expanduser() for name in model.partition(":")[2].split("+")]
+    return files_behind(*(name.partition("#")[0] for name in model.partition(":")[2].split("+")))
+
+
+def files_behind(*names: str) -> list[tuple[str, int, int]]:
+    """Changes when a file or folder of these names does. A hub's name has none."""
+    paths = [Path(name).expanduser() for name in names]
     files = [file for path in paths for file in (sorted(path.iterdir()) if path.is_dir() else [path]) if file.is_file()]
     return [(file.name, file.stat().st_size, file.stat().st_mtime_ns) for file in files]

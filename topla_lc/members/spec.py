@@ -119,6 +119,13 @@ class Member:
         given |= {"name": earlier.name, "params": {**earlier.params, **self.params}}
         return replace(earlier, **keys | given)
 
+    @classmethod
+    def in_place_of(cls, described: Mapping[str, Any], model: Any) -> "Member":
+        """A model or member that the user gives for one that `describe` wrote down."""
+        member, saved = model if isinstance(model, Member) else cls(model), described["model"]
+        is_object_again = saved is None and not isinstance(member.model, str)
+        return member.over(cls(**{**described, "model": member.model if is_object_again else saved or "?"}))
+
     def describe(self) -> dict[str, Any]:
         """The settings as JSON, without credentials. `model` is null for an object."""
         described: dict[str, Any] = {"model": self.model if isinstance(self.model, str) else None}

@@ -27,10 +27,7 @@ class Team:
     members: tuple[int, ...]
     diversity: float
     accuracy: float
-
-    @property
-    def score(self) -> float:
-        return float(_score(self.diversity, self.accuracy))
+    score: float
 
     @property
     def rank(self) -> tuple[float, int, tuple[int, ...]]:
@@ -38,14 +35,17 @@ class Team:
         return -round(self.score, 12), len(self.members), self.members
 
 
-def _score(diversity: Floats | float, accuracy: Floats | float) -> Floats:
-    return np.asarray(DIVERSITY_WEIGHT * diversity + (1 - DIVERSITY_WEIGHT) * accuracy)
-
-
 class TeamSearch:
     """Searches teams of `smallest` to `largest` members. `answers` is as for PluralityAccuracy."""
 
-    def __init__(self, answers: NDArray[np.intp], largest: int | None = None, smallest: int = 2) -> None:
+    def __init__(
+        self,
+        answers: NDArray[np.intp],
+        largest: int | None = None,
+        smallest: int = 2,
+        diversity_weight: float = DIVERSITY_WEIGHT,
+    ) -> None:
+        self._weight = diversity_weight
         self._pool = answers.shape[1]
         self._sizes = range(max(2, smallest), min(largest or self._pool, self._pool) + 1)
         self._diversity = FocalDiversity(answers != RIGHT)
@@ -64,8 +64,8 @@ class TeamSearch:
         for teams in self._all_teams():
             diversity = self._diversity(teams)
             to_beat = best[-1].score - 1e-9 if len(best) == top else -1.0
-            hopeful = _score(diversity, self._accuracy.ceiling) >= to_beat
-            hopeful[hopeful] = _score(diversity[hopeful], self._accuracy.at_most(teams[hopeful])) >= to_beat
+            hopeful = self._score(diversity, self._accuracy.ceiling) >= to_beat
+            hopeful[hopeful] = self._score(diversity[hopeful], self._accuracy.at_most(teams[hopeful])) >= to_beat
             if hopeful.any():
                 best = sorted(best + self._scored(teams[hopeful]), key=lambda team: team.rank)[:top]
             on_step()
@@ -117,7 +117,9 @@ class TeamSearch:
                 yield teams
 
     def _scored(self, teams: Bools) -> list[Team]:
-        return [
-            Team(tuple(np.flatnonzero(team).tolist()), float(diversity), float(accuracy))
-            for team, diversity, accuracy in zip(teams, self._diversity(teams), self._accuracy(teams), strict=True)
-        ]
+        diversity, accuracy = self._diversity(teams), self._accuracy(teams)
+        figures = np.stack([diversity, accuracy, self._score(diversity, accuracy)], axis=1).tolist()
+        return [Team(tuple(np.flatnonzero(team).tolist()), *own) for team, own in zip(teams, figures, strict=True)]
+
+    def _score(self, diversity: Floats, accuracy: Floats | float) -> Floats:
+        return np.asarray(self._weight * diversity + (1 - self._weight) * accuracy)

@@ -8,6 +8,7 @@ from typing import Any
 
 from topla_lc.decider import Decider
 from topla_lc.decision import Decision
+from topla_lc.fusers.base import Written
 from topla_lc.members.base import Request
 from topla_lc.question import Question
 from topla_lc.samples import Call, Output, Usage
@@ -25,7 +26,7 @@ class ToolQuestion:
     in_words: Question | None
     """Decides if the vote is for no tool. None where a call is required."""
 
-    def decide(self, decider: Decider, outputs: Mapping[str, Output]) -> Decision:
+    def decide(self, decider: Decider, outputs: Mapping[str, Output], written: Written | None = None) -> Decision:
         outcome = elect(decider, CallVote(self.toolbox.free_text), outputs, self.toolbox.read)
         decision, leader = outcome.decision, outcome.leader
         if leader is None:
@@ -33,7 +34,7 @@ class ToolQuestion:
         else:
             wants_words = decision.sample is not None and not leader.given
         if self.in_words and wants_words:
-            return _in_words(self.in_words, decider, outputs, decision)
+            return _in_words(self.in_words, decider, outputs, decision, written)
         calls = leader.given if leader else []
         as_json = decision.json | {
             "tool_calls": calls,
@@ -62,14 +63,16 @@ def _values_of(tool: str, argument: str, calls: Mapping[str, Any]) -> list[str]:
     return sorted(spelled(arguments.get(argument)) for arguments in calls.get(tool, ()))
 
 
-def _in_words(question: Question, decider: Decider, outputs: Mapping[str, Output], on_tools: Decision) -> Decision:
+def _in_words(
+    question: Question, decider: Decider, outputs: Mapping[str, Output], on_tools: Decision, written: Written | None
+) -> Decision:
     """The vote on tools has counted what was spent and, if anyone voted in it, has met the quorum."""
     worded = {
         name: Output([replace(sample, usage=Usage()) for sample in output.samples if not sample.tool_calls])
         for name, output in outputs.items()
     }
     quorum = 1 if on_tools.sample else decider.quorum
-    answer = question.decide(replace(decider, quorum=quorum, pacer=None), worded)
+    answer = question.decide(replace(decider, quorum=quorum, pacer=None), worded, written)
     usage, first = on_tools.usage + answer.usage, on_tools.json
     members = {
         name: member | {key: answer.json["members"][name][key] for key in _OF_THE_ANSWER}
@@ -85,4 +88,4 @@ def _in_words(question: Question, decider: Decider, outputs: Mapping[str, Output
     as_json: dict[str, Any] = (
         answer.json | totals | {"confidence": confidence, "tool_calls": [], "tool_vote": tool_vote}
     )
-    return Decision(as_json, answer.sample, usage)
+    return Decision(as_json, answer.sample, usage, answer.case)

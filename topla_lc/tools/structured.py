@@ -12,6 +12,7 @@ from topla_lc.ballot import Votes
 from topla_lc.combine.base import Verdict
 from topla_lc.decider import Decider
 from topla_lc.decision import Decision
+from topla_lc.fusers.base import Written
 from topla_lc.members.base import Request, ToolOffer
 from topla_lc.prompting import instructed, last_question
 from topla_lc.samples import Call, Output, Sample
@@ -40,7 +41,7 @@ class StructuredQuestion:
         offer = ToolOffer([{"type": "function", "function": structure.function}], "required", otherwise=in_words)
         return cls(Request(messages, in_words.question, stop=in_words.stop, tools=offer), structure)
 
-    def decide(self, decider: Decider, outputs: Mapping[str, Output]) -> Decision:
+    def decide(self, decider: Decider, outputs: Mapping[str, Output], written: Written | None = None) -> Decision:
         vote = ObjectVote([(field,) for field in self.structure.free_text])
         outcome = elect(decider, vote, outputs, self._read)
         as_json: dict[str, Any] = outcome.decision.json | {"agreement": {}}

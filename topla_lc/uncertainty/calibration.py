@@ -19,12 +19,12 @@ def evidence(verdict: Verdict) -> Floats:
     no rival. A lone voter and a unanimous team both leave one candidate, which gets all the support even when the
     right answer is none of the candidates.
     """
-    ballot = verdict.ballot
+    ballot, backing = verdict.ballot, verdict.written_backing
     return np.array(
         [
             1.0,
             logit(min(max(verdict.confidence, 0.005), 0.995)),
-            ballot.shares[verdict.leader].mean() - 0.5,
+            (ballot.shares[verdict.leader].mean() if backing is None else backing) - 0.5,
             1 - ballot.shares.sum(axis=0).mean(),
             verdict.entropy or 0.0,
             len(ballot.named) == 1,
@@ -36,8 +36,8 @@ def chance_right(weights: Floats, seen: Floats) -> Floats:
     return np.asarray(expit(seen @ weights))
 
 
-def fit_calibration(seen: Floats, right: Bools, counts: Floats) -> Floats:
-    """Logistic weights (6,) for evidence (rows, 6), each row counting as `counts` says."""
+def fit_calibration(seen: Floats, right: Bools | Floats, counts: Floats) -> Floats:
+    """Logistic weights (6,) for evidence (rows, 6), each row counting as `counts` says. A row may be partly right."""
     from scipy.optimize import minimize
 
     seen = seen.reshape(-1, len(_UNCHANGED))

@@ -31,7 +31,7 @@ def aurac(sureness: Floats, right: Bools) -> float:
     return float((np.cumsum(expected) / np.arange(1, len(right) + 1)).mean())
 
 
-def reliability(confidence: Floats, right: Bools) -> list[tuple[float, float, int]]:
+def reliability(confidence: Floats, right: Bools | Floats) -> list[tuple[float, float, int]]:
     """The mean confidence, the accuracy and the rows of each tenth of the scale that has any."""
     bins = np.minimum((confidence * _BINS).astype(int), _BINS - 1)
     return [
@@ -40,6 +40,6 @@ def reliability(confidence: Floats, right: Bools) -> list[tuple[float, float, in
     ]
 
 
-def calibration_error(confidence: Floats, right: Bools) -> float:
+def calibration_error(confidence: Floats, right: Bools | Floats) -> float:
     """The gap between confidence and accuracy, averaged over the rows' bins."""
     return sum(abs(said - seen) * rows for said, seen, rows in reliability(confidence, right)) / len(right)

@@ -1,0 +1,85 @@
+"""What the user asks of a fit, and which of those wishes go together."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+
+from topla_lc.errors import UsageError
+from topla_lc.fitting.summary import check_summary
+from topla_lc.framing import Framing
+from topla_lc.fusers.base import Fuser
+from topla_lc.fusers.settings import SummarySettings
+from topla_lc.labels.task import Labels
+from topla_lc.members.spec import Member
+from topla_lc.panel import Panel
+from topla_lc.records.record import Record
+from topla_lc.replay import with_list_prices
+from topla_lc.tasks import Text
+from topla_lc.uncertainty.abstention import Abstention
+
+METHODS = ("auto", "paper", "vote", "summary")
+
+
+@dataclass(frozen=True)
+class FitSettings:
+    method: str = "auto"
+    max_models: int | None = None
+    max_cost_per_question: float | None = None
+    adaptive: bool = False
+    max_error: float | None = None
+    error_confidence: float = 0.9
+    pool_fraction: float = 1.0
+    seed: int = 0
+    quorum: int = 1
+    abstention: Abstention = field(default_factory=Abstention)
+    progress: bool = False
+    min_models: int | None = None
+    fuser: Fuser | None = None
+    """A chat model. The summary method trains a fuser in its place."""
+    summary: SummarySettings = field(default_factory=SummarySettings)
+
+    def __post_init__(self) -> None:
+        if self.method not in METHODS:
+            raise UsageError(f"unknown method {self.method!r}; the methods are {', '.join(METHODS)}")
+        if not 0 < self.pool_fraction <= 1:
+            raise UsageError(f"the pool fraction must be above 0 and at most 1, not {self.pool_fraction}")
+        for what, rate in (("error rate", self.max_error), ("confidence in the error rate", self.error_confidence)):
+            if rate is not None and not 0 < rate < 1:
+                raise UsageError(f"the {what} must be a fraction between 0 and 1, not {rate}")
+        fewest = max(self.fewest_models, 2 if self.method == "paper" else 1)
+        if self.max_models is not None and self.max_models < fewest:
+            raise UsageError(f"the most models must be at least {fewest}, not {self.max_models}")
+        if self.method == "vote" and (self.max_models or self.pool_fraction < 1):
+            raise UsageError("the vote method keeps the whole pool, so it takes no limit on models or pool fraction")
+        if self.method != "auto" and self.max_cost_per_question is not None:
+            raise UsageError("only the auto method takes a cost per question")
+        if self.seed < 0:
+            raise UsageError(f"the seed must be 0 or more, not {self.seed}")
+        if self.method != "summary" and (given := [key for key, value in vars(self.summary).items() if value]):
+            raise UsageError(f"only the summary method takes `{given[0]}`")
+        if self.method == "summary" and (self.adaptive or self.fuser):
+            raise UsageError("the summary method reads every reply itself, so it takes no adaptive asking or fuser")
+
+    @property
+    def fewest_models(self) -> int:
+        """A chat fuser is asked only where replies differ."""
+        wants_two = self.fuser is not None and self.max_models != 1
+        return max(self.quorum, self.min_models or 1, 2 if wants_two else 1)
+
+    def check(self, framing: Framing, panel: Panel) -> None:
+        pool = len(panel.members)
+        if self.min_models is not None and not 1 <= self.min_models <= pool:
+            raise UsageError(f"the fewest models must be from 1 to the pool's {pool}, not {self.min_models}")
+        if self.method == "paper" and (pool < 2 or framing.name == Labels.name):
+            raise UsageError("the paper's method needs at least 2 models, and a task with one answer")
+        if framing.name == Text.name and self.max_error is not None:
+            raise UsageError("an error rate needs right and wrong answers, which the text task does not have")
+        if self.method == "summary":
+            if framing.name == Labels.name or framing.judge:
+                raise UsageError("the summary method needs a task with one answer, and no judge")
+            check_summary(self.summary, min(pool, self.max_models or pool))
+
+    def priced(self, panel: Panel, records: Sequence[Record]) -> dict[str, Member]:
+        """The members to replay. LiteLLM is slow to import, so its prices are looked up only for a limit on cost."""
+        if self.max_cost_per_question is None:
+            return panel.members
+        return dict(zip(panel.members, with_list_prices(panel.members.values(), records), strict=True))

@@ -1,0 +1,1 @@
+"""Fusers write one answer from the members' replies. docs/text.md describes them."""

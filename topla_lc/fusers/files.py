@@ -1,0 +1,48 @@
+"""A fuser in a saved ensemble: a chat model's settings, or the name of TOPLA-Summary's weights."""
+
+import hashlib
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Any
+
+from topla_lc.errors import UsageError
+from topla_lc.extras import require_local
+from topla_lc.fusers.base import Fuser
+from topla_lc.fusers.chat import ChatFuser
+from topla_lc.members.spec import Member
+from topla_lc.replay import storable_settings
+
+
+def describe(fuser: Fuser | None) -> dict[str, Any] | None:
+    if isinstance(fuser, ChatFuser):
+        return {"member": fuser.member.describe()}
+    return {"weights": _file_name(fuser.identity())} if fuser else None
+
+
+def files_of(fuser: Fuser | None) -> dict[str, bytes]:
+    return {_file_name(fuser.identity()): content} if fuser and (content := fuser.to_bytes()) else {}
+
+
+def read(folder: Path, described: Mapping[str, Any] | None, given: Any) -> Fuser | None:
+    """`given` is a model in the place of a saved chat fuser. Raises ValueError or OSError if the files are damaged."""
+    if given is not None and (described is None or "member" not in described):
+        raise UsageError("the ensemble was saved with no chat model as its fuser, so `fuser` has none to replace")
+    if described is None:
+        return None
+    if "member" in described:
+        settings = storable_settings(described["member"])
+        if settings["model"] is None and given is None:
+            raise UsageError("the ensemble's fuser could not be saved: pass it as `fuser` to load")
+        return ChatFuser(Member.from_settings(settings) if given is None else Member.in_place_of(settings, given))
+    require_local("an ensemble fitted with the summary method")
+    from topla_lc.fusers.led.fuser import SummaryFuser
+
+    content = (folder / Path(described["weights"]).name).read_bytes()
+    digest = hashlib.sha256(content).hexdigest()
+    if _file_name(digest) != described["weights"]:
+        raise ValueError(f"{described['weights']} has changed since it was written")
+    return SummaryFuser.from_bytes(content, digest)
+
+
+def _file_name(digest: str) -> str:
+    return f"weights-{digest[:16]}.safetensors"

@@ -1,0 +1,86 @@
+"""The question and the replies as one sequence of tokens (the paper's equation 7)."""
+
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from typing import Any, NamedTuple
+
+# Global attention costs the input's length for each token, so a long question has it only at its two ends.
+MOST_GLOBAL_TOKENS = 256
+FEWEST_TOKENS_OF_A_REPLY = 16
+_MARKERS = 2
+_TOKENS_OF_A_PASS = 4096
+
+
+class Passage(NamedTuple):
+    question: str
+    replies: tuple[tuple[str, ...], ...]
+    """For each member of the team, in its order. A member that is down has none."""
+
+
+class Laid(NamedTuple):
+    tokens: list[int]
+    global_positions: list[int]
+
+
+def in_passes(inputs: Sequence[Laid]) -> Iterator[list[int]]:
+    """The inputs' numbers, in groups of like length that each fit in memory."""
+    rows: list[int] = []
+    for row in sorted(range(len(inputs)), key=lambda row: len(inputs[row].tokens)):
+        if rows and (len(rows) + 1) * len(inputs[row].tokens) > _TOKENS_OF_A_PASS:
+            yield rows
+            rows = []
+        rows.append(row)
+    if rows:
+        yield rows
+
+
+def fair_shares(needs: Sequence[int], room: int) -> list[int]:
+    """Equal shares of `room`, where what a short text leaves goes to the longer ones."""
+    shares = [0] * len(needs)
+    for served, index in enumerate(sorted(range(len(needs)), key=needs.__getitem__)):
+        shares[index] = min(needs[index], room // (len(needs) - served))
+        room -= shares[index]
+    return shares
+
+
+def _both_ends(tokens: list[int], count: int) -> list[int]:
+    """An article's point tends to come first, and a prompt's question or a reply's conclusion last."""
+    return tokens if len(tokens) <= count else tokens[: count - count // 2] + tokens[len(tokens) - count // 2 :]
+
+
+@dataclass(frozen=True)
+class Layout:
+    tokenizer: Any
+    """A `tokenizers.Tokenizer` that reads special tokens' names as plain text."""
+    start: int
+    end: int
+    first_marker: int
+    """Markers lie past the tokenizer's vocabulary, so that no text can spell one."""
+    limit: int
+
+    def tokens_of(self, text: str) -> list[int]:
+        # With a space before it, a first word is the token that it is inside a sentence, and easier to copy.
+        spaced = f" {text}".encode(errors="replace").decode()
+        return list(self.tokenizer.encode(spaced, add_special_tokens=False).ids) if text else []
+
+    def lay(self, passage: Passage) -> Laid:
+        question = self.tokens_of(passage.question)
+        members = [list(map(self.tokens_of, replies)) for replies in passage.replies]
+        needs = [sum(len(text) + _MARKERS for text in texts) for texts in ([question], *members)]
+        for_question, *for_members = fair_shares(needs, self.limit - 2)
+        tokens = [self.start, *self._marked(0, [question], for_question)]
+        global_positions = _both_ends(list(range(len(tokens))), MOST_GLOBAL_TOKENS)
+        for place, (replies, room) in enumerate(zip(members, for_members, strict=True), 1):
+            tokens += self._marked(place, replies, room)
+        return Laid([*tokens, self.end], global_positions)
+
+    def _marked(self, place: int, texts: list[list[int]], room: int) -> list[int]:
+        if sum(len(text) + _MARKERS for text in texts) > room:  # Fewer samples say more than scraps of all.
+            texts = texts[: max(1, room // FEWEST_TOKENS_OF_A_REPLY)]
+        shares = fair_shares(list(map(len, texts)), room - _MARKERS * len(texts))
+        opening = self.first_marker + _MARKERS * place
+        return [
+            token
+            for text, share in zip(texts, shares, strict=True)
+            for token in (opening, *_both_ends(text, share), opening + 1)
+        ]

@@ -1,0 +1,71 @@
+"""How close a text comes to a reference. Each score is from 0 to 1, and the best over the accepted spellings."""
+
+import re
+import string
+from collections import Counter
+from collections.abc import Sequence
+from functools import cache
+from typing import Any
+
+UNSPACED = "\u0e00-\u0eff\u3040-\u30ff\u3400-\u9fff"
+"""Scripts that are written without spaces, and so count by character."""
+
+TITLES = {
+    "exact_match": "exact match",
+    "f1": "F1",
+    "bleu_1": "BLEU-1",
+    "rouge_1": "ROUGE-1",
+    "rouge_2": "ROUGE-2",
+    "rouge_l": "ROUGE-L",
+}
+
+_NO_PUNCTUATION = str.maketrans("", "", string.punctuation)
+_ARTICLE = re.compile(r"\b(?:a|an|the)\b")
+_WORD = re.compile(rf"[{UNSPACED}]|[^\s{UNSPACED}]+")
+_ROUGE_WORD = re.compile(rf"[{UNSPACED}]|[^\W_{UNSPACED}]+")
+
+
+def content_words(text: str) -> list[str]:
+    """SQuAD's normal form: lower case, no punctuation, no articles. A text made of only those stays as it is."""
+    return _WORD.findall(_ARTICLE.sub(" ", text.lower().translate(_NO_PUNCTUATION))) or text.lower().split()
+
+
+def exact_match(text: str, references: Sequence[str]) -> bool:
+    return content_words(text) in map(content_words, references)
+
+
+def f1(text: str, references: Sequence[str]) -> float:
+    given = Counter(content_words(text))
+    wanted = (Counter(content_words(reference)) for reference in references)
+    return max((2 * (given & words).total() / (given.total() + words.total()) for words in wanted), default=0.0)
+
+
+def all_scores(text: str | None, references: Sequence[str]) -> dict[str, float]:
+    """By the keys of TITLES. No text scores 0."""
+    from nltk.translate.bleu_score import sentence_bleu
+
+    if not text:
+        return dict.fromkeys(TITLES, 0.0)
+    words = _RougeWords().tokenize
+    rouge = _rouge().score_multi(references, text)
+    return {
+        "exact_match": float(exact_match(text, references)),
+        "f1": f1(text, references),
+        # Pooled references would let a list of every spelling count as one right answer.
+        "bleu_1": max(float(sentence_bleu([words(one)], words(text), weights=(1.0,))) for one in references),
+        **{f"rouge_{kind.lower()}": float(rouge[f"rouge{kind}"].fmeasure) for kind in "12L"},
+    }
+
+
+class _RougeWords:
+    """The same as rouge-score's own on ASCII. That one drops every other letter."""
+
+    def tokenize(self, text: str) -> list[str]:
+        return _ROUGE_WORD.findall(text.lower())
+
+
+@cache
+def _rouge() -> Any:
+    from rouge_score.rouge_scorer import RougeScorer
+
+    return RougeScorer(["rouge1", "rouge2", "rougeL"], tokenizer=_RougeWords())
