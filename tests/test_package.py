@@ -7,11 +7,9 @@ from pathlib import Path
 import pytest
 
 import topla_lc
-from tests.servers import ScriptedServer
 from tests.support import number_records, read_jsonl, write_jsonl
 
 ROOT = Path(__file__).resolve().parents[1]
-PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md")), ROOT / "cookbook/README.md"]
 
 
 def run(*command, cwd=None, status=0):
@@ -31,23 +29,6 @@ def test_importing_loads_nothing_heavy():
     assert run(sys.executable, "-c", code).stdout == "set()\n"
 
 
-def test_the_readmes_example_runs(monkeypatch, capsys):
-    (example, *_) = re.findall(r"```python\n(.*?)```", (ROOT / "README.md").read_text(), re.DOTALL)
-    with ScriptedServer("Final answer: 36") as server:
-        # Its hosted models are swapped for ones on this server.
-        members = {"model": server.member}
-        example, swapped = re.subn(r'"(?:openai|anthropic|gemini)/([^"]+)"', r'model("\1")', example)
-        exec(example, members)
-    assert swapped == 3
-    assert capsys.readouterr().out.startswith("36 1.0")
-
-
-@pytest.mark.parametrize("page", PAGES, ids=lambda page: str(page.relative_to(ROOT)))
-def test_links_lead_somewhere(page):
-    targets = re.findall(r"\]\((?!https?:|#)([^)#]+)", page.read_text())
-    assert [target for target in targets if not (page.parent / target).exists()] == []
-
-
 @pytest.mark.parametrize("recipe", sorted(ROOT.glob("cookbook/*.py")), ids=lambda recipe: recipe.name)
 def test_a_recipe_runs_and_is_in_the_index(recipe, tmp_path):
     done = run(sys.executable, recipe, cwd=tmp_path)
@@ -63,22 +44,28 @@ def test_a_wheel_and_a_git_install_work_from_another_folder(tmp_path):
     records = write_jsonl(tmp_path / "records.jsonl", number_records(60, {"a": 0.8, "b": 0.7, "c": 0.6}))
     run(sys.executable, "-m", "build", "--wheel", "--outdir", tmp_path, ROOT)
     run(sys.executable, "-m", "venv", tmp_path / "venv")
-    installed = []
-    for source in (next(tmp_path.glob("*.whl")), f"git+{ROOT.as_uri()}"):
+    installed, wheel = [], next(tmp_path.glob("*.whl"))
+    for source in (wheel, f"git+{ROOT.as_uri()}"):
         run(*pip, "uninstall", "--yes", "topla-lc")
         run(*pip, "install", "--no-compile", source)
-        for method in ("paper", "auto"):
-            arguments = ("--task", "number", "--method", method, "--out", "saved", "--report", "report.html")
-            run(topla, "fit", records, *arguments, cwd=tmp_path)
+        method = "auto" if installed else "paper"
+        arguments = ("--task", "number", "--method", method, "--out", "saved", "--report", "report.html")
+        run(topla, "fit", records, *arguments, cwd=tmp_path)
         assert len(read_jsonl(run(topla, "predict", "saved", records, cwd=tmp_path).stdout)) == 60
         (line,) = run(topla, "demo", cwd=tmp_path, status=2).stderr.splitlines()
         assert "[local]" in line
+        (line,) = run(
+            topla, "fit", records, "--task", "text", "--method", "summary", "--out", "x", cwd=tmp_path, status=2
+        ).stderr.splitlines()
+        assert "[local]" in line
+        assert "ROUGE-L" in run(topla, "fit", records, "--task", "text", "--out", "central", cwd=tmp_path).stdout
         (package,) = tmp_path.glob("venv/lib/*/site-packages/topla_lc")
         installed.append({path.relative_to(package) for path in package.rglob("*.*") if path.suffix != ".pyc"})
     assert installed[0] == installed[1] and Path("py.typed") in installed[0]
 
+    # Both installs have the same files, so one demo stands for both.
     run(ROOT / "scripts/install_cpu_torch.sh", python)
-    run(*pip, "install", "--no-compile", "-c", ROOT / "constraints.txt", f"topla-lc[local] @ git+{ROOT.as_uri()}")
+    run(*pip, "install", "--no-compile", "-c", ROOT / "constraints.txt", f"{wheel}[local]")
     printed = run(topla, "demo", cwd=tmp_path).stdout
     accuracy = dict(re.findall(r"\| (plain vote|ensemble)[^|]*\| +([\d.]+)", printed))
     assert float(accuracy["ensemble"]) > max(75, float(accuracy["plain vote"]))

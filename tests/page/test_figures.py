@@ -149,7 +149,7 @@ def test_wins_and_losses_are_both_shown():
     wins, losses = disagreements_of(study_of({"a": "2211", "b": "1121", "c": "1-21", "d": "1121"}, best="a"))
     assert (wins.count, [case.id for case in wins.shown]) == (2, ["q0", "q1"])
     assert (losses.count, losses.shown[0].answer, losses.shown[0].gold) == (1, "2", "1")
-    camps = {camp.answer: (camp.is_right, camp.members) for camp in wins.shown[1].camps}
+    camps = {camp.answer: (camp.credit, camp.members) for camp in wins.shown[1].camps}
     assert camps == {"1": (True, ["b", "d"]), "2": (False, ["a"]), "(no answer)": (False, ["c"])}
 
 

@@ -20,7 +20,8 @@ class Camp:
     """The members that gave one answer."""
 
     answer: str
-    is_right: bool
+    credit: float
+    """1 if it is right, or for text its F1."""
     members: list[str] = field(default_factory=list)
     reply: tuple[str, str] | None = None
     """One member's name and its own words."""
@@ -49,8 +50,15 @@ class Cases:
 def disagreements_of(study: Study) -> list[Cases]:
     """Empty if no row tells the ensemble from its members."""
     ensemble, single = study.ensemble.right, study.alone[study.baseline].right
+    members = [name for name in study.ranked if name in study.team or name == study.baseline]
+    if study.is_text:
+        gap = study.ensemble.earned - study.alone[study.baseline].earned
+        kinds = (("win", "closer than", gap > 0), ("loss", "further off than", gap < 0)) if gap.any() else ()
+        return [
+            _cases(study, result, f"Ensemble {how} the {study.baseline_title}", rows, members)
+            for result, how, rows in kinds
+        ]
     if (ensemble != single).any():
-        members = [name for name in study.ranked if name in study.team or name == study.baseline]
         return [
             _cases(study, "win", f"Ensemble right, {study.baseline_title} wrong", ensemble & ~single, members),
             _cases(study, "loss", f"Ensemble wrong, {study.baseline_title} right", ~ensemble & single, members),
@@ -79,13 +87,14 @@ def _case(study: Study, index: int, members: Sequence[str]) -> Case:
     for name in members:
         if name in not_needed:
             continue
-        if study.is_sets:
+        if study.is_sets or study.is_text:
             answer = outcome_of(study.plain_vote([name]), row).answer
         else:
             answer = None if picks[name] < 0 else ballot.candidates[picks[name]]
-        camp = camps.setdefault(answer, Camp(_written(row, answer), bool(study.alone[name].right[index])))
+        credit = (study.alone[name].earned if study.is_text else study.alone[name].right)[index]
+        camp = camps.setdefault(answer, Camp(_written(row, answer), float(credit)))
         camp.members.append(name)
-        if camp.reply is None and name in row.outputs:
+        if camp.reply is None and name in row.outputs and not study.is_text:
             for sample, given in zip(row.outputs[name].samples, row.votes.get(name, Votes()).answers, strict=False):
                 is_camps = (given and ballot.candidates[ballot.position[given]]) == answer
                 if is_camps and not sample.already_read and sample.text.strip():

@@ -46,7 +46,7 @@ def _with_first(row: Example, k: int) -> Example:
 
 def _k_chart(study: Study, most: int) -> Chart:
     rows = sample_of(study.rows, _MOST_ROWS_FOR_K)
-    deciders = {"ensemble": replace(study.fitted.decider, pacer=None, calibration=None)}
+    deciders = {"ensemble": replace(study.fitted.decider, pacer=None, calibration=None, fuser=None)}
     if study.team != (study.baseline,):
         deciders["team"] = study.plain_vote([study.baseline])
     key = {"ensemble": "ensemble", "team": study.baseline_title}
@@ -65,6 +65,7 @@ def _k_chart(study: Study, most: int) -> Chart:
         "Each member is cut to its first K samples. The ensemble is not fitted again.",
         "Bars are 95% intervals." * (not study.is_sets),
         "Here every sample is asked for, with no early stop." * (study.fitted.decider.pacer is not None),
+        "Here the team votes, without the fuser." * (study.fitted.decider.fuser is not None),
         "Here answers are equal by spelling, without the judge." * isinstance(rows[0].task, ByMeaning),
         study.sampling_note(len(rows)),
     ]

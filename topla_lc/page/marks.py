@@ -17,7 +17,7 @@ _Z_95 = 1.959964
 
 @dataclass(frozen=True)
 class Marks:
-    """The score is the sum of `earned` over that of `possible`: accuracy, or for sets of labels micro F1."""
+    """The score is the sum of `earned` over that of `possible`: accuracy, F1 for text, micro F1 for labels."""
 
     right: Bools
     earned: Floats
@@ -31,7 +31,7 @@ class Marks:
     def of(cls, examples: Sequence[Example], outcomes: Sequence[Outcome]) -> "Marks":
         right, task = np.array([outcome.is_right for outcome in outcomes]), examples[0].task
         if not isinstance(task, Labels):
-            return cls.of_rights(right)
+            return cls(right, np.array([outcome.credit for outcome in outcomes]), np.ones(len(right)))
         pairs = [
             (set(task.decode(example.gold[0])), set(task.decode(outcome.answer) if outcome.answer else ()))
             for example, outcome in zip(examples, outcomes, strict=True)

@@ -18,6 +18,7 @@ from topla_lc.page.study import Study
 from topla_lc.page.tradeoffs import cost_chart, teams_chart, teams_weighed
 from topla_lc.page.verdict import conclusion_of
 from topla_lc.page.wording import LONGEST_NAME, counted, dollars, shortened, showable
+from topla_lc.text_scores import TITLES
 
 _TEMPLATES = Environment(
     loader=PackageLoader("topla_lc.page"),
@@ -49,13 +50,19 @@ def render(examples: Sequence[Example], fitted: Fitted, report: Mapping[str, Any
         cost=cost_chart(study),
         teams=teams_chart(study),
         teams_weighed=teams_weighed(study),
-        failures=failures_of(study),
-        coverage=coverage_chart(study),
-        calibration=calibration_chart(study),
-        growth=growth_chart(study),
         disagreements=disagreements_of(study),
+        **({"text_scores": TITLES} if study.is_text else _of_right_and_wrong(study)),
     )
     return showable(page)
+
+
+def _of_right_and_wrong(study: Study) -> dict[str, Any]:
+    return {
+        "failures": failures_of(study),
+        "coverage": coverage_chart(study),
+        "calibration": calibration_chart(study),
+        "growth": growth_chart(study),
+    }
 
 
 def _with_short_names(sentence: str, fitted: Fitted) -> str:

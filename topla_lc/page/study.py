@@ -10,6 +10,7 @@ from topla_lc.ballot import Ballot, count_votes
 from topla_lc.decider import Decider
 from topla_lc.fitted import Fitted, plain_combiner
 from topla_lc.fitting.examples import Example
+from topla_lc.fitting.findings import measure_of, vote_title
 from topla_lc.fitting.outcomes import Outcome, outcome_of
 from topla_lc.page.marks import Marks
 from topla_lc.uncertainty.metrics import Bools
@@ -34,7 +35,9 @@ class Study:
         self.members: Mapping[str, Mapping[str, Any]] = report["members"]
         self.team = fitted.decider.team
         self.is_sets = "micro_f1" in report["ensemble"]
-        self.measure, self.measure_name = ("micro_f1", "micro F1") if self.is_sets else ("accuracy", "accuracy")
+        self.is_text = "f1" in report["ensemble"]
+        self.measure, self.measure_name = measure_of(report)
+        self.vote_title = vote_title(report)
         self.ranked = sorted(self.members, key=lambda name: -self.members[name][self.measure])
         self.is_baseline_unbiased = report["best_member"] in self.members
         self.baseline: str = report["best_member"] if self.is_baseline_unbiased else self.ranked[0]
@@ -70,14 +73,14 @@ class Study:
 
     @cached_property
     def vote(self) -> Marks:
-        if self.is_sets:
+        if self.is_sets or self.is_text:
             return Marks.of(self.rows, self.replayed(self.plain_vote(list(self.members))))
         rights = [bool(b.named) and right[b.winner(b.shares.sum(axis=1))] for b, right in self.ballots]
         return Marks.of_rights(np.array(rights))
 
     @cached_property
     def alone(self) -> dict[str, Marks]:
-        if self.is_sets:
+        if self.is_sets or self.is_text:
             return {name: Marks.of(self.rows, self.replayed(self.plain_vote([name]))) for name in self.members}
         columns = np.array([right[ballot.picks] for ballot, right in self.ballots]).T
         return dict(zip(self.members, map(Marks.of_rights, columns), strict=True))

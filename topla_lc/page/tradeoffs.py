@@ -17,7 +17,7 @@ _MOST_NAMES = 7
 def cost_chart(study: Study) -> Chart:
     report, measure = study.report, study.measure
     names = sorted(study.ranked, key=lambda name: (name not in (study.baseline, study.top), name not in study.team))
-    lines = [("ensemble", "ensemble", report["ensemble"]), ("plain vote", "vote", report["vote"])]
+    lines = [("ensemble", "ensemble", report["ensemble"]), (study.vote_title, "vote", report["vote"])]
     if study.recalibrated:
         lines.append(("recalibrated", "alone", study.recalibrated))
     lines += [(name, "team" if name in study.team else "other", study.members[name]) for name in names]
@@ -38,13 +38,13 @@ def cost_chart(study: Study) -> Chart:
     x = _dollar_axis(spent) if is_priced else linear_axis("calls per question", [0, *spent], 1)
     y = percent_axis(study.measure_name, [point.y for point in points])
     level = study.members[study.baseline][measure]
-    key = {"ensemble": "ensemble", "vote": "plain vote", "alone": "one model recalibrated"}
+    key = {"ensemble": "ensemble", "vote": study.vote_title, "alone": "one model recalibrated"}
     key |= {"team": "in the team", "other": "not in the team"}
     caption = "Up and to the left is better." + " Hover over a point for its name." * (len(points) > _MOST_NAMES)
     if not is_priced:
         caption += f" {'A price is unknown' if None in costs else 'These calls are free'}, so calls stand for cost."
     plot = Plot(x, y, points, [Line([(x.low, level), (x.high, level)], "guide")], key | {"guide": study.baseline_title})
-    return Chart(f"{'Micro F1' if study.is_sets else 'Accuracy'} against cost", caption, plot)
+    return Chart(f"{study.measure_name[0].upper()}{study.measure_name[1:]} against cost", caption, plot)
 
 
 def _short_name(name: str, names: Sequence[str]) -> str:
@@ -89,8 +89,9 @@ def teams_chart(study: Study) -> Chart:
         "The teams weighed at fitting, each with its size. Further right, they fail together less. "
         "These figures are from the learning rows, not the table's."
     )
+    caption += " They are those of the members' own replies, without the fuser." * bool(study.fitted.decider.fuser)
     chosen = next((point for point in points if point.kind == "ensemble"), None)
     if chosen and any(point.y > chosen.y for point in points):
-        by_paper = study.fitted.report.get("method") == "paper"
+        by_paper = study.fitted.report.get("method") in ("paper", "summary")
         caption += f" The choice also weighs {'diversity' if by_paper else 'cost, and how much of a lead may be luck'}."
     return Chart(title, caption, Plot(x, y, points, [], {"ensemble": "the chosen team", "other": "another team"}))

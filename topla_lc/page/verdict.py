@@ -56,6 +56,8 @@ def conclusion_of(study: Study) -> Conclusion:
         reasons.append(f"A gap under {percent(single.noise)} points may be chance; more labelled rows would tell.")
     if (alone := study.recalibrated) and alone["accuracy"] >= ensemble["accuracy"]:
         reasons.append(f"One model, recalibrated alone, scores {percent(alone['accuracy'])}%.")
+    if study.is_text and "training" in study.fitted.report:
+        reasons.append("Much of a trained fuser's gain can be the gold answers' length and style.")
     reasons += [
         f"It loses {percent(-other.gap)} points to {other.rival}, which is more than noise."
         for other in comparisons[1:]
@@ -78,14 +80,14 @@ def _comparisons(study: Study) -> list[Comparison]:
         ours, theirs = study.report["ensemble"]["accuracy"], alone["accuracy"]
         margin = unpaired_noise(ours, theirs, study.report["rows"])
         found.append(Comparison("one model recalibrated alone", alone["name"], alone, ours - theirs, margin))
-    return [*found, against(f"the plain vote of {len(study.members)}", None, study.report["vote"], study.vote)]
+    return [*found, against(f"the {study.vote_title} of {len(study.members)}", None, study.report["vote"], study.vote)]
 
 
 def _headline(study: Study, comparisons: list[Comparison]) -> tuple[str, str]:
     single, points = comparisons[0], f"{percent(abs(comparisons[0].gap))} points"
     if single.result == "loss":
         return "loss", f"No: the ensemble loses {points} to the {study.baseline_title}."
-    if len(study.team) == 1:
+    if len(study.team) == 1 and not study.fitted.decider.fuser:
         if any(other.result == "loss" for other in comparisons):
             return "loss", "The ensemble calls one model alone, and these rows show a better choice."
         return "unclear", "One model is enough: the ensemble calls it alone."

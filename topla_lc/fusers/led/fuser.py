@@ -83,8 +83,8 @@ class SummaryFuser(Fuser):
                     step = next(steps, None)
                 if step is None:
                     break
-                for draft, token, logprob in zip(drafts, *step, strict=True):
-                    draft.add(token, logprob)
+                for row, (token, logprob) in step.items():
+                    drafts[row].add(token, logprob)
                 yield
         except (RuntimeError, MemoryError) as error:  # The members' replies are paid for, and can still decide.
             for draft in drafts:

@@ -87,29 +87,32 @@ class Led:
         fed = pad_sequence([torch.tensor([*opening, *answer]) for answer in answers], True, end)
         wanted = pad_sequence([torch.tensor([_NO_TARGET, *answer, end]) for answer in answers], True, _NO_TARGET)
         fed, wanted = fed.to(self.device), wanted.to(self.device)
-        hidden = self._decode(fed, encode(self.network.led.encoder, batch), batch, use_cache=False).last_hidden_state
+        encoded = encode(self.network.led.encoder, batch)
+        hidden = self._decode(fed, encoded, batch.is_real, use_cache=False).last_hidden_state
         counts = wanted != _NO_TARGET
         return cross_entropy(self._logits(hidden[counts]), wanted[counts], reduction="sum")
 
     @torch.inference_mode()
-    def greedy(self, inputs: Sequence[Laid], most_tokens: int) -> Iterator[tuple[list[int], list[float]]]:
-        """Each row's next token and its log-probability, until all have ended. A row that has ended repeats its end."""
+    def greedy(self, inputs: Sequence[Laid], most_tokens: int) -> Iterator[dict[int, tuple[int, float]]]:
+        """For each input that has not ended, by its number, the next token and its log-probability."""
         batch = Batch.of(inputs, self.device)
-        encoded = encode(self.network.led.encoder, batch)
+        encoded, is_real = encode(self.network.led.encoder, batch), batch.is_real
         fed, cache = torch.tensor([self._opening] * len(inputs), device=self.device), None
-        ended = torch.zeros(len(inputs), dtype=torch.bool, device=self.device)
+        rows = torch.arange(len(inputs), device=self.device)
         for _ in range(min(most_tokens, self.longest_answer) + 1):
-            step = self._decode(fed, encoded, batch, use_cache=True, cache=cache)
+            step = self._decode(fed, encoded, is_real, use_cache=True, cache=cache)
             logprobs, tokens = self._logits(step.last_hidden_state[:, -1]).log_softmax(1).max(1)
-            tokens = tokens.masked_fill(ended, self.layout.end)
-            yield tokens.tolist(), logprobs.masked_fill(ended, 0).tolist()
-            fed, cache, ended = tokens[:, None], step.cache, tokens == self.layout.end
-            if ended.all():
+            yield dict(zip(rows.tolist(), zip(tokens.tolist(), logprobs.tolist(), strict=True), strict=True))
+            going, cache = (tokens != self.layout.end).nonzero()[:, 0], step.cache
+            if not len(going):
                 return
+            if len(going) < len(rows):
+                rows, encoded, is_real = rows[going], encoded[going], is_real[going]
+                cache.reorder_cache(going)
+            fed = tokens[going, None]
 
-    def _decode(self, fed: Tensor, encoded: Tensor, batch: Batch, **caching: Any) -> Any:
-        decoder = self.network.led.decoder
-        return decoder(fed, encoder_hidden_states=encoded, encoder_attention_mask=batch.is_real, **caching)
+    def _decode(self, fed: Tensor, encoded: Tensor, is_real: Tensor, **caching: Any) -> Any:
+        return self.network.led.decoder(fed, encoder_hidden_states=encoded, encoder_attention_mask=is_real, **caching)
 
     def _logits(self, hidden: Tensor) -> Any:
         """Without the markers, which it never writes."""

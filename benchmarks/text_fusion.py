@@ -1,0 +1,75 @@
+"""TOPLA-Summary on `evouna`, beside the same network with one member's reply and with none.
+
+    python -m benchmarks.text_fusion DATA ROWS [VARIANT ...]
+
+ROWS is how many labelled rows `fit` is given, or "all". Each variant trains for minutes.
+"""
+
+import sys
+from dataclasses import replace
+from time import monotonic
+
+from benchmarks.pools import load, print_header, print_row, seen_and_unseen
+from topla_lc.fitting.evaluate import Evaluation
+from topla_lc.fitting.examples import labelled
+from topla_lc.fitting.fit import Fitting
+from topla_lc.fitting.settings import FitSettings
+from topla_lc.fitting.texts import reference_of
+from topla_lc.framing import Framing
+from topla_lc.members.spec import Member
+from topla_lc.panel import Panel
+from topla_lc.runs import Run
+from topla_lc.samples import Output, Sample
+from topla_lc.text_scores import TITLES
+
+MODELS = ["gpt35", "chatgpt", "gpt4", "newbing"]
+VARIANTS = {"pruned": {}, "whole": {"min_models": len(MODELS)}, "best": {"max_models": 1}, "none": {}}
+TEXT = Framing("text")
+
+
+def panel_of(names):
+    return Panel([Member(name, name=name, k=1) for name in names])
+
+
+def without_replies(records):
+    return [replace(record, outputs={"nobody": Output([Sample("?")])}) for record in records]
+
+
+def with_one_spelling(records):
+    """Replies choose which accepted spelling is taught. Without them it would be the first, often an odd one."""
+    rows = labelled(records, TEXT, panel_of(MODELS).members)
+    return [replace(row.record, gold=(reference_of(row, MODELS),)) for row in rows]
+
+
+def print_line(title, line, *rest):
+    interval = "-".join(f"{100 * end:.1f}" for end in line["interval"])
+    print_row(title, *(100 * line[key] for key in TITLES), interval, *rest)
+
+
+def main():
+    seen, unseen = seen_and_unseen(load("evouna"), seed=0)
+    seen = seen if sys.argv[2] == "all" else seen[: int(sys.argv[2])]
+    print(f"{len(seen)} labelled rows, {len(unseen)} unseen")
+    print_header("", *TITLES.values(), "F1's interval", "minutes to fit", "training")
+    for variant in sys.argv[3:] or VARIANTS:
+        panel, given, scored = panel_of(MODELS), seen, unseen
+        if variant == "none":
+            panel, given, scored = (
+                panel_of(["nobody"]),
+                without_replies(with_one_spelling(seen)),
+                without_replies(unseen),
+            )
+        settings, started = FitSettings("summary", progress=True, **VARIANTS[variant]), monotonic()
+        with Run(panel.scratch) as run:
+            fitted = Fitting(given, TEXT, panel, settings).run(run)
+            minutes = (monotonic() - started) / 60
+            report = Evaluation(scored, fitted, panel.only(fitted.decider.team)).run(run, progress=True)
+        if variant == "pruned":
+            for name, line in (*report["members"].items(), ("central reply", report["vote"])):
+                print_line(name, line, "", "")
+        print_line(f"{variant}: {', '.join(report['team'])}", report["ensemble"], minutes, fitted.report["training"])
+        print(report["uncertainty"], file=sys.stderr)
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,124 @@
+"""Every example in the manual runs. Hosted models are swapped for a loopback server, and BART for a tiny LED."""
+
+import csv
+import json
+import re
+import shlex
+from pathlib import Path
+
+import openpyxl
+import pytest
+from langchain_core.tools import tool
+from pydantic import BaseModel
+
+from tests.fusers.tiny import save_base
+from tests.servers import Reply, ScriptedServer
+from tests.support import write_jsonl
+from topla_lc.fusers import settings
+from topla_lc.members.pool_file import read_pool
+from topla_lc.records.files import read_records
+
+ROOT = Path(__file__).resolve().parents[1]
+PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md")), ROOT / "cookbook/README.md"]
+REFERENCE = ROOT / "docs/reference.md"
+EXAMPLE = re.compile(r"^```(python|json|toml)\n(.*?)^```|^    (topla [^\n]*)", re.DOTALL | re.MULTILINE)
+each_page = pytest.mark.parametrize("page", PAGES, ids=lambda page: str(page.relative_to(ROOT)))
+
+
+class Order(BaseModel):
+    item: str
+    quantity: int
+    city: str
+
+
+@tool
+def search(query: str) -> str:
+    """Finds pages."""
+    return query
+
+
+def reply(call):
+    if "Order" in json.dumps(call.body.get("tools")):
+        return Reply(calls=[("Order", {"item": "lamp", "quantity": 40, "city": "Oslo"})])
+    if "Housing" in call.prompt:
+        return "Housing"
+    number = re.search(r"Repeat (\d+)", call.prompt)
+    return f"Final answer: {number[1] if number else 36}" if "Final answer" in call.prompt else f"{call.model} says so."
+
+
+def write_files(page):
+    """The files that the pages speak of."""
+    tables = {
+        "questions.csv": [(f"Repeat {n}", n) for n in range(130 if page.name == "README.md" else 30)],
+        "new.csv": [("Repeat 500", "")],
+        "comments.csv": [(f"Rent number {n}", "Housing") for n in range(25)],
+        "more.csv": [("Flats", "Housing")],
+    }
+    for name, rows in tables.items():
+        with Path(name).open("w") as file:
+            csv.writer(file).writerows([("question", "gold"), *rows])
+    Path("topics.txt").write_text("Parks\nHousing\n")
+    book = openpyxl.Workbook()
+    for cell in ("Comment", "Rents are high."):
+        book.active.append([cell])
+    book.save("comments.xlsx")
+    if "topla collect" not in page.read_text():
+        golds = enumerate("AB" * 70)
+        write_jsonl(Path("records.jsonl"), [{"id": n, "gold": g, "outputs": {"a": {"answers": [g]}}} for n, g in golds])
+
+
+def on_loopback(example):
+    example = re.sub(r"\b(?:anthropic|gemini)/", "openai/", example)
+    return re.sub(r"\bMODEL(_[A-C])?\b", r"openai/model\1", example)
+
+
+@pytest.mark.parametrize(
+    "page",
+    [page for page in PAGES if page != REFERENCE and EXAMPLE.search(page.read_text())],
+    ids=lambda page: page.name,
+)
+def test_the_examples_run(page, tmp_path, monkeypatch, topla, capsys):
+    monkeypatch.chdir(tmp_path)
+    monkeypatch.setattr(settings, "DEFAULT_BASE_MODEL", save_base(tmp_path / "base"))
+    write_files(page)
+    names = {"tools": [search], "search": search, "Order": Order, "comments": ["Rents are high."]}
+    with ScriptedServer(reply) as server:
+        for variable, value in (("API_BASE", server.api_base), ("BASE_URL", server.api_base), ("API_KEY", "none")):
+            monkeypatch.setenv(f"OPENAI_{variable}", value)
+        for language, code, command in EXAMPLE.findall(page.read_text()):
+            if language == "python":
+                exec(on_loopback(code), names)
+                printed = capsys.readouterr().out
+                assert printed or "print(" not in code
+                assert page.name != "README.md" or printed.startswith("36 1.0")
+            elif language == "json":
+                assert next(read_records([json.loads(code)])).outputs
+            elif language == "toml":
+                Path("pool.toml").write_text(code)
+                assert read_pool(Path("pool.toml"))
+            elif "DATA/" not in command:  # That is a measurement, and its data is not here.
+                topla(*shlex.split(on_loopback(command))[1:], *(["--max-tokens", 8] if "core:" in command else []))
+
+
+def test_the_references_commands_and_every_pages_flags_exist(topla):
+    usage = re.findall(r"^    topla (\w+)(.*(?:\n {5,}.*)*)", REFERENCE.read_text(), re.MULTILINE)
+    helps = {command: topla(command, "--help") for command, _ in usage}
+    assert set(helps) == set(re.findall(r"^  (\w+)  ", topla("--help"), re.MULTILINE))
+    for command, arguments in usage:
+        assert [flag for flag in re.findall(r"(?<!\w)--?[a-z][\w-]*", arguments) if flag not in helps[command]] == []
+    known = "".join([*helps.values(), *(path.read_text() for path in ROOT.glob("benchmarks/*.py"))])
+    assert {
+        flag for page in PAGES for flag in re.findall(r"`(--[\w-]+)", page.read_text()) if flag not in known
+    } == set()
+
+
+@each_page
+def test_links_and_benchmarks_lead_somewhere(page):
+    for target, heading in re.findall(r"\]\((?!https?:)([^)#]*)#?([^)]*)\)", page.read_text()):
+        path = page.parent / target if target else page
+        assert path.exists(), target
+        if heading:
+            titles = re.findall(r"^#+ (.*)", path.read_text(), re.MULTILINE)
+            assert heading in [re.sub(r"[^\w -]", "", title.lower()).replace(" ", "-") for title in titles]
+    for name in re.findall(r"-m benchmarks\.(\w+)", page.read_text()):
+        assert (ROOT / f"benchmarks/{name}.py").exists()
