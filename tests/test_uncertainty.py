@@ -105,6 +105,13 @@ def test_the_guarantee_holds_as_often_as_it_says():
     assert len(errors) > 400 and errors.mean() > 0.13
 
 
+@pytest.mark.parametrize("seed", range(3))
+def test_members_that_never_err_support_a_rate(seed):
+    rows = [{"id": n, "gold": gold, "outputs": {"a": {"answers": [gold]}}} for n, gold in enumerate("AB" * 70)]
+    fitted = ChatEnsemble(models=["a"], task="choice").fit(rows, max_error=0.1, seed=seed)
+    assert fitted.report["uncertainty"]["answered"] == 1
+
+
 @pytest.mark.parametrize("method", ["auto", "paper", "vote"])
 def test_max_error_holds_on_unseen_rows_after_saving(topla, tmp_path, method):
     records = write_jsonl(tmp_path / "r.jsonl", number_records(1200, SKILLS))

@@ -41,6 +41,8 @@ def with_error_bound(
     # Repeats of a question are not independent evidence.
     distinct = {example.question_key: example for example in proof}.values()
     first = answered([outcome_of(replace(own, calibration=decider.calibration), example) for own, example in pilot])
+    # Votes give few distinct confidences, and a fold's combiner may put one just above where the final one does.
+    first = first.on_the_scale_of(answered([outcome_of(decider, example) for _, example in pilot]).confidence)
     second = answered([outcome_of(decider, example) for example in distinct])
     threshold = certified_threshold(first, second, max_error, level)
     if threshold is None:

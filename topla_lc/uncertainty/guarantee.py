@@ -23,6 +23,13 @@ class Outcomes:
         reaching = self.confidence >= thresholds[:, None] - 1e-9
         return reaching.sum(axis=1).astype(float), (reaching & ~self.right).sum(axis=1).astype(float)
 
+    def on_the_scale_of(self, confidence: Floats) -> "Outcomes":
+        """The same rows in the same order of sureness, with their confidences spread as these are."""
+        if not len(confidence) or not len(self.right):
+            return self
+        ranks = self.confidence.argsort(kind="stable").argsort()
+        return Outcomes(np.sort(confidence)[ranks * len(confidence) // len(ranks)], self.right)
+
 
 def error_bound(answered: Floats, wrong: Floats, level: float) -> Floats:
     """The Clopper-Pearson upper bound on an error rate."""
