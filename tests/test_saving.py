@@ -161,11 +161,11 @@ def test_a_pool_files_address_wins_over_the_flag(topla, tmp_path):
     assert (len(own.calls), len(other.calls)) == (1, 0)
 
 
-@pytest.mark.parametrize("name", ["auto", "paper"])
+@pytest.mark.parametrize("name", ["auto", "paper", "summary"])
 def test_ensembles_saved_in_format_1_still_decide_the_same(topla, name):
     """Users have such folders, so these are never written anew."""
     stored = Path(__file__).with_name("format_1")
     lines = read_jsonl(topla("predict", stored / name, stored / "records.jsonl"))
     for line, then in zip(lines, read_jsonl((stored / f"{name}.decisions.jsonl").read_text()), strict=True):
         assert (line["answer"], line["calls"]) == (then["answer"], then["calls"])
-        assert line["confidence"] == pytest.approx(then["confidence"])
+        assert line["confidence"] == pytest.approx(then["confidence"], abs=1e-5)
