@@ -8,9 +8,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from topla_lc.ballot import Ballot, Floats
-from topla_lc.combine.linear import option_traits
-
-Bools = NDArray[np.bool_]
+from topla_lc.combine.linear import Bools, option_traits
 
 
 @dataclass(frozen=True)

@@ -5,14 +5,12 @@ from itertools import pairwise
 from typing import Self
 
 import numpy as np
-from numpy.typing import NDArray
 from scipy.special import expit, log_softmax
 
 from topla_lc.ballot import Ballot, Floats
 from topla_lc.combine.base import Combiner
+from topla_lc.combine.linear import Bools
 from topla_lc.combine.table import Table
-
-Bools = NDArray[np.bool_]
 
 HIDDEN = (100, 100)
 

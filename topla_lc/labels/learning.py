@@ -49,13 +49,9 @@ def labels_recipe(examples: Sequence[Example], brief: Brief) -> Recipe:
     def best_rule(rows: Sequence[Example]) -> Rule:
         return rules[_best_rule(_counts(rows, team, rules))]
 
-    notes = []
-    if len(team) == 1 < len(brief.pool):
-        within = " that the limits allow" if brief.max_models or brief.max_price is not None else ""
-        notes.append(f"One model is as good as any team{within}, so the ensemble calls {team[0]} alone.")
     listed = _listed([chosen, *(trial for trial in trials if trial is not chosen)], examples, brief)
     name = f"topics by {best_rule(examples)}"
-    return Recipe(team, name, lambda rows: Decider(team, LabelVote(best_rule(rows))), listed, notes)
+    return Recipe(team, name, lambda rows: Decider(team, LabelVote(best_rule(rows))), listed, brief.notes_on(team))
 
 
 def label_scores(examples: Sequence[Example], answers: Sequence[str | None]) -> dict[str, Any]:

@@ -5,10 +5,9 @@ from math import log
 from typing import Any, Self
 
 import numpy as np
-from scipy.special import entr
 
 from topla_lc.ballot import Ballot, Floats
-from topla_lc.combine.base import Verdict
+from topla_lc.combine.base import Verdict, entropy_of
 from topla_lc.combine.vote import PlainVote
 from topla_lc.errors import UsageError
 from topla_lc.labels.aggregation import RULES, SEVERAL_MODES, Aggregate, Rule, Tally, frequencies, regrouped
@@ -42,7 +41,7 @@ class LabelVote(PlainVote):
         if rule.selects_topics:  # The spread is that of the samples, and not of their overlap with the answer.
             spread = self.support(ballot)
             details["distribution"] = dict(zip(ballot.candidates, spread.tolist(), strict=True))
-        entropy = max(0.0, float(entr(spread).sum()))
+        entropy = entropy_of(spread)
         if rule.name in SEVERAL_MODES:
             entropy = min(1.0, entropy / log(max(2, len(task.choices))))
         confidence = min(1.0, float(support[leader]))

@@ -1,11 +1,9 @@
 """Focal diversity (the paper's equation 10) for many teams at once."""
 
 import numpy as np
-from numpy.typing import NDArray
 
 from topla_lc.ballot import Floats
-
-Bools = NDArray[np.bool_]
+from topla_lc.prune.plurality import Bools
 
 
 class FocalDiversity:

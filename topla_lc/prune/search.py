@@ -10,9 +10,7 @@ from numpy.typing import NDArray
 
 from topla_lc.ballot import Floats
 from topla_lc.prune.diversity import FocalDiversity
-from topla_lc.prune.plurality import RIGHT, PluralityAccuracy
-
-Bools = NDArray[np.bool_]
+from topla_lc.prune.plurality import RIGHT, Bools, PluralityAccuracy
 
 DIVERSITY_WEIGHT = 0.6
 MOST_TEAMS_FOR_EXACT = 2**20

@@ -7,12 +7,11 @@ from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
-from numpy.typing import NDArray
-from scipy.special import entr
 
 from topla_lc.ballot import Ballot, Floats
-from topla_lc.combine.base import Verdict
+from topla_lc.combine.base import Verdict, entropy_of
 from topla_lc.combine.central import overlaps
+from topla_lc.combine.linear import Bools
 from topla_lc.combine.vote import PlainVote
 from topla_lc.decider import Decider
 from topla_lc.decision import Decision, decide
@@ -20,8 +19,6 @@ from topla_lc.limits import MAX_REPLY_CHARS
 from topla_lc.samples import Output, Sample
 from topla_lc.tasks import Task
 from topla_lc.tools.canonical import Path, leaves, spelled, without
-
-Mask = NDArray[np.bool_]
 
 
 class NoVote(Exception):
@@ -76,7 +73,7 @@ class ObjectVote(PlainVote):
         support = self.support(merged)
         details = {"leader": ballot.candidates[leader]}
         confidence = min(1.0, float(support[leader_of_merged]))
-        return Verdict(merged, support, leader_of_merged, confidence, float(entr(support).sum()), details=details)
+        return Verdict(merged, support, leader_of_merged, confidence, entropy_of(support), details=details)
 
     def _kind(self, one: dict[str, Any]) -> Hashable:
         """What is voted on first."""
@@ -171,8 +168,8 @@ def _pooled(shares: Floats, keys: Sequence[Hashable]) -> Floats:
     return np.array([totals[key] for key in keys])
 
 
-def _best(scores: Floats, running: Mask) -> Mask:
-    best: Mask = running & (scores >= scores[running].max() - 1e-9)
+def _best(scores: Floats, running: Bools) -> Bools:
+    best: Bools = running & (scores >= scores[running].max() - 1e-9)
     return best
 
 
