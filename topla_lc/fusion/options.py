@@ -7,13 +7,12 @@ import torch
 from langchain_core.messages import BaseMessage
 from torch import Tensor
 
-from topla_lc.errors import UsageError
 from topla_lc.fusion.assistant import Position
 from topla_lc.fusion.readers import Reader
 from topla_lc.fusion.team import Prompt, Team, check_fits
 from topla_lc.fusion.token_map import Likeliest
-from topla_lc.local.scoring import OptionScorer
-from topla_lc.samples import Sample, Usage
+from topla_lc.local.scoring import OptionScorer, scored_sample
+from topla_lc.samples import Sample
 
 _OPTIONS_PER_PASS = 8
 
@@ -30,10 +29,7 @@ def score_options(team: Team, messages: Sequence[BaseMessage], options: Sequence
         _log_likelihoods(team, readers, prompt, shared, endings[start : start + _OPTIONS_PER_PASS])
         for start in range(0, len(endings), _OPTIONS_PER_PASS)
     ]
-    probs = torch.cat(scores).double().softmax(0)
-    if not probs.isfinite().all():
-        raise UsageError("its option scores overflowed; try dtype float32")
-    return Sample(probs=tuple(probs.tolist()), usage=Usage(len(shared) + sum(map(len, endings))))
+    return scored_sample(torch.cat(scores), shared, endings)
 
 
 def _log_likelihoods(

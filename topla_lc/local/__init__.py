@@ -1,0 +1,1 @@
+"""Loads and runs one transformers model. Every module here imports torch."""

@@ -11,8 +11,8 @@ from topla_lc.errors import MemberError
 from topla_lc.local.loading import LoadedModel, is_out_of_memory
 from topla_lc.local.prompts import encode, prompt_text
 from topla_lc.local.sampling import draw_replies
-from topla_lc.local.scoring import OptionScorer
-from topla_lc.samples import Sample, Usage
+from topla_lc.local.scoring import OptionScorer, scored_sample
+from topla_lc.samples import Sample
 
 
 class LocalEngine:
@@ -39,10 +39,7 @@ class LocalEngine:
         with self._working():
             prompt, endings = self._scorer.encode(prompt_text(self._loaded, messages), options)
             self._room_after(prompt, needed=max(map(len, endings)))
-            probs = self._scorer.log_likelihoods(prompt, endings).double().softmax(0)
-        if not probs.isfinite().all():
-            raise MemberError("its option scores overflowed; try dtype float32")
-        return Sample(probs=tuple(probs.tolist()), usage=Usage(len(prompt) + sum(map(len, endings))))
+            return scored_sample(self._scorer.log_likelihoods(prompt, endings), prompt, endings)
 
     def _room_after(self, prompt: Sequence[int], needed: int) -> int:
         """How many tokens a reply may have."""

@@ -8,8 +8,10 @@ from typing import Any
 import torch
 from torch.nn.utils.rnn import pad_sequence
 
+from topla_lc.errors import MemberError
 from topla_lc.local.loading import LoadedModel
 from topla_lc.local.prompts import encode
+from topla_lc.samples import Sample, Usage
 
 # Small causal models seldom open with the bare option, so its likelihood there says little.
 _OPENING = "The best option is"
@@ -19,6 +21,14 @@ _PADDING = -100  # The label that transformers' losses ignore.
 
 def _shared_length(texts: Sequence[list[int]]) -> int:
     return sum(1 for _ in takewhile(lambda tokens: len(set(tokens)) == 1, zip(*texts, strict=False)))
+
+
+def scored_sample(log_likelihoods: torch.Tensor, prompt: list[int], options: Sequence[list[int]]) -> Sample:
+    """The options' probabilities, with the tokens that were read for them."""
+    probs = log_likelihoods.double().softmax(0)
+    if not probs.isfinite().all():
+        raise MemberError("its option scores overflowed; try dtype float32")
+    return Sample(probs=tuple(probs.tolist()), usage=Usage(len(prompt) + sum(map(len, options))))
 
 
 class OptionScorer:

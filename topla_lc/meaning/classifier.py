@@ -4,14 +4,13 @@ import threading
 import weakref
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
-from pathlib import Path
 from typing import Any
 
 import torch
 import transformers
 
 from topla_lc.errors import UsageError, one_line
-from topla_lc.local.loading import best_device
+from topla_lc.local.loading import best_device, source_of
 
 _BATCH_TOKENS = 1024
 _LONGEST_PAIR = 512
@@ -88,8 +87,7 @@ _loading = threading.Lock()
 
 def load_classifier(name: str) -> Classifier:
     """The model at a hub name or folder. It stays loaded, and is shared, for as long as anyone holds it."""
-    folder = Path(name).expanduser()
-    source = str(folder.resolve()) if folder.is_dir() else name
+    source = source_of(name)
     with _loading:
         classifier = _loaded.get(source)
         if classifier is None:
