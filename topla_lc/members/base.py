@@ -13,6 +13,8 @@ from topla_lc.errors import MemberError
 from topla_lc.members.spec import Member
 from topla_lc.samples import Output, Sample
 
+ToolMode = Literal["auto", "none", "required"]
+
 
 @dataclass(frozen=True)
 class OnePass:
@@ -34,7 +36,7 @@ class NoToolsError(MemberError):
 class ToolOffer:
     tools: Sequence[dict[str, Any]]
     """In OpenAI's format."""
-    mode: Literal["auto", "none", "required"] = "auto"
+    mode: ToolMode = "auto"
     parallel: bool | None = None
     otherwise: "Request | None" = None
     """What a member that cannot use tools is asked. With None it sits out."""

@@ -1,14 +1,14 @@
 """The tools of a call, and which of a member's calls to them count."""
 
 from collections.abc import Mapping, Sequence
-from typing import Any, Literal
+from typing import Any
 
 from langchain_core.tools import BaseTool
 from langchain_core.utils.function_calling import convert_to_openai_tool
 from typing_extensions import is_typeddict
 
 from topla_lc.errors import UsageError, one_line
-from topla_lc.members.base import ToolOffer
+from topla_lc.members.base import ToolMode, ToolOffer
 from topla_lc.samples import Sample
 from topla_lc.tasks.replies import visible_text
 from topla_lc.tools.canonical import Path, canonical_arguments, spelled
@@ -17,8 +17,7 @@ from topla_lc.tools.schemas import checker
 from topla_lc.tools.typed_dicts import with_nulls
 from topla_lc.tools.vote import NoVote, Proposal
 
-Mode = Literal["auto", "none", "required"]
-_MODES: dict[object, Mode] = {
+_MODES: dict[object, ToolMode] = {
     **dict.fromkeys((None, False, "auto"), "auto"),
     **dict.fromkeys((True, "any", "required"), "required"),
     "none": "none",
@@ -98,7 +97,7 @@ class Toolbox:
         return arguments
 
 
-def _read_choice(choice: Any, names: list[str]) -> tuple[Mode, list[str]]:
+def _read_choice(choice: Any, names: list[str]) -> tuple[ToolMode, list[str]]:
     """Takes LangChain's, OpenAI's and Anthropic's spellings."""
     mode, allowed = choice, names
     if isinstance(choice, Mapping):

@@ -195,7 +195,7 @@ class LiteLLMBackend(Backend):
     def _read(self, response: Any, prompt: _Prompt, optional: dict[str, Any]) -> _Result:
         asked = optional.get("n", 1)
         samples = read_samples(response, with_calls=prompt.tools is not None)[:asked]
-        usage = read_usage(response, self.member.price, self._endpoint.has_list_price)
+        usage = read_usage(response, self.member, self._endpoint.has_list_price)
         if self._endpoint.provider == "ollama":
             samples = mend_ollama_generate(samples, usage, optional.get("max_tokens"))
         if not samples:

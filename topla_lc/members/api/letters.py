@@ -69,7 +69,7 @@ def _find_answer(reply: str, options: dict[str, str]) -> int | None:
     found = _ALONE.match(reply) or next(reversed(list(_DECLARED.finditer(reply))), None) or _LEADING.match(reply)
     if found is None:
         return None
-    place = found.end() if found.lastindex is None else found.start(found.lastindex)
+    place = found.start(found.lastindex or 0)
     letter = reply[place].upper()
     if letter not in options:
         return None

@@ -6,6 +6,7 @@ from dataclasses import replace
 from typing import Any
 
 from topla_lc.members.api.letters import Token
+from topla_lc.members.spec import Member
 from topla_lc.samples import Call, Finish, Sample, Usage
 
 _FINISHES: dict[str, Finish] = {"length": "length", "content_filter": "refusal"}
@@ -16,14 +17,10 @@ def read_samples(response: Any, with_calls: bool) -> list[Sample]:
     return [_read_choice(choice, with_calls) for choice in response.choices if not _broke_off(choice)]
 
 
-def read_usage(response: Any, price: tuple[float, float] | None, has_list_price: bool) -> Usage:
-    """`price` is dollars per million input and output tokens."""
-    usage = getattr(response, "usage", None)
+def read_usage(response: Any, member: Member, has_list_price: bool) -> Usage:
+    usage, price = getattr(response, "usage", None), member.price
     read, written = (usage.prompt_tokens or 0, usage.completion_tokens or 0) if usage else (0, 0)
-    if price is not None:
-        cost = (read * price[0] + written * price[1]) / 1e6
-    else:
-        cost = response._hidden_params.get("response_cost")
+    cost = response._hidden_params.get("response_cost") if price is None else member.cost_of(read, written)
     tokens_unreported = not read and not written and (price is None or any(price))
     # LiteLLM says 0 for some models that it has no price for.
     if not cost and (tokens_unreported or (price is None and not has_list_price)):
