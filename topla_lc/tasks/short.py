@@ -9,6 +9,7 @@ from topla_lc.tasks.prose.sentences import (
     CONCLUDES,
     IS_ASIDE,
     bold_spans,
+    both_ends,
     split_sentences,
     without_list_mark,
     without_markdown,
@@ -76,8 +77,7 @@ class Short(StatedTask):
         text = text.strip().removeprefix("A: ")
         if text.startswith(("{", "```json")):
             return None
-        is_long = len(text) > 2 * _EDGE_CHARS
-        edges = f"{text[:_EDGE_CHARS]}\n{text[-_EDGE_CHARS:]}" if is_long else text
+        edges = both_ends(text, _EDGE_CHARS)
         sentences = [without_list_mark(sentence) for sentence in split_sentences(edges)]
         if len(sentences) > 1:
             sentences = [line for line in sentences if not IS_ASIDE.match(line) and not _PLEASANTRY.match(line)]

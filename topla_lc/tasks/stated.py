@@ -1,4 +1,4 @@
-"""How the built-in tasks find the answer that a reply settles on."""
+"""How the choice, number and short tasks find the answer that a reply settles on."""
 
 import re
 from abc import abstractmethod

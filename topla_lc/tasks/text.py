@@ -4,7 +4,7 @@ from topla_lc.tasks.base import Task
 
 
 class Text(Task):
-    """Replies are not counted but compared: the most central one wins."""
+    """Replies are not counted but compared: the most central one wins, or a fuser writes one from all."""
 
     name = "text"
 

@@ -6,7 +6,14 @@ from itertools import pairwise
 from topla_lc.tasks.options.index import OptionIndex, plain
 from topla_lc.tasks.options.mentions import Mention, are_joined, find_mentions
 from topla_lc.tasks.prose.refusals import gives_up
-from topla_lc.tasks.prose.sentences import CONCLUDES, IS_ASIDE, bold_spans, split_sentences, without_list_mark
+from topla_lc.tasks.prose.sentences import (
+    CONCLUDES,
+    IS_ASIDE,
+    bold_spans,
+    both_ends,
+    split_sentences,
+    without_list_mark,
+)
 from topla_lc.tasks.stated import UNCLEAR, Unclear
 
 _EDGE_CHARS = 3_000
@@ -54,10 +61,7 @@ def picks_outright(sentence: str, index: OptionIndex) -> bool:
 def unmarked_option(reply: str, index: OptionIndex) -> int | None:
     """The option that a reply with no answer marker opens with, endorses or ends on."""
     lines, ticked = _without_option_list(reply.splitlines())
-    text = "\n".join(lines).strip()
-    if len(text) > 2 * _EDGE_CHARS:
-        text = f"{text[:_EDGE_CHARS]}\n{text[-_EDGE_CHARS:]}"
-    verdict = _verdict(text, index)
+    verdict = _verdict(both_ends("\n".join(lines).strip(), _EDGE_CHARS), index)
     if verdict is None and len(ticked) == 1:
         return index.by_letter.get(ticked[0].upper())
     return None if verdict is UNCLEAR else verdict

@@ -47,6 +47,11 @@ def split_sentences(text: str) -> list[str]:
     return [sentence for sentence in (*sentences, text[start:].strip()) if re.search(r"[^\s`*_#$\\\[\]{}-]", sentence)]
 
 
+def both_ends(text: str, chars: int) -> str:
+    """Without the middle of a long text: an answer stands at the start or at the end."""
+    return f"{text[:chars]}\n{text[-chars:]}" if len(text) > 2 * chars else text
+
+
 def without_markdown(text: str) -> str:
     return _ITALICS.sub(r"\2", _MARKUP.sub("", text)).strip()
 
