@@ -20,7 +20,8 @@ from rich.console import Console
 from rich.progress import track
 from scipy.stats import entropy, rankdata
 
-from topla_lc.ballot import Floats, Votes, count_votes
+from topla_lc.arrays import Floats
+from topla_lc.ballot import Votes, count_votes
 from topla_lc.meaning import ByMeaning, Judge, Verdicts, build_judge
 from topla_lc.meaning.judge import Pair
 from topla_lc.records.files import read_records

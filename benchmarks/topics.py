@@ -19,9 +19,9 @@ from topla_lc.cli.output import say, say_table
 from topla_lc.decider import Decider
 from topla_lc.fitting.examples import Example, ask_members, labelled
 from topla_lc.fitting.outcomes import outcome_of
+from topla_lc.fitting.topics import label_scores
 from topla_lc.framing import Framing
 from topla_lc.labels.aggregation import DEFAULT_THRESHOLDS, RULES, Rule
-from topla_lc.labels.learning import label_scores
 from topla_lc.labels.vote import LabelVote
 from topla_lc.members.build import named_members
 from topla_lc.panel import Panel

@@ -130,3 +130,8 @@ def test_a_recording_that_lacks_the_team_on_a_row_fails_only_that_row(topla, rec
     rows = [{"gold": 1, "outputs": {name: {"answers": [1]}}} for name in "ba"]
     lines = read_jsonl(topla("predict", tmp_path / "saved", write_jsonl(tmp_path / "x.jsonl", rows), status=1))
     assert [line["status"] for line in lines] == ["error", "answered"]
+
+
+def test_records_that_hold_only_errors_get_one_line(topla, tmp_path):
+    path = write_jsonl(tmp_path / "r.jsonl", [{"question": "q", "gold": "a", "outputs": {"m": {"errors": ["down"]}}}])
+    assert "has a sample" in topla.refuses("fit", path, "--task", "choice", "--out", tmp_path / "out")

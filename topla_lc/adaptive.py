@@ -7,7 +7,8 @@ from math import sqrt
 
 import numpy as np
 
-from topla_lc.ballot import Ballot, Floats, Votes
+from topla_lc.arrays import Floats
+from topla_lc.ballot import Ballot, Votes
 from topla_lc.combine.linear import WeightedVote
 
 MAX_ROUNDS = 5

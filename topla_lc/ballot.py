@@ -7,13 +7,12 @@ from dataclasses import dataclass
 import numpy as np
 from numpy.typing import NDArray
 
+from topla_lc.arrays import Floats
 from topla_lc.errors import UsageError
 from topla_lc.meaning import ByMeaning
 from topla_lc.samples import Output, Sample
 from topla_lc.tasks import Choice, Short, Task, Text
 from topla_lc.tasks.replies import read_sample
-
-Floats = NDArray[np.float64]
 
 
 @dataclass(frozen=True, slots=True)

@@ -7,7 +7,8 @@ from functools import partial
 import numpy as np
 
 from topla_lc.adaptive import Pacer
-from topla_lc.ballot import Floats, Votes, count_votes, read_votes
+from topla_lc.arrays import Floats
+from topla_lc.ballot import Votes, count_votes, read_votes
 from topla_lc.combine.base import Combiner, Verdict
 from topla_lc.errors import UsageError
 from topla_lc.fusers.base import Fuser, Written

@@ -16,6 +16,7 @@ from pydantic import ConfigDict, Field, PrivateAttr, ValidationError
 
 from topla_lc import saved
 from topla_lc.answering import aanswer, answer, streams
+from topla_lc.call_options import question_for
 from topla_lc.decision import Decision
 from topla_lc.errors import UndecidedError, UsageError, as_usage_error
 from topla_lc.fitted import Fitted
@@ -38,7 +39,6 @@ from topla_lc.runs import Run
 from topla_lc.streaming import Part, PartsModel
 from topla_lc.tasks import Choice, Task
 from topla_lc.tools.binding import as_a_tool, with_structure, with_tools
-from topla_lc.tools.options import question_for
 from topla_lc.tools.structure import Structure
 from topla_lc.uncertainty.abstention import RULES, Abstention
 
@@ -394,5 +394,5 @@ class ChatEnsemble(PartsModel):
 
     def _reply(self, decision: Decision) -> AIMessage:
         if self.raise_undecided and decision.json["status"] == "undecided":
-            raise UndecidedError(f"undecided: {decision.json['reason']}", decision.json)
+            raise UndecidedError.of(decision.json)
         return as_message(decision, self._llm_type)

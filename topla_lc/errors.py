@@ -40,6 +40,10 @@ class UndecidedError(ToplaError):
         super().__init__(message)
         self.decision = dict(decision or {})
 
+    @classmethod
+    def of(cls, decision: Mapping[str, Any]) -> "UndecidedError":
+        return cls(f"undecided: {decision['reason']}", decision)
+
 
 class EnsembleError(ToplaError):
     """No member answered, or fewer than the quorum. `causes` holds each member's errors by its name."""

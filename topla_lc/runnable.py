@@ -101,7 +101,7 @@ class RunnableEnsemble(Runnable[Any, Any]):
         if self._include_decision:
             return {"output": winner, "ensemble": decision.json}
         if decision.sample is None:
-            raise UndecidedError(decision.json["reason"], decision.json)
+            raise UndecidedError.of(decision.json)
         return winner
 
 

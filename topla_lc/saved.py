@@ -74,7 +74,7 @@ def manifest_of(saved: Saved, weights: bytes) -> dict[str, Any]:
         "combiner": decider.combiner.kind,
         "fuser": fuser_files.describe(decider.fuser),
         "labels": decider.labels,
-        "weights": f"weights-{hashlib.sha256(weights).hexdigest()[:16]}.safetensors",
+        "weights": fuser_files.weights_name(hashlib.sha256(weights).hexdigest()),
         "pool": dict(fitted.pool),
         "report": dict(fitted.report),
     }
@@ -142,7 +142,7 @@ def load(
             raise ValueError("its weights do not match its members, task and labels")
         members = _members(manifest, given)
         fitted = _fitted(manifest, weights, _framing(manifest, task, judge), members)
-        decider = replace(fitted.decider, fuser=fuser_files.read(folder, manifest.get("fuser"), fuser))
+        decider = replace(fitted.decider, fuser=fuser_files.read(folder, manifest.get("fuser"), fuser, given))
         fitted = replace(fitted, decider=decider)
         return Saved(members, fitted, manifest["deadline"], manifest["raise_undecided"])
     except ToplaError:

@@ -95,6 +95,7 @@ def test_it_is_saved_without_its_key_or_passed_again(server, tmp_path):
     assert "sk-secret" not in (tmp_path / "ensemble.json").read_text()
     members = {name: server.member(name) for name in "abc"}
     assert ChatEnsemble.load(tmp_path, members, fuser=server.member("editor")).invoke("Where?").content == "Oslo"
+    assert ChatEnsemble.load(tmp_path, {"editor": says("Bodø"), **members}).invoke("Where?").content == "Bodø"
     ensemble(server, fuser=says("Bergen")).save(tmp_path)
     with pytest.raises(UsageError, match="pass it as `fuser`"):
         ChatEnsemble.load(tmp_path)

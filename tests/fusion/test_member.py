@@ -17,6 +17,7 @@ from topla_lc.fusion.team import Team
 from topla_lc.local.engine import LocalEngine
 from topla_lc.local.loading import LoadedModel
 from topla_lc.local.scoring import OptionScorer
+from topla_lc.members.build import named_members
 
 ASKED = [HumanMessage("What did the baker sell?")]
 OPTIONS = ["loaves", "loaves and whales", "16", "125", "café", "the river", "the town", "seals", "日本", "a"]
@@ -77,3 +78,9 @@ def test_an_ensemble_takes_a_fusion_by_name_or_as_an_object(folders: Folders) ->
     ]
     assert decisions[0]["answer"] in OPTIONS[:3]
     assert decisions[0]["distribution"] == decisions[1]["distribution"]
+
+
+@pytest.mark.parametrize(("settings", "temperature"), [({}, 0.7), ({"temperature": 0.0}, 0.0)])
+def test_a_temperature_that_is_set_holds_in_an_ensemble(settings, temperature):
+    (member,) = named_members([ChatCoRE(main="some/model", **settings)])
+    assert member.temperature == temperature

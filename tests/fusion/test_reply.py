@@ -3,7 +3,7 @@ from hypothesis import strategies as st
 
 from topla_lc.fusion.assistant import AssistantPrompt
 from topla_lc.fusion.guessing import copy_ahead
-from topla_lc.fusion.reply import ReplyText
+from topla_lc.local.reply_text import ReplyText
 
 LETTERS = "ab é日🙂"
 

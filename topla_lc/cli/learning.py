@@ -276,6 +276,8 @@ def _rows_and_panel(
         recorded = chosen(recorded, opt.names_in(subset))
         members = named_members(opt.overridden(list(recorded.values()), api_base, **settings))
         answered = [r for r in records if any(name in r.outputs and r.outputs[name].samples for name in recorded)]
+        if not answered:
+            raise UsageError(f"no row of {source} has a sample of these models: run `topla collect` on it again")
         if len(answered) < len(records):
             note(f"left out {len(records) - len(answered)} rows with no outputs")
         records = answered

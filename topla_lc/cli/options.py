@@ -75,8 +75,7 @@ def load_ensemble(folder: Path, pool: Path | None, api_base: str | None, timeout
     members = [overridden([m], None if m.name in addressed else api_base, timeout=timeout)[0] for m in stored.members]
     fitted, fuser = stored.fitted, stored.fitted.decider.fuser
     if isinstance(fuser, ChatFuser):
-        own = given[fuser.name].over(fuser.member) if fuser.name in given else fuser.member
-        (own,) = overridden([own], None if fuser.name in addressed else api_base, timeout=timeout)
+        (own,) = overridden([fuser.member], None if fuser.name in addressed else api_base, timeout=timeout)
         fitted = replace(fitted, decider=replace(fitted.decider, fuser=ChatFuser(own)))
     return replace(stored, members=members, fitted=fitted)
 

@@ -39,7 +39,9 @@ def say_table(header: Sequence[str], rows: Sequence[Sequence[str]]) -> None:
 
 
 def dollars(cost: float | None) -> str:
-    return "unknown" if cost is None else f"${cost:.6f}".rstrip("0").rstrip(".")
+    if cost is None:
+        return "unknown"
+    return f"${cost:.{6 if cost >= 1e-5 else 10}f}".rstrip("0").rstrip(".")
 
 
 def say_decision(decision: Mapping[str, Any]) -> None:

@@ -3,7 +3,7 @@
 import numpy as np
 from scipy.special import softmax
 
-from topla_lc.ballot import Floats
+from topla_lc.arrays import Floats
 from topla_lc.combine.linear import WeightedVote
 from topla_lc.combine.table import Table
 

@@ -7,7 +7,8 @@ from typing import Any, ClassVar, Self
 
 import numpy as np
 
-from topla_lc.ballot import Ballot, Floats
+from topla_lc.arrays import Floats
+from topla_lc.ballot import Ballot
 from topla_lc.tasks import Task
 
 

@@ -7,7 +7,8 @@ from collections.abc import Sequence
 import numpy as np
 from scipy.sparse import csr_array
 
-from topla_lc.ballot import Ballot, Floats
+from topla_lc.arrays import Floats
+from topla_lc.ballot import Ballot
 from topla_lc.combine.vote import PlainVote
 from topla_lc.text_scores import UNSPACED
 

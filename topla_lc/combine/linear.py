@@ -7,12 +7,10 @@ from math import log
 from typing import Self
 
 import numpy as np
-from numpy.typing import NDArray
 
-from topla_lc.ballot import Ballot, Floats
+from topla_lc.arrays import Bools, Floats
+from topla_lc.ballot import Ballot
 from topla_lc.combine.base import Combiner
-
-Bools = NDArray[np.bool_]
 
 # Every member keeps a voice, so that it can decide when the others are down.
 LEAST_WEIGHT = 1e-3

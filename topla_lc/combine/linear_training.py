@@ -5,8 +5,8 @@ from dataclasses import dataclass, replace
 import numpy as np
 from scipy.special import logit
 
-from topla_lc.ballot import Floats
-from topla_lc.combine.linear import LEAST_WEIGHT, Bools, WeightedVote, log_shares, standardised
+from topla_lc.arrays import Bools, Floats
+from topla_lc.combine.linear import LEAST_WEIGHT, WeightedVote, log_shares, standardised
 from topla_lc.combine.table import Table
 
 _TRAIT_RIDGE = 150.0

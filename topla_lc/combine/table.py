@@ -7,8 +7,9 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from topla_lc.ballot import Ballot, Floats
-from topla_lc.combine.linear import Bools, option_traits
+from topla_lc.arrays import Bools, Floats
+from topla_lc.ballot import Ballot
+from topla_lc.combine.linear import option_traits
 
 
 @dataclass(frozen=True)

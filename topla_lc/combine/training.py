@@ -5,7 +5,7 @@ from dataclasses import replace
 
 import numpy as np
 
-from topla_lc.ballot import Floats
+from topla_lc.arrays import Floats
 from topla_lc.combine.table import Table
 from topla_lc.combine.weighted import ToplaWeighted, concatenated, loss_and_gradients, xavier_layers
 

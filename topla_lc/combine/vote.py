@@ -3,7 +3,8 @@
 from collections.abc import Mapping
 from typing import Self
 
-from topla_lc.ballot import Ballot, Floats
+from topla_lc.arrays import Floats
+from topla_lc.ballot import Ballot
 from topla_lc.combine.base import Combiner
 
 

@@ -7,9 +7,9 @@ from typing import Self
 import numpy as np
 from scipy.special import expit, log_softmax
 
-from topla_lc.ballot import Ballot, Floats
+from topla_lc.arrays import Bools, Floats
+from topla_lc.ballot import Ballot
 from topla_lc.combine.base import Combiner
-from topla_lc.combine.linear import Bools
 from topla_lc.combine.table import Table
 
 HIDDEN = (100, 100)

@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 from scipy.special import softmax
 
-from topla_lc.ballot import Floats
+from topla_lc.arrays import Floats
 from topla_lc.combine.linear_training import Shape, fit_weighted_vote
 from topla_lc.combine.table import Table
 from topla_lc.combine.vote import PlainVote
@@ -19,12 +19,10 @@ from topla_lc.fitting import paper
 from topla_lc.fitting.examples import Example, answer_matrix, table_of
 from topla_lc.fitting.proposals import Members, joining_order, names, standing_teams
 from topla_lc.fitting.recipe import EQUAL_WITHIN, Brief, Recipe
-from topla_lc.fitting.splits import fold_numbers
+from topla_lc.fitting.splits import FOLDS, fold_numbers
 from topla_lc.progress import progress_bar
-from topla_lc.prune.diversity import FocalDiversity
 from topla_lc.prune.plurality import RIGHT
 
-FOLDS = 5
 _SIZES = (1, 2, 3, 4, 5, 6, 7, 8, 10, 12, 15, 19, 24)
 _NATS_FOR_A_FREER_SHAPE = 0.75
 _NATS_FOR_UNEQUAL_WEIGHTS = 1.25
@@ -153,20 +151,8 @@ class _Contest:
         return self._network_if_better(best) if len(best.members) > 1 else best
 
     def listed(self, candidates: Sequence[_Candidate]) -> list[dict[str, Any]]:
-        diversity = FocalDiversity(self._answers != RIGHT)
-        pool = self._brief.pool
-        return [
-            {
-                "models": names(one.members, self._brief),
-                "diversity": float(diversity(np.isin(range(len(pool)), one.members)[None])[0])
-                if one.members[1:]
-                else 0.0,
-                "accuracy": one.measured,
-                "score": one.merit,
-                "cost": self._price(one) if self._brief.is_priced else None,
-            }
-            for one in candidates
-        ]
+        teams = ((names(one.members, self._brief), one.measured, one.merit) for one in candidates)
+        return self._brief.listing(teams, self._answers != RIGHT)
 
     def _price(self, candidate: _Candidate) -> float:
         return self._brief.price_of(names(candidate.members, self._brief))

@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from topla_lc.ballot import Floats
+from topla_lc.arrays import Floats
 from topla_lc.decider import Decider
 from topla_lc.errors import UsageError
 from topla_lc.fitting.examples import Example

@@ -14,7 +14,7 @@ from topla_lc.decider import Decider
 from topla_lc.errors import ToplaWarning, UsageError
 from topla_lc.fitted import Fitted
 from topla_lc.fitting import texts
-from topla_lc.fitting.auto import FOLDS, auto_recipe
+from topla_lc.fitting.auto import auto_recipe
 from topla_lc.fitting.briefing import brief_for, fixed_labels
 from topla_lc.fitting.calibrate import Unseen, calibration_from, with_error_bound
 from topla_lc.fitting.examples import Example, ask_members, labelled, plan_for, table_of, unlabelled
@@ -24,10 +24,10 @@ from topla_lc.fitting.paper import paper_recipe
 from topla_lc.fitting.recipe import Brief, Recipe
 from topla_lc.fitting.report import best_member, score
 from topla_lc.fitting.settings import FitSettings
-from topla_lc.fitting.splits import Split, check_enough, fold_numbers, split
+from topla_lc.fitting.splits import FOLDS, Split, check_enough, fold_numbers, split
 from topla_lc.fitting.summary import summary_recipe
+from topla_lc.fitting.topics import labels_recipe
 from topla_lc.framing import Framing
-from topla_lc.labels.learning import labels_recipe
 from topla_lc.labels.task import Labels
 from topla_lc.panel import Panel
 from topla_lc.records.record import Record

@@ -3,7 +3,7 @@
 import numpy as np
 from numpy.typing import NDArray
 
-from topla_lc.ballot import Floats
+from topla_lc.arrays import Floats
 from topla_lc.combine.linear import WeightedVote
 from topla_lc.combine.table import Table
 from topla_lc.fitting.recipe import Brief

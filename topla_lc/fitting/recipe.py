@@ -1,12 +1,16 @@
 """What a fitting method is told, and what it gives back."""
 
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
+import numpy as np
+
+from topla_lc.arrays import Bools
 from topla_lc.decider import Decider
 from topla_lc.errors import UsageError
 from topla_lc.fitting.examples import Example
+from topla_lc.prune.diversity import FocalDiversity
 
 EQUAL_WITHIN = 0.001
 """Teams whose scores are this close are equal, and the cheapest is taken."""
@@ -36,8 +40,22 @@ class Brief:
         return sum(self.prices[name] for name in team)
 
     def too_dear(self) -> UsageError:
-        cheapest = min(self.prices.values())
-        return UsageError(f"no team fits the cost per question; the cheapest member costs ${cheapest:.3g}")
+        cheapest = sum(sorted(self.prices.values())[: self.min_models])
+        return UsageError(f"no team fits the cost per question; the cheapest costs ${cheapest:.3g}")
+
+    def listing(self, teams: Iterable[tuple[Sequence[str], float, float]], failures: Bools) -> list[dict[str, Any]]:
+        """Teams with their accuracy and score, as `prune` lists them. `failures` is (episodes, the pool)."""
+        diversity = FocalDiversity(failures)
+        return [
+            {
+                "models": list(team),
+                "diversity": float(diversity(np.isin(self.pool, team)[None])[0]) if len(team) > 1 else 0.0,
+                "accuracy": accuracy,
+                "score": score,
+                "cost": self.price_of(team) if self.is_priced else None,
+            }
+            for team, accuracy, score in teams
+        ]
 
     def notes_on(self, team: Sequence[str]) -> list[str]:
         if len(team) > 1 or len(self.pool) == 1:

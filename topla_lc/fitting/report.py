@@ -11,8 +11,8 @@ from topla_lc.fitted import plain_combiner
 from topla_lc.fitting.examples import Example, answer_matrix
 from topla_lc.fitting.outcomes import Outcome, answered, outcome_of
 from topla_lc.fitting.texts import TextPool
+from topla_lc.fitting.topics import label_scores
 from topla_lc.fusers.base import Fuser
-from topla_lc.labels.learning import label_scores
 from topla_lc.labels.task import Labels
 from topla_lc.prune.plurality import RIGHT
 from topla_lc.samples import Output, Usage
@@ -20,14 +20,14 @@ from topla_lc.tasks import Text
 from topla_lc.text_scores import TITLES, all_scores
 from topla_lc.uncertainty import metrics
 
-_Z_95 = 1.959964
+Z_95 = 1.959964
 _COVERAGES = (0.1, 0.25, 0.5, 0.75, 0.9, 1.0)
 
 
 def wilson_interval(right: int, rows: int) -> tuple[float, float]:
     """A 95% interval for an accuracy."""
-    centre = (right + _Z_95**2 / 2) / (rows + _Z_95**2)
-    reach = _Z_95 * sqrt(right * (rows - right) / rows + _Z_95**2 / 4) / (rows + _Z_95**2)
+    centre = (right + Z_95**2 / 2) / (rows + Z_95**2)
+    reach = Z_95 * sqrt(right * (rows - right) / rows + Z_95**2 / 4) / (rows + Z_95**2)
     return max(0.0, centre - reach), min(1.0, centre + reach)
 
 
@@ -68,6 +68,10 @@ def score(examples: Sequence[Example], decider: Decider, pool: Sequence[str], be
 def best_member(examples: Sequence[Example], pool: Sequence[str]) -> str:
     if isinstance(examples[0].task, Text):
         return TextPool(examples, pool).best_member()
+    if isinstance(examples[0].task, Labels):
+        alone = {name: Decider((name,), plain_combiner(Labels.name)) for name in pool}
+        answers = {name: [outcome_of(alone[name], example).answer for example in examples] for name in pool}
+        return max(pool, key=lambda name: label_scores(examples, answers[name])["micro_f1"])
     return pool[int((answer_matrix(examples, pool) == RIGHT).sum(axis=0).argmax())]
 
 
@@ -96,7 +100,7 @@ def _text_figures(examples: Sequence[Example], outcomes: Sequence[Outcome]) -> d
     rows = [all_scores(outcome.answer, example.gold) for example, outcome in zip(examples, outcomes, strict=True)]
     means = {key: float(np.mean([row[key] for row in rows])) for key in TITLES}
     # One made-up 0 and one made-up 1 keep a few like rows from looking certain.
-    reach = _Z_95 * float(np.std([0, 1, *(row["f1"] for row in rows)])) / sqrt(len(rows))
+    reach = Z_95 * float(np.std([0, 1, *(row["f1"] for row in rows)])) / sqrt(len(rows))
     return means | {"interval": [max(0.0, means["f1"] - reach), min(1.0, means["f1"] + reach)]}
 
 

@@ -12,6 +12,7 @@ from topla_lc.fitting.examples import FEWEST_QUESTIONS, Example
 
 TEST_SHARE = 0.2
 PROOF_SHARE = 0.3
+FOLDS = 5
 
 
 @dataclass(frozen=True)

@@ -1,18 +1,19 @@
 """Choosing a team for free text, where a reply is not right or wrong but more or less close."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
+from functools import cached_property
 from typing import Any
 
 import numpy as np
-from numpy.typing import NDArray
 
+from topla_lc.arrays import Bools
 from topla_lc.ballot import count_votes
 from topla_lc.combine.central import Central, overlaps
 from topla_lc.decider import Decider
 from topla_lc.fitting.examples import Example
+from topla_lc.fitting.proposals import Members, names
 from topla_lc.fitting.recipe import EQUAL_WITHIN, Brief, Recipe
 from topla_lc.progress import progress_bar
-from topla_lc.prune.diversity import FocalDiversity
 from topla_lc.prune.plurality import NO_ANSWER, RIGHT
 from topla_lc.prune.search import TeamSearch
 from topla_lc.text_scores import content_words, f1
@@ -20,8 +21,6 @@ from topla_lc.text_scores import content_words, f1
 NAME = "most central reply"
 _DIVERSE_TEAMS_TRIED = 10
 _LARGEST_GROWN_TEAM = 10
-
-Members = tuple[int, ...]
 
 
 def reference_of(example: Example, team: Sequence[str]) -> str:
@@ -66,7 +65,8 @@ class TextPool:
     def best_member(self) -> str:
         return self.pool[max(range(len(self.pool)), key=lambda member: self.f1((member,)))]
 
-    def missed_unigrams(self) -> NDArray[np.bool_]:
+    @cached_property
+    def missed_unigrams(self) -> Bools:
         """(the references' words, members): whether the member's most central sample lacks the word."""
         said = {}
         for example, ballot, support, _ in self._rows:
@@ -81,20 +81,14 @@ class TextPool:
             ]
         )
 
-    def listed(self, teams: Sequence[Members], score: Callable[[float, float], float]) -> list[dict[str, Any]]:
-        """As `prune` lists teams, with F1 for accuracy. `score` takes the diversity and the F1."""
-        diversity = FocalDiversity(self.missed_unigrams())
-        lines = []
-        for members in teams:
-            spread = float(diversity(np.isin(range(len(self.pool)), members)[None])[0]) if len(members) > 1 else 0.0
-            models, closeness = [self.pool[member] for member in members], self.f1(members)
-            lines.append(
-                {"models": models, "diversity": spread, "accuracy": closeness, "score": score(spread, closeness)}
-            )
-        return lines
+    def listed(self, teams: Sequence[Members], brief: Brief) -> list[dict[str, Any]]:
+        """With the central reply's F1 for accuracy and score."""
+        return brief.listing(
+            ((names(team, brief), self.f1(team), self.f1(team)) for team in teams), self.missed_unigrams
+        )
 
     def most_diverse(self, brief: Brief, top: int) -> list[Members]:
-        answers = np.where(self.missed_unigrams(), NO_ANSWER, RIGHT)
+        answers = np.where(self.missed_unigrams, NO_ANSWER, RIGHT)
         search = TeamSearch(answers, brief.max_models, brief.min_models, diversity_weight=1.0)
         with progress_bar("Pruning", None, brief.progress) as step:
             return [team.members for team in search.best(top, brief.seed, step)]
@@ -103,7 +97,7 @@ class TextPool:
 def diverse_teams(examples: Sequence[Example], brief: Brief, top: int) -> list[dict[str, Any]]:
     """The paper's ranking for text: by focal diversity alone."""
     pool = TextPool(examples, brief.pool)
-    return pool.listed(pool.most_diverse(brief, top), lambda diversity, _: diversity)
+    return [team | {"score": team["diversity"]} for team in pool.listed(pool.most_diverse(brief, top), brief)]
 
 
 def central_recipe(team: Sequence[str], teams: Sequence[Any], notes: Sequence[str] = ()) -> Recipe:
@@ -114,10 +108,6 @@ def text_recipe(examples: Sequence[Example], brief: Brief) -> Recipe:
     """The cheapest team whose central reply is as good as any. Nothing is trained, so no folds are needed."""
     pool, everyone = TextPool(examples, brief.pool), tuple(range(len(brief.pool)))
     largest = min(brief.max_models or len(everyone), len(everyone))
-
-    def names(members: Members) -> list[str]:
-        return [brief.pool[member] for member in members]
-
     cheapest = sorted(everyone, key=lambda member: brief.prices[brief.pool[member]])[: brief.min_models]
     tried = [*((member,) for member in everyone), tuple(sorted(cheapest)), everyone]
     grown: Members = ()
@@ -126,10 +116,12 @@ def text_recipe(examples: Sequence[Example], brief: Brief) -> Recipe:
         tried.append(grown)
     if largest > 1:
         tried += pool.most_diverse(brief, _DIVERSE_TEAMS_TRIED)
-    allowed = sorted((team for team in dict.fromkeys(tried) if brief.allows(names(team))), key=pool.f1, reverse=True)
+    allowed = sorted(
+        (team for team in dict.fromkeys(tried) if brief.allows(names(team, brief))), key=pool.f1, reverse=True
+    )
     if not allowed:
         raise brief.too_dear()
     equals = (team for team in allowed if pool.f1(team) >= pool.f1(allowed[0]) - EQUAL_WITHIN)
-    chosen = min(equals, key=lambda team: (brief.price_of(names(team)), len(team)))
-    teams = pool.listed([chosen, *(team for team in allowed if team != chosen)], lambda _, closeness: closeness)
-    return central_recipe(names(chosen), teams, brief.notes_on(names(chosen)))
+    chosen = min(equals, key=lambda team: (brief.price_of(names(team, brief)), len(team)))
+    teams = pool.listed([chosen, *(team for team in allowed if team != chosen)], brief)
+    return central_recipe(names(chosen, brief), teams, brief.notes_on(names(chosen, brief)))

@@ -10,9 +10,9 @@ from torch import Tensor
 from topla_lc.fusion.assistant import Position
 from topla_lc.fusion.guessing import copy_ahead
 from topla_lc.fusion.job import Job, Result
-from topla_lc.fusion.reply import ReplyText
 from topla_lc.fusion.team import Prompt, Team
 from topla_lc.fusion.token_map import Likeliest
+from topla_lc.local.reply_text import ReplyText
 from topla_lc.samples import Finish
 
 

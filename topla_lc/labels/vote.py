@@ -6,7 +6,8 @@ from typing import Any, Self
 
 import numpy as np
 
-from topla_lc.ballot import Ballot, Floats
+from topla_lc.arrays import Floats
+from topla_lc.ballot import Ballot
 from topla_lc.combine.base import Verdict, entropy_of
 from topla_lc.combine.vote import PlainVote
 from topla_lc.errors import UsageError

@@ -4,11 +4,9 @@ from collections.abc import Sequence
 from itertools import combinations
 
 import numpy as np
-from numpy.typing import NDArray
 
+from topla_lc.arrays import Floats
 from topla_lc.meaning.wording import Wording, clash, likeness
-
-Floats = NDArray[np.float64]
 
 # A high power, so that sharing a word or two counts for next to nothing.
 _LIKENESS_POWER = 4

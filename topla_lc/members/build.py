@@ -67,7 +67,9 @@ def _as_named_fusion(member: Member) -> Member:
     """A fusion's settings are plain data, so it can be saved like any named model."""
     settings = member.model.settings()
     name = FUSION_PREFIX + "+".join([settings.pop("main"), *settings.pop("assistants", ())])
-    sampling = {key: settings.pop(key) for key in _SAMPLING if key in settings}
+    # What the user set holds, also where it is the fusion's own default, such as a temperature of 0.
+    given = [key for key in _SAMPLING if key in settings or key in member.model.model_fields_set]
+    sampling = {key: settings.pop(key, getattr(member.model, key)) for key in given}
     return replace(member, model=name, params=settings | dict(member.params)).with_defaults(**sampling)
 
 

@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from topla_lc.ballot import Floats
+from topla_lc.arrays import Floats
 from topla_lc.fitting.findings import percent
 from topla_lc.fitting.report import wilson_interval
 from topla_lc.page.axis import percent_axis

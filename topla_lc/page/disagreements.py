@@ -5,12 +5,12 @@ from dataclasses import dataclass, field
 
 import numpy as np
 
+from topla_lc.arrays import Bools
 from topla_lc.ballot import Votes, count_votes
 from topla_lc.fitting.examples import Example
 from topla_lc.fitting.outcomes import Outcome, outcome_of
 from topla_lc.labels.task import Labels
 from topla_lc.page.study import Study
-from topla_lc.uncertainty.metrics import Bools
 
 _CASES_OF_A_KIND = 3
 

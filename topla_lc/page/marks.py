@@ -6,13 +6,11 @@ from math import sqrt
 
 import numpy as np
 
-from topla_lc.ballot import Floats
+from topla_lc.arrays import Bools, Floats
 from topla_lc.fitting.examples import Example
 from topla_lc.fitting.outcomes import Outcome
+from topla_lc.fitting.report import Z_95
 from topla_lc.labels.task import Labels
-from topla_lc.uncertainty.metrics import Bools
-
-_Z_95 = 1.959964
 
 
 @dataclass(frozen=True)
@@ -61,4 +59,4 @@ def unpaired_noise(first: float, second: float, rows: int) -> float:
 
 def _half_interval(spread: float, rows: int) -> float:
     # One made-up win and one made-up loss keep a handful of lucky rows from looking like proof.
-    return _Z_95 * sqrt(spread * rows + 2) / rows
+    return Z_95 * sqrt(spread * rows + 2) / rows

@@ -6,6 +6,7 @@ from typing import Any
 
 import numpy as np
 
+from topla_lc.arrays import Bools
 from topla_lc.ballot import Ballot, count_votes
 from topla_lc.decider import Decider
 from topla_lc.fitted import Fitted, plain_combiner
@@ -13,7 +14,6 @@ from topla_lc.fitting.examples import Example
 from topla_lc.fitting.findings import measure_of, vote_title
 from topla_lc.fitting.outcomes import Outcome, outcome_of
 from topla_lc.page.marks import Marks
-from topla_lc.uncertainty.metrics import Bools
 
 MOST_ROWS = 2000
 _MOST_VOTES = 60_000

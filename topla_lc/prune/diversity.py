@@ -2,8 +2,7 @@
 
 import numpy as np
 
-from topla_lc.ballot import Floats
-from topla_lc.prune.plurality import Bools
+from topla_lc.arrays import Bools, Floats
 
 
 class FocalDiversity:

@@ -3,9 +3,7 @@
 import numpy as np
 from numpy.typing import NDArray
 
-from topla_lc.ballot import Floats
-
-Bools = NDArray[np.bool_]
+from topla_lc.arrays import Bools, Floats
 
 RIGHT = 0
 NO_ANSWER = -1

@@ -8,9 +8,9 @@ from math import comb
 import numpy as np
 from numpy.typing import NDArray
 
-from topla_lc.ballot import Floats
+from topla_lc.arrays import Bools, Floats
 from topla_lc.prune.diversity import FocalDiversity
-from topla_lc.prune.plurality import RIGHT, Bools, PluralityAccuracy
+from topla_lc.prune.plurality import RIGHT, PluralityAccuracy
 
 DIVERSITY_WEIGHT = 0.6
 MOST_TEAMS_FOR_EXACT = 2**20

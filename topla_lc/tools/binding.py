@@ -10,8 +10,8 @@ from langchain_core.runnables import Runnable, RunnableLambda
 from langchain_core.tools import BaseTool, StructuredTool
 from pydantic import BaseModel, Field
 
+from topla_lc.call_options import check_options, toolbox_of
 from topla_lc.errors import UndecidedError
-from topla_lc.tools.options import check_options, toolbox_of
 from topla_lc.tools.structure import Structure
 from topla_lc.tools.toolbox import described, free_text_of, listed
 

@@ -90,7 +90,7 @@ class Structure:
         """The value in an ensemble's reply. Raises UndecidedError if there is none."""
         decision = reply.response_metadata["ensemble"]
         if decision["status"] == "undecided":
-            raise UndecidedError(f"undecided: {decision['reason']}", decision)
+            raise UndecidedError.of(decision)
         value = reply.tool_calls[0]["args"] if reply.tool_calls else json.loads(reply.text)
         return value if self.model is None else self._built(value)
 

@@ -8,10 +8,10 @@ from typing import Any
 
 import numpy as np
 
-from topla_lc.ballot import Ballot, Floats
+from topla_lc.arrays import Bools, Floats
+from topla_lc.ballot import Ballot
 from topla_lc.combine.base import Verdict, entropy_of
 from topla_lc.combine.central import overlaps
-from topla_lc.combine.linear import Bools
 from topla_lc.combine.vote import PlainVote
 from topla_lc.decider import Decider
 from topla_lc.decision import Decision, decide

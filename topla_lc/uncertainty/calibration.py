@@ -3,9 +3,8 @@
 import numpy as np
 from scipy.special import expit, logit
 
-from topla_lc.ballot import Floats
+from topla_lc.arrays import Bools, Floats
 from topla_lc.combine.base import Verdict
-from topla_lc.uncertainty.metrics import Bools
 
 # With these weights the confidence is the combiner's own; few rows leave it near them.
 _UNCHANGED = np.array([0.0, 1.0, 0.0, 0.0, 0.0, 0.0])

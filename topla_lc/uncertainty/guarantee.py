@@ -5,8 +5,7 @@ from dataclasses import dataclass
 import numpy as np
 from scipy.special import betaincinv, ndtr, ndtri
 
-from topla_lc.ballot import Floats
-from topla_lc.uncertainty.metrics import Bools
+from topla_lc.arrays import Bools, Floats
 
 _THRESHOLDS = 100
 

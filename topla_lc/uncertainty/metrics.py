@@ -1,11 +1,8 @@
 """How well a score of sureness tells right answers from wrong ones. Each takes arrays of shape (rows,)."""
 
 import numpy as np
-from numpy.typing import NDArray
 
-from topla_lc.ballot import Floats
-
-Bools = NDArray[np.bool_]
+from topla_lc.arrays import Bools, Floats
 
 _BINS = 10
 

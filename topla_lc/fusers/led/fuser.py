@@ -15,8 +15,8 @@ from topla_lc.fusers.base import Case, Fuser, T, Writing, Written
 from topla_lc.fusers.led.layout import Laid, Layout, in_passes
 from topla_lc.fusers.led.model import Led
 from topla_lc.fusers.passages import passage_of
-from topla_lc.fusion.reply import ReplyText
 from topla_lc.local.loading import best_device
+from topla_lc.local.reply_text import ReplyText
 from topla_lc.runs import Run
 from topla_lc.tasks import Choice, Text
 

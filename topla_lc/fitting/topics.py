@@ -6,20 +6,19 @@ from typing import Any
 
 import numpy as np
 
-from topla_lc.ballot import Floats, count_votes
+from topla_lc.arrays import Floats
+from topla_lc.ballot import count_votes
 from topla_lc.decider import Decider
 from topla_lc.errors import UsageError
 from topla_lc.fitting.examples import Example, answer_matrix
 from topla_lc.fitting.recipe import Brief, Recipe
-from topla_lc.fitting.splits import fold_numbers
+from topla_lc.fitting.splits import FOLDS, fold_numbers
 from topla_lc.labels.aggregation import DEFAULT_THRESHOLDS, NO_TOPIC, Rule, Topics
 from topla_lc.labels.task import Labels
 from topla_lc.labels.vote import LabelVote, tally_of
 from topla_lc.progress import progress_bar
-from topla_lc.prune.diversity import FocalDiversity
 from topla_lc.prune.plurality import RIGHT
 
-_FOLDS = 5
 _EQUAL_WITHIN = 0.002
 _THRESHOLDS = (0.5, 0.4, 0.6, 0.3, 0.7, 0.2, 0.8, 0.1, 1.0)
 _OPEN_RULES = ("frequency", "near_top", "exact", "union", "intersection")
@@ -49,7 +48,9 @@ def labels_recipe(examples: Sequence[Example], brief: Brief) -> Recipe:
     def best_rule(rows: Sequence[Example]) -> Rule:
         return rules[_best_rule(_counts(rows, team, rules))]
 
-    listed = _listed([chosen, *(trial for trial in trials if trial is not chosen)], examples, brief)
+    ranked = [chosen, *(trial for trial in trials if trial is not chosen)]
+    failures = answer_matrix(examples, brief.pool) != RIGHT
+    listed = brief.listing(((trial.team, trial.accuracy, trial.f1) for trial in ranked), failures)
     name = f"topics by {best_rule(examples)}"
     return Recipe(team, name, lambda rows: Decider(team, LabelVote(best_rule(rows))), listed, brief.notes_on(team))
 
@@ -122,11 +123,11 @@ def _best_rule(counts: Floats) -> int:
 
 def _trials(examples: Sequence[Example], rules: Sequence[Rule], brief: Brief) -> list[_Trial]:
     """Teams that the limits allow: grown by the best member at a time, and the whole pool."""
-    folds = fold_numbers(examples, _FOLDS, np.random.default_rng(brief.seed))
+    folds = fold_numbers(examples, FOLDS, np.random.default_rng(brief.seed))
 
     def trial_of(team: Team) -> _Trial:
         counts = _counts(examples, team, rules)
-        picks = np.array([_best_rule(counts[folds != fold]) for fold in range(_FOLDS)])
+        picks = np.array([_best_rule(counts[folds != fold]) for fold in range(FOLDS)])
         unseen = counts[np.arange(len(examples)), picks[folds]]
         step()
         return _Trial(team, float(_micro_f1(unseen)), float(unseen[:, 2].mean()))
@@ -145,8 +146,7 @@ def _trials(examples: Sequence[Example], rules: Sequence[Rule], brief: Brief) ->
             tried[brief.pool] = trial_of(brief.pool)
     if allowed := [trial for trial in tried.values() if brief.allows(trial.team)]:
         return allowed
-    cheapest = sum(sorted(brief.prices.values())[: brief.min_models])
-    raise UsageError(f"no team fits the limit on cost: the cheapest takes ${cheapest:.3g} a question")
+    raise brief.too_dear()
 
 
 def _larger_teams(team: Team, brief: Brief) -> list[Team]:
@@ -158,17 +158,3 @@ def _larger_teams(team: Team, brief: Brief) -> list[Team]:
         return [*one, *(name for name in by_price if name not in one)][: max(len(one), brief.min_models)]
 
     return [one for one in teams if brief.allows(filled(one))]
-
-
-def _listed(trials: Sequence[_Trial], examples: Sequence[Example], brief: Brief) -> list[dict[str, Any]]:
-    diversity = FocalDiversity(answer_matrix(examples, brief.pool) != RIGHT)
-    return [
-        {
-            "models": list(trial.team),
-            "diversity": float(diversity(np.isin(brief.pool, trial.team)[None])[0]) if trial.team[1:] else 0.0,
-            "accuracy": trial.accuracy,
-            "score": trial.f1,
-            "cost": brief.price_of(trial.team) if brief.is_priced else None,
-        }
-        for trial in trials
-    ]
