@@ -12,11 +12,13 @@ from topla_lc.fitted import Fitted
 from topla_lc.panel import Panel
 from topla_lc.question import Question
 from topla_lc.samples import Output
+from topla_lc.tasks import Text
 
 
-def streams(decider: Decider) -> bool:
+def streams(fitted: Fitted) -> bool:
     """Whether a fuser's text may be shown as it is written. A threshold could still withhold it."""
-    return decider.fuser is not None and decider.fuser.is_trained and not decider.abstention.settings()
+    fuser, rules = fitted.decider.fuser, fitted.decider.abstention
+    return fitted.framing.name == Text.name and fuser is not None and fuser.is_trained and not rules.settings()
 
 
 def answer(
@@ -28,11 +30,11 @@ def answer(
     outputs = ask(panel, question.request, deadline, run)
     decision = _by_the_members(question, decider, panel, outputs)
     if fuser and decision.case:
-        for part in fuser.write(decision.case):
+        for part in fuser.write(decision.case, run):
             if not isinstance(part, str):
                 fuser.warn_if_failed(part)
                 decision = question.decide(decider, outputs, part)
-            elif streams(decider):
+            elif streams(fitted):
                 yield part
     yield decision
 
@@ -49,11 +51,11 @@ async def aanswer(
     else:
         decision = _by_the_members(question, decider, panel, outputs)
     if fuser and decision.case:
-        async for part in fuser.awrite(decision.case):
+        async for part in fuser.awrite(decision.case, run):
             if not isinstance(part, str):
                 fuser.warn_if_failed(part)
                 decision = question.decide(decider, outputs, part)
-            elif streams(decider):
+            elif streams(fitted):
                 yield part
     yield decision
 

@@ -17,6 +17,9 @@ T = TypeVar("T")
 _loop: asyncio.AbstractEventLoop | None = None
 _lock = threading.Lock()
 
+cancelled_by: contextvars.ContextVar[Future[None] | None] = contextvars.ContextVar("topla_cancel", default=None)
+"""For a thread that Ctrl-C does not reach: when this is done, so is what the thread waits for in `run`."""
+
 
 def _forget_loop() -> None:
     global _loop, _lock
@@ -40,6 +43,8 @@ def submit(work: Coroutine[Any, Any, T]) -> Future[T]:
 def run(work: Coroutine[Any, Any, T]) -> T:
     """Wait for `work` from synchronous code. Ctrl-C cancels it."""
     future = submit(work)
+    if signal := cancelled_by.get():
+        signal.add_done_callback(lambda _: future.cancel())
     try:
         return future.result()
     finally:

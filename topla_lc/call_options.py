@@ -51,6 +51,8 @@ def question_for(
     in_words = _in_words(fitted, asked, stop, options)
     plain = Request([*in_words.request.messages, *steps], in_words.request.question, stop=tuple(stop))
     offer = replace(toolbox.offer, otherwise=plain) if toolbox.offer.mode == "none" else toolbox.offer
+    if isinstance(in_words, TaskQuestion):  # A fuser must see the tools' results too.
+        in_words = replace(in_words, request=plain)
     return ToolQuestion(replace(plain, tools=offer), toolbox, in_words)
 
 

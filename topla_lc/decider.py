@@ -56,6 +56,8 @@ class Decider:
             verdict = replace(verdict, confidence=float(chance_right(self.calibration, evidence(verdict))))
         if voters < self.quorum:
             return replace(verdict, objection=f"only {voters} voted, and the quorum is {self.quorum}")
+        if self.abstention.min_confidence and self.lacks_its_fuser(written):
+            return replace(verdict, objection="the fuser failed, and the least confidence is set for its answers")
         objection = verdict.objection or self.abstention.objection(verdict)
         return verdict if objection is None else replace(verdict, objection=objection)
 

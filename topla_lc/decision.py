@@ -57,8 +57,8 @@ def decide(
         helpers["judge"] = {"calls": task.calls, "cost": task.usage.cost, "errors": list(map(str, task.errors))}
     members = {name: _member_json(task, team[name], cast) for name, cast in zip(team, votes, strict=True)}
     as_json = _verdict_json(task, verdict) | _totals(team, usage) | {"members": members} | helpers
-    if written and verdict.written and not verdict.objection:
-        return Decision(as_json, Sample(verdict.written, written.finish, already_read=True), usage)
+    if verdict.written and not verdict.objection:
+        return Decision(as_json, Sample(verdict.written, already_read=True), usage)
     return Decision(as_json, _spokesman(verdict, replies, votes), usage, case)
 
 

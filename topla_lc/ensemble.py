@@ -390,7 +390,12 @@ class ChatEnsemble(PartsModel):
 
     @property
     def _writes_in_pieces(self) -> bool:
-        return streams(self._fitted.decider)
+        return streams(self._fitted)
+
+    def _text_after_a_false_start(self, reply: BaseMessage) -> str | None:
+        decision = reply.response_metadata.get("ensemble", {})
+        has_failed = self._writes_in_pieces and decision.get("fuser", {}).get("status") == "failed"
+        return decision["answer"] if has_failed else None
 
     def _reply(self, decision: Decision) -> AIMessage:
         if self.raise_undecided and decision.json["status"] == "undecided":

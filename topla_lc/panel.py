@@ -45,6 +45,8 @@ class _Seat:
 class Panel:
     """Its coroutines run on the background loop."""
 
+    heeds_deadline = True
+
     def __init__(self, members: Sequence[Member]) -> None:
         self.members = {str(member.name): member for member in members}
         self._seats = {name: _Seat(member) for name, member in self.members.items()}

@@ -166,7 +166,8 @@ class Run:
             yield self._finished(rows.popleft(), strict)
 
     def _rows_at_once(self, panel: Panel) -> int:
-        if self._deadline is not None:  # A question's time must not pass in a queue behind the others.
+        if self._deadline is not None and panel.heeds_deadline:
+            # A question's time must not pass in a queue behind the others.
             members = panel.members.values()
             return max(1, min(1 if m.is_local else m.max_concurrency // (m.k or 1) for m in members))
         return max(2 if member.is_local else member.max_concurrency for member in panel.members.values())
@@ -223,7 +224,7 @@ class Run:
         try:
             held: dict[str, Held] = {name: self.store.held(key) for name, key in keys.items()}
             with self._hanging.sitting_out(panel) as down:
-                outputs = await panel.ask(request, self._deadline, held, keep, down)
+                outputs = await panel.ask(request, self._deadline if panel.heeds_deadline else None, held, keep, down)
                 self._hanging.note(panel, outputs)
         finally:
             self._asking.pop(question).set()

@@ -3,10 +3,9 @@
 import asyncio
 import contextvars
 import json
-import threading
 from abc import abstractmethod
 from collections.abc import AsyncIterator, Callable, Iterator
-from concurrent.futures import CancelledError, ThreadPoolExecutor
+from concurrent.futures import CancelledError, Future, ThreadPoolExecutor
 from queue import SimpleQueue
 from typing import Any
 
@@ -17,6 +16,8 @@ from langchain_core.messages import AIMessage, AIMessageChunk, BaseMessage
 from langchain_core.messages.tool import tool_call_chunk
 from langchain_core.outputs import ChatGeneration, ChatGenerationChunk, ChatResult
 from langchain_core.runnables import RunnableConfig
+
+from topla_lc import background
 
 Part = str | AIMessage
 """Early pieces of a reply's text, and last the whole reply."""
@@ -46,6 +47,10 @@ class PartsModel(BaseChatModel):
     @abstractmethod
     def _writes_in_pieces(self) -> bool: ...
 
+    @abstractmethod
+    def _text_after_a_false_start(self, reply: BaseMessage) -> str | None:
+        """The reply's own text, if pieces of another may have gone before it."""
+
     def stream(
         self,
         input: LanguageModelInput,
@@ -59,15 +64,17 @@ class PartsModel(BaseChatModel):
             yield _rest_of(self.invoke(input, config, stop=stop, **kwargs), "")
             return
         pieces: SimpleQueue[AIMessageChunk | None] = SimpleQueue()
-        is_closed, sent = threading.Event(), ""
+        closed: Future[None] = Future()
+        sent = ""
 
         def hear(piece: AIMessageChunk) -> None:
-            if is_closed.is_set():
+            if closed.done():
                 raise CancelledError
             pieces.put(piece)
 
-        worker = ThreadPoolExecutor(1)
-        reply = worker.submit(self._heard_by(hear).run, lambda: self.invoke(input, config, stop=stop, **kwargs))
+        worker, context = ThreadPoolExecutor(1), self._heard_by(hear)
+        context.run(background.cancelled_by.set, closed)
+        reply = worker.submit(context.run, lambda: self.invoke(input, config, stop=stop, **kwargs))
         reply.add_done_callback(lambda _: pieces.put(None))
         try:
             while piece := pieces.get():
@@ -75,7 +82,7 @@ class PartsModel(BaseChatModel):
                 yield piece
             yield _rest_of(reply.result(), sent)
         finally:
-            is_closed.set()
+            closed.set_result(None)
             worker.shutdown(wait=False)
 
     async def astream(
@@ -111,6 +118,17 @@ class PartsModel(BaseChatModel):
         if (listener := _listener.get()) and listener[0] is self:
             listener[1](AIMessageChunk(content=chunk.text, id=chunk.message.id))
 
+    def _unspliced(self, result: ChatResult) -> ChatResult:
+        """LangChain joins the chunks into the reply, and those that were not shown must not spoil it."""
+        for generation in result.generations:
+            if text := self._text_after_a_false_start(generation.message):
+                generation.message.content = generation.text = text
+        return result
+
+    def _get_llm_string(self, stop: list[str] | None = None, **kwargs: Any) -> str:
+        """A cached reply serves a stream too."""
+        return super()._get_llm_string(stop, **{key: value for key, value in kwargs.items() if key != "stream"})
+
     def _generate_with_cache(
         self,
         messages: list[BaseMessage],
@@ -120,7 +138,7 @@ class PartsModel(BaseChatModel):
     ) -> ChatResult:
         token = _current_run.set(run_manager)
         try:
-            return super()._generate_with_cache(messages, stop, run_manager, **kwargs)
+            return self._unspliced(super()._generate_with_cache(messages, stop, run_manager, **kwargs))
         finally:
             _current_run.reset(token)
 
@@ -133,7 +151,7 @@ class PartsModel(BaseChatModel):
     ) -> ChatResult:
         token = _current_run.set(run_manager)
         try:
-            return await super()._agenerate_with_cache(messages, stop, run_manager, **kwargs)
+            return self._unspliced(await super()._agenerate_with_cache(messages, stop, run_manager, **kwargs))
         finally:
             _current_run.reset(token)
 

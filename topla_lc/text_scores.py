@@ -7,6 +7,8 @@ from collections.abc import Sequence
 from functools import cache
 from typing import Any
 
+import regex
+
 UNSPACED = "\u0e00-\u0eff\u3040-\u30ff\u3400-\u9fff"
 """Scripts that are written without spaces, and so count by character."""
 
@@ -19,15 +21,17 @@ TITLES = {
     "rouge_l": "ROUGE-L",
 }
 
-_NO_PUNCTUATION = str.maketrans("", "", string.punctuation)
+# Dashes outside ASCII stay, as in SQuAD: without one, a range of years would be a single number.
+_PUNCTUATION = regex.compile(rf"[{re.escape(string.punctuation)}]|(?!\p{{Pd}})\p{{P}}")
 _ARTICLE = re.compile(r"\b(?:a|an|the)\b")
 _WORD = re.compile(rf"[{UNSPACED}]|[^\s{UNSPACED}]+")
-_ROUGE_WORD = re.compile(rf"[{UNSPACED}]|[^\W_{UNSPACED}]+")
+# Many scripts write their vowels as marks, which `\w` leaves out.
+_ROUGE_WORD = regex.compile(rf"[{UNSPACED}]|(?:(?![{UNSPACED}])[\p{{L}}\p{{M}}\p{{N}}])+")
 
 
 def content_words(text: str) -> list[str]:
     """SQuAD's normal form: lower case, no punctuation, no articles. A text made of only those stays as it is."""
-    return _WORD.findall(_ARTICLE.sub(" ", text.lower().translate(_NO_PUNCTUATION))) or text.lower().split()
+    return _WORD.findall(_ARTICLE.sub(" ", _PUNCTUATION.sub("", text.lower()))) or text.lower().split()
 
 
 def exact_match(text: str, references: Sequence[str]) -> bool:
@@ -61,7 +65,7 @@ class _RougeWords:
     """The same as rouge-score's own on ASCII. That one drops every other letter."""
 
     def tokenize(self, text: str) -> list[str]:
-        return _ROUGE_WORD.findall(text.lower())
+        return list(_ROUGE_WORD.findall(text.lower()))
 
 
 @cache

@@ -4,7 +4,9 @@ import asyncio
 import json
 
 import pytest
+from langchain_core.messages import AIMessage, ToolMessage
 from langchain_core.runnables import RunnableLambda
+from langchain_core.tracers.run_collector import RunCollectorCallbackHandler
 
 from tests.servers import HANG, INPUT_TOKENS, Fault, Reply, ScriptedServer
 from tests.support import decision, read_jsonl, says, write_jsonl
@@ -85,6 +87,19 @@ def test_a_hanging_fuser_costs_its_timeout(server):
         assert ensemble(server, fuser=server.member("editor", timeout=0.3)).invoke("Where?").content == DRAFTS["b"]
 
 
+def test_it_sees_the_tools_results_in_words_and_is_traced(server):
+    def locate() -> str:
+        """Finds it."""
+
+    called = AIMessage("", tool_calls=[{"name": "locate", "args": {}, "id": "1"}])
+    tracer, history = RunCollectorCallbackHandler(), [("user", "Where?"), called, ToolMessage("59N", tool_call_id="1")]
+    assert ensemble(server).bind_tools([locate]).invoke(history, {"callbacks": [tracer]}).content == "Oslo"
+    (call,) = editors_calls(server)
+    assert [turn["role"] for turn in call.body["messages"]] == ["user", "assistant", "user"]
+    assert "I called locate" in call.prompt and '"59N"' in call.prompt
+    assert [run.name for run in tracer.traced_runs[0].child_runs] == ["a", "b", "c", "(fuser)"]
+
+
 def test_it_belongs_to_text():
     with pytest.raises(UsageError, match="text task, not to number"):
         ChatEnsemble(models=[says("1")], task="number", fuser=says("2"))
@@ -125,6 +140,16 @@ def test_fitting_keeps_it_and_asks_it_only_the_rows_kept_apart(server):
     assert len(fitted.team) == 2 and len(editors_calls(server)) == 8 + 6
     assert fitted.report["ensemble"]["exact_match"] == 1
     assert fitted.invoke("Where?").content == "Oslo"
+
+
+def test_a_threshold_given_to_fit_is_on_the_fused_replys_confidence(server):
+    report = ensemble(server, min_confidence=0.85).fit(recorded(80, gold="Oslo"), progress=False).report
+    assert (report["uncertainty"]["answered"], report["ensemble"]["f1"]) == (1, 1)
+
+
+def test_the_members_deadline_does_not_cut_it_off_in_a_long_run(server):
+    server.delay = 0.05
+    assert ensemble(server, deadline=0.001).evaluate(recorded(2, gold="Oslo"), progress=False)["ensemble"]["f1"] == 1
 
 
 def test_the_commands_need_no_labels_and_keep_to_a_budget(server, tmp_path, topla, monkeypatch):

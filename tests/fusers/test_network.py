@@ -89,5 +89,8 @@ def test_an_unfit_base_is_named(tmp_path, base):
         start_from(str(tmp_path / "t5"), 2, None, 0)
     with pytest.raises(UsageError, match="scales its embeddings"):
         start_from(save_base(tmp_path / "scaled", "bart", scale_embedding=True), 2, None, 0)
+    transformers.BartConfig().save_pretrained(tmp_path / "bare")
+    with pytest.raises(UsageError, match="has no tokenizer"):
+        start_from(str(tmp_path / "bare"), 2, None, 0)
     with pytest.raises(UsageError, match="room for 48 to 4096 tokens, not 5000"):
         start_from(base, 2, 5000, 0)

@@ -2,13 +2,16 @@
 
 import json
 import pickle
+import signal
+import threading
 
 import pytest
 from langchain.agents import create_agent
+from langchain_core.caches import InMemoryCache
 from langchain_core.tracers.run_collector import RunCollectorCallbackHandler
 
 from tests.fusers.tiny import COLOURS, MEMBERS, gate_records, live_members, pool
-from tests.servers import ScriptedServer
+from tests.servers import HANG, ScriptedServer
 from tests.support import decision, read_jsonl, write_jsonl
 from topla_lc import ChatEnsemble, ToplaWarning, UsageError
 from topla_lc.fusers.led.model import Led
@@ -98,6 +101,36 @@ def test_if_it_fails_the_central_reply_is_given_and_marked(fitted, monkeypatch, 
     streamed = "".join(chunk.content for chunk in fitted.stream(QUESTION))
     assert streamed == f"{GOLD.split()[0]}\n\n" * tokens + central.content
     assert fitted.evaluate(UNSEEN, progress=False)["fuser"]["failed"] == 60
+    assert fitted.invoke(QUESTION, stream=True).content == central.content
+    assert "the fuser failed" in decision(fitted.with_abstention(min_confidence=0.1).invoke(QUESTION))["reason"]
+
+
+def test_a_text_that_runs_on_is_a_failure(fitted, monkeypatch):
+    monkeypatch.setattr(fitted.fuser, "_most_tokens", 1)
+    assert "ran on" in fitted.evaluate(UNSEEN, progress=False)["fuser"]["first_error"]
+
+
+def test_a_stream_and_a_call_share_their_cache_entry(fitted):
+    cached = fitted.model_copy(update={"cache": InMemoryCache()})
+    assert "".join(chunk.content for chunk in cached.stream(QUESTION)) == cached.invoke(QUESTION).content == GOLD
+    assert len(cached.cache._cache) == 1
+
+
+def test_ctrl_c_in_a_stream_stops_the_members(fitted, tmp_path):
+    fitted.save(tmp_path)
+    with ScriptedServer(HANG) as server:
+        llm = ChatEnsemble.load(tmp_path, {name: server.member(name) for name in MEMBERS})
+
+        def interrupt():
+            server.wait_until(lambda: server.in_flight == 3)
+            signal.pthread_kill(caller, signal.SIGINT)
+
+        caller = threading.get_ident()
+        threading.Thread(target=interrupt).start()
+        with pytest.raises(KeyboardInterrupt):
+            list(llm.stream(QUESTION))
+        server.wait_until(lambda: server.in_flight == 0)
+        assert len(server.calls) == 3
 
 
 def test_it_does_without_a_member_that_it_does_not_need(fitted):

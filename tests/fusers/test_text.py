@@ -11,8 +11,12 @@ from hypothesis import strategies as st
 from rouge_score.rouge_scorer import RougeScorer
 
 from tests.support import write_jsonl
+from topla_lc.combine.central import Central
+from topla_lc.decider import Decider
 from topla_lc.fitting.examples import labelled
-from topla_lc.fitting.texts import reference_of
+from topla_lc.fitting.outcomes import outcome_of
+from topla_lc.fitting.recipe import Brief
+from topla_lc.fitting.texts import diverse_teams, reference_of
 from topla_lc.framing import Framing
 from topla_lc.records.files import read_records
 from topla_lc.replay import recorded_members
@@ -35,6 +39,11 @@ def test_the_best_spelling_counts_and_spellings_are_not_pooled():
 def test_other_scripts_are_scored(text):
     assert all_scores(text, [text]) == dict.fromkeys(TITLES, 1.0)
     assert set(all_scores(text, ["Ωμέγα δύο"]).values()) == {0}
+
+
+def test_marks_belong_to_their_words_and_any_scripts_punctuation_does_not():
+    assert set(all_scores("दिल", ["दाल"]).values()) == {0}
+    assert all_scores("“Oslo”", ["Oslo"])["exact_match"] == all_scores("東京。", ["東京"])["exact_match"] == 1
 
 
 def test_texts_with_no_content_words_are_not_all_equal():
@@ -113,6 +122,26 @@ def test_auto_takes_one_model_or_a_team_as_the_rows_show(tmp_path, topla, recall
     printed = topla("eval", tmp_path / "saved", path, "--report", tmp_path / "page.html")
     assert all(title in printed and title in (tmp_path / "page.html").read_text() for title in TITLES.values())
     assert "Scores on 40 unseen rows" in printed
+
+
+@pytest.mark.parametrize("seed", range(3))
+def test_a_listed_team_scores_what_it_would_alone(seed):
+    rng, skills = np.random.default_rng(seed), {"a": 0.2, "b": 0.7, "c": 0.6, "d": 0.5}
+    rows = [
+        {
+            "gold": "x",
+            "outputs": {
+                n: {"samples": ["x" if rng.random() < p else f"y{rng.integers(3)}"]} for n, p in skills.items()
+            },
+        }
+        for _ in range(60)
+    ]
+    records = list(read_records(rows))
+    examples = labelled(records, Framing("text"), recorded_members(records))
+    for team in diverse_teams(examples, Brief(tuple(skills), {}), top=11):
+        decider = Decider(tuple(team["models"]), Central())
+        assert team["accuracy"] == pytest.approx(mean(outcome_of(decider, example).credit for example in examples))
+        assert team["models"][0] != "a"
 
 
 def test_a_cut_off_reply_is_scored_as_it_would_be_given(tmp_path, topla):

@@ -3,7 +3,7 @@ import torch
 
 from tests.fusers.tiny import gate_records, pool, save_base
 from tests.support import Scripted, write_jsonl
-from topla_lc import ChatEnsemble, StorageError, UsageError
+from topla_lc import ChatEnsemble, ToplaWarning, UsageError
 from topla_lc.fusers.led import checkpoint, training
 from topla_lc.fusers.led.layout import Passage
 from topla_lc.fusers.led.training import Lesson, train
@@ -75,10 +75,10 @@ def test_training_leaves_the_callers_random_numbers_alone(base):
     assert torch.equal(torch.get_rng_state(), before)
 
 
-def test_a_checkpoint_that_cannot_be_written_says_so(tmp_path, base):
+def test_a_checkpoint_that_cannot_be_written_loses_no_training(tmp_path, base):
     (tmp_path / "file").touch()
-    with pytest.raises(StorageError, match="cannot write the checkpoint"):
-        trained(base, checkpoint=tmp_path / "file/run")
+    with pytest.warns(ToplaWarning, match="cannot write the checkpoint"):
+        assert trained(base, checkpoint=tmp_path / "file/run") == trained(base)
 
 
 def test_divergence_is_an_error_and_no_model(base):
@@ -106,6 +106,7 @@ def test_the_command_resumes_and_then_clears_its_checkpoint(tmp_path, base, topl
         ({"learning_rate": -1}, "learning rate must be"),
         ({"max_input_tokens": 20_000}, "room for"),
         ({"checkpoint": __file__}, "not a whole training checkpoint"),
+        ({"checkpoint": f"{__file__}/run"}, "cannot write the checkpoint"),
         ({"adaptive": True}, "no adaptive asking"),
         ({"max_error": 0.1}, "right and wrong"),
         ({"min_models": 3}, "from 1 to the pool's 2"),

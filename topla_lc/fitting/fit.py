@@ -33,6 +33,7 @@ from topla_lc.panel import Panel
 from topla_lc.records.record import Record
 from topla_lc.runs import Plan, Run
 from topla_lc.tasks import Text
+from topla_lc.uncertainty.abstention import Abstention
 
 _FEWEST_ROWS_TO_PRUNE = 10
 _ESTIMATE_NOTE = (
@@ -85,10 +86,10 @@ class Fitting:
 
     def run(self, run: Run) -> Fitted:
         settings, rows = self._settings, self.rows
+        self._plain.prepare()
         if self.is_unlabelled and self._is_text:
             report: dict[str, Any] = {"method": "vote", "notes": [_UNLABELLED_TEXT_NOTE], "rows": 0}
             return replace(self._plain, report=report | {"team": list(self._panel.members)})
-        self._plain.prepare()
         ask_members(self._for_pool, self.framing, self._panel, run, settings.progress)
         asked = set(self._for_pool)
         judged = [example for example in rows.learning if example in asked or example.is_replayed]
@@ -125,7 +126,8 @@ class Fitting:
             return self._plain.decider, [(self._plain.decider, example) for example in learning]
         decider = replace(recipe.train(learning), quorum=settings.quorum, abstention=settings.abstention)
         decider = replace(decider, fuser=decider.fuser or settings.fuser)
-        fuse(self.rows.calibration, decider, run, settings.progress)
+        # The thresholds are on the calibrated confidence, so they cannot yet spare the fuser a row.
+        fuse(self.rows.calibration, replace(decider, abstention=Abstention()), run, settings.progress)
         if settings.adaptive:
             samples = [self._plain.pool[name] for name in recipe.team]
             decider = replace(decider, pacer=learn_pacer(decider, learning, samples, brief))

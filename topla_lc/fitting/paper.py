@@ -19,6 +19,10 @@ from topla_lc.prune.search import TeamSearch
 from topla_lc.tasks import Text
 
 NAME = "TOPLA-Weighted"
+_PAIR_NOTE = (
+    "Of two replies the more central is always the first member's. With one sample each, the second member is of use "
+    "only to a fuser or in an outage."
+)
 _TEAMS_LISTED = 5
 _VALIDATION_ONE_IN = 5
 _WIDEST_SOLUTION_SET = 10
@@ -49,7 +53,7 @@ def paper_recipe(examples: Sequence[Example], brief: Brief) -> Recipe:
     teams = top_teams(examples, brief)
     team = tuple(teams[0]["models"])
     if isinstance(examples[0].task, Text):
-        return central_recipe(team, teams)
+        return central_recipe(teams, [_PAIR_NOTE] if len(team) == 2 else [])
     return Recipe(team, NAME, lambda rows: network_decider(rows, team, brief), teams)
 
 

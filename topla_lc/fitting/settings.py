@@ -52,6 +52,10 @@ class FitSettings:
             raise UsageError("the vote method keeps the whole pool, so it takes no limit on models or pool fraction")
         if self.method != "auto" and self.max_cost_per_question is not None:
             raise UsageError("only the auto method takes a cost per question")
+        if self.fuser and self.max_cost_per_question is not None:
+            raise UsageError(
+                "a fuser's cost is not known when the team is chosen, so limit the models and not the cost"
+            )
         if self.seed < 0:
             raise UsageError(f"the seed must be 0 or more, not {self.seed}")
         if self.method != "summary" and (given := [key for key, value in vars(self.summary).items() if value]):

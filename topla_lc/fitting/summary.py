@@ -31,12 +31,12 @@ _FEWEST_ROWS = 8
 def check_summary(settings: SummarySettings, members: int) -> None:
     """Refuses, before anything is bought, a training that could not start."""
     require_local("the summary method")
-    from topla_lc.fusers.led.checkpoint import described_in
+    from topla_lc.fusers.led.checkpoint import check_place
     from topla_lc.fusers.led.start import checked_limit
 
     checked_limit(settings.base, members, settings.max_input_tokens)
     if settings.checkpoint:
-        described_in(settings.checkpoint)
+        check_place(settings.checkpoint)
 
 
 def summary_recipe(examples: Sequence[Example], brief: Brief, settings: SummarySettings) -> Recipe:

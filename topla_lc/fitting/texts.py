@@ -1,6 +1,7 @@
 """Choosing a team for free text, where a reply is not right or wrong but more or less close."""
 
 from collections.abc import Sequence
+from dataclasses import replace
 from functools import cached_property
 from typing import Any
 
@@ -52,15 +53,21 @@ class TextPool:
         self._known: dict[Members, float] = {}
 
     def f1(self, members: Members) -> float:
-        """The mean F1 of these members' most central reply."""
+        """The mean F1 of these members' most central reply, when they stand `in_order`."""
+        members = self.in_order(members)
         if members not in self._known:
             total, columns = 0.0, list(members)
             for _, ballot, support, scores in self._rows:
                 is_theirs = ballot.shares[:, columns].any(axis=1)
                 if is_theirs.any():
-                    total += scores[(support[:, columns].sum(axis=1).round(9) * is_theirs).argmax()]
+                    theirs = replace(ballot, picks=ballot.picks[columns])
+                    total += scores[theirs.winner(support[:, columns].sum(axis=1) * is_theirs)]
             self._known[members] = total / len(self._examples)
         return self._known[members]
+
+    def in_order(self, members: Members) -> Members:
+        """The best first, as a tie goes to the earliest member, and two replies always tie."""
+        return members if len(members) == 1 else tuple(sorted(members, key=lambda one: (-self.f1((one,)), one)))
 
     def best_member(self) -> str:
         return self.pool[max(range(len(self.pool)), key=lambda member: self.f1((member,)))]
@@ -83,9 +90,8 @@ class TextPool:
 
     def listed(self, teams: Sequence[Members], brief: Brief) -> list[dict[str, Any]]:
         """With the central reply's F1 for accuracy and score."""
-        return brief.listing(
-            ((names(team, brief), self.f1(team), self.f1(team)) for team in teams), self.missed_unigrams
-        )
+        lines = ((names(self.in_order(team), brief), self.f1(team), self.f1(team)) for team in teams)
+        return brief.listing(lines, self.missed_unigrams)
 
     def most_diverse(self, brief: Brief, top: int) -> list[Members]:
         answers = np.where(self.missed_unigrams, NO_ANSWER, RIGHT)
@@ -100,8 +106,9 @@ def diverse_teams(examples: Sequence[Example], brief: Brief, top: int) -> list[d
     return [team | {"score": team["diversity"]} for team in pool.listed(pool.most_diverse(brief, top), brief)]
 
 
-def central_recipe(team: Sequence[str], teams: Sequence[Any], notes: Sequence[str] = ()) -> Recipe:
-    return Recipe(tuple(team), NAME, lambda _: Decider(tuple(team), Central()), teams, notes)
+def central_recipe(teams: Sequence[Any], notes: Sequence[str]) -> Recipe:
+    team = tuple(teams[0]["models"])
+    return Recipe(team, NAME, lambda _: Decider(team, Central()), teams, notes)
 
 
 def text_recipe(examples: Sequence[Example], brief: Brief) -> Recipe:
@@ -124,4 +131,4 @@ def text_recipe(examples: Sequence[Example], brief: Brief) -> Recipe:
     equals = (team for team in allowed if pool.f1(team) >= pool.f1(allowed[0]) - EQUAL_WITHIN)
     chosen = min(equals, key=lambda team: (brief.price_of(names(team, brief)), len(team)))
     teams = pool.listed([chosen, *(team for team in allowed if team != chosen)], brief)
-    return central_recipe(names(chosen, brief), teams, brief.notes_on(names(chosen, brief)))
+    return central_recipe(teams, brief.notes_on(teams[0]["models"]))

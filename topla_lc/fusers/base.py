@@ -6,11 +6,13 @@ from collections.abc import AsyncIterator, Iterable, Iterator, Sequence
 from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, ClassVar, NamedTuple, TypeVar
 
+from langchain_core.callbacks.manager import BaseRunManager
+
 from topla_lc import background
 from topla_lc.ballot import Votes
 from topla_lc.errors import MemberError, ToplaWarning
 from topla_lc.members.base import Request
-from topla_lc.samples import Finish, Output, Sample, Usage
+from topla_lc.samples import Output, Sample, Usage
 from topla_lc.tasks import Task, Text
 from topla_lc.tasks.replies import visible_text
 
@@ -54,7 +56,6 @@ class Written:
     error: MemberError | None = None
     chance: float | None = None
     """How likely the fuser takes its own answer to be, if it knows."""
-    finish: Finish = "stop"
     usage: Usage = field(default_factory=Usage)
     calls: int = 0
 
@@ -83,11 +84,11 @@ class Fuser(ABC):
         return None
 
     @abstractmethod
-    def write(self, case: Case) -> Iterator[Writing]:
-        """For one live question."""
+    def write(self, case: Case, run: BaseRunManager | None) -> Iterator[Writing]:
+        """For one live question, whose `run` is the parent of any call."""
 
-    async def awrite(self, case: Case) -> AsyncIterator[Writing]:
-        parts = self.write(case)
+    async def awrite(self, case: Case, run: BaseRunManager | None) -> AsyncIterator[Writing]:
+        parts = self.write(case, run)
         while part := await background.in_thread(lambda: next(parts, None), daemon=False):
             yield part
 

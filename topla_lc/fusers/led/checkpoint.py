@@ -1,8 +1,10 @@
 """A training run's state in one safetensors file, from which the same run goes on."""
 
+import warnings
 from dataclasses import asdict, dataclass
 from math import inf
 from pathlib import Path
+from tempfile import TemporaryFile
 from time import monotonic
 from typing import Any
 
@@ -11,7 +13,7 @@ from safetensors import SafetensorError, safe_open
 from torch import Tensor
 
 from topla_lc.atomic import replacing
-from topla_lc.errors import StorageError, UsageError, one_line
+from topla_lc.errors import ToplaWarning, UsageError, one_line
 from topla_lc.fusers.led.model import tensor_text, text_tensor
 
 _MARK = "training_run"
@@ -36,6 +38,14 @@ def described_in(path: Path) -> dict[str, Any] | None:
             return dict(tensor_text(content.get_tensor(_MARK)))
     except (SafetensorError, OSError, ValueError):
         raise UsageError(f"{path} is not a whole training checkpoint: delete it, or name another file") from None
+
+
+def check_place(path: Path) -> None:
+    described_in(path)
+    try:
+        TemporaryFile(dir=next(folder for folder in path.resolve().parents if folder.exists())).close()
+    except OSError as error:
+        raise UsageError(f"cannot write the checkpoint {path}: {error.strerror}") from None
 
 
 class Checkpoint:
@@ -67,7 +77,7 @@ class Checkpoint:
             with replacing(self._path) as temporary:
                 safetensors.torch.save_file(tensors, temporary)
         except (SafetensorError, OSError) as error:
-            raise StorageError(
-                f"cannot write the checkpoint {self._path}: {one_line(error)}. Make room and run the same command again"
-            ) from None
+            message = f"cannot write the checkpoint {self._path}, so this training may not resume: {one_line(error)}"
+            warnings.warn(message, ToplaWarning, stacklevel=2)
+            self._path = None
         self._not_before = started + (monotonic() - started) / _MOST_OF_THE_TIME

@@ -8,6 +8,7 @@ from itertools import islice
 from math import exp
 from typing import Any
 
+from langchain_core.callbacks.manager import BaseRunManager
 from tokenizers.decoders import DecodeStream
 
 from topla_lc.errors import MemberError, one_line
@@ -15,7 +16,6 @@ from topla_lc.fusers.base import Case, Fuser, T, Writing, Written
 from topla_lc.fusers.led.layout import Laid, Layout, in_passes
 from topla_lc.fusers.led.model import Led
 from topla_lc.fusers.passages import passage_of
-from topla_lc.local.loading import best_device
 from topla_lc.local.reply_text import ReplyText
 from topla_lc.runs import Run
 from topla_lc.tasks import Choice, Text
@@ -37,7 +37,7 @@ class SummaryFuser(Fuser):
 
     @classmethod
     def from_bytes(cls, content: bytes, digest: str) -> "SummaryFuser":
-        led, settings = Led.from_bytes(content, best_device())
+        led, settings = Led.from_bytes(content)
         fuser = cls(led, settings["most_tokens"], settings["reads_working"])
         fuser._digest = digest
         return fuser
@@ -52,10 +52,10 @@ class SummaryFuser(Fuser):
     def _digest(self) -> str:
         return hashlib.sha256(self.to_bytes()).hexdigest()
 
-    def write(self, case: Case) -> Iterator[Writing]:
+    def write(self, case: Case, run: BaseRunManager | None) -> Iterator[Writing]:
         draft, sent = _Draft(case, self._led.layout), 0
         for _ in self._fill([draft], [self._laid(case)]):
-            if isinstance(case.task, Text) and (piece := draft.text[sent:]):
+            if piece := draft.text[sent:]:
                 sent += len(piece)
                 yield piece
         yield draft.written()
@@ -89,10 +89,6 @@ class SummaryFuser(Fuser):
         except (RuntimeError, MemoryError) as error:  # The members' replies are paid for, and can still decide.
             for draft in drafts:
                 draft.error = None if draft.has_ended else MemberError(one_line(error))
-        else:
-            for draft in drafts:
-                draft.flush()
-            yield
 
 
 class _Draft:
@@ -114,26 +110,21 @@ class _Draft:
     def add(self, token: int, logprob: float) -> None:
         if not self.has_ended:
             self._logprobs.append(logprob)
-            self._shown.add((self._decoder.step(self._layout.tokenizer, token) or "").encode())
-            self.has_ended = token == self._layout.end or self._shown.stopped
-
-    def flush(self) -> None:
-        if not self._shown.stopped:
-            self._shown.add(b"", last=True)
+            is_last = token == self._layout.end
+            self._shown.add((self._decoder.step(self._layout.tokenizer, token) or "").encode(), is_last)
+            self.has_ended = is_last or self._shown.stopped
 
     def written(self) -> Written:
         task, text, logprob = self._task, self.text, sum(self._logprobs)
-        if self.error or not text:
-            return Written(None, self.error or MemberError("it wrote nothing"))
+        if self.error:
+            return Written(None, self.error)
+        if not text or not self.has_ended:
+            return Written(None, MemberError("it ran on past its longest answer" if text else "it wrote nothing"))
         if isinstance(task, Text):  # Any long text is unlikely as a whole, so it is judged by the token.
-            return Written(
-                text, chance=exp(logprob / len(self._logprobs)), finish="stop" if self.has_ended else "length"
-            )
-        answer = (
-            (text if text in task.choices else task.option_by_text(text))
-            if isinstance(task, Choice)
-            else task.normalise(text)
-        )
-        if answer is None or not self.has_ended:
+            return Written(text, chance=exp(logprob / len(self._logprobs)))
+        answer = task.option_by_text(text) if isinstance(task, Choice) else task.normalise(text)
+        if isinstance(task, Choice) and text in task.choices:
+            answer = text
+        if answer is None:
             return Written(None, MemberError(f"it wrote {one_line(text, 60)!r}, which is no answer to the task"))
         return Written(answer, chance=exp(logprob))

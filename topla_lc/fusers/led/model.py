@@ -13,8 +13,10 @@ from torch.nn.functional import cross_entropy
 from torch.nn.utils.rnn import pad_sequence
 from transformers import LEDConfig, LEDForConditionalGeneration
 
+from topla_lc.errors import UsageError
 from topla_lc.fusers.led.encoder import Batch, encode
 from topla_lc.fusers.led.layout import Laid, Layout
+from topla_lc.local.loading import best_device, is_out_of_memory
 
 _NO_TARGET = -100
 _TIED = ("lm_head.weight", "led.encoder.embed_tokens.weight", "led.decoder.embed_tokens.weight")
@@ -32,14 +34,19 @@ def config_from(settings: Mapping[str, Any]) -> LEDConfig:
 
 
 def network_from(config: LEDConfig, weights: dict[str, Tensor]) -> Any:
-    """Every weight must be given, but for those that are the shared embeddings."""
+    """On the best device. Every weight must be given, but for those that are the shared embeddings."""
     with torch.device("meta"):
         network: Any = LEDForConditionalGeneration(config)
     network.load_state_dict(dict.fromkeys(_TIED, weights["led.shared.weight"]) | weights, assign=True)
     shared = network.led.shared
     network.led.encoder.embed_tokens = network.led.decoder.embed_tokens = shared
     network.lm_head.weight = shared.weight
-    return network.eval()
+    try:
+        return network.to(best_device()).eval()
+    except RuntimeError as error:
+        if is_out_of_memory(error):
+            raise UsageError(f"not enough memory on {best_device()} for TOPLA-Summary") from error
+        raise
 
 
 def weights_of(network: Any) -> dict[str, Tensor]:
@@ -131,11 +138,11 @@ class Led:
         return safetensors.torch.save(weights | {"description": text_tensor(described)})
 
     @classmethod
-    def from_bytes(cls, content: bytes, device: str) -> tuple["Led", dict[str, Any]]:
+    def from_bytes(cls, content: bytes) -> tuple["Led", dict[str, Any]]:
         """With the settings that `to_bytes` was given."""
         weights = safetensors.torch.load(content)
         described = tensor_text(weights.pop("description"))
         config, tokenizer = described["config"], plain_tokenizer(described["tokenizer"])
         ends = config["bos_token_id"], config["eos_token_id"]
         layout = Layout(tokenizer, *ends, described["first_marker"], described["limit"])
-        return cls(network_from(config_from(config), weights).to(device), layout), described["settings"]
+        return cls(network_from(config_from(config), weights), layout), described["settings"]

@@ -11,7 +11,7 @@ from topla_lc.errors import UsageError, one_line
 from topla_lc.fusers.led.layout import FEWEST_TOKENS_OF_A_REPLY, Layout
 from topla_lc.fusers.led.model import Led, config_from, network_from, plain_tokenizer, weights_of
 from topla_lc.limits import MAX_FUSER_TOKENS
-from topla_lc.local.loading import best_device, read_model, source_of
+from topla_lc.local.loading import read_model, source_of
 
 _WINDOW = 1024
 _BART_POSITION_OFFSET = 2
@@ -19,13 +19,17 @@ _PROJECTIONS = {"q_proj": "query", "k_proj": "key", "v_proj": "value"}
 
 
 def checked_limit(name: str, members: int, limit: int | None) -> int:
-    """The most tokens of an input. It reads only the checkpoint's config, so that a mistake costs nothing."""
+    """The most tokens of an input. It checks all of the base but its weights, so that a mistake costs nothing."""
     try:
         config, _ = transformers.PreTrainedConfig.get_config_dict(source_of(name))
     except (OSError, ValueError) as error:
         raise UsageError(f"cannot load the base model {name!r}: {one_line(error, 200)}") from error
     if (kind := config.get("model_type")) not in ("led", "bart"):
         raise UsageError(f"the base model must be an LED or a BART, and {name!r} is {kind or 'no model'}")
+    if kind == "bart" and config.get("scale_embedding"):
+        raise UsageError(f"{name!r} scales its embeddings, which an LED cannot")
+    if not _has_a_tokenizer(name):
+        raise UsageError(f"the base model {name!r} has no tokenizer: save one beside its weights")
     most = min(config.get("max_encoder_position_embeddings", MAX_FUSER_TOKENS), MAX_FUSER_TOKENS)
     fewest = FEWEST_TOKENS_OF_A_REPLY * (members + 1)
     if not fewest <= (limit or most) <= most:
@@ -33,13 +37,20 @@ def checked_limit(name: str, members: int, limit: int | None) -> int:
     return int(limit or most)
 
 
+def _has_a_tokenizer(name: str) -> bool:
+    """Where the files are missing, transformers makes one up from the special tokens alone."""
+    try:
+        tokenizer = transformers.AutoTokenizer.from_pretrained(source_of(name), trust_remote_code=False)
+    except (OSError, ValueError, TypeError):
+        return False
+    return len(tokenizer) > len(tokenizer.all_special_ids)
+
+
 def start_from(name: str, members: int, limit: int | None, seed: int) -> Led:
     limit = checked_limit(name, members, limit)
     base = read_model(name, torch.device("cpu"), torch.float32)
     config = base.model.config.to_dict()
     if config["model_type"] == "bart":
-        if config["scale_embedding"]:
-            raise UsageError(f"{name!r} scales its embeddings, which an LED cannot")
         config, weights = config | _led_settings(config), dict(_led_weights(base.model.state_dict()))
     else:
         weights = weights_of(base.model)
@@ -51,7 +62,7 @@ def start_from(name: str, members: int, limit: int | None, seed: int) -> Led:
     weights |= _with_markers(weights, markers, seed)
     network = network_from(config_from(config | {"vocab_size": words + markers}), weights)
     layout = Layout(tokenizer, config["bos_token_id"], config["eos_token_id"], words, limit)
-    return Led(network.to(best_device()), layout)
+    return Led(network, layout)
 
 
 def _led_settings(bart: Mapping[str, Any]) -> dict[str, Any]:
