@@ -18,8 +18,8 @@ from topla_lc.fitting.texts import reference_of
 from topla_lc.framing import Framing
 from topla_lc.members.spec import Member
 from topla_lc.panel import Panel
+from topla_lc.records.files import read_records
 from topla_lc.runs import Run
-from topla_lc.samples import Output, Sample
 from topla_lc.text_scores import TITLES
 
 MODELS = ["gpt35", "chatgpt", "gpt4", "newbing"]
@@ -32,7 +32,11 @@ def panel_of(names):
 
 
 def without_replies(records):
-    return [replace(record, outputs={"nobody": Output([Sample("?")])}) for record in records]
+    return list(
+        read_records(
+            {"question": r.question, "gold": r.gold, "outputs": {"nobody": {"samples": ["?"]}}} for r in records
+        )
+    )
 
 
 def with_one_spelling(records):
