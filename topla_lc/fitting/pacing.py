@@ -15,7 +15,7 @@ from topla_lc.fitting.recipe import Brief
 from topla_lc.progress import progress_bar
 
 # Halving the spending is worth half this much accuracy.
-ACCURACY_FOR_ALL_CALLS = 0.025
+ACCURACY_FOR_ALL_CALLS = 0.045
 _MOST_ROWS = 1000
 _THRESHOLDS = (0.05, 0.08, 0.11, 0.15, 0.19, 0.24, 0.3, 0.38, 0.5, 0.65, 0.85)
 """As shares of the lead that a unanimous team has after one sample each."""
