@@ -45,6 +45,7 @@ class PluralityAccuracy:
         return np.asarray((unbeaten / tied).sum(axis=1) / self._questions)
 
     def at_most(self, teams: Bools) -> Floats:
-        """A cheap upper bound: how often the right answer has a vote and is not behind the pool's main rival."""
-        ahead = teams.astype(np.float32) @ self._first_margin > 0
-        return np.asarray(np.bitwise_count(np.packbits(ahead, axis=1)).sum(axis=1) / self._questions)
+        """A cheap upper bound: the accuracy if the right answer had only the pool's main rival to beat."""
+        lead = teams.astype(np.float32) @ self._first_margin
+        ties_or_wins, wins = (np.bitwise_count(np.packbits(lead > least, axis=1)).sum(axis=1) for least in (0, 0.5))
+        return np.asarray((ties_or_wins + wins) / (2 * self._questions))
