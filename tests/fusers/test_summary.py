@@ -116,7 +116,10 @@ def test_a_stream_and_a_call_share_their_cache_entry(fitted):
     assert len(cached.cache._cache) == 1
 
 
-def test_ctrl_c_in_a_stream_stops_the_members(fitted, tmp_path):
+def test_ctrl_c_in_a_stream_stops_the_members(fitted, tmp_path, request):
+    # A shell's background job starts with the signal ignored.
+    before = signal.signal(signal.SIGINT, signal.default_int_handler)
+    request.addfinalizer(lambda: signal.signal(signal.SIGINT, before))
     fitted.save(tmp_path)
     with ScriptedServer(HANG) as server:
         llm = ChatEnsemble.load(tmp_path, {name: server.member(name) for name in MEMBERS})
