@@ -1,5 +1,6 @@
 """The demo command."""
 
+import os
 from pathlib import Path
 from typing import Annotated
 
@@ -19,6 +20,8 @@ def demo(
 ) -> None:
     """Fit four small local models to route tenants' messages. It needs no key, and downloads 2.1 GB once."""
     require_local("the demo")
+    # The models run side by side, and each taking every core would leave them waiting for one another.
+    os.environ.setdefault("OMP_NUM_THREADS", str(max(1, (os.cpu_count() or 1) // 2)))
     if out:
         saved.check_destination(out)
     note(f"Asking {len(MODELS)} small local models to route tenants' messages (a model-labelled example set).")
