@@ -7,7 +7,7 @@ from topla_lc.ballot import read_votes
 from topla_lc.decision import decide, failure_json
 from topla_lc.errors import BudgetError, EnsembleError, UsageError
 from topla_lc.fitted import Fitted
-from topla_lc.fusers.base import Case, Written
+from topla_lc.fusers.base import Case
 from topla_lc.members.base import Request
 from topla_lc.panel import Panel
 from topla_lc.records.record import Record
@@ -33,11 +33,11 @@ def predict(records: Iterable[Record], fitted: Fitted, panel: Panel, run: Run) -
     """Each row's id and decision, in order. A row whose calls fail gets the status `error`, and the rest go on."""
     fitted.prepare()
     rows, fuser = _decided(records, fitted, panel, run), fitted.decider.fuser
-    for row, written in fuser.write_all(rows, run) if fuser else rows:
-        if row.lacks_budget or (isinstance(written, Written) and isinstance(written.error, BudgetError)):
+    for row, written in fuser.write_all(rows, run) if fuser else ((row, None) for row, _ in rows):
+        if row.lacks_budget or (written and isinstance(written.error, BudgetError)):
             run.check_budget()
         decision = row.decision
-        if fuser and isinstance(written, Written):
+        if fuser and written:
             fuser.warn_if_failed(written)
             decision = decide(fitted.decider, fitted.framing.task_of(row.record), row.outputs, written=written).json
         yield {"id": row.record.id, **decision}

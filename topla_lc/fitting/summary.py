@@ -80,5 +80,4 @@ def _case(example: Example, team: Sequence[str]) -> Case:
 
 
 def _target(example: Example, team: Sequence[str]) -> str:
-    is_exact = isinstance(example.task, Choice) or len(example.gold) == 1
-    return example.gold[0] if is_exact else reference_of(example, team)
+    return example.gold[0] if isinstance(example.task, Choice) else reference_of(example, team)

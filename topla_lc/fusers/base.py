@@ -98,9 +98,9 @@ class Fuser(ABC):
     ) -> Iterator[tuple[T, Written | None]]:
         """For a long run: each item with what was written for its case, in order. `strict` is as in `Run.ask`."""
 
-    def warn_if_failed(self, written: Written | None) -> None:
+    def warn_if_failed(self, written: Written) -> None:
         """Once: the members deciding must not hide a bad key for good."""
-        if written and written.error and not self._has_warned:
+        if written.error and not self._has_warned:
             self._has_warned = True
             message = f"the fuser {self.name} failed, and the members decided: {written.error}"
             warnings.warn(message, ToplaWarning, stacklevel=2)
