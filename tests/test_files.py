@@ -98,8 +98,9 @@ def test_whatever_a_csv_writer_writes_is_read_back(tmp_path_factory, questions, 
         ("r.jsonl", '{"outputs": {"m": {"samples": "a"}}}', "`samples` must be a list"),
         ("r.jsonl", '{"outputs": {"m": {"probs": [-0.1, NaN]}}}', "`probs` must be"),
         ("r.jsonl", '{"outputs": {"m": {"answers": [' + "1," * 1000 + "1]}}}", "the limit is 1000"),
-        ("r.jsonl.gz", gzip.compress(b'{"question": "a"}\n')[:-6], "cannot read"),
+        ("r.jsonl.gz", gzip.compress(b'{"question": "a"}\n', mtime=0)[:-6], "cannot read"),
     ],
+    # Parallel workers must agree on these names, so no content may hold the time.
     ids=lambda value: str(value)[:30],
 )
 def test_a_bad_file_gets_its_line_and_cause(tmp_path, name, content, message):
