@@ -6,6 +6,7 @@ import pytest
 
 from tests.servers import HANG, PATIENCE, Fault, ScriptedServer
 from tests.support import number_records, read_jsonl, start_topla, write_jsonl
+from topla_lc import ChatEnsemble
 
 ROWS = 30
 DOLLAR_A_SAMPLE = "price = [0, 200000]"
@@ -125,6 +126,16 @@ def test_predict_and_fit_resume_too(topla, job, command):
     assert topla(*arguments, "--dry-run").startswith(f"{2 * ROWS - 20} calls")
     topla(*arguments)
     assert job.server.samples_served == 2 * ROWS
+
+
+def test_an_adaptive_run_that_is_complete_needs_no_budget(topla, job):
+    job.server.reply, folder = "Final answer: 4", job.folder / "saved"
+    models = [job.server.member(name, price=(0, 200_000)) for name in "ab"]
+    ChatEnsemble(models=models, task="number", k=5, adaptive=True).save(folder)
+    topla("predict", folder, job.questions)
+    bought = job.server.samples_served
+    lines = read_jsonl(topla("predict", folder, job.questions, "--max-cost", 0))
+    assert sum(line["calls"] for line in lines) == job.server.samples_served == bought < 10 * ROWS
 
 
 @pytest.mark.parametrize("how", [signal.SIGKILL, signal.SIGINT])

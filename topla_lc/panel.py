@@ -3,7 +3,7 @@
 import asyncio
 import time
 import warnings
-from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import replace
 from functools import partial
 from typing import Any
@@ -54,7 +54,7 @@ class Panel:
         """Keeps the samples of runs that name no file, so that a fit that fails or is repeated buys nothing twice."""
 
     def __reduce__(self) -> tuple[Any, ...]:
-        return Panel, (list(self.members.values()),)
+        return type(self), (list(self.members.values()),)
 
     @property
     def samples_per_question(self) -> dict[str, int]:
@@ -98,7 +98,7 @@ class Panel:
         deadline: float | None = None,
         held: Mapping[str, Held] | None = None,
         on_sample: OnSample | None = None,
-        down: Collection[str] = (),
+        down: Mapping[str, MemberError] | None = None,
     ) -> dict[str, Output]:
         """Every member's output, failed or not.
 
@@ -106,10 +106,12 @@ class Panel:
             deadline: Seconds after which calls still running are stopped.
             held: Samples that need not be drawn again, by member and slot.
             on_sample: Hears of each new sample. If it raises, the calls stop and so does this.
-            down: Members that count as failed without being called.
+            down: Members that count as failed without being called, and why.
         """
+        down = down or {}
         asking = _Asking(self, request, deadline, held or {}, on_sample, down)
-        await self.prepare(name for name, member in self.members.items() if empty_slots(member, asking.samples[name]))
+        wanted = (name for name, member in self.members.items() if empty_slots(member, asking.samples[name]))
+        await self.prepare(name for name in wanted if name not in down)
         return await asking.outputs()
 
     def backend_of(self, name: str) -> Backend:
@@ -123,6 +125,12 @@ class Panel:
                 warnings.warn(f"{name} failed, and the others decided: {output.errors[0]}", ToplaWarning, stacklevel=2)
 
 
+class HelperPanel(Panel):
+    """A judge or a fuser. The deadline is the members' alone."""
+
+    heeds_deadline = False
+
+
 class _Asking:
     """One question, in one round or several."""
 
@@ -133,7 +141,7 @@ class _Asking:
         deadline: float | None,
         held: Mapping[str, Held],
         on_sample: OnSample | None,
-        down: Collection[str],
+        down: Mapping[str, MemberError],
     ) -> None:
         self.samples = {name: dict(held.get(name, {})) for name in panel.members}
         self._panel, self._request, self._deadline, self._on_sample = panel, request, deadline, on_sample
@@ -190,7 +198,7 @@ class _Asking:
         earlier_rounds = output.seconds
         try:
             if name in self._down:
-                raise MemberError("not asked, as it has stopped replying")
+                raise self._down[name]
             await self._panel.backend_of(name).draw(request, slots, partial(self._keep, name))
         except asyncio.CancelledError:
             if self._deadline is not None:

@@ -1,6 +1,7 @@
 """Decides on a stream of rows."""
 
 from collections.abc import Iterable, Iterator
+from dataclasses import replace
 from typing import Any, NamedTuple
 
 from topla_lc.ballot import read_votes
@@ -32,10 +33,11 @@ def request_for(record: Record, fitted: Fitted, panel: Panel) -> Request | None:
 def predict(records: Iterable[Record], fitted: Fitted, panel: Panel, run: Run) -> Iterator[dict[str, Any]]:
     """Each row's id and decision, in order. A row whose calls fail gets the status `error`, and the rest go on."""
     fitted.prepare()
+    fitted = replace(fitted, framing=replace(fitted.framing, judge=run.paying_for(fitted.framing.judge)))
     rows, fuser = _decided(records, fitted, panel, run), fitted.decider.fuser
     for row, written in fuser.write_all(rows, run) if fuser else ((row, None) for row, _ in rows):
         if row.lacks_budget or (written and isinstance(written.error, BudgetError)):
-            run.check_budget()
+            run.budget.check()
         decision = row.decision
         if fuser and written:
             fuser.warn_if_failed(written)

@@ -2,16 +2,19 @@
 
 import asyncio
 from collections import Counter, deque
-from collections.abc import Iterable, Iterator, Mapping
-from concurrent.futures import FIRST_COMPLETED, Future, wait
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from concurrent.futures import FIRST_COMPLETED, CancelledError, Future, wait
 from contextlib import contextmanager
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Generic, Self, TypeVar
+from typing import Any, Generic, Self, TypeVar
 
 from topla_lc import background
-from topla_lc.errors import BudgetError, MemberError, UsageError
+from topla_lc.budget import Budget
+from topla_lc.errors import BudgetError, MemberError
 from topla_lc.fusers.base import Fuser
+from topla_lc.meaning import Judge
+from topla_lc.meaning.chat import ChatJudge
 from topla_lc.members.api.backend import DEFAULT_TIMEOUT
 from topla_lc.members.base import Request
 from topla_lc.members.identity import digest, member_digest, request_digest
@@ -38,9 +41,12 @@ class Plan:
 
     to_draw: Counter[str] = field(default_factory=Counter)
     held: int = 0
+    paid_judge: str | None = None
+    """Its name. How often it is asked depends on how the answers differ, so it has no count."""
 
-    def with_fuser(self, fuser: Fuser | None, rows: int) -> "Plan":
+    def with_helpers(self, judge: Judge | None, fuser: Fuser | None, rows: int) -> "Plan":
         """What a paid fuser is asked depends on the replies, so every row counts."""
+        self.paid_judge = judge.name if isinstance(judge, ChatJudge) else None
         if fuser and not fuser.is_trained:
             self.to_draw[f"{fuser.name} (fuser)"] = rows
         return self
@@ -54,14 +60,14 @@ class _Hanging:
         self._on_trial: set[str] = set()
 
     @contextmanager
-    def sitting_out(self, panel: Panel) -> Iterator[set[str]]:
+    def sitting_out(self, panel: Panel) -> Iterator[dict[str, MemberError]]:
         hanging = {name for name in panel.members if self._timeouts[name] >= _TIMEOUTS_TO_SIT_OUT}
         if len(hanging) == len(panel.members):  # Nobody is left to decide, so hurrying would only fail more rows.
             hanging = set()
         tried = hanging - self._on_trial
         self._on_trial |= tried
         try:
-            yield hanging - tried
+            yield {name: MemberError("not asked, as it has stopped replying") for name in hanging - tried}
         finally:
             self._on_trial -= tried
 
@@ -85,40 +91,40 @@ class Run:
     def __init__(
         self, samples: Path | SampleStore, max_cost: float | None = None, deadline: float | None = None
     ) -> None:
-        if max_cost is not None and not max_cost >= 0:
-            raise UsageError(f"the most that a run may cost must be 0 or more, not {max_cost}")
+        self.budget = Budget(max_cost)
         self.store = samples if isinstance(samples, SampleStore) else SampleStore(samples)
         self.drawn = 0
         self.used = 0
         self.spent = Usage()
-        self.out_of_budget = False
-        self._max_cost = max_cost
         self._deadline = deadline
-        self._paid = 0.0
-        self._dearest: dict[str, float] = {}
         self._digests: dict[Panel, dict[str, str]] = {}
         self._hanging = _Hanging()
         self._asking: dict[str, asyncio.Event] = {}
         self._running: dict[Future[dict[str, Output]], Panel] = {}
+        self._judging: dict[asyncio.Future[Any], float] = {}
+        self._is_over = False
 
     def __enter__(self) -> Self:
         return self
 
     def __exit__(self, *exception: object) -> None:
-        for future in self._running:
-            future.cancel()
-        background.run(self._close())
+        try:
+            if isinstance(exception[1], BudgetError):  # These were allowed for, and would be bought again.
+                wait(self._running)
+        finally:
+            self._is_over = True
+            for future in self._running:
+                future.cancel()
+            background.run(self._close())
 
     async def _close(self) -> None:
         """On the loop, so that it comes after the cancellations and whatever they still keep."""
+        for calls in self._judging:
+            calls.cancel()
         while self._asking:
             await next(iter(self._asking.values())).wait()
         if self.store.path:
             self.store.close()
-
-    def check_budget(self) -> None:
-        if self.out_of_budget:
-            raise BudgetError(f"stopped at the cost limit of ${self._max_cost:g}, with ${self._paid:.4g} spent")
 
     def keys(self, panel: Panel, request: Request) -> dict[str, str]:
         """What each member's samples for this request are stored under."""
@@ -165,6 +171,13 @@ class Run:
         while rows:
             yield self._finished(rows.popleft(), strict)
 
+    def paying_for(self, judge: Judge | None, *, strict: bool = False) -> Judge | None:
+        """This judge, with its calls kept and held to the budget. `strict` is as in `ask`."""
+        if not isinstance(judge, ChatJudge):
+            return judge
+        self.budget.check_prices(judge.panel, judge.panel.members)
+        return judge.asking_by(lambda requests: self._judge(judge.panel, requests, strict))
+
     def _rows_at_once(self, panel: Panel) -> int:
         if self._deadline is not None and panel.heeds_deadline:
             # A question's time must not pass in a queue behind the others.
@@ -181,33 +194,62 @@ class Run:
             future = background.submit(self._ask(panel, request, keys))
             self._running[future] = panel
             return future
-        outputs = {name: Output(first_samples(held[name], k)) for name, k in panel.samples_per_question.items()}
-        for name in wanted:
-            outputs[name].errors.append(BudgetError("not asked, as the cost limit was reached"))
+        if wanted:  # Adaptive asking may need no more than is kept.
+            unpaid = dict.fromkeys(wanted, BudgetError("not asked, as the cost limit was reached"))
+            outputs = background.run(panel.ask(request, held=held, down=unpaid))
+        else:
+            outputs = {name: Output(first_samples(held[name], k)) for name, k in panel.samples_per_question.items()}
         future = Future()
         future.set_result(outputs)
         return future
 
     def _can_afford(self, panel: Panel, wanted: list[str], strict: bool) -> bool:
-        """Every running question is taken to cost what the dearest so far did. While a price is unseen, one runs."""
-        if self._max_cost is None:
+        """While a price is unseen, one question runs."""
+        budget = self.budget
+        if budget.limit is None:
             return True
-        background.run(panel.prepare(wanted))
-        if unpriced := panel.unpriced(wanted):
-            raise UsageError(f"a cost limit needs every member's price; give {unpriced[0]} a `price`")
-        while not self.out_of_budget:
-            known = all(name in self._dearest for name in wanted)
-            at_stake = (
-                self._dearest.get(name, 0.0) for one in (panel, *self._running.values()) for name in one.members
-            )
-            fits = self._paid + sum(at_stake) <= self._max_cost + 1e-12
-            if fits and (known or (not self._running and self._paid < self._max_cost)):
-                return True
-            if self._running:
-                self._wait_for_one(strict)
-            else:
-                self.out_of_budget = True
-        return False
+        budget.check_prices(panel, wanted)
+        while not budget.is_spent:
+            dollars, is_foreseen = budget.price_of(panel.members) + self._at_stake(), budget.can_foresee(wanted)
+            if not self._running:
+                budget.is_spent = not budget.covers(dollars, is_foreseen)
+                break
+            # Questions that run together leave half of what is left, as a judge or a fuser may have to finish them.
+            if is_foreseen and budget.covers(2 * dollars, is_foreseen):
+                break
+            self._wait_for_one(strict)
+        return not budget.is_spent
+
+    def _at_stake(self) -> float:
+        """The dollars that the calls in flight may come to. Any thread may ask."""
+        panels = (panel for future, panel in list(self._running.items()) if not future.done())
+        return sum(self.budget.price_of(panel.members) for panel in panels) + sum(list(self._judging.values()))
+
+    async def _judge(self, panel: Panel, requests: Sequence[Request], strict: bool) -> list[dict[str, Output]]:
+        """Raises BudgetError, as an answer from only some of the verdicts could be a wrong one."""
+        budget, replies = self.budget, list[dict[str, Output]]()
+        while len(replies) < len(requests):
+            if self._is_over:  # The thread of a cancelled question is still at work.
+                raise CancelledError
+            is_foreseen = budget.can_foresee(panel.members)
+            batch = [(one, self.keys(panel, one)) for one in requests[len(replies) :][: None if is_foreseen else 1]]
+            new = [name for _, keys in batch for name, key in keys.items() if not self.store.held(key)]
+            if new:
+                if not budget.covers(budget.price_of(new) + self._at_stake(), is_foreseen):
+                    budget.is_spent = True
+                    budget.check()
+                self.store.open()
+            calls = asyncio.gather(*(self._ask(panel, request, keys) for request, keys in batch))
+            self._judging[calls] = budget.price_of(new)
+            try:
+                replies += await calls
+            finally:
+                del self._judging[calls]
+        for outputs in replies:
+            self._count(outputs)
+            if strict:
+                _check_lasting(outputs)
+        return replies
 
     async def _ask(self, panel: Panel, request: Request, keys: dict[str, str]) -> dict[str, Output]:
         question = next(iter(keys.values()))
@@ -218,7 +260,7 @@ class Run:
         def keep(name: str, slot: int, sample: Sample) -> None:
             self.drawn += 1
             self.spent += sample.usage
-            self._paid += sample.usage.cost or 0.0
+            self.budget.paid += sample.usage.cost or 0.0
             self.store.add(keys[name], slot, sample)
 
         try:
@@ -228,10 +270,7 @@ class Run:
                 self._hanging.note(panel, outputs)
         finally:
             self._asking.pop(question).set()
-        for name, output in outputs.items():
-            if output.samples:  # A member that failed or was not needed has not shown its price.
-                whole = 1 if output.samples[0].probs else (panel.members[name].k or 1) / len(output.samples)
-                self._dearest[name] = max(self._dearest.get(name, 0.0), (output.usage.cost or 0.0) * whole)
+        self.budget.learn_prices(panel, outputs)
         return outputs
 
     def _wait_for_one(self, strict: bool) -> None:
@@ -239,9 +278,8 @@ class Run:
         for future in wait(self._running, return_when=FIRST_COMPLETED).done:
             self._running.pop(future)
             outputs = future.result()
-            for name, output in outputs.items() if strict else ():
-                if lasting := [error for error in output.errors if error.permanent]:
-                    raise MemberError(f"{name}: {lasting[0]}", permanent=True)
+            if strict:
+                _check_lasting(outputs)
 
     def _finished(self, row: _Row[T], strict: bool) -> tuple[T, dict[str, Output] | None]:
         while row.outputs in self._running:
@@ -249,5 +287,14 @@ class Run:
         if row.outputs is None:
             return row.item, None
         outputs = row.outputs.result()
-        self.used += sum(len(output.samples) for output in outputs.values())
+        self._count(outputs)
         return row.item, outputs
+
+    def _count(self, outputs: Mapping[str, Output]) -> None:
+        self.used += sum(len(output.samples) for output in outputs.values())
+
+
+def _check_lasting(outputs: Mapping[str, Output]) -> None:
+    for name, output in outputs.items():
+        if lasting := [error for error in output.errors if error.permanent]:
+            raise MemberError(f"{name}: {lasting[0]}", permanent=True)

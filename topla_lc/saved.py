@@ -141,7 +141,7 @@ def load(
         if version < 1 or _checksum(manifest, weights) != manifest["checksum"]:
             raise ValueError("its weights do not match its members, task and labels")
         members = _members(manifest, given)
-        fitted = _fitted(manifest, weights, _framing(manifest, task, judge), members)
+        fitted = _fitted(manifest, weights, _framing(manifest, task, judge, given), members)
         decider = replace(fitted.decider, fuser=fuser_files.read(folder, manifest.get("fuser"), fuser, given))
         fitted = replace(fitted, decider=decider)
         return Saved(members, fitted, manifest["deadline"], manifest["raise_undecided"])
@@ -152,14 +152,17 @@ def load(
         raise UsageError(f"the saved ensemble {folder} is damaged: {cause}") from None
 
 
-def _framing(manifest: Mapping[str, Any], task: Task | None, judge: Any) -> Framing:
+def _framing(manifest: Mapping[str, Any], task: Task | None, judge: Any, given: Mapping[str, Any]) -> Framing:
     if (manifest["task"] is None) != (task is not None):
         saved_with = "a task of your own: pass it as `task`" if task is None else f"the {manifest['task']} task"
         raise UsageError(f"the ensemble was saved with {saved_with}")
     if manifest["task_settings"]:
         task = Labels.from_settings(manifest["task_settings"])
     if judge is None:
-        judge = storable_settings(manifest["judge"]) if isinstance(manifest["judge"], dict) else manifest["judge"]
+        judge = manifest["judge"]
+        if isinstance(judge, dict):
+            name, judge = judge["name"], storable_settings(judge)
+            judge = Member.in_place_of(judge, given[name]) if name in given else judge
     if judge == _OBJECT:
         raise UsageError("the ensemble's judge could not be saved: pass it as `judge` to load")
     choices = tuple(manifest["choices"] or ()) or None
@@ -192,9 +195,10 @@ def _fitted(manifest: Mapping[str, Any], weights: bytes, framing: Framing, membe
 
 def _members(manifest: Mapping[str, Any], given: Mapping[str, Any]) -> list[Member]:
     described = {settings["name"]: storable_settings(settings) for settings in manifest["members"]}
-    fuser = [entry["name"] for entry in [(manifest.get("fuser") or {}).get("member")] if entry]
+    helpers = (manifest["judge"], (manifest.get("fuser") or {}).get("member"))
     # Members that pruning dropped may be passed too: the caller need not know the team.
-    chosen(dict.fromkeys([*described, *manifest["pool"], *fuser]), list(given))
+    known = [*described, *manifest["pool"], *(helper["name"] for helper in helpers if isinstance(helper, dict))]
+    chosen(dict.fromkeys(known), list(given))
     if objects := [name for name, settings in described.items() if settings["model"] is None and name not in given]:
         raise UsageError(f"{', '.join(objects)} could not be saved: pass members={{{objects[0]!r}: model}} to load")
     return [

@@ -62,8 +62,8 @@ def ask(
         quorum=quorum,
         deadline=deadline,
         adaptive=adaptive,
-        judge=opt.judge_spec(judge, api_base),
-        fuser=opt.fuser_spec(fuser, pool, api_base),
+        judge=opt.judge_spec(judge, pool, api_base),
+        fuser=opt.helper_spec(fuser, pool, api_base),
         min_confidence=min_confidence,
         max_entropy=max_entropy,
         min_margin=min_margin,
@@ -110,7 +110,7 @@ def collect(
         with progress_bar("Collecting", count, shown=True) as step:
             errors = collecting.collect(rows(), framing, panel, run, out, step)
     note(f"wrote {count} rows to {out}")
-    run.check_budget()
+    run.budget.check()
     for name, causes in errors.items():
         note(f"{name} lacks samples on {len(causes)} rows; run this again to get them. The first error: {causes[0]}")
     raise Exit(1 if errors else 0)
@@ -141,7 +141,8 @@ def predict(
     statuses: Counter[str] = Counter()
     with accounted_run(samples or collecting.samples_beside(folder), max_cost, deadline or stored.deadline) as run:
         if dry_run:
-            return say_plan(run.plan(panel, requests).with_fuser(fitted.decider.fuser, sum(1 for _ in rows())))
+            helpers = (fitted.framing.judge, fitted.decider.fuser)
+            return say_plan(run.plan(panel, requests).with_helpers(*helpers, sum(1 for _ in rows())))
         with progress_bar("Predicting", sum(1 for _ in requests), shown=True) as step:
             for line in predicting.predict(rows(), fitted, panel, run):
                 say_json(line, indent=None)

@@ -15,7 +15,7 @@ from topla_lc.errors import UsageError
 from topla_lc.fitted import Fitted
 from topla_lc.fitting.briefing import brief_for
 from topla_lc.fitting.evaluate import Evaluation
-from topla_lc.fitting.examples import labelled
+from topla_lc.fitting.examples import judge_within, labelled
 from topla_lc.fitting.findings import percent
 from topla_lc.fitting.fit import Fitting, choose_recipe
 from topla_lc.fitting.paper import top_teams
@@ -53,13 +53,15 @@ def prune(
     pool: opt.Pool = None,
     judge: opt.Judge = None,
     seed: opt.Seed = 0,
+    samples: opt.Samples = None,
+    max_cost: opt.MaxCost = None,
     as_json: opt.AsJson = False,
 ) -> None:
     """List the best teams. The figures are from the rows that chose them: fit scores on others."""
     if method not in ("auto", "paper"):
         raise UsageError(f"unknown method {method!r}; the methods are auto, paper")
     settings = FitSettings(method, max_models, max_cost_per_question, seed=seed, progress=True, min_models=min_models)
-    framing = opt.framing_of(task, choices, judge)
+    framing = opt.framing_of(task, choices, opt.judge_spec(judge, pool, None))
     records, panel = _rows_and_panel(source, task, subset, None, pool, None, k=k)
     framing = framing.with_choices_from(records)
     settings.check(framing, panel)
@@ -68,11 +70,13 @@ def prune(
     ]
     brief = brief_for(examples, examples, panel.members, settings)
     teams: Sequence[Any]
-    if method == "paper":
-        teams = top_teams(examples, brief, top)
-    else:
-        check_enough(examples, "prune")
-        teams = choose_recipe(settings, examples, brief, Fitted.untrained(framing, panel).decider).teams[:top]
+    with accounted_run(samples or samples_beside(source), max_cost, None) as run:
+        judge_within(examples, framing, run)
+        if method == "paper":
+            teams = top_teams(examples, brief, top)
+        else:
+            check_enough(examples, "prune")
+            teams = choose_recipe(settings, examples, brief, Fitted.untrained(framing, panel).decider).teams[:top]
     if as_json:
         say_json(teams)
     else:
@@ -126,7 +130,7 @@ def fit(
 ) -> None:
     """Prune, train, save, and score on rows kept apart. With -m or --pool, rows without outputs are asked."""
     checkpoint = Path(f"{out.resolve()}.checkpoint") if method == "summary" else None
-    chat_fuser = opt.fuser_spec(fuser, pool, api_base)
+    chat_fuser = opt.helper_spec(fuser, pool, api_base)
     settings = FitSettings(
         method=method,
         min_models=min_models,
@@ -143,7 +147,7 @@ def fit(
         abstention=Abstention(min_confidence, max_entropy, min_margin, max_support),
         progress=True,
     )
-    framing = opt.framing_of(task, choices, opt.judge_spec(judge, api_base))
+    framing = opt.framing_of(task, choices, opt.judge_spec(judge, pool, api_base))
     saved.check_destination(out)
     _check_page(page)
     sampling = {"k": k, "temperature": temperature, "max_tokens": max_tokens, "probabilities": probabilities}
@@ -157,16 +161,16 @@ def fit(
             say_plan(fitting.plan(run))
             return
         fitted = fitting.run(run)
-    team = [panel.members[name] for name in fitted.decider.team]
-    saved.save(saved.Saved(team, fitted, deadline), out)
-    if checkpoint:
-        checkpoint.unlink(missing_ok=True)
-    (say_json if as_json else say_report)(fitted.report)
-    called = [*team, *([settings.fuser.member] if isinstance(settings.fuser, ChatFuser) else [])]
-    places = (" at ".join(filter(None, (member.name, member.describe().get("api_base")))) for member in called)
-    note(f"saved to {out}; it calls {', '.join(places)}")
-    if page:
-        write_page(page, fitting.rows.test, fitted, fitted.report)
+        team = [panel.members[name] for name in fitted.decider.team]
+        saved.save(saved.Saved(team, fitted, deadline), out)
+        if checkpoint:
+            checkpoint.unlink(missing_ok=True)
+        (say_json if as_json else say_report)(fitted.report)
+        called = [*team, *([settings.fuser.member] if isinstance(settings.fuser, ChatFuser) else [])]
+        places = (" at ".join(filter(None, (member.name, member.describe().get("api_base")))) for member in called)
+        note(f"saved to {out}; it calls {', '.join(places)}")
+        if page:
+            write_page(page, fitting.rows.test, fitted, fitted.report)
 
 
 def evaluate(
@@ -192,15 +196,15 @@ def evaluate(
             say_plan(evaluation.plan(run))
             return
         report = evaluation.run(run, progress=True)
-    if report["left_out"]:
-        note(f"left out {report['left_out']} rows that the ensemble was fitted on")
-    if as_json:
-        say_json(report)
-    else:
-        say_report(report)
-        say_coverage(report)
-    if page:
-        write_page(page, evaluation.examples, stored.fitted, report)
+        if report["left_out"]:
+            note(f"left out {report['left_out']} rows that the ensemble was fitted on")
+        if as_json:
+            say_json(report)
+        else:
+            say_report(report)
+            say_coverage(report)
+        if page:
+            write_page(page, evaluation.examples, stored.fitted, report)
 
 
 def tune(
@@ -227,7 +231,7 @@ def tune(
     as_json: opt.AsJson = False,
 ) -> None:
     """Find a plain vote's abstention thresholds by cross-validation, and compare temperatures."""
-    framing = opt.framing_of(task, choices, opt.judge_spec(judge, api_base))
+    framing = opt.framing_of(task, choices, opt.judge_spec(judge, pool, api_base))
     sampling = {"k": k, "max_tokens": max_tokens, "probabilities": probabilities, "timeout": timeout}
     records, panel = _rows_and_panel(source, task, subset, models, pool, api_base, **sampling)
     tuning = Tuning(records, Fitted.untrained(framing, panel), panel, temperatures or (), wrong_cost, seed)

@@ -12,6 +12,7 @@ from topla_lc.errors import UsageError
 from topla_lc.framing import TASK_NAMES, Framing
 from topla_lc.fusers.chat import ChatFuser
 from topla_lc.meaning import build_judge
+from topla_lc.meaning.chat import ChatJudge
 from topla_lc.members.pool_file import read_pool
 from topla_lc.members.spec import Member
 
@@ -42,7 +43,7 @@ Samples = Annotated[Path | None, Option(help="The file that keeps each sample as
 MaxCost = Annotated[float | None, Option(min=0, help="Stop before spending more than these dollars.")]
 Adaptive = Annotated[bool, Option("--adaptive", help="Ask in rounds, and stop when the answer is settled.")]
 Judge = Annotated[
-    str | None, Option(help="For short: nli, nli:NAME or a model that tells which answers mean the same.")
+    str | None, Option(help="For short: nli, nli:NAME, a model or a pool member, to tell which answers mean the same.")
 ]
 Fuser = Annotated[str | None, Option(help="For text: a model, or a pool member, that writes one reply from all.")]
 MinConfidence = Annotated[float | None, Option(help="Leave a question undecided below this confidence.")]
@@ -72,26 +73,27 @@ def load_ensemble(folder: Path, pool: Path | None, api_base: str | None, timeout
     given = {member.name or member.model: member for member in (read_pool(pool) if pool else ())}
     stored = saved.load(folder, given)
     addressed = {name for name, member in given.items() if member.api_base}
-    members = [overridden([m], None if m.name in addressed else api_base, timeout=timeout)[0] for m in stored.members]
-    fitted, fuser = stored.fitted, stored.fitted.decider.fuser
-    if isinstance(fuser, ChatFuser):
-        (own,) = overridden([fuser.member], None if fuser.name in addressed else api_base, timeout=timeout)
-        fitted = replace(fitted, decider=replace(fitted.decider, fuser=ChatFuser(own)))
-    return replace(stored, members=members, fitted=fitted)
+
+    def adjusted(member: Member) -> Member:
+        return overridden([member], None if member.name in addressed else api_base, timeout=timeout)[0]
+
+    fitted = stored.fitted
+    if isinstance(fuser := fitted.decider.fuser, ChatFuser):
+        fitted = replace(fitted, decider=replace(fitted.decider, fuser=ChatFuser(adjusted(fuser.member))))
+    if isinstance(judge := fitted.framing.judge, ChatJudge):
+        fitted = replace(fitted, framing=replace(fitted.framing, judge=ChatJudge(adjusted(judge.member))))
+    return replace(stored, members=list(map(adjusted, stored.members)), fitted=fitted)
 
 
-def fuser_spec(fuser: str | None, pool: Path | None, api_base: str | None) -> Member | None:
-    """With the settings of the pool's member of that name, if there is one."""
-    if fuser is None:
+def helper_spec(name: str | None, pool: Path | None, api_base: str | None) -> Member | None:
+    """A chat model as the fuser or the judge, with the settings of the pool's member of that name, if there is one."""
+    if name is None:
         return None
-    return next(m for m in given_members([fuser], pool, api_base) if (m.name or m.model) == fuser)
+    return next(m for m in given_members([name], pool, api_base) if (m.name or m.model) == name)
 
 
-def judge_spec(judge: str | None, api_base: str | None) -> Member | str | None:
-    """--api-base applies to a LiteLLM judge too."""
-    if judge is None or judge.partition(":")[0] == "nli":
-        return judge
-    return given_members([judge], None, api_base)[0]
+def judge_spec(judge: str | None, pool: Path | None, api_base: str | None) -> Member | str | None:
+    return judge if judge and judge.partition(":")[0] == "nli" else helper_spec(judge, pool, api_base)
 
 
 def framing_of(task: str, choices: Sequence[str] | None, judge: Member | str | None = None) -> Framing:

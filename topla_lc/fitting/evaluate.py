@@ -6,7 +6,7 @@ from typing import Any
 
 from topla_lc.errors import UsageError
 from topla_lc.fitted import Fitted
-from topla_lc.fitting.examples import ask_members, labelled, plan_for
+from topla_lc.fitting.examples import ask_members, judge_within, labelled, plan_for
 from topla_lc.fitting.fusing import fuse
 from topla_lc.fitting.report import score
 from topla_lc.panel import Panel
@@ -42,11 +42,12 @@ class Evaluation:
 
     def plan(self, run: Run) -> Plan:
         plan = plan_for(self.examples, self.framing, self._panel, run)
-        return plan.with_fuser(self._fitted.decider.fuser, len(self.examples))
+        return plan.with_helpers(self.framing.judge, self._fitted.decider.fuser, len(self.examples))
 
     def run(self, run: Run, progress: bool) -> dict[str, Any]:
         fitted = self._fitted
         fitted.prepare()
+        judge_within(self.examples, self.framing, run)
         ask_members(self.examples, self.framing, self._panel, run, progress)
         fuse(self.examples, fitted.decider, run, progress)
         report = score(self.examples, fitted.decider, list(fitted.pool), fitted.report.get("best_member"))

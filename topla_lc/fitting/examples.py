@@ -13,6 +13,7 @@ from topla_lc.errors import UsageError
 from topla_lc.framing import Framing
 from topla_lc.fusers.base import Written
 from topla_lc.labels.task import Labels
+from topla_lc.meaning import ByMeaning
 from topla_lc.members.base import Request
 from topla_lc.members.identity import digest
 from topla_lc.members.spec import Member
@@ -117,6 +118,13 @@ def plan_for(examples: Sequence[Example], framing: Framing, panel: Panel, run: R
     return run.plan(panel, (framing.request_of(example.record) for example in examples if not example.is_replayed))
 
 
+def judge_within(examples: Sequence[Example], framing: Framing, run: Run) -> None:
+    """From here on, the run pays for comparing these examples' answers."""
+    if judge := run.paying_for(framing.judge, strict=True):
+        for example in examples:
+            example.task = ByMeaning(judge, example.record.question)
+
+
 def ask_members(examples: Sequence[Example], framing: Framing, panel: Panel, run: Run, progress: bool) -> None:
     """Calls the panel on the examples that are not replayed and have not had it yet."""
     waiting = [e for e in examples if not e.is_replayed and not panel.members.keys() <= e.outputs.keys()]
@@ -125,7 +133,7 @@ def ask_members(examples: Sequence[Example], framing: Framing, panel: Panel, run
         for example, outputs in run.ask(panel, jobs, strict=True):
             example.add(outputs or {})
             step()
-    run.check_budget()
+    run.budget.check()
 
 
 def table_of(examples: Sequence[Example], team: Sequence[str], labels: tuple[str, ...] | None) -> Table:

@@ -25,6 +25,7 @@ def findings(report: Mapping[str, Any]) -> Iterator[str]:
         worst = min(without, key=without.get)
         yield f"With one member down it scores at least {percent(without[worst])} (without {worst})."
     yield from _on_the_fuser(report)
+    yield from _on_the_judge(report.get("judge", {}))
     miss = f"calibration error {sure['calibration_error']:.3f}"
     if "auroc" in sure:
         auroc = "undefined" if sure["auroc"] is None else f"{sure['auroc']:.3f}"
@@ -68,6 +69,14 @@ def _on_the_fuser(report: Mapping[str, Any]) -> Iterator[str]:
         )
     if (fuser := report.get("fuser")) and fuser["failed"]:
         yield f"The fuser failed on {fuser['failed']} rows, left to the members. The first: {fuser['first_error']}"
+
+
+def _on_the_judge(judge: Mapping[str, Any]) -> Iterator[str]:
+    if judge.get("calls"):
+        cost = "" if judge["cost"] is None else f" (${judge['cost']:.3g})"
+        yield f"The table leaves out the judge, which took {judge['calls']:.3g} calls a row{cost} for all its lines."
+    if judge.get("failed"):
+        yield f"The judge's verdicts are incomplete on {judge['failed']} rows. The first: {judge['first_error']}"
 
 
 def _comparisons(report: Mapping[str, Any]) -> Iterator[str]:

@@ -17,7 +17,7 @@ from topla_lc.fitting import texts
 from topla_lc.fitting.auto import auto_recipe
 from topla_lc.fitting.briefing import brief_for, fixed_labels
 from topla_lc.fitting.calibrate import Unseen, calibration_from, with_error_bound
-from topla_lc.fitting.examples import Example, ask_members, labelled, plan_for, table_of, unlabelled
+from topla_lc.fitting.examples import Example, ask_members, judge_within, labelled, plan_for, table_of, unlabelled
 from topla_lc.fitting.fusing import fuse
 from topla_lc.fitting.pacing import learn_pacer
 from topla_lc.fitting.paper import paper_recipe
@@ -82,11 +82,14 @@ class Fitting:
         rest = plan_for([e for e in self.examples if e not in asked], self.framing, self._panel, run)
         plan.to_draw.update(dict(rest.to_draw.most_common(self._settings.max_models)))
         plan.held += rest.held
-        return plan.with_fuser(self._settings.fuser, len(self.rows.test) + len(self.rows.calibration))
+        return plan.with_helpers(
+            self.framing.judge, self._settings.fuser, len(self.rows.test) + len(self.rows.calibration)
+        )
 
     def run(self, run: Run) -> Fitted:
         settings, rows = self._settings, self.rows
         self._plain.prepare()
+        judge_within(self.examples, self.framing, run)
         if self.is_unlabelled and self._is_text:
             report: dict[str, Any] = {"method": "vote", "notes": [_UNLABELLED_TEXT_NOTE], "rows": 0}
             return replace(self._plain, report=report | {"team": list(self._panel.members)})

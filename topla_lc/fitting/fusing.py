@@ -20,7 +20,7 @@ def fuse(examples: Sequence[Example], decider: Decider, run: Run, progress: bool
         for example, written in decider.fuser.write_all(jobs, run, strict=True):
             example.written = written
             step()
-    run.check_budget()
+    run.budget.check()
 
 
 def _case(example: Example, decider: Decider) -> Case | None:

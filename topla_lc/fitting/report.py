@@ -14,6 +14,7 @@ from topla_lc.fitting.texts import TextPool
 from topla_lc.fitting.topics import label_scores
 from topla_lc.fusers.base import Fuser
 from topla_lc.labels.task import Labels
+from topla_lc.meaning import ByMeaning
 from topla_lc.prune.plurality import RIGHT
 from topla_lc.samples import Output, Usage
 from topla_lc.tasks import Text
@@ -48,7 +49,7 @@ def score(examples: Sequence[Example], decider: Decider, pool: Sequence[str], be
         members = {
             name: _member_line(examples, name, int(right.sum())) for name, right in zip(asked, columns, strict=True)
         }
-    return {
+    report = {
         "rows": len(examples),
         "team": list(decider.team),
         "best_member": best,
@@ -62,7 +63,12 @@ def score(examples: Sequence[Example], decider: Decider, pool: Sequence[str], be
             # A fuser would have to write every answer again.
             for name in (decider.team if len(decider.team) > 1 and not decider.fuser else ())
         },
-    } | ({"fuser": _fuser(decider.fuser, outcomes)} if decider.fuser else {})
+    }
+    if decider.fuser:
+        report["fuser"] = _fuser(decider.fuser, outcomes)
+    if judged := [example.task for example in examples if isinstance(example.task, ByMeaning)]:
+        report["judge"] = _judge(judged)
+    return report
 
 
 def best_member(examples: Sequence[Example], pool: Sequence[str]) -> str:
@@ -78,6 +84,17 @@ def best_member(examples: Sequence[Example], pool: Sequence[str]) -> str:
 def _fuser(fuser: Fuser, outcomes: Sequence[Outcome]) -> dict[str, Any]:
     errors = [outcome.written.error for outcome in outcomes if outcome.written and outcome.written.error]
     return {"name": fuser.name, "failed": len(errors), "first_error": str(errors[0]) if errors else None}
+
+
+def _judge(tasks: Sequence[ByMeaning]) -> dict[str, Any]:
+    """The lines share their verdicts, so no one line can be charged for them."""
+    cost, errors = Usage.total(task.usage for task in tasks).cost, [task.errors[0] for task in tasks if task.errors]
+    return {
+        "calls": sum(task.calls for task in tasks) / len(tasks),
+        "cost": None if cost is None else cost / len(tasks),
+        "failed": len(errors),
+        "first_error": str(errors[0]) if errors else None,
+    }
 
 
 def _member_line(examples: Sequence[Example], name: str, right: int) -> dict[str, Any]:

@@ -10,7 +10,7 @@ from topla_lc.arrays import Bools, Floats
 from topla_lc.errors import UsageError
 from topla_lc.fitted import Fitted
 from topla_lc.fitting.evaluate import Evaluation
-from topla_lc.fitting.examples import ask_members
+from topla_lc.fitting.examples import ask_members, judge_within
 from topla_lc.fitting.fusing import fuse
 from topla_lc.fitting.outcomes import Outcome, outcome_of
 from topla_lc.fitting.splits import FOLDS, check_enough, fold_numbers
@@ -61,13 +61,15 @@ class Tuning:
 
     def plan(self, run: Run) -> Plan:
         plans = [evaluation.plan(run) for evaluation, _ in self._trials.values()]
-        return Plan(sum((plan.to_draw for plan in plans[1:]), plans[0].to_draw), sum(plan.held for plan in plans))
+        to_draw = sum((plan.to_draw for plan in plans[1:]), plans[0].to_draw)
+        return replace(plans[0], to_draw=to_draw, held=sum(plan.held for plan in plans))
 
     def run(self, run: Run, progress: bool) -> list[dict[str, Any]]:
         lines = []
         self._prepare()
         for temperature, (evaluation, panel) in self._trials.items():
             examples = evaluation.examples
+            judge_within(examples, evaluation.framing, run)
             ask_members(examples, evaluation.framing, panel, run, progress)
             fuse(examples, self._decider, run, progress)
             outcomes = [outcome_of(self._decider, example) for example in examples]

@@ -16,7 +16,7 @@ from topla_lc.members.base import Request
 from topla_lc.members.build import named_members
 from topla_lc.members.identity import member_digest
 from topla_lc.members.spec import Member
-from topla_lc.panel import Panel
+from topla_lc.panel import HelperPanel
 from topla_lc.prompting import instructed
 from topla_lc.runs import Run
 from topla_lc.samples import Output
@@ -37,10 +37,6 @@ _FAILURES = {"cut_off": "was cut off by the token limit", "refusal": "was a refu
 ROLE = "(fuser)"
 
 
-class _FuserPanel(Panel):
-    heeds_deadline = False
-
-
 class ChatFuser(Fuser):
     """One call, within the model's own retries and limits."""
 
@@ -50,7 +46,7 @@ class ChatFuser(Fuser):
         (member,) = named_members([model], temperature=0.0, **defaults)
         self.member: Member = replace(member, k=1)
         self.name = str(member.name)
-        self._panel = _FuserPanel([replace(self.member, name=ROLE)])
+        self._panel = HelperPanel([replace(self.member, name=ROLE)])
 
     def prepare(self) -> None:
         background.run(self._panel.prepare())

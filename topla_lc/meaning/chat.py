@@ -1,9 +1,10 @@
 """Any chat model as the judge."""
 
 import asyncio
+import copy
 import json
 import re
-from collections.abc import Sequence
+from collections.abc import Callable, Coroutine, Sequence
 from dataclasses import replace
 from typing import Any
 
@@ -15,7 +16,7 @@ from topla_lc.meaning.judge import Judge, Pair, Verdicts
 from topla_lc.members.base import Request
 from topla_lc.members.build import named_members
 from topla_lc.members.spec import Member
-from topla_lc.panel import Panel
+from topla_lc.panel import HelperPanel
 from topla_lc.samples import Output, Sample, Usage
 from topla_lc.tasks.replies import visible_text
 
@@ -31,6 +32,10 @@ _OPENING = re.compile(r"\W*(yes|no)[*_\"'`]*(?:[.,!:;\n]| [-–—]|$)", re.IGNO
 _LAST_LINE = re.compile(r"\W*(?:(?:final )?(?:answer|verdict)\W+)?(yes|no)\W*", re.IGNORECASE)
 # Hosted models get no limit, as they may reason first.
 _LOCAL_MAX_TOKENS = 8
+# A member's samples and costs are kept by its name, and the same model may be a member too.
+_ROLE = "(judge)"
+
+AskAll = Callable[[Sequence[Request]], Coroutine[Any, Any, list[dict[str, Output]]]]
 
 
 class ChatJudge(Judge):
@@ -42,16 +47,25 @@ class ChatJudge(Judge):
         if member.is_local:
             member = member.with_defaults(max_tokens=_LOCAL_MAX_TOKENS)
         self.member: Member = replace(member, k=1)
-        self._panel = Panel([self.member])
+        self.name = str(member.name)
+        self.panel = HelperPanel([replace(self.member, name=_ROLE)])
+        self._ask_all: AskAll | None = None
+
+    def asking_by(self, ask_all: AskAll) -> "ChatJudge":
+        """The same judge, with no verdict remembered, whose calls are made by `ask_all`."""
+        judge = copy.copy(self)
+        judge._ask_all = ask_all
+        return judge
 
     def prepare(self) -> None:
-        background.run(self._panel.prepare())
+        background.run(self.panel.prepare())
 
     def describe(self) -> dict[str, Any] | None:
         return self.member.describe() if isinstance(self.member.model, str) else None
 
     def weigh(self, question: str, pairs: Sequence[Pair]) -> Verdicts:
-        outputs = background.run(self._ask(question, pairs))
+        requests = [_request(question, pair) for pair in pairs]
+        outputs = [reply[_ROLE] for reply in background.run((self._ask_all or self._ask)(requests))]
         chances = [read_verdict(output.samples[0]) if output.samples else None for output in outputs]
         errors = [error for output in outputs for error in output.errors]
         errors += [
@@ -59,13 +73,14 @@ class ChatJudge(Judge):
             for output, chance in zip(outputs, chances, strict=True)
             if output.samples and chance is None
         ]
+        if self._ask_all:  # An unclear reply is kept like any other, so asking again would only count it again.
+            chances = [(chance or 0.0) if one.samples else None for one, chance in zip(outputs, chances, strict=True)]
         calls = sum(len(output.samples) for output in outputs)
         return Verdicts(chances, Usage.total(output.usage for output in outputs), calls, errors)
 
-    async def _ask(self, question: str, pairs: Sequence[Pair]) -> list[Output]:
-        await self._panel.prepare()
-        replies = await asyncio.gather(*(self._panel.ask(_request(question, pair)) for pair in pairs))
-        return [reply[str(self.member.name)] for reply in replies]
+    async def _ask(self, requests: Sequence[Request]) -> list[dict[str, Output]]:
+        await self.panel.prepare()
+        return await asyncio.gather(*map(self.panel.ask, requests))
 
 
 def _request(question: str, pair: Pair) -> Request:

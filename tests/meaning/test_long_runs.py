@@ -1,0 +1,109 @@
+"""A chat judge's calls are paid for, and so are kept and limited as the members' are."""
+
+import json
+
+import pytest
+
+from tests.meaning.test_chat import by_last_word
+from tests.servers import Fault, ScriptedServer
+from tests.support import read_jsonl, write_jsonl
+from topla_lc import ChatEnsemble
+from topla_lc.errors import BudgetError
+
+ROWS = 40
+WORDINGS = {"a": "Paris", "b": "the city Paris", "c": "Paris"}
+DOLLAR_A_CALL = (0, 200_000)
+
+
+class Job:
+    def __init__(self, folder, server):
+        self.server, self.saved, self.pool = server, folder / "saved", folder / "pool.toml"
+        rows = [{"question": f"Where is house {n}?", "gold": "Paris"} for n in range(ROWS)]
+        outputs = {name: {"samples": [text]} for name, text in WORDINGS.items()}
+        self.questions = write_jsonl(folder / "q.jsonl", rows)
+        self.records = write_jsonl(folder / "r.jsonl", [row | {"outputs": outputs} for row in rows])
+        tables = "".join(f'[[members]]\nmodel = "openai/{name}"\nname = "{name}"\n' for name in (*WORDINGS, "judge"))
+        self.pool.write_text(f'api_base = "{server.api_base}"\nprice = {list(DOLLAR_A_CALL)}\n{tables}')
+        self.judged_pool = ("--task", "short", "--pool", self.pool, "--models", "a,b,c", "--judge", "judge")
+
+    def ensemble(self, judges_price=DOLLAR_A_CALL, **settings):
+        models = [self.server.member(name, price=DOLLAR_A_CALL) for name in WORDINGS]
+        judge = self.server.member("judge", price=judges_price)
+        return ChatEnsemble(models=models, task="short", judge=judge, k=1, **settings)
+
+    @property
+    def judged(self):
+        return [call.prompt for call in self.server.calls if call.model == "judge"]
+
+
+@pytest.fixture
+def job(tmp_path):
+    with ScriptedServer(lambda call: WORDINGS.get(call.model) or by_last_word(call)) as server:
+        yield Job(tmp_path, server)
+
+
+@pytest.mark.parametrize("command", ["fit", "prune", "tune", "eval"])
+def test_a_command_stops_at_the_limit_and_buys_no_verdict_twice(topla, job, command):
+    job.ensemble().save(job.saved)
+    arguments = {
+        "fit": ("fit", job.records, *job.judged_pool, "--out", job.saved, "--report", job.saved.with_suffix(".html")),
+        "eval": ("eval", job.saved, job.records),
+    }.get(command, (command, job.records, *job.judged_pool))
+    topla(*arguments, "--max-cost", 10, status=1)
+    assert (len(job.judged), "cost limit" in topla.err) == (10, True)
+    whole = topla(*arguments)
+    assert topla(*arguments, "--max-cost", 0) == whole
+    assert len(set(job.judged)) == len(job.judged) == 2 * ROWS
+
+
+@pytest.mark.parametrize("adaptive", [False, True])
+def test_predict_leaves_money_to_judge_the_answers_that_it_buys(topla, job, adaptive):
+    job.ensemble(adaptive=adaptive).save(job.saved)
+    lines = read_jsonl(topla("predict", job.saved, job.questions, "--max-cost", 50, status=1))
+    # A question is three answers and two verdicts.
+    assert job.server.samples_served <= 50 and len(lines) >= 6
+    assert {line["confidence"] for line in lines} == {1}
+    assert len(read_jsonl(topla("predict", job.saved, job.questions))) == ROWS
+    bought = [(call.model, call.prompt) for call in job.server.calls]
+    assert len(bought) == len(set(bought))
+    assert len(read_jsonl(topla("predict", job.saved, job.questions, "--max-cost", 0))) == ROWS
+    assert len(job.server.calls) == len(bought)
+
+
+def test_a_judge_with_no_price_is_refused_before_any_member_is_paid(topla, job):
+    job.ensemble(judges_price=None).save(job.saved)
+    assert "(judge) a `price`" in topla.refuses("predict", job.saved, job.questions, "--max-cost", 5)
+    assert "The judge judge is asked besides" in topla("predict", job.saved, job.questions, "--dry-run")
+    assert not job.server.calls
+    topla("predict", job.saved, job.records, "--max-cost", 4, "--pool", job.pool, status=1)
+    assert len(job.judged) == 4
+
+
+def test_a_judges_bad_key_stops_a_fit_that_would_be_made_without_it(topla, job):
+    job.server.faults = lambda call: Fault(401, "Incorrect API key")
+    assert "Incorrect API key" in topla.refuses("fit", job.records, *job.judged_pool, "--out", job.saved)
+    assert (len(job.judged), job.saved.exists()) == (1, False)
+
+
+def test_the_report_says_what_the_judge_cost_and_where_it_failed(topla, job):
+    job.ensemble().save(job.saved)
+    job.server.faults = lambda call: Fault(400, "not today") if "house 7?" in call.prompt else None
+    judge = json.loads(topla("eval", job.saved, job.records, "--json"))["judge"]
+    assert (judge["calls"], judge["cost"], judge["failed"]) == (1.95, pytest.approx(1.95), 1)
+    printed = topla("eval", job.saved, job.records)
+    assert "1.95 calls a row ($1.95)" in printed and "not today" in printed
+
+
+def test_an_unclear_verdict_is_counted_once(job):
+    job.server.reply = "It depends."
+    judge = job.ensemble().evaluate(job.records, progress=False)["judge"]
+    assert (judge["calls"], judge["failed"], len(job.judged)) == (1, ROWS, ROWS)
+
+
+def test_python_keeps_verdicts_while_the_ensemble_lives_and_a_fitted_one_is_free_of_the_limit(job):
+    llm = job.ensemble()
+    with pytest.raises(BudgetError):
+        llm.fit(job.records, method="vote", max_cost=6, progress=False)
+    fitted = llm.fit(job.records, method="vote", max_cost=2 * ROWS - 6, progress=False)
+    assert len(set(job.judged)) == len(job.judged) == 2 * ROWS
+    assert fitted.invoke("And the tower?").response_metadata["ensemble"]["judge"]["calls"] == 2
