@@ -1,9 +1,8 @@
 """Fusion's time per token, batch throughput, growth with length, memory, and the cost of alignments.
 
-python -m benchmarks.core_speed DATA_FOLDER [--device cuda] [--only PART ...]
+python -m benchmarks.core_speed DATA_FOLDER [--device cuda] [--threads N] [--only PART ...]
 
-On a CPU it runs on one thread and reads the process's CPU time, so other programs disturb it less. What is compared
-runs in turn on each question.
+Times are by the clock, so leave the machine idle. What is compared runs in turn on each question.
 """
 
 import argparse
@@ -57,9 +56,8 @@ class UncachedReader:
 
 def timed(device: str, work: Callable[..., Any], *arguments: Any) -> tuple[float, Any]:
     def now() -> float:
-        if device == "cpu":
-            return time.process_time()
-        torch.cuda.synchronize(device)
+        if device != "cpu":
+            torch.cuda.synchronize(device)
         return time.perf_counter()
 
     start = now()
@@ -112,18 +110,21 @@ def schedules(questions: list[str], device: str) -> None:
         output = team.main.model.generate(ids, attention_mask=torch.ones_like(ids), max_new_tokens=tokens)
         return output[0, ids.shape[1] :].tolist()
 
-    generate("Warm up.", 4), decode(team, ["Warm up."], "draft", 8)
+    llm = ChatCoRE(main=MODELS[0], assistants=MODELS[1:], max_tokens=TOKENS, device=device)
+    generate("Warm up.", 4), decode(team, ["Warm up."], "draft", 8), llm.invoke("Warm up.", max_tokens=8)
     ways = {
         "Main model alone, `assistants=[]`": (alone, "draft", True),
-        "Drafting (what `ChatCoRE` runs)": (team, "draft", True),
+        "Drafting": (team, "draft", True),
         "Skipping only": (team, "skip", True),
         "Every step": (team, "every_step", True),
         "Every step, no KV cache": (team, "every_step", False),
     }
-    baselines, runs = [], defaultdict(list)
+    baselines, calls, runs = [], [], defaultdict(list)
     for number, question in enumerate(questions):
         seconds, tokens = timed(device, generate, question)
         baselines.append((seconds, len(tokens)))
+        seconds, reply = timed(device, llm.invoke, question)
+        calls.append((seconds, reply.usage_metadata["output_tokens"]))
         first_tokens = {id(alone): tokens}
         for name, (who, schedule, cached) in ways.items():
             if cached or number < UNCACHED_QUESTIONS:
@@ -135,8 +136,12 @@ def schedules(questions: list[str], device: str) -> None:
     def per_token(records: Sequence[tuple], column: int = 0) -> float:
         return sum(record[column] for record in records) / sum(record[1] for record in records)
 
+    def work_of(records: Sequence[tuple]) -> list[str]:
+        passes = [f"{TOKENS * per_token(records, column):.0f}" for column in (2, 3)]
+        return [*passes, f"{sum(record[4] for record in records)} of {len(records)}"]
+
     rows = [["Main model alone, `generate`", f"{1000 * per_token(baselines):.0f}", "1", "", TOKENS, 0, ""]]
-    for name, records in runs.items():
+    for name, records in {"`ChatCoRE.invoke`, which drafts": calls, **runs}.items():
         each = [per_token([record]) / per_token([base]) for record, base in zip(records, baselines, strict=False)]
         rows.append(
             [
@@ -144,8 +149,7 @@ def schedules(questions: list[str], device: str) -> None:
                 f"{1000 * per_token(records):.0f}",
                 f"{per_token(records) / per_token(baselines[: len(records)]):.2f}",
                 f"{min(each):.2f} to {max(each):.2f}" if len(each) > 1 else "",
-                *(f"{TOKENS * per_token(records, column):.0f}" for column in (2, 3)),
-                f"{sum(record[4] for record in records)} of {len(records)}",
+                *(["", "", ""] if records is calls else work_of(records)),
             ]
         )
     table(["Schedule", "ms per token", "Ratio", "By question", "Main passes", "Assistant passes", "Same tokens"], rows)
@@ -213,12 +217,13 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("data", type=Path)
     parser.add_argument("--device", default="cpu")
+    parser.add_argument("--threads", type=int, default=torch.get_num_threads())
     parser.add_argument("--only", nargs="+", choices=parts, default=list(parts))
     arguments = parser.parse_args()
     if arguments.device.startswith("cuda") and not torch.cuda.is_available():
         print("Skipped: there is no CUDA device.")
         return
-    torch.set_num_threads(1)
+    torch.set_num_threads(arguments.threads)
     with gzip.open(arguments.data / "gsm8k.jsonl.gz") as lines:
         questions = [json.loads(next(lines))["question"] for _ in range(QUESTIONS)]
     for name in arguments.only:

@@ -6,6 +6,7 @@ from typing import Any
 
 import pytest
 import torch
+from transformers.pytorch_utils import Conv1D
 
 from tests.fusion import tiny
 from tests.fusion.conftest import GROUPED
@@ -76,6 +77,21 @@ def test_thin_products_are_products(outputs: int) -> None:
     for count in (2, 3, 4, 5, 8, 13, 32):
         rows = torch.randn(count, 64, generator=generator)
         torch.testing.assert_close(cpu_layers.thin_product(rows, weight), rows @ weight.T, atol=1e-4, rtol=1e-4)
+
+
+@pytest.mark.skipif(not hasattr(torch.ops.mkldnn, "_linear_pointwise"), reason="needs oneDNN")
+@pytest.mark.parametrize("kind", [torch.nn.Linear, Conv1D])
+@pytest.mark.parametrize("shape", [(1, 2), (1, 33), (3, 16), (5, 21)])
+def test_large_layers_give_the_same_on_other_kernels(kind, shape, monkeypatch) -> None:
+    monkeypatch.setattr(cpu_layers, "blas_is_slow_when_thin", lambda: True)
+    torch.manual_seed(0)
+    layer = torch.nn.Linear(512, 1030) if kind is torch.nn.Linear else Conv1D(1030, 512)
+    inputs = torch.randn(*shape, 512)
+    with torch.inference_mode():
+        layer.bias.normal_()
+        expected = layer(inputs)
+        with cpu_layers.CpuLayers(layer).tuned_for(torch.ones(shape, dtype=torch.bool)):
+            torch.testing.assert_close(layer(inputs), expected, atol=1e-4, rtol=1e-4)
 
 
 def test_a_shared_model_is_left_as_it_was_even_after_an_error(models: list[LoadedModel]) -> None:

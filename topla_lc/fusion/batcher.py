@@ -7,6 +7,7 @@ from concurrent.futures import Future
 from contextlib import contextmanager
 
 from topla_lc.fusion.job import Job, Result
+from topla_lc.fusion.openmp import release_workers
 
 # Seconds without a new call after which a batch starts, and the same while more calls are known to be on their way.
 _PATIENCE = 0.003
@@ -32,6 +33,7 @@ class Batcher:
     @contextmanager
     def expecting(self, calls: int) -> Iterator[None]:
         """Says that this many calls are about to be made. It is a hint: some may be answered from a cache."""
+        release_workers()
         self._expected = calls
         try:
             yield
@@ -41,6 +43,7 @@ class Batcher:
     def submit(self, job: Job) -> Future[Result]:
         if self._process != os.getpid():  # A forked child has the queue but not its thread.
             self._start_afresh()
+        release_workers()
         future: Future[Result] = Future()
         with self._changed:
             self._waiting.append((job, future))

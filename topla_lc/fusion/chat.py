@@ -20,6 +20,7 @@ from topla_lc.fusion.batcher import Batcher
 from topla_lc.fusion.job import Job, Result
 from topla_lc.fusion.lineup import Lineup, Placement, Runtime, RuntimeSlot, check_is_local
 from topla_lc.fusion.method import AlignmentName, Consistency, KernelName, Method
+from topla_lc.fusion.openmp import release_workers
 from topla_lc.members.local import DEFAULT_MAX_TOKENS
 from topla_lc.members.spec import FUSION_PREFIX, LOCAL_PREFIX
 
@@ -215,6 +216,7 @@ class ChatCoRE(BaseChatModel):
     ) -> AsyncIterator[ChatGenerationChunk]:
         job = self._job(messages, stop, kwargs)
         chunks = self._chunks(job)
+        release_workers()
         try:
             while (chunk := await in_thread(lambda: next(chunks, None), daemon=False)) is not None:
                 yield chunk

@@ -1,4 +1,4 @@
-"""Cheaper linear layers for a CPU pass over a few tokens, or over a padded batch."""
+"""Cheaper linear layers for a CPU pass over several tokens, or over a padded batch."""
 
 import platform
 from collections.abc import Iterator
@@ -41,11 +41,23 @@ def thin_product(rows: Tensor, weight: Tensor) -> Tensor:
     return product.T[:count].contiguous()
 
 
+def wide_product(rows: Tensor, weight: Tensor, bias: Tensor | None) -> Tensor:
+    """The same for many rows, or for weights stored transposed. oneDNN compiles for each shape, so few are used."""
+    filler = -len(rows) % 8
+    filled = pad(rows, (0, 0, 0, filler)) if filler else rows
+    product: Tensor = torch.ops.mkldnn._linear_pointwise(filled, weight, bias, "none", [], "")
+    return product[: len(rows)]
+
+
 def _apply(layer: Any, inputs: Tensor, thin: bool) -> Tensor:
     count, weight = inputs.numel() // inputs.shape[-1], layer.weight
-    if thin and type(layer) is torch.nn.Linear and 1 < count <= _MOST_THIN_ROWS and inputs.dtype == torch.float32:
-        product = thin_product(inputs.reshape(count, -1), weight).view(*inputs.shape[:-1], -1)
-        return product if layer.bias is None else product.add_(layer.bias)
+    if thin and count > 1 and inputs.dtype == torch.float32:
+        rows, is_linear = inputs.reshape(count, -1), type(layer) is torch.nn.Linear
+        if is_linear and count <= _MOST_THIN_ROWS:
+            product = thin_product(rows, weight).view(*inputs.shape[:-1], -1)
+            return product if layer.bias is None else product.add_(layer.bias)
+        if weight.numel() >= _LEAST_WEIGHTS_FOR_ONEDNN:
+            return wide_product(rows, weight if is_linear else weight.T, layer.bias).view(*inputs.shape[:-1], -1)
     result: Tensor = type(layer).forward(layer, inputs)
     return result
 
