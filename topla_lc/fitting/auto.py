@@ -3,7 +3,7 @@
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 from functools import partial
-from math import ceil
+from math import ceil, sqrt
 from typing import Any
 
 import numpy as np
@@ -32,18 +32,21 @@ _CONFUSION_PULLS = (60.0, 6.0)
 _ROWS_TO_TRUST = 2000
 _ROWS_TO_TRY_NETWORK = 1500
 _ROWS_TO_TRY_TRAITS = 500
+_MOST_LOSS_TO_THE_VOTE = 0.005
+_UNPROVEN_NOTE = "These rows cannot show that anything is as good as the plain vote, so it is kept. More labels may."
 
 Scorer = Callable[[Table, Table], Floats]
 """Trains on the first table and scores the second's candidates."""
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, eq=False)
 class _Candidate:
     members: Members
     by_fold: tuple[Members, ...]
     """The team that stands for it in each fold."""
     kind: Shape | str
-    measured: float
+    credits: Floats
+    """What it earned on each row that it had not seen."""
     merit: float
 
 
@@ -51,10 +54,12 @@ def auto_recipe(examples: Sequence[Example], brief: Brief) -> Recipe:
     with progress_bar("Comparing teams", None, brief.progress) as step:
         contest = _Contest(examples, brief, step)
         teams = contest.ranked_teams()
-        chosen = contest.best_combiner(teams[0])
+        leader = contest.best_combiner(teams[0])
+        chosen = contest.or_the_plain_vote(leader)
     team = tuple(names(chosen.members, brief))
     train = partial(_trained, team=team, kind=chosen.kind, brief=brief)
-    return Recipe(team, _name(chosen), train, contest.listed([chosen, *teams[1:]]), brief.notes_on(team))
+    listed = contest.listed([chosen, *(one for one in teams if one.members != chosen.members)])
+    return Recipe(team, _name(chosen), train, listed, brief.notes_on(team) if chosen is leader else [_UNPROVEN_NOTE])
 
 
 def _trained(examples: Sequence[Example], team: tuple[str, ...], kind: Shape | str, brief: Brief) -> Decider:
@@ -150,8 +155,18 @@ class _Contest:
         best = max([weighted, *rivals], key=lambda one: one.merit)
         return self._network_if_better(best) if len(best.members) > 1 else best
 
+    def or_the_plain_vote(self, leader: _Candidate) -> _Candidate:
+        """The leader won among many, partly by luck. Less a standard error, it must still be about as good."""
+        if not self._brief.allows(self._brief.pool):
+            return leader
+        pool = tuple(range(len(self._brief.pool)))
+        vote = self._candidate(pool, (pool,) * len(leader.by_fold), "plain vote")
+        gains = leader.credits - vote.credits
+        least_gain = leader.merit - vote.merit - gains.std() / sqrt(len(gains))
+        return leader if least_gain >= -_MOST_LOSS_TO_THE_VOTE else vote
+
     def listed(self, candidates: Sequence[_Candidate]) -> list[dict[str, Any]]:
-        teams = ((names(one.members, self._brief), one.measured, one.merit) for one in candidates)
+        teams = ((names(one.members, self._brief), float(one.credits.mean()), one.merit) for one in candidates)
         return self._brief.listing(teams, self._answers != RIGHT)
 
     def _price(self, candidate: _Candidate) -> float:
@@ -179,11 +194,12 @@ class _Contest:
             held = table.rows(is_held)
             scores = scorer(table.rows(~is_held), held)
             credits.append([held.credit(scores), held.credit(scores, self._beliefs[is_held])])
-        measured, expected = np.concatenate(credits, axis=1).mean(axis=1).tolist()
+        by_row = np.concatenate(credits, axis=1)
+        measured, expected = by_row.mean(axis=1).tolist()
         # The pool's vote knows only its own candidates, so its expectation is scaled to how often one of them is right.
         expected *= float(self._table.right.any(axis=1).mean())
         self._on_step()
-        return _Candidate(members, by_fold, kind, measured, self._trust * measured + (1 - self._trust) * expected)
+        return _Candidate(members, by_fold, kind, by_row[0], self._trust * measured + (1 - self._trust) * expected)
 
     def _network_if_better(self, best: _Candidate) -> _Candidate:
         """The network is slow to train, so with many rows it meets the leader on only some of the folds."""
