@@ -102,6 +102,7 @@ class Run:
         self._asking: dict[str, asyncio.Event] = {}
         self._running: dict[Future[dict[str, Output]], Panel] = {}
         self._judging: dict[asyncio.Future[Any], float] = {}
+        self._paid_in_flight = 0.0
         self._is_over = False
 
     def __enter__(self) -> Self:
@@ -196,11 +197,10 @@ class Run:
             return future
         if wanted:  # Adaptive asking may need no more than is kept.
             unpaid = dict.fromkeys(wanted, BudgetError("not asked, as the cost limit was reached"))
-            outputs = background.run(panel.ask(request, held=held, down=unpaid))
-        else:
-            outputs = {name: Output(first_samples(held[name], k)) for name, k in panel.samples_per_question.items()}
+            wait([future := background.submit(panel.ask(request, held=held, down=unpaid))])
+            return future
         future = Future()
-        future.set_result(outputs)
+        future.set_result({n: Output(first_samples(held[n], k)) for n, k in panel.samples_per_question.items()})
         return future
 
     def _can_afford(self, panel: Panel, wanted: list[str], strict: bool) -> bool:
@@ -221,9 +221,10 @@ class Run:
         return not budget.is_spent
 
     def _at_stake(self) -> float:
-        """The dollars that the calls in flight may come to. Any thread may ask."""
+        """The dollars that the questions in flight may still cost. Any thread may ask."""
         panels = (panel for future, panel in list(self._running.items()) if not future.done())
-        return sum(self.budget.price_of(panel.members) for panel in panels) + sum(list(self._judging.values()))
+        whole = sum(self.budget.price_of(panel.members) for panel in panels) + sum(list(self._judging.values()))
+        return max(0.0, whole - self._paid_in_flight)
 
     async def _judge(self, panel: Panel, requests: Sequence[Request], strict: bool) -> list[dict[str, Output]]:
         """Raises BudgetError, as an answer from only some of the verdicts could be a wrong one."""
@@ -234,6 +235,9 @@ class Run:
             is_foreseen = budget.can_foresee(panel.members)
             batch = [(one, self.keys(panel, one)) for one in requests[len(replies) :][: None if is_foreseen else 1]]
             new = [name for _, keys in batch for name, key in keys.items() if not self.store.held(key)]
+            if new and not is_foreseen and self._judging:
+                await asyncio.wait(self._judging)
+                continue
             if new:
                 if not budget.covers(budget.price_of(new) + self._at_stake(), is_foreseen):
                     budget.is_spent = True
@@ -256,11 +260,16 @@ class Run:
         while question in self._asking:  # A repeat waits for the first, and then finds its samples.
             await self._asking[question].wait()
         self._asking[question] = asyncio.Event()
+        paid = 0.0
 
         def keep(name: str, slot: int, sample: Sample) -> None:
+            nonlocal paid
+            cost = sample.usage.cost or 0.0
             self.drawn += 1
             self.spent += sample.usage
-            self.budget.paid += sample.usage.cost or 0.0
+            self.budget.paid += cost
+            self._paid_in_flight += cost
+            paid += cost
             self.store.add(keys[name], slot, sample)
 
         try:
@@ -269,6 +278,7 @@ class Run:
                 outputs = await panel.ask(request, self._deadline if panel.heeds_deadline else None, held, keep, down)
                 self._hanging.note(panel, outputs)
         finally:
+            self._paid_in_flight -= paid
             self._asking.pop(question).set()
         self.budget.learn_prices(panel, outputs)
         return outputs
@@ -277,6 +287,8 @@ class Run:
         """Raises as soon as any question fails for good, and not when its turn comes."""
         for future in wait(self._running, return_when=FIRST_COMPLETED).done:
             self._running.pop(future)
+            if isinstance(future.exception(), BudgetError):  # It waits for its turn: the rows before it are paid for.
+                continue
             outputs = future.result()
             if strict:
                 _check_lasting(outputs)

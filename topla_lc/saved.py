@@ -141,8 +141,9 @@ def load(
         if version < 1 or _checksum(manifest, weights) != manifest["checksum"]:
             raise ValueError("its weights do not match its members, task and labels")
         members = _members(manifest, given)
-        fitted = _fitted(manifest, weights, _framing(manifest, task, judge, given), members)
-        decider = replace(fitted.decider, fuser=fuser_files.read(folder, manifest.get("fuser"), fuser, given))
+        helpers = _for_helpers(given, manifest["pool"])
+        fitted = _fitted(manifest, weights, _framing(manifest, task, judge, helpers), members)
+        decider = replace(fitted.decider, fuser=fuser_files.read(folder, manifest.get("fuser"), fuser, helpers))
         fitted = replace(fitted, decider=decider)
         return Saved(members, fitted, manifest["deadline"], manifest["raise_undecided"])
     except ToplaError:
@@ -150,6 +151,15 @@ def load(
     except (OSError, ValueError, LookupError, TypeError, AttributeError, RecursionError) as error:
         cause = f"{MANIFEST} lacks {error}" if isinstance(error, KeyError) else one_line(error)
         raise UsageError(f"the saved ensemble {folder} is damaged: {cause}") from None
+
+
+def _for_helpers(given: Mapping[str, Any], voters: Mapping[str, int]) -> dict[str, Any]:
+    """A model that also votes lends the judge or the fuser its address, key and price, but not its way of sampling."""
+    return {
+        name: replace(model, temperature=None, max_tokens=None) if name in voters else model
+        for name, model in given.items()
+        if name not in voters or (isinstance(model, Member) and model.is_api)
+    }
 
 
 def _framing(manifest: Mapping[str, Any], task: Task | None, judge: Any, given: Mapping[str, Any]) -> Framing:

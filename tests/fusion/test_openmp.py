@@ -8,7 +8,10 @@ from tests.servers import PATIENCE
 PROGRAM = """
 import os, signal, time
 import psutil, torch
-from topla_lc.fusion.openmp import release_workers
+
+def release_workers():
+    from topla_lc.fusion import openmp
+    openmp.release_workers()
 
 def total():
     return torch.ones(2**20).mul(2).sum().item()

@@ -7,7 +7,7 @@ import pytest
 from tests.meaning.test_chat import by_last_word
 from tests.servers import Fault, ScriptedServer
 from tests.support import read_jsonl, write_jsonl
-from topla_lc import ChatEnsemble
+from topla_lc import ChatEnsemble, Member
 from topla_lc.errors import BudgetError
 
 ROWS = 40
@@ -68,6 +68,44 @@ def test_predict_leaves_money_to_judge_the_answers_that_it_buys(topla, job, adap
     assert len(bought) == len(set(bought))
     assert len(read_jsonl(topla("predict", job.saved, job.questions, "--max-cost", 0))) == ROWS
     assert len(job.server.calls) == len(bought)
+
+
+def test_a_judge_that_is_first_needed_by_many_rows_at_once_keeps_to_the_limit(topla, job):
+    job.ensemble(judges_price=(0, 1000 * DOLLAR_A_CALL[1]), adaptive=True).save(job.saved)
+    usual = job.server.reply
+    job.server.reply = lambda call: "Paris" if "house 0?" in call.prompt else usual(call)
+    job.server.delay = lambda call: 0.3 * (call.model == "judge")
+    assert read_jsonl(topla("predict", job.saved, job.questions, "--max-cost", 1500, status=1))
+    assert len(job.judged) == 1
+
+
+@pytest.mark.parametrize("adaptive", [False, True])
+def test_a_limit_of_just_what_the_rows_cost_is_enough(topla, job, adaptive):
+    models = [job.server.member(name, price=DOLLAR_A_CALL) for name in "ab"]
+    judge = job.server.member("judge", price=(0, DOLLAR_A_CALL[1] / 100))
+    ChatEnsemble(models=models, task="short", judge=judge, k=1, adaptive=adaptive).save(job.saved)
+    write_jsonl(job.questions, [{"question": "Where?"}, {"question": "And where?"}])
+    assert len(read_jsonl(topla("predict", job.saved, job.questions, "--max-cost", 4.04))) == 2
+
+
+def test_rows_before_the_one_that_meets_the_limit_are_printed(topla, job):
+    job.ensemble(judges_price=(0, 1000 * DOLLAR_A_CALL[1]), adaptive=True).save(job.saved)
+    usual = job.server.reply
+    job.server.reply = lambda call: usual(call) if "house 4?" in call.prompt else "Paris"
+    job.server.delay = lambda call: 0.5 * ("house 1?" in call.prompt)
+    assert len(read_jsonl(topla("predict", job.saved, job.questions, "--max-cost", 1500, status=1))) == 4
+
+
+def test_the_members_way_of_sampling_is_not_the_judges(topla, job):
+    job.server.reply = lambda call: WORDINGS.get(call.model, "Paris")
+    job.pool.write_text(f"temperature = 0.9\nmax_tokens = 7\n{job.pool.read_text()}")
+    topla("ask", "Where?", "--task", "short", "--pool", job.pool, "--judge", "a")
+    models = [job.server.member(name) for name in "ab"]
+    ChatEnsemble(models=models, task="short", judge=models[0]).save(job.saved)
+    ChatEnsemble.load(job.saved, {"a": Member("openai/a", temperature=1.0, max_tokens=7)}).invoke("Where?")
+    verdicts = [call for call in job.server.calls if "entail" in call.prompt]
+    assert len(verdicts) >= 2
+    assert {(call.param("temperature"), call.param("max_tokens")) for call in verdicts} == {(0, None)}
 
 
 def test_a_judge_with_no_price_is_refused_before_any_member_is_paid(topla, job):

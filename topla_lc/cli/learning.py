@@ -76,7 +76,10 @@ def prune(
             teams = top_teams(examples, brief, top)
         else:
             check_enough(examples, "prune")
-            teams = choose_recipe(settings, examples, brief, Fitted.untrained(framing, panel).decider).teams[:top]
+            recipe = choose_recipe(settings, examples, brief, Fitted.untrained(framing, panel).decider)
+            teams = recipe.teams[:top]
+            for remark in recipe.notes:
+                note(remark)
     if as_json:
         say_json(teams)
     else:

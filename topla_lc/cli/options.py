@@ -93,7 +93,11 @@ def helper_spec(name: str | None, pool: Path | None, api_base: str | None) -> Me
 
 
 def judge_spec(judge: str | None, pool: Path | None, api_base: str | None) -> Member | str | None:
-    return judge if judge and judge.partition(":")[0] == "nli" else helper_spec(judge, pool, api_base)
+    """A pool's temperature and token limit are meant for answers, and would spoil verdicts."""
+    if judge and judge.partition(":")[0] == "nli":
+        return judge
+    member = helper_spec(judge, pool, api_base)
+    return member and replace(member, temperature=None, max_tokens=None)
 
 
 def framing_of(task: str, choices: Sequence[str] | None, judge: Member | str | None = None) -> Framing:

@@ -3,9 +3,12 @@
 import ctypes
 import os
 import sys
+from pathlib import Path
 
 _SOFT_PAUSE = 1
 _PROCESS = os.getpid()
+_STAT = Path("/proc/self/stat")
+_FORKED_WITHOUT_EXEC = 0x40
 
 
 def release_workers() -> None:
@@ -15,8 +18,13 @@ def release_workers() -> None:
     operations, and on two cores waking them made decoding a quarter slower.
     """
     threads = getattr(sys.modules.get("torch"), "get_num_threads", None)
-    # A forked child has its parent's list of workers but not the workers, and would wait for them for ever.
-    if sys.platform != "linux" or os.getpid() != _PROCESS or threads is None:
+    if threads is None or threads() == 1 or not _STAT.exists() or _is_forked():
         return
-    if threads() > 1 and (pause := getattr(ctypes.CDLL(None), "omp_pause_resource_all", None)):
+    if pause := getattr(ctypes.CDLL(None), "omp_pause_resource_all", None):
         pause(_SOFT_PAUSE)
+
+
+def _is_forked() -> bool:
+    """Such a child has its parent's list of workers but not the workers, and would wait for them for ever."""
+    flags = int(_STAT.read_bytes().rpartition(b")")[2].split()[6])
+    return os.getpid() != _PROCESS or bool(flags & _FORKED_WITHOUT_EXEC)
