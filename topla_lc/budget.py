@@ -1,11 +1,20 @@
 """What a run may still spend."""
 
 from collections.abc import Iterable, Mapping
+from dataclasses import dataclass
 
 from topla_lc import background
 from topla_lc.errors import BudgetError, UsageError
 from topla_lc.panel import Panel
 from topla_lc.samples import Output
+
+
+@dataclass(eq=False)
+class Stake:
+    """A question in flight: who is asked, and what they have cost so far."""
+
+    names: tuple[str, ...]
+    paid: float = 0.0
 
 
 class Budget:
@@ -18,6 +27,7 @@ class Budget:
         self.paid = 0.0
         self.is_spent = False
         self._dearest: dict[str, float] = {}
+        self._stakes: set[Stake] = set()
 
     def check(self) -> None:
         if self.is_spent:
@@ -32,17 +42,34 @@ class Budget:
     def can_foresee(self, names: Iterable[str]) -> bool:
         return self.limit is None or all(name in self._dearest for name in names)
 
-    def price_of(self, names: Iterable[str]) -> float:
-        return sum(self._dearest.get(name, 0.0) for name in names)
+    def covers(self, names: Iterable[str], times: int = 1) -> bool:
+        """Whether these members can be asked besides the questions in flight. Any thread may ask.
 
-    def covers(self, dollars: float, is_foreseen: bool) -> bool:
-        """A question of unseen price may go ahead while anything is left."""
+        One of unseen price can while anything is left.
+        """
         if self.limit is None:
             return True
-        return self.paid + dollars <= self.limit + 1e-12 and (is_foreseen or self.paid < self.limit)
+        names = list(names)
+        owed = sum(max(0.0, self._price_of(stake.names) - stake.paid) for stake in list(self._stakes))
+        fits = self.paid + owed + times * self._price_of(names) <= self.limit + 1e-12
+        return fits and (self.can_foresee(names) or self.paid < self.limit)
+
+    def stake(self, names: Iterable[str]) -> Stake:
+        self._stakes.add(stake := Stake(tuple(names)))
+        return stake
+
+    def pay(self, stake: Stake, dollars: float) -> None:
+        self.paid += dollars
+        stake.paid += dollars
+
+    def release(self, stake: Stake) -> None:
+        self._stakes.discard(stake)
 
     def learn_prices(self, panel: Panel, outputs: Mapping[str, Output]) -> None:
         for name, output in outputs.items():
             if output.samples:  # A member that failed or was not needed has not shown its price.
                 whole = 1 if output.samples[0].probs else (panel.members[name].k or 1) / len(output.samples)
                 self._dearest[name] = max(self._dearest.get(name, 0.0), (output.usage.cost or 0.0) * whole)
+
+    def _price_of(self, names: Iterable[str]) -> float:
+        return sum(self._dearest.get(name, 0.0) for name in names)

@@ -6,11 +6,12 @@ from collections.abc import Iterable, Iterator, Mapping, Sequence
 from concurrent.futures import FIRST_COMPLETED, CancelledError, Future, wait
 from contextlib import contextmanager
 from dataclasses import dataclass, field
+from itertools import chain
 from pathlib import Path
 from typing import Any, Generic, Self, TypeVar
 
 from topla_lc import background
-from topla_lc.budget import Budget
+from topla_lc.budget import Budget, Stake
 from topla_lc.errors import BudgetError, MemberError
 from topla_lc.fusers.base import Fuser
 from topla_lc.meaning import Judge
@@ -100,9 +101,8 @@ class Run:
         self._digests: dict[Panel, dict[str, str]] = {}
         self._hanging = _Hanging()
         self._asking: dict[str, asyncio.Event] = {}
-        self._running: dict[Future[dict[str, Output]], Panel] = {}
-        self._judging: dict[asyncio.Future[Any], float] = {}
-        self._paid_in_flight = 0.0
+        self._running: set[Future[dict[str, Output]]] = set()
+        self._judging: set[asyncio.Future[Any]] = set()
         self._is_over = False
 
     def __enter__(self) -> Self:
@@ -163,6 +163,9 @@ class Run:
         for item, request in jobs:
             row = _Row(item, None)
             if request is not None:
+                # Unfinished rows take at most half of what is left, as a judge or a fuser may have to finish them.
+                while rows and not self.budget.covers(panel.members, times=2 * (len(rows) + 1)):
+                    yield self._finished(rows.popleft(), strict)
                 while len(self._running) >= room:
                     self._wait_for_one(strict)
                 row.outputs = self._start(panel, request, strict)
@@ -192,8 +195,8 @@ class Run:
         wanted = [name for name, member in panel.members.items() if empty_slots(member, held[name])]
         if wanted and self._can_afford(panel, wanted, strict):
             self.store.open()
-            future = background.submit(self._ask(panel, request, keys))
-            self._running[future] = panel
+            future = background.submit(self._ask(panel, request, keys, self.budget.stake(wanted)))
+            self._running.add(future)
             return future
         if wanted:  # Adaptive asking may need no more than is kept.
             unpaid = dict.fromkeys(wanted, BudgetError("not asked, as the cost limit was reached"))
@@ -210,21 +213,13 @@ class Run:
             return True
         budget.check_prices(panel, wanted)
         while not budget.is_spent:
-            dollars, is_foreseen = budget.price_of(panel.members) + self._at_stake(), budget.can_foresee(wanted)
-            if not self._running:
-                budget.is_spent = not budget.covers(dollars, is_foreseen)
-                break
-            # Questions that run together leave half of what is left, as a judge or a fuser may have to finish them.
-            if is_foreseen and budget.covers(2 * dollars, is_foreseen):
-                break
-            self._wait_for_one(strict)
-        return not budget.is_spent
-
-    def _at_stake(self) -> float:
-        """The dollars that the questions in flight may still cost. Any thread may ask."""
-        panels = (panel for future, panel in list(self._running.items()) if not future.done())
-        whole = sum(self.budget.price_of(panel.members) for panel in panels) + sum(list(self._judging.values()))
-        return max(0.0, whole - self._paid_in_flight)
+            if budget.covers(wanted) and (budget.can_foresee(wanted) or not self._running):
+                return True
+            if self._running:
+                self._wait_for_one(strict)
+            else:
+                budget.is_spent = True
+        return False
 
     async def _judge(self, panel: Panel, requests: Sequence[Request], strict: bool) -> list[dict[str, Output]]:
         """Raises BudgetError, as an answer from only some of the verdicts could be a wrong one."""
@@ -234,42 +229,38 @@ class Run:
                 raise CancelledError
             is_foreseen = budget.can_foresee(panel.members)
             batch = [(one, self.keys(panel, one)) for one in requests[len(replies) :][: None if is_foreseen else 1]]
-            new = [name for _, keys in batch for name, key in keys.items() if not self.store.held(key)]
-            if new and not is_foreseen and self._judging:
-                await asyncio.wait(self._judging)
-                continue
-            if new:
-                if not budget.covers(budget.price_of(new) + self._at_stake(), is_foreseen):
+            wanted = [[name for name, key in keys.items() if not self.store.held(key)] for _, keys in batch]
+            if any(wanted):
+                if self._judging and not is_foreseen:
+                    await asyncio.wait(self._judging)
+                    continue
+                if not budget.covers(chain(*wanted)):
                     budget.is_spent = True
                     budget.check()
                 self.store.open()
-            calls = asyncio.gather(*(self._ask(panel, request, keys) for request, keys in batch))
-            self._judging[calls] = budget.price_of(new)
+            stakes = map(budget.stake, wanted)
+            calls = asyncio.gather(*(self._ask(panel, *job, stake) for job, stake in zip(batch, stakes, strict=True)))
+            self._judging.add(calls)
             try:
                 replies += await calls
             finally:
-                del self._judging[calls]
+                self._judging.remove(calls)
         for outputs in replies:
             self._count(outputs)
             if strict:
                 _check_lasting(outputs)
         return replies
 
-    async def _ask(self, panel: Panel, request: Request, keys: dict[str, str]) -> dict[str, Output]:
+    async def _ask(self, panel: Panel, request: Request, keys: dict[str, str], stake: Stake) -> dict[str, Output]:
         question = next(iter(keys.values()))
         while question in self._asking:  # A repeat waits for the first, and then finds its samples.
             await self._asking[question].wait()
         self._asking[question] = asyncio.Event()
-        paid = 0.0
 
         def keep(name: str, slot: int, sample: Sample) -> None:
-            nonlocal paid
-            cost = sample.usage.cost or 0.0
             self.drawn += 1
             self.spent += sample.usage
-            self.budget.paid += cost
-            self._paid_in_flight += cost
-            paid += cost
+            self.budget.pay(stake, sample.usage.cost or 0.0)
             self.store.add(keys[name], slot, sample)
 
         try:
@@ -278,7 +269,7 @@ class Run:
                 outputs = await panel.ask(request, self._deadline if panel.heeds_deadline else None, held, keep, down)
                 self._hanging.note(panel, outputs)
         finally:
-            self._paid_in_flight -= paid
+            self.budget.release(stake)
             self._asking.pop(question).set()
         self.budget.learn_prices(panel, outputs)
         return outputs
@@ -286,7 +277,7 @@ class Run:
     def _wait_for_one(self, strict: bool) -> None:
         """Raises as soon as any question fails for good, and not when its turn comes."""
         for future in wait(self._running, return_when=FIRST_COMPLETED).done:
-            self._running.pop(future)
+            self._running.remove(future)
             if isinstance(future.exception(), BudgetError):  # It waits for its turn: the rows before it are paid for.
                 continue
             outputs = future.result()

@@ -59,9 +59,10 @@ def test_a_command_stops_at_the_limit_and_buys_no_verdict_twice(topla, job, comm
 @pytest.mark.parametrize("adaptive", [False, True])
 def test_predict_leaves_money_to_judge_the_answers_that_it_buys(topla, job, adaptive):
     job.ensemble(adaptive=adaptive).save(job.saved)
+    job.server.delay = lambda call: 0.3 * ("house 1?" in call.prompt)
     lines = read_jsonl(topla("predict", job.saved, job.questions, "--max-cost", 50, status=1))
-    # A question is three answers and two verdicts.
-    assert job.server.samples_served <= 50 and len(lines) >= 6
+    # A question is two verdicts and three answers, or the two that settle it.
+    assert (job.server.samples_served, len(lines)) == (50, 12 if adaptive else 10)
     assert {line["confidence"] for line in lines} == {1}
     assert len(read_jsonl(topla("predict", job.saved, job.questions))) == ROWS
     bought = [(call.model, call.prompt) for call in job.server.calls]
