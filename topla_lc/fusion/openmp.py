@@ -27,4 +27,5 @@ def release_workers() -> None:
 def _is_forked() -> bool:
     """Such a child has its parent's list of workers but not the workers, and would wait for them for ever."""
     flags = int(_STAT.read_bytes().rpartition(b")")[2].split()[6])
+    # The flag shows a fork from before this import, and the id one on a kernel that reports no flags.
     return os.getpid() != _PROCESS or bool(flags & _FORKED_WITHOUT_EXEC)
