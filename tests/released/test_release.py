@@ -1,0 +1,81 @@
+"""What the first release offered still works, and what it stored still opens."""
+
+import json
+import shutil
+
+import pytest
+
+from tests.released import program
+from tests.released.program import STORED
+from tests.servers import ScriptedServer
+from tests.support import read_jsonl, write_jsonl
+from topla_lc import ChatEnsemble
+
+THEN = program.expected()
+
+
+def assert_holds(now, then, path=""):
+    """Everything that was there has the same value. A later release may add keys."""
+    if isinstance(then, dict):
+        assert then.keys() <= now.keys(), path
+        assert not path.endswith("distribution") or list(now) == list(then), path
+        for key, value in then.items():
+            assert_holds(now[key], value, f"{path}/{key}")
+    elif isinstance(then, list):
+        assert len(now) == len(then), path
+        for index, value in enumerate(then):
+            assert_holds(now[index], value, f"{path}/{index}")
+    else:
+        assert now == (pytest.approx(then, abs=1e-7) if isinstance(then, float) else then), path
+
+
+@pytest.fixture
+def paid_server(monkeypatch):
+    with ScriptedServer(program.serve) as server:
+        monkeypatch.setenv("OPENAI_API_BASE", server.api_base)
+        monkeypatch.setenv("OPENAI_API_KEY", "none")
+        yield server
+
+
+def test_every_name_argument_and_flag_is_still_there():
+    from topla_lc.cli import app, main
+    from topla_lc.proxy import provider
+
+    now = program.interface()
+    assert {name: set(then) - set(now[name]) for name, then in THEN["interface"].items()} == {
+        name: set() for name in THEN["interface"]
+    }
+    assert callable(main) and callable(app) and callable(provider.acompletion)
+
+
+@pytest.mark.parametrize("saved_again", [False, True])
+@pytest.mark.parametrize("name", program.FITS)
+def test_a_saved_ensemble_decides_and_scores_as_it_did(topla, tmp_path, name, saved_again):
+    folder, rows = STORED / name, write_jsonl(tmp_path / "rows.jsonl", program.rows(program.FITS[name][0], 380, 440))
+    if saved_again:
+        ChatEnsemble.load(folder).save(folder := tmp_path / "again")
+        assert (folder / "ensemble.json").read_text() == (STORED / name / "ensemble.json").read_text()
+    assert_holds(read_jsonl(topla("predict", folder, rows)), THEN["decisions"][name])
+    # `left_out` counts the rows whose hashes are among those that it was fitted on.
+    assert_holds(json.loads(topla("eval", folder, rows, "--json")), THEN["reports"][name])
+
+
+@pytest.mark.parametrize("name", THEN["live"])
+def test_a_live_call_gets_the_same_reply(name):
+    assert_holds(program.live_results(program.live_models()[name]), THEN["live"][name])
+
+
+@pytest.mark.parametrize("kept_in", ["samples", "records"])
+@pytest.mark.parametrize("name", program.ASKED)
+def test_collected_samples_are_not_paid_for_again(topla, tmp_path, paid_server, name, kept_in):
+    out, samples = tmp_path / "out.jsonl", tmp_path / "samples.db"
+    shutil.copy(*((STORED / "samples.sqlite", samples) if kept_in == "samples" else (STORED / f"{name}.jsonl", out)))
+    questions = write_jsonl(tmp_path / "questions.jsonl", program.QUESTIONS)
+    topla(*program.collect_arguments(name, questions, out), "--samples", samples)
+    assert paid_server.calls == []
+    assert_holds(read_jsonl(out.read_text()), read_jsonl((STORED / f"{name}.jsonl").read_text()))
+
+
+def test_judges_fusers_and_objects_are_not_paid_for_again(tmp_path, paid_server):
+    prompts = program.paid_evaluations(shutil.copy(STORED / "samples.sqlite", tmp_path))
+    assert paid_server.calls == prompts == []
