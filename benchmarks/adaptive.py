@@ -9,10 +9,10 @@ import numpy as np
 from scipy.special import betainc
 
 from benchmarks.pools import MIDDLE_POOL, SMALL_POOL, SPLITS, Pool, outcomes, print_header, print_row
-from topla_lc.ballot import count_votes
+from topla_lc.data.ballot import count_votes
 from topla_lc.fitting.examples import Example
+from topla_lc.fitting.metrics import calibration_error
 from topla_lc.fitting.outcomes import Outcome
-from topla_lc.uncertainty.metrics import calibration_error
 
 POOLS = [
     ("gsm8k", "number", "small pool", SMALL_POOL),

@@ -13,7 +13,8 @@ from collections.abc import Callable
 from dataclasses import dataclass
 
 from tests.servers import server_process
-from topla_lc import ChatEnsemble, Member, background
+from topla_lc import ChatEnsemble, Member
+from topla_lc._util import background
 from topla_lc.members.api.library import load_litellm
 
 TARGET = 1.25

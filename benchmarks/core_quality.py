@@ -17,13 +17,13 @@ import torch
 from langchain_core.messages import AIMessage, BaseMessage, HumanMessage, SystemMessage
 from scipy.stats import binomtest
 
-from topla_lc.fusion.decoding import Decoding
-from topla_lc.fusion.engine import FusionEngine
-from topla_lc.fusion.job import Job
-from topla_lc.fusion.method import Method
-from topla_lc.fusion.packing import Query
-from topla_lc.fusion.readers import Reader
-from topla_lc.fusion.team import Team
+from topla_lc.local.core.decoding import Decoding
+from topla_lc.local.core.engine import FusionEngine
+from topla_lc.local.core.job import Job
+from topla_lc.local.core.method import Method
+from topla_lc.local.core.packing import Query
+from topla_lc.local.core.readers import Reader
+from topla_lc.local.core.team import Team
 from topla_lc.local.loading import load_model
 
 MODELS = ["HuggingFaceTB/SmolLM2-360M-Instruct", "EleutherAI/pythia-160m", "openai-community/gpt2"]

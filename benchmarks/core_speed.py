@@ -25,13 +25,13 @@ import psutil
 import torch
 from langchain_core.messages import HumanMessage
 
-from topla_lc.fusion.chat import ChatCoRE
-from topla_lc.fusion.decoding import Decoding, Schedule
-from topla_lc.fusion.engine import FusionEngine
-from topla_lc.fusion.job import Job
-from topla_lc.fusion.method import AlignmentName, Method
-from topla_lc.fusion.packing import Query
-from topla_lc.fusion.team import Team
+from topla_lc.chat.core import ChatCoRE
+from topla_lc.local.core.decoding import Decoding, Schedule
+from topla_lc.local.core.engine import FusionEngine
+from topla_lc.local.core.job import Job
+from topla_lc.local.core.method import AlignmentName, Method
+from topla_lc.local.core.packing import Query
+from topla_lc.local.core.team import Team
 from topla_lc.local.loading import LoadedModel, load_model
 
 MODELS = ["HuggingFaceTB/SmolLM2-135M-Instruct", "EleutherAI/pythia-160m", "openai-community/gpt2"]

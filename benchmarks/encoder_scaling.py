@@ -11,10 +11,10 @@ import torch
 from torch.profiler import ProfilerActivity, profile
 
 from benchmarks.pools import print_header, print_row
-from topla_lc.fusers.led.encoder import Batch, encode
-from topla_lc.fusers.led.layout import Passage
-from topla_lc.fusers.led.start import start_from
-from topla_lc.fusers.settings import DEFAULT_BASE_MODEL
+from topla_lc.local.summary.encoder import Batch, encode
+from topla_lc.local.summary.layout import Passage
+from topla_lc.local.summary.settings import DEFAULT_BASE_MODEL
+from topla_lc.local.summary.start import start_from
 
 LENGTHS = (1024, 2048, 4096, 10_240)
 QUESTION = "Which of the towns along the river was the first to build a stone bridge, and in what year?"

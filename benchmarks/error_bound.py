@@ -9,7 +9,7 @@ import numpy as np
 
 from benchmarks.pools import Pool, outcomes, print_header, print_row
 from topla_lc import UsageError
-from topla_lc.uncertainty.metrics import auroc, calibration_error
+from topla_lc.fitting.metrics import auroc, calibration_error
 
 MAX_ERROR = 0.15
 

@@ -13,7 +13,8 @@ from typing import Any
 from langchain_core.language_models import SimpleChatModel
 
 from tests.servers import server_process
-from topla_lc import ChatEnsemble, Member, background
+from topla_lc import ChatEnsemble, Member
+from topla_lc._util import background
 from topla_lc.members.api.library import load_litellm
 
 MEMBERS, K, CALL_SECONDS, LATER_QUESTIONS = 3, 5, 1.0, 5

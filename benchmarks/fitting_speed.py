@@ -16,7 +16,7 @@ from benchmarks.pools import Pool, data_folder, print_header, print_row
 from tests import literal
 from topla_lc import ChatEnsemble
 from topla_lc.fitting.examples import answer_matrix, labelled
-from topla_lc.prune.search import TeamSearch
+from topla_lc.fitting.prune.search import TeamSearch
 
 QUESTIONS = 8000
 

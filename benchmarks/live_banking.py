@@ -15,11 +15,11 @@ from langchain_core.prompts import ChatPromptTemplate
 from benchmarks.pools import SPLITS, accuracy, data_folder, print_header, print_row, seen_and_unseen
 from tests.llama import llama_server
 from topla_lc import ChatEnsemble, cli
+from topla_lc.data.record_files import read_records
 from topla_lc.demo import MODELS
-from topla_lc.fitted import Fitted
 from topla_lc.fitting.examples import labelled
-from topla_lc.records.files import read_records
-from topla_lc.replay import recorded_members
+from topla_lc.members.replay import recorded_members
+from topla_lc.pipeline.state import Fitted
 
 SERVED = "HuggingFaceTB/SmolLM2-360M-Instruct"
 MESSAGE = "I think someone took my wallet, and my card was in it."

@@ -7,18 +7,18 @@ from pathlib import Path
 
 import numpy as np
 
-from topla_lc.decider import Decider
-from topla_lc.fitted import Fitted
+from topla_lc.data.record import Record
+from topla_lc.data.record_files import read_records
+from topla_lc.decide.decider import Decider
 from topla_lc.fitting.examples import Example, labelled
 from topla_lc.fitting.fit import Fitting
 from topla_lc.fitting.outcomes import Outcome, outcome_of
 from topla_lc.fitting.settings import FitSettings
-from topla_lc.framing import Framing
-from topla_lc.panel import Panel
-from topla_lc.records.files import read_records
-from topla_lc.records.record import Record
-from topla_lc.replay import chosen, recorded_members
-from topla_lc.runs import Run
+from topla_lc.members.panel import Panel
+from topla_lc.members.replay import chosen, recorded_members
+from topla_lc.pipeline.runs import Run
+from topla_lc.pipeline.state import Fitted
+from topla_lc.tasks.framing import Framing
 
 SMALL_POOL = [
     "gpt-3.5-turbo-0125",

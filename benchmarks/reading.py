@@ -15,7 +15,7 @@ from typing import Any
 
 from math_verify import parse, verify
 
-from topla_lc.samples import Sample
+from topla_lc.data.samples import Sample
 from topla_lc.tasks.maths.equality import equality_key
 from topla_lc.tasks.number import Number
 from topla_lc.tasks.replies import read_sample

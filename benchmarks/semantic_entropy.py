@@ -20,12 +20,12 @@ from rich.console import Console
 from rich.progress import track
 from scipy.stats import entropy, rankdata
 
-from topla_lc.arrays import Floats
-from topla_lc.ballot import Votes, count_votes
+from topla_lc._util.arrays import Floats
+from topla_lc.data.ballot import Votes, count_votes
+from topla_lc.data.record_files import read_records
 from topla_lc.meaning import ByMeaning, Judge, Verdicts, build_judge
-from topla_lc.meaning.judge import Pair
-from topla_lc.records.files import read_records
 from topla_lc.tasks import Short
+from topla_lc.tasks.meaning.judge import Pair
 
 SHORT = Short()
 RESAMPLES = 2000

@@ -10,17 +10,17 @@ from dataclasses import replace
 from time import monotonic
 
 from benchmarks.pools import load, print_header, print_row, seen_and_unseen
+from topla_lc.data.record_files import read_records
 from topla_lc.fitting.evaluate import Evaluation
 from topla_lc.fitting.examples import labelled
 from topla_lc.fitting.fit import Fitting
 from topla_lc.fitting.settings import FitSettings
 from topla_lc.fitting.texts import reference_of
-from topla_lc.framing import Framing
+from topla_lc.members.panel import Panel
 from topla_lc.members.spec import Member
-from topla_lc.panel import Panel
-from topla_lc.records.files import read_records
-from topla_lc.runs import Run
-from topla_lc.text_scores import TITLES
+from topla_lc.pipeline.runs import Run
+from topla_lc.tasks.framing import Framing
+from topla_lc.tasks.text_scores import TITLES
 
 MODELS = ["gpt35", "chatgpt", "gpt4", "newbing"]
 VARIANTS = {"pruned": {}, "whole": {"min_models": len(MODELS)}, "best": {"max_models": 1}, "none": {}}

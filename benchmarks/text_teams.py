@@ -6,7 +6,7 @@ python -m benchmarks.text_teams DATA
 import numpy as np
 
 from benchmarks.pools import SPLITS, Pool, outcomes, print_header, print_row
-from topla_lc.text_scores import TITLES, all_scores
+from topla_lc.tasks.text_scores import TITLES, all_scores
 
 SHOWN = ("f1", "rouge_1", "rouge_2", "rouge_l")
 

@@ -16,17 +16,17 @@ import numpy as np
 
 from topla_lc import Labels
 from topla_lc.cli.output import say, say_table
-from topla_lc.decider import Decider
+from topla_lc.data.record_files import read_records
+from topla_lc.decide.decider import Decider
 from topla_lc.fitting.examples import Example, ask_members, labelled
 from topla_lc.fitting.outcomes import outcome_of
 from topla_lc.fitting.topics import label_scores
-from topla_lc.framing import Framing
-from topla_lc.labels.aggregation import DEFAULT_THRESHOLDS, RULES, Rule
-from topla_lc.labels.vote import LabelVote
 from topla_lc.members.build import named_members
-from topla_lc.panel import Panel
-from topla_lc.records.files import read_records
-from topla_lc.runs import Run
+from topla_lc.members.panel import Panel
+from topla_lc.pipeline.runs import Run
+from topla_lc.tasks.framing import Framing
+from topla_lc.tasks.labels.aggregation import DEFAULT_THRESHOLDS, RULES, Rule
+from topla_lc.tasks.labels.vote import LabelVote
 
 MODELS = ("hf:google/flan-t5-base", "hf:google/flan-t5-small")
 # None is a third or less, at which a lone vote of three would make a topic.

@@ -11,12 +11,12 @@ import pytest
 from langchain_core.tools import tool
 from pydantic import BaseModel
 
-from tests.fusers.tiny import save_base
+from tests.local.summary.tiny import save_base
 from tests.servers import Reply, ScriptedServer
 from tests.support import write_jsonl
-from topla_lc.fusers import settings
+from topla_lc.data.record_files import read_records
+from topla_lc.local.summary import settings
 from topla_lc.members.pool_file import read_pool
-from topla_lc.records.files import read_records
 
 ROOT = Path(__file__).resolve().parents[1]
 PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md")), ROOT / "cookbook/README.md"]

@@ -1,6 +1,9 @@
 """Several LLMs as one LangChain chat model that is right more often and says how sure it is."""
 
-from topla_lc.ensemble import ChatEnsemble
+from topla_lc.chat.classifier import TopicClassifier
+from topla_lc.chat.core import ChatCoRE
+from topla_lc.chat.ensemble import ChatEnsemble
+from topla_lc.chat.runnable import RunnableEnsemble
 from topla_lc.errors import (
     BudgetError,
     EnsembleError,
@@ -11,12 +14,9 @@ from topla_lc.errors import (
     UndecidedError,
     UsageError,
 )
-from topla_lc.fusion.chat import ChatCoRE
-from topla_lc.labels.classifier import TopicClassifier
-from topla_lc.labels.task import Labels
 from topla_lc.members.spec import Member
-from topla_lc.runnable import RunnableEnsemble
 from topla_lc.tasks import Task
+from topla_lc.tasks.labels.task import Labels
 
 __all__ = [
     "BudgetError",

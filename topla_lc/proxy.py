@@ -14,7 +14,7 @@ from typing import TYPE_CHECKING, Any
 
 from langchain_core.messages import AIMessage, BaseMessage, convert_to_messages
 
-from topla_lc.ensemble import ChatEnsemble
+from topla_lc.chat.ensemble import ChatEnsemble
 from topla_lc.errors import EnsembleError, UndecidedError, UsageError, one_line
 from topla_lc.members.api.call_log import unlogged
 from topla_lc.members.api.library import load_litellm

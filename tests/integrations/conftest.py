@@ -1,1 +1,1 @@
-from tests.providers.conftest import server  # noqa: F401
+from tests.members.conftest import server  # noqa: F401

@@ -5,7 +5,7 @@ from langchain_core.tools import tool
 from langgraph.checkpoint.memory import InMemorySaver
 from langgraph.types import Command
 
-from tests.agents.doubles import ToolUser
+from tests.chat.agents.doubles import ToolUser
 from tests.integrations.needs import INTEGRATIONS
 from topla_lc import ChatEnsemble
 

@@ -4,7 +4,7 @@ import re
 import pytest
 
 from tests import llama
-from tests.agents.doubles import TOOLS, calls
+from tests.chat.agents.doubles import TOOLS, calls
 from tests.integrations.needs import INTEGRATIONS
 from tests.servers import Reply
 from topla_lc import ChatEnsemble

@@ -4,8 +4,8 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
+from topla_lc._util.limits import MAX_CHOICES
 from topla_lc.errors import UsageError
-from topla_lc.limits import MAX_CHOICES
 from topla_lc.tasks.choice import Choice
 
 ANIMALS = Choice(["otter", "heron", "sea otter", "a badger", "lynx", "mole", "newt", "owl", "stoat", "vole"])

@@ -2,7 +2,7 @@
 
 import pytest
 
-from topla_lc.samples import Sample
+from topla_lc.data.samples import Sample
 from topla_lc.tasks.choice import Choice
 from topla_lc.tasks.number import Number
 from topla_lc.tasks.replies import read_sample

@@ -6,8 +6,8 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from topla_lc.limits import MAX_REPLY_CHARS
-from topla_lc.samples import Sample
+from topla_lc._util.limits import MAX_REPLY_CHARS
+from topla_lc.data.samples import Sample
 from topla_lc.tasks.base import Task
 from topla_lc.tasks.choice import Choice
 from topla_lc.tasks.number import Number

@@ -8,20 +8,20 @@ from typing import Annotated
 
 from typer import Argument, Exit, Option
 
-from topla_lc import collecting, predicting
+from topla_lc._util.progress import progress_bar
+from topla_lc.chat.ensemble import ChatEnsemble
 from topla_lc.cli import options as opt
 from topla_lc.cli.output import accounted_run, note, say_decision, say_json, say_plan
-from topla_lc.ensemble import ChatEnsemble
+from topla_lc.data.record import Record
+from topla_lc.data.record_files import read_records
+from topla_lc.decide.abstention import Abstention
 from topla_lc.errors import UsageError
 from topla_lc.members.build import named_members
-from topla_lc.panel import Panel
-from topla_lc.progress import progress_bar
-from topla_lc.records.files import read_records
-from topla_lc.records.record import Record
-from topla_lc.replay import recorded_members
-from topla_lc.runs import Run
-from topla_lc.store import SampleStore
-from topla_lc.uncertainty.abstention import Abstention
+from topla_lc.members.panel import Panel
+from topla_lc.members.replay import recorded_members
+from topla_lc.members.store import SampleStore
+from topla_lc.pipeline import collecting, predicting
+from topla_lc.pipeline.runs import Run
 
 
 def ask(

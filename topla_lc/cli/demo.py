@@ -6,12 +6,12 @@ from typing import Annotated
 
 from typer import Argument, Option
 
-from topla_lc import saved
+from topla_lc._util.extras import require_local
+from topla_lc.chat.ensemble import ChatEnsemble
 from topla_lc.cli.output import note, say
 from topla_lc.cli.scores import say_report
 from topla_lc.demo import EXAMPLES, MODELS, NEW_MESSAGE
-from topla_lc.ensemble import ChatEnsemble
-from topla_lc.extras import require_local
+from topla_lc.pipeline import saved
 
 
 def demo(

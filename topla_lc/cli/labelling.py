@@ -7,21 +7,21 @@ from typing import Annotated, Any
 
 from typer import Argument, Exit, Option
 
-from topla_lc import collecting, predicting
+from topla_lc._util.progress import progress_bar
 from topla_lc.cli import options as opt
 from topla_lc.cli.output import accounted_run, note, say, say_plan, say_table
+from topla_lc.data.record import Record
+from topla_lc.data.tables.files import check_destination, read_table, write_table
+from topla_lc.decide.abstention import Abstention
 from topla_lc.errors import UsageError
-from topla_lc.fitted import Fitted
-from topla_lc.framing import Framing
-from topla_lc.labels.aggregation import RULES
-from topla_lc.labels.tables.files import check_destination, read_table, write_table
-from topla_lc.labels.task import DEFAULT_ORDERS, Labels, labels_task
-from topla_lc.labels.topics_file import read_topics
 from topla_lc.members.build import named_members
-from topla_lc.panel import Panel
-from topla_lc.progress import progress_bar
-from topla_lc.records.record import Record
-from topla_lc.uncertainty.abstention import Abstention
+from topla_lc.members.panel import Panel
+from topla_lc.pipeline import collecting, predicting
+from topla_lc.pipeline.state import Fitted
+from topla_lc.tasks.framing import Framing
+from topla_lc.tasks.labels.aggregation import RULES
+from topla_lc.tasks.labels.task import DEFAULT_ORDERS, Labels, labels_task
+from topla_lc.tasks.labels.topics_file import read_topics
 
 _COLUMNS = ("topics", "status", "confidence", "entropy")
 _STATUSES = ("answered", "none_of_the_above", "undecided", "error")

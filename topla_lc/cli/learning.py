@@ -6,33 +6,33 @@ from typing import Annotated, Any
 
 from typer import Argument, Option
 
-from topla_lc import saved
 from topla_lc.cli import options as opt
 from topla_lc.cli.output import accounted_run, note, say, say_json, say_plan, say_table
 from topla_lc.cli.scores import say_coverage, say_report
-from topla_lc.collecting import samples_beside
+from topla_lc.data.record import Record
+from topla_lc.data.record_files import read_records
+from topla_lc.decide.abstention import Abstention
 from topla_lc.errors import UsageError
-from topla_lc.fitted import Fitted
 from topla_lc.fitting.briefing import brief_for
 from topla_lc.fitting.evaluate import Evaluation
 from topla_lc.fitting.examples import judge_within, labelled
-from topla_lc.fitting.findings import percent
 from topla_lc.fitting.fit import Fitting, choose_recipe
 from topla_lc.fitting.paper import top_teams
 from topla_lc.fitting.settings import FitSettings
 from topla_lc.fitting.splits import check_enough
 from topla_lc.fitting.tuning import Tuning
-from topla_lc.fusers.chat import ChatFuser
-from topla_lc.fusers.settings import DEFAULT_BASE_MODEL, SummarySettings
+from topla_lc.local.summary.settings import DEFAULT_BASE_MODEL, SummarySettings
 from topla_lc.members.build import named_members
+from topla_lc.members.panel import Panel
+from topla_lc.members.replay import chosen, mismatches, recorded_members
 from topla_lc.members.spec import Member
-from topla_lc.page import write_page
-from topla_lc.panel import Panel
-from topla_lc.records.files import read_records
-from topla_lc.records.record import Record
-from topla_lc.replay import chosen, mismatches, recorded_members
+from topla_lc.pipeline import saved
+from topla_lc.pipeline.collecting import samples_beside
+from topla_lc.pipeline.fusers.chat import ChatFuser
+from topla_lc.pipeline.state import Fitted
+from topla_lc.report import write_page
+from topla_lc.report.findings import percent
 from topla_lc.tasks import Choice, Text
-from topla_lc.uncertainty.abstention import Abstention
 
 Records = Annotated[Path, Argument(metavar="RECORDS", help="Rows with gold answers.")]
 CostPerQuestion = Annotated[float | None, Option(min=0, help="The dearest team, in dollars for an average question.")]

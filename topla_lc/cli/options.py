@@ -7,14 +7,14 @@ from typing import Annotated, Any
 
 from typer import Argument, Option
 
-from topla_lc import saved
 from topla_lc.errors import UsageError
-from topla_lc.framing import TASK_NAMES, Framing
-from topla_lc.fusers.chat import ChatFuser
-from topla_lc.meaning import build_judge
-from topla_lc.meaning.chat import ChatJudge
 from topla_lc.members.pool_file import read_pool
 from topla_lc.members.spec import Member
+from topla_lc.pipeline import saved
+from topla_lc.pipeline.fusers.chat import ChatFuser
+from topla_lc.pipeline.judges import build_judge
+from topla_lc.pipeline.judges.chat import ChatJudge
+from topla_lc.tasks.framing import TASK_NAMES, Framing
 
 Models = Annotated[
     list[str] | None,

@@ -8,7 +8,7 @@ from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
-from topla_lc.runs import Plan, Run
+from topla_lc.pipeline.runs import Plan, Run
 
 # Models' and users' text must not move the cursor or recolour the terminal.
 _CONTROL = re.compile(r"[\x00-\x08\x0b-\x1f\x7f-\x9f]")

@@ -4,8 +4,8 @@ from collections.abc import Mapping
 from typing import Any
 
 from topla_lc.cli.output import dollars, say, say_table
-from topla_lc.fitting.findings import findings, percent, vote_title
-from topla_lc.text_scores import TITLES
+from topla_lc.report.findings import findings, percent, vote_title
+from topla_lc.tasks.text_scores import TITLES
 
 # The interval is that of the first one that a report has.
 _TITLES = {"accuracy": "accuracy %", "micro_f1": "micro F1", "macro_f1": "macro F1", "f1": "F1"} | TITLES

@@ -9,19 +9,19 @@ from typing import Any
 import numpy as np
 from scipy.special import softmax
 
-from topla_lc.arrays import Floats
-from topla_lc.combine.linear_training import Shape, fit_weighted_vote
-from topla_lc.combine.table import Table
-from topla_lc.combine.vote import PlainVote
-from topla_lc.decider import Decider
+from topla_lc._util.arrays import Floats
+from topla_lc._util.progress import progress_bar
+from topla_lc.data.ballot_table import Table
+from topla_lc.decide.combiners.linear_training import Shape, fit_weighted_vote
+from topla_lc.decide.combiners.vote import PlainVote
+from topla_lc.decide.decider import Decider
 from topla_lc.errors import UsageError
 from topla_lc.fitting import paper
 from topla_lc.fitting.examples import Example, answer_matrix, table_of
 from topla_lc.fitting.proposals import Members, joining_order, names, standing_teams
+from topla_lc.fitting.prune.plurality import RIGHT
 from topla_lc.fitting.recipe import EQUAL_WITHIN, Brief, Recipe
 from topla_lc.fitting.splits import FOLDS, fold_numbers
-from topla_lc.progress import progress_bar
-from topla_lc.prune.plurality import RIGHT
 
 _SIZES = (1, 2, 3, 4, 5, 6, 7, 8, 10, 12, 15, 19, 24)
 _NATS_FOR_A_FREER_SHAPE = 0.75

@@ -6,13 +6,13 @@ from typing import Any
 
 import numpy as np
 
-from topla_lc.arrays import Floats
-from topla_lc.decider import Decider
+from topla_lc._util.arrays import Floats
+from topla_lc.decide.calibration import evidence, fit_calibration
+from topla_lc.decide.decider import Decider
 from topla_lc.errors import UsageError
 from topla_lc.fitting.examples import Example
+from topla_lc.fitting.guarantee import certified_threshold, lowest_certified_error
 from topla_lc.fitting.outcomes import answered, outcome_of
-from topla_lc.uncertainty.calibration import evidence, fit_calibration
-from topla_lc.uncertainty.guarantee import certified_threshold, lowest_certified_error
 
 Unseen = Sequence[tuple[Decider, Example]]
 """Rows, each with a decider that was not trained on it."""

@@ -4,15 +4,15 @@ from collections.abc import Sequence
 from dataclasses import replace
 from typing import Any
 
+from topla_lc.data.record import Record
 from topla_lc.errors import UsageError
-from topla_lc.fitted import Fitted
 from topla_lc.fitting.examples import ask_members, judge_within, labelled, plan_for
 from topla_lc.fitting.fusing import fuse
-from topla_lc.fitting.report import score
-from topla_lc.panel import Panel
-from topla_lc.records.record import Record
-from topla_lc.replay import recorded_members, recorded_outputs
-from topla_lc.runs import Plan, Run
+from topla_lc.fitting.scores import score
+from topla_lc.members.panel import Panel
+from topla_lc.members.replay import recorded_members, recorded_outputs
+from topla_lc.pipeline.runs import Plan, Run
+from topla_lc.pipeline.state import Fitted
 
 
 class Evaluation:

@@ -7,25 +7,25 @@ from functools import cached_property
 import numpy as np
 from numpy.typing import NDArray
 
-from topla_lc.ballot import Ballot, Votes, count_votes, read_votes, team_votes
-from topla_lc.combine.table import Table
+from topla_lc._util.digests import digest
+from topla_lc._util.progress import progress_bar
+from topla_lc.data.ballot import Ballot, Votes, count_votes, read_votes, team_votes
+from topla_lc.data.ballot_table import Table
+from topla_lc.data.prompting import build_request
+from topla_lc.data.record import Record
+from topla_lc.data.request import Request
+from topla_lc.data.samples import Output
 from topla_lc.errors import UsageError
-from topla_lc.framing import Framing
-from topla_lc.fusers.base import Written
-from topla_lc.labels.task import Labels
-from topla_lc.meaning import ByMeaning
-from topla_lc.members.base import Request
-from topla_lc.members.identity import digest
+from topla_lc.fitting.prune.plurality import NO_ANSWER, RIGHT
+from topla_lc.members.panel import Panel
+from topla_lc.members.replay import recorded_outputs
 from topla_lc.members.spec import Member
-from topla_lc.panel import Panel
-from topla_lc.progress import progress_bar
-from topla_lc.prompting import build_request
-from topla_lc.prune.plurality import NO_ANSWER, RIGHT
-from topla_lc.records.record import Record
-from topla_lc.replay import recorded_outputs
-from topla_lc.runs import Plan, Run
-from topla_lc.samples import Output
+from topla_lc.pipeline.fusers.base import Written
+from topla_lc.pipeline.runs import Plan, Run
 from topla_lc.tasks import Choice, Task, Text
+from topla_lc.tasks.framing import Framing
+from topla_lc.tasks.labels.task import Labels
+from topla_lc.tasks.meaning.task import ByMeaning
 
 FEWEST_QUESTIONS = 20
 

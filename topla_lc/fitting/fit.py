@@ -8,11 +8,12 @@ from typing import Any
 
 import numpy as np
 
-from topla_lc.combine.agreement import estimate_by_agreement
-from topla_lc.combine.vote import ShareVote
-from topla_lc.decider import Decider
+from topla_lc.data.record import Record
+from topla_lc.decide.abstention import Abstention
+from topla_lc.decide.combiners.agreement import estimate_by_agreement
+from topla_lc.decide.combiners.vote import ShareVote
+from topla_lc.decide.decider import Decider
 from topla_lc.errors import ToplaWarning, UsageError
-from topla_lc.fitted import Fitted
 from topla_lc.fitting import texts
 from topla_lc.fitting.auto import auto_recipe
 from topla_lc.fitting.briefing import brief_for, fixed_labels
@@ -22,18 +23,17 @@ from topla_lc.fitting.fusing import fuse
 from topla_lc.fitting.pacing import learn_pacer
 from topla_lc.fitting.paper import paper_recipe
 from topla_lc.fitting.recipe import Brief, Recipe
-from topla_lc.fitting.report import best_member, score
+from topla_lc.fitting.scores import best_member, score
 from topla_lc.fitting.settings import FitSettings
 from topla_lc.fitting.splits import FOLDS, Split, check_enough, fold_numbers, split
 from topla_lc.fitting.summary import summary_recipe
 from topla_lc.fitting.topics import labels_recipe
-from topla_lc.framing import Framing
-from topla_lc.labels.task import Labels
-from topla_lc.panel import Panel
-from topla_lc.records.record import Record
-from topla_lc.runs import Plan, Run
+from topla_lc.members.panel import Panel
+from topla_lc.pipeline.runs import Plan, Run
+from topla_lc.pipeline.state import Fitted
 from topla_lc.tasks import Text
-from topla_lc.uncertainty.abstention import Abstention
+from topla_lc.tasks.framing import Framing
+from topla_lc.tasks.labels.task import Labels
 
 _FEWEST_ROWS_TO_PRUNE = 10
 _ESTIMATE_NOTE = (

@@ -2,13 +2,13 @@
 
 from collections.abc import Sequence
 
-from topla_lc.decider import Decider
-from topla_lc.decision import decide
+from topla_lc._util.progress import progress_bar
+from topla_lc.decide.decider import Decider
 from topla_lc.errors import EnsembleError
 from topla_lc.fitting.examples import Example
-from topla_lc.fusers.base import Case
-from topla_lc.progress import progress_bar
-from topla_lc.runs import Run
+from topla_lc.pipeline.decision import decide
+from topla_lc.pipeline.fusers.base import Case
+from topla_lc.pipeline.runs import Run
 
 
 def fuse(examples: Sequence[Example], decider: Decider, run: Run, progress: bool) -> None:

@@ -5,15 +5,15 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from topla_lc.ballot import Votes
-from topla_lc.combine.base import Verdict
-from topla_lc.decider import Decider
+from topla_lc.data.ballot import Votes
+from topla_lc.data.samples import Usage
+from topla_lc.decide.combiners.base import Verdict
+from topla_lc.decide.decider import Decider
 from topla_lc.fitting.examples import Example
-from topla_lc.fusers.base import Written
-from topla_lc.samples import Usage
+from topla_lc.fitting.guarantee import Outcomes
+from topla_lc.pipeline.fusers.base import Written
 from topla_lc.tasks import Text
-from topla_lc.text_scores import exact_match, f1
-from topla_lc.uncertainty.guarantee import Outcomes
+from topla_lc.tasks.text_scores import exact_match, f1
 
 
 @dataclass(frozen=True)

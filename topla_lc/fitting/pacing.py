@@ -5,14 +5,14 @@ from dataclasses import replace
 
 import numpy as np
 
-from topla_lc.adaptive import Pacer
-from topla_lc.combine.linear import WeightedVote
-from topla_lc.combine.linear_training import Shape, fit_weighted_vote
-from topla_lc.decider import Decider
+from topla_lc._util.progress import progress_bar
+from topla_lc.decide.combiners.linear import WeightedVote
+from topla_lc.decide.combiners.linear_training import Shape, fit_weighted_vote
+from topla_lc.decide.decider import Decider
+from topla_lc.decide.stopping import Pacer
 from topla_lc.fitting.examples import Example, table_of
 from topla_lc.fitting.outcomes import outcome_of
 from topla_lc.fitting.recipe import Brief
-from topla_lc.progress import progress_bar
 
 # Halving the spending is worth half this much accuracy.
 ACCURACY_FOR_ALL_CALLS = 0.045

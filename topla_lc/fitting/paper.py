@@ -5,17 +5,17 @@ from typing import Any
 
 import numpy as np
 
-from topla_lc.combine.table import Table
-from topla_lc.combine.training import MAX_EPOCHS, train_weighted
-from topla_lc.combine.weighted import ToplaWeighted
-from topla_lc.decider import Decider
+from topla_lc._util.progress import progress_bar
+from topla_lc.data.ballot_table import Table
+from topla_lc.decide.combiners.network import ToplaWeighted
+from topla_lc.decide.combiners.network_training import MAX_EPOCHS, train_weighted
+from topla_lc.decide.decider import Decider
 from topla_lc.errors import UsageError
 from topla_lc.fitting.examples import Example, answer_matrix, table_of
+from topla_lc.fitting.prune.search import TeamSearch
 from topla_lc.fitting.recipe import Brief, Recipe
 from topla_lc.fitting.splits import fold_numbers
 from topla_lc.fitting.texts import central_recipe, diverse_teams
-from topla_lc.progress import progress_bar
-from topla_lc.prune.search import TeamSearch
 from topla_lc.tasks import Text
 
 NAME = "TOPLA-Weighted"

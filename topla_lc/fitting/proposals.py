@@ -3,11 +3,11 @@
 import numpy as np
 from numpy.typing import NDArray
 
-from topla_lc.arrays import Floats
-from topla_lc.combine.linear import WeightedVote
-from topla_lc.combine.table import Table
+from topla_lc._util.arrays import Floats
+from topla_lc.data.ballot_table import Table
+from topla_lc.decide.combiners.linear import WeightedVote
+from topla_lc.fitting.prune.search import TeamSearch
 from topla_lc.fitting.recipe import Brief
-from topla_lc.prune.search import TeamSearch
 
 Members = tuple[int, ...]
 

@@ -6,11 +6,11 @@ from typing import Any
 
 import numpy as np
 
-from topla_lc.arrays import Bools
-from topla_lc.decider import Decider
+from topla_lc._util.arrays import Bools
+from topla_lc.decide.decider import Decider
 from topla_lc.errors import UsageError
 from topla_lc.fitting.examples import Example
-from topla_lc.prune.diversity import FocalDiversity
+from topla_lc.fitting.prune.diversity import FocalDiversity
 
 EQUAL_WITHIN = 0.001
 """Teams whose scores are this close are equal, and the cheapest is taken."""

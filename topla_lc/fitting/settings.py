@@ -3,18 +3,18 @@
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 
+from topla_lc.data.record import Record
+from topla_lc.decide.abstention import Abstention
 from topla_lc.errors import UsageError
 from topla_lc.fitting.summary import check_summary
-from topla_lc.framing import Framing
-from topla_lc.fusers.base import Fuser
-from topla_lc.fusers.settings import SummarySettings
-from topla_lc.labels.task import Labels
+from topla_lc.local.summary.settings import SummarySettings
+from topla_lc.members.panel import Panel
+from topla_lc.members.replay import with_list_prices
 from topla_lc.members.spec import Member
-from topla_lc.panel import Panel
-from topla_lc.records.record import Record
-from topla_lc.replay import with_list_prices
+from topla_lc.pipeline.fusers.base import Fuser
 from topla_lc.tasks import Text
-from topla_lc.uncertainty.abstention import Abstention
+from topla_lc.tasks.framing import Framing
+from topla_lc.tasks.labels.task import Labels
 
 METHODS = ("auto", "paper", "vote", "summary")
 

@@ -6,20 +6,20 @@ from typing import Any
 
 import numpy as np
 
-from topla_lc.decider import Decider
+from topla_lc._util.extras import require_local
+from topla_lc.data.samples import Output
+from topla_lc.decide.decider import Decider
 from topla_lc.errors import UsageError
-from topla_lc.extras import require_local
-from topla_lc.fitted import plain_combiner
 from topla_lc.fitting.examples import Example
 from topla_lc.fitting.paper import top_teams
 from topla_lc.fitting.recipe import Brief, Recipe
-from topla_lc.fitting.report import best_member
+from topla_lc.fitting.scores import best_member
 from topla_lc.fitting.splits import fold_numbers
 from topla_lc.fitting.texts import reference_of
-from topla_lc.fusers.base import Case, replies_of
-from topla_lc.fusers.passages import passage_of
-from topla_lc.fusers.settings import SummarySettings
-from topla_lc.samples import Output
+from topla_lc.local.summary.settings import SummarySettings
+from topla_lc.pipeline.fusers.base import Case, replies_of
+from topla_lc.pipeline.fusers.passages import passage_of
+from topla_lc.pipeline.state import plain_combiner
 from topla_lc.tasks import Choice
 
 NAME = "TOPLA-Summary"
@@ -31,8 +31,8 @@ _FEWEST_ROWS = 8
 def check_summary(settings: SummarySettings, members: int) -> None:
     """Refuses, before anything is bought, a training that could not start."""
     require_local("the summary method")
-    from topla_lc.fusers.led.checkpoint import check_place
-    from topla_lc.fusers.led.start import checked_limit
+    from topla_lc.local.summary.checkpoint import check_place
+    from topla_lc.local.summary.start import checked_limit
 
     checked_limit(settings.base, members, settings.max_input_tokens)
     if settings.checkpoint:
@@ -54,8 +54,8 @@ def summary_recipe(examples: Sequence[Example], brief: Brief, settings: SummaryS
 def summary_decider(
     examples: Sequence[Example], team: tuple[str, ...], brief: Brief, settings: SummarySettings
 ) -> tuple[Decider, dict[str, Any]]:
-    from topla_lc.fusers.led.fuser import SummaryFuser
-    from topla_lc.fusers.led.training import Lesson, train
+    from topla_lc.local.summary.training import Lesson, train
+    from topla_lc.pipeline.fusers.summary import SummaryFuser
 
     cases = {example: case for example in examples if any((case := _case(example, team)).replies)}
     if len({example.question_key for example in cases}) < _FEWEST_ROWS:

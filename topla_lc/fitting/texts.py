@@ -7,17 +7,17 @@ from typing import Any
 
 import numpy as np
 
-from topla_lc.arrays import Bools
-from topla_lc.ballot import count_votes
-from topla_lc.combine.central import Central, overlaps
-from topla_lc.decider import Decider
+from topla_lc._util.arrays import Bools
+from topla_lc._util.progress import progress_bar
+from topla_lc.data.ballot import count_votes
+from topla_lc.decide.combiners.central import Central, overlaps
+from topla_lc.decide.decider import Decider
 from topla_lc.fitting.examples import Example
 from topla_lc.fitting.proposals import Members, names
+from topla_lc.fitting.prune.plurality import NO_ANSWER, RIGHT
+from topla_lc.fitting.prune.search import TeamSearch
 from topla_lc.fitting.recipe import EQUAL_WITHIN, Brief, Recipe
-from topla_lc.progress import progress_bar
-from topla_lc.prune.plurality import NO_ANSWER, RIGHT
-from topla_lc.prune.search import TeamSearch
-from topla_lc.text_scores import content_words, f1
+from topla_lc.tasks.text_scores import content_words, f1
 
 NAME = "most central reply"
 _DIVERSE_TEAMS_TRIED = 10

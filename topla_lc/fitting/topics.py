@@ -6,18 +6,18 @@ from typing import Any
 
 import numpy as np
 
-from topla_lc.arrays import Floats
-from topla_lc.ballot import count_votes
-from topla_lc.decider import Decider
+from topla_lc._util.arrays import Floats
+from topla_lc._util.progress import progress_bar
+from topla_lc.data.ballot import count_votes
+from topla_lc.decide.decider import Decider
 from topla_lc.errors import UsageError
 from topla_lc.fitting.examples import Example, answer_matrix
+from topla_lc.fitting.prune.plurality import RIGHT
 from topla_lc.fitting.recipe import Brief, Recipe
 from topla_lc.fitting.splits import FOLDS, fold_numbers
-from topla_lc.labels.aggregation import DEFAULT_THRESHOLDS, NO_TOPIC, Rule, Topics
-from topla_lc.labels.task import Labels
-from topla_lc.labels.vote import LabelVote, tally_of
-from topla_lc.progress import progress_bar
-from topla_lc.prune.plurality import RIGHT
+from topla_lc.tasks.labels.aggregation import DEFAULT_THRESHOLDS, NO_TOPIC, Rule, Topics
+from topla_lc.tasks.labels.task import Labels
+from topla_lc.tasks.labels.vote import LabelVote, tally_of
 
 _EQUAL_WITHIN = 0.002
 _THRESHOLDS = (0.5, 0.4, 0.6, 0.3, 0.7, 0.2, 0.8, 0.1, 1.0)

@@ -6,20 +6,20 @@ from typing import Any
 
 import numpy as np
 
-from topla_lc.arrays import Bools, Floats
+from topla_lc._util.arrays import Bools, Floats
+from topla_lc.data.record import Record
+from topla_lc.decide.abstention import RULES, Abstention, sureness
 from topla_lc.errors import UsageError
-from topla_lc.fitted import Fitted
 from topla_lc.fitting.evaluate import Evaluation
 from topla_lc.fitting.examples import ask_members, judge_within
 from topla_lc.fitting.fusing import fuse
+from topla_lc.fitting.metrics import auroc, coverage_curve
 from topla_lc.fitting.outcomes import Outcome, outcome_of
 from topla_lc.fitting.splits import FOLDS, check_enough, fold_numbers
-from topla_lc.panel import Panel
-from topla_lc.records.record import Record
-from topla_lc.runs import Plan, Run
+from topla_lc.members.panel import Panel
+from topla_lc.pipeline.runs import Plan, Run
+from topla_lc.pipeline.state import Fitted
 from topla_lc.tasks import Text
-from topla_lc.uncertainty.abstention import RULES, Abstention, sureness
-from topla_lc.uncertainty.metrics import auroc, coverage_curve
 
 
 def best_threshold(sure: Floats, right: Bools, wrong_cost: float) -> float:

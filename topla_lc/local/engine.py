@@ -7,12 +7,12 @@ from contextlib import contextmanager
 import torch
 from langchain_core.messages import BaseMessage
 
+from topla_lc.data.samples import Sample
 from topla_lc.errors import MemberError
 from topla_lc.local.loading import LoadedModel, is_out_of_memory
 from topla_lc.local.prompts import encode, prompt_text
 from topla_lc.local.sampling import draw_replies
 from topla_lc.local.scoring import OptionScorer, scored_sample
-from topla_lc.samples import Sample
 
 
 class LocalEngine:

@@ -7,8 +7,8 @@ from typing import Any
 import torch
 from transformers import LogitsProcessor, LogitsProcessorList, StoppingCriteria, StoppingCriteriaList
 
+from topla_lc.data.samples import Sample, Usage
 from topla_lc.local.loading import LoadedModel
-from topla_lc.samples import Sample, Usage
 
 
 class _GumbelNoise(LogitsProcessor):

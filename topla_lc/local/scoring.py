@@ -8,10 +8,10 @@ from typing import Any
 import torch
 from torch.nn.utils.rnn import pad_sequence
 
+from topla_lc.data.samples import Sample, Usage
 from topla_lc.errors import MemberError
 from topla_lc.local.loading import LoadedModel
 from topla_lc.local.prompts import encode
-from topla_lc.samples import Sample, Usage
 
 # Small causal models seldom open with the bare option, so its likelihood there says little.
 _OPENING = "The best option is"

@@ -1,82 +1,11 @@
-"""What a back end is asked, and what it must do."""
+"""What a back end must do."""
 
 from abc import ABC, abstractmethod
-from asyncio import AbstractEventLoop
-from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass, replace
-from typing import Any, Literal
+from collections.abc import Callable, Sequence
 
-from langchain_core.messages import AIMessage, BaseMessage
-from langchain_core.runnables import RunnableConfig
-
-from topla_lc.errors import MemberError
+from topla_lc.data.request import Request
+from topla_lc.data.samples import Sample
 from topla_lc.members.spec import Member
-from topla_lc.samples import Output, Sample
-
-ToolMode = Literal["auto", "none", "required"]
-
-
-@dataclass(frozen=True)
-class OnePass:
-    """How to get a `choice` question's option probabilities without sampling."""
-
-    options: tuple[str, ...]
-    letters: tuple[str, ...]
-    letter_messages: Sequence[BaseMessage]
-    """Asks for the option's letter alone, for models that give logprobs."""
-    option_messages: Sequence[BaseMessage]
-    """Asks for the option's text alone, for models that can score any continuation."""
-
-
-class NoToolsError(MemberError):
-    """The member cannot use tools, so it sits out the questions that have them."""
-
-
-@dataclass(frozen=True)
-class ToolOffer:
-    tools: Sequence[dict[str, Any]]
-    """In OpenAI's format."""
-    mode: ToolMode = "auto"
-    parallel: bool | None = None
-    otherwise: "Request | None" = None
-    """What a member that cannot use tools is asked. With None it sits out."""
-
-
-@dataclass(frozen=True)
-class Request:
-    """One question, ready to send."""
-
-    messages: Sequence[BaseMessage]
-    """The conversation, with the task's instruction."""
-    question: str = ""
-    """The last user message as the caller wrote it."""
-    one_pass: OnePass | None = None
-    stop: tuple[str, ...] = ()
-    caller_loop: AbstractEventLoop | None = None
-    """Set for async callers: their own objects may be tied to it."""
-    variants: Sequence[Sequence[BaseMessage]] = ()
-    """Wordings that the samples take in turn, in place of `messages`. The panel deals them out."""
-    schema: Mapping[str, Any] | None = None
-    """A JSON Schema that the reply is held to, by the members that can be."""
-    next_round: Callable[[Mapping[str, Output]], Mapping[str, int] | None] | None = None
-    """For the panel: from the outputs so far, how many samples each member should have next, or None to stop."""
-    runnable_call: tuple[Any, RunnableConfig] | None = None
-    """The input and config of a RunnableEnsemble's members, in place of `messages`."""
-    strict_schema: bool = True
-    """Whether `schema` keeps to what providers' strict modes take."""
-    tools: ToolOffer | None = None
-
-    def without_tools(self, reason: str) -> "Request":
-        """The same question for a member that cannot use tools. Raises NoToolsError if it needs them."""
-        if self.tools is None or self.tools.otherwise is None:
-            raise NoToolsError(f"it cannot use tools: {reason}")
-        return replace(self.tools.otherwise, caller_loop=self.caller_loop)
-
-
-def is_mid_tool_use(messages: Sequence[BaseMessage]) -> bool:
-    """Whether the last assistant turn called a tool."""
-    return next((bool(message.tool_calls) for message in reversed(messages) if isinstance(message, AIMessage)), False)
-
 
 Keep = Callable[[int, Sample], None]
 

@@ -4,10 +4,10 @@ from collections.abc import Sequence
 from dataclasses import replace
 from typing import Any
 
+from topla_lc._util.extras import require_local
+from topla_lc._util.limits import MAX_POOL
+from topla_lc.chat.core import ChatCoRE
 from topla_lc.errors import UsageError
-from topla_lc.extras import require_local
-from topla_lc.fusion.chat import ChatCoRE
-from topla_lc.limits import MAX_POOL
 from topla_lc.members.api import LiteLLMBackend
 from topla_lc.members.base import Backend
 from topla_lc.members.langchain import LangChainBackend

@@ -1,21 +1,15 @@
 """Tells whether two requests would be answered from the same distribution."""
 
-import hashlib
-import json
-from pathlib import Path
 from typing import Any
 
 from langchain_core.language_models import BaseChatModel
 
-from topla_lc.members.base import Request
+from topla_lc._util.digests import digest, files_behind
+from topla_lc.data.request import Request
 from topla_lc.members.spec import Member
 
 # The name is here so that two members on one model draw their own samples. K is not, so that raising it adds to them.
 _SHAPES_REPLIES = ("name", "model", "temperature", "max_tokens", "seed", "api_base", "params")
-
-
-def digest(*parts: Any) -> str:
-    return hashlib.sha256(json.dumps(parts, sort_keys=True, default=repr).encode()).hexdigest()[:32]
 
 
 def member_digest(member: Member) -> str:
@@ -43,10 +37,3 @@ def _model_state(member: Member) -> Any:
     if member.is_api:
         return None
     return files_behind(*(name.partition("#")[0] for name in model.partition(":")[2].split("+")))
-
-
-def files_behind(*names: str) -> list[tuple[str, int, int]]:
-    """Changes when a file or folder of these names does. A hub's name has none."""
-    paths = [Path(name).expanduser() for name in names]
-    files = [file for path in paths for file in (sorted(path.iterdir()) if path.is_dir() else [path]) if file.is_file()]
-    return [(file.name, file.stat().st_size, file.stat().st_mtime_ns) for file in files]

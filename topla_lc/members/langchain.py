@@ -13,14 +13,15 @@ from langchain_core.runnables import Runnable, RunnableBinding, RunnableLambda, 
 from langsmith import tracing_context
 from pydantic import BaseModel
 
-from topla_lc.background import in_thread
+from topla_lc._util.background import in_thread
+from topla_lc.data.request import Request, is_mid_tool_use
+from topla_lc.data.samples import Finish, Sample, Usage
 from topla_lc.errors import MemberError, one_line
-from topla_lc.members.base import Backend, Keep, Request, is_mid_tool_use
+from topla_lc.members.base import Backend, Keep
 from topla_lc.members.gate import Gate
 from topla_lc.members.langchain_tools import calls_in, with_tools
+from topla_lc.members.redact import redacted
 from topla_lc.members.spec import Member
-from topla_lc.redact import redacted
-from topla_lc.samples import Finish, Sample, Usage
 
 _FINISH: dict[object, Finish] = {
     **dict.fromkeys(("length", "max_tokens", "max_output_tokens"), "length"),

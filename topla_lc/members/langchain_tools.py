@@ -7,8 +7,8 @@ from typing import Any
 from langchain_core.messages import AIMessage, BaseMessage
 from langchain_core.runnables.base import RunnableBindingBase
 
-from topla_lc.members.base import ToolOffer
-from topla_lc.samples import Call
+from topla_lc.data.request import ToolOffer
+from topla_lc.data.samples import Call
 
 
 def with_tools(runnable: Any, offer: ToolOffer, is_mid_tool_use: bool) -> Any:

@@ -7,11 +7,12 @@ from typing import Protocol
 
 from langchain_core.messages import BaseMessage
 
-from topla_lc.background import in_thread
+from topla_lc._util.background import in_thread
+from topla_lc.data.request import Request
+from topla_lc.data.samples import Sample
 from topla_lc.errors import MemberError
-from topla_lc.members.base import Backend, Keep, Request
+from topla_lc.members.base import Backend, Keep
 from topla_lc.members.spec import Member
-from topla_lc.samples import Sample
 
 DEFAULT_MAX_TOKENS = 256
 _LARGEST_BATCH = 32

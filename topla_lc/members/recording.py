@@ -2,11 +2,12 @@
 
 from collections.abc import Sequence
 
+from topla_lc.data.record_files import read_records
+from topla_lc.data.request import Request
+from topla_lc.data.samples import Output
 from topla_lc.errors import MemberError, UsageError
-from topla_lc.members.base import Backend, Keep, Request
+from topla_lc.members.base import Backend, Keep
 from topla_lc.members.spec import RECORDING_PREFIX
-from topla_lc.records.files import read_records
-from topla_lc.samples import Output
 
 
 class RecordingBackend(Backend):

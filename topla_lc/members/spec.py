@@ -6,8 +6,8 @@ from dataclasses import KW_ONLY, dataclass, field, fields, replace
 from typing import Any
 from urllib.parse import parse_qsl, urlencode, urlsplit
 
+from topla_lc._util.limits import MAX_K
 from topla_lc.errors import UsageError
-from topla_lc.limits import MAX_K
 
 LOCAL_PREFIX = "hf:"
 FUSION_PREFIX = "core:"

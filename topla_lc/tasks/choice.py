@@ -4,8 +4,8 @@ import re
 from collections import Counter
 from collections.abc import Sequence
 
+from topla_lc._util.limits import MAX_CHOICES
 from topla_lc.errors import UsageError, one_line
-from topla_lc.limits import MAX_CHOICES
 from topla_lc.tasks.options.index import LETTERS, OptionIndex, plain
 from topla_lc.tasks.options.verdict import picks_outright, stated_option, unmarked_option
 from topla_lc.tasks.prose.statements import MAX_STATEMENT_CHARS, Statement

@@ -3,8 +3,8 @@
 import re
 from typing import Literal, NamedTuple
 
-from topla_lc.limits import MAX_REPLY_CHARS
-from topla_lc.samples import Sample
+from topla_lc._util.limits import MAX_REPLY_CHARS
+from topla_lc.data.samples import Sample
 from topla_lc.tasks.base import Task
 from topla_lc.tasks.prose.reasoning import without_reasoning
 from topla_lc.tasks.prose.refusals import is_refusal

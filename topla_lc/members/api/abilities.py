@@ -8,8 +8,8 @@ from collections.abc import Mapping
 from copy import deepcopy
 from typing import Any
 
+from topla_lc.data.request import ToolOffer
 from topla_lc.errors import ToplaWarning
-from topla_lc.members.base import ToolOffer
 
 _MOST_PER_REQUEST = 128
 _TOP_LOGPROBS = (20, 5)  # OpenAI's limit, then the lowest in common use.

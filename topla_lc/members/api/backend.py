@@ -7,6 +7,8 @@ from copy import deepcopy
 from dataclasses import dataclass, field, replace
 from typing import Any
 
+from topla_lc.data.request import NoToolsError, OnePass, Request, ToolOffer
+from topla_lc.data.samples import Sample
 from topla_lc.errors import MemberError
 from topla_lc.members.api.abilities import Abilities
 from topla_lc.members.api.call_log import is_read, unlogged
@@ -23,11 +25,10 @@ from topla_lc.members.api.replies import (
     read_tokens,
     read_usage,
 )
-from topla_lc.members.base import Backend, Keep, NoToolsError, OnePass, Request, ToolOffer
+from topla_lc.members.base import Backend, Keep
 from topla_lc.members.gate import Gate, Resend, jittered_retries
+from topla_lc.members.redact import Redactor
 from topla_lc.members.spec import Member
-from topla_lc.redact import Redactor
-from topla_lc.samples import Sample
 
 DEFAULT_TIMEOUT = 120.0
 

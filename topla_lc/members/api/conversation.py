@@ -5,8 +5,8 @@ from typing import Any
 
 from langchain_core.messages import BaseMessage, convert_to_openai_messages
 
+from topla_lc.data.request import is_mid_tool_use
 from topla_lc.errors import MemberError, one_line
-from topla_lc.members.base import is_mid_tool_use
 
 _THINKING = ("thinking", "reasoning_effort")
 

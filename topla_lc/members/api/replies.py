@@ -5,9 +5,9 @@ from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from typing import Any
 
+from topla_lc.data.samples import Call, Finish, Sample, Usage
 from topla_lc.members.api.letters import Token
 from topla_lc.members.spec import Member
-from topla_lc.samples import Call, Finish, Sample, Usage
 
 _FINISHES: dict[str, Finish] = {"length": "length", "content_filter": "refusal"}
 

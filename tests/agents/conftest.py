@@ -1,1 +1,0 @@
-from tests.providers.conftest import server  # noqa: F401

@@ -1,0 +1,135 @@
+import csv
+import gzip
+import io
+
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+
+from topla_lc import UsageError
+from topla_lc.data.record import output_json, parse_record
+from topla_lc.data.record_files import read_records
+from topla_lc.data.samples import Output, Sample, Usage
+from topla_lc.members.pool_file import read_pool
+
+CLEAN = 'question,gold\n"One, two; three?",é\nNext,18\n'
+
+
+def rows_of(path, content):
+    path.write_bytes(content if isinstance(content, bytes) else content.encode())
+    return [(record.id, record.question, record.gold) for record in read_records(path)]
+
+
+@pytest.mark.parametrize(
+    "content",
+    [
+        CLEAN,
+        "\ufeff" + CLEAN.replace("\n", "\r\n"),
+        CLEAN.replace("\n", "\r"),
+        'sep=;\nQuestion;GOLD\n"One, two; three?";é\nNext;18',
+        "question\tgold\nOne, two; three?\té\nNext\t18\n",
+        'My questions, final\n,\n Question , Gold ,\n\n"One, two; three?", é ,\n,,\nNext,18,\n\n',
+        ',notes,gold,question\n0,x,é,"One, two; three?"\n1,,18,Next\n',
+        'question,gold\n"One, two; three?",é\nquestion,gold\nNext,18\n',
+    ],
+)
+def test_a_table_as_people_save_it(tmp_path, content):
+    assert rows_of(tmp_path / "q.CSV", content) == [("1", "One, two; three?", ("é",)), ("2", "Next", ("18",))]
+
+
+def test_a_lone_column_keeps_its_commas(tmp_path):
+    rows = rows_of(tmp_path / "q.csv", 'question\nOne, two; three\n"Four, five"\n')
+    assert [question for _, question, _ in rows] == ["One, two; three", "Four, five"]
+
+
+def test_decimal_commas_beside_semicolons(tmp_path):
+    rows = rows_of(tmp_path / "q.csv", "question;gold\na;18,0\nb;-2.500,5\nc;0,125\nd;1, 2\n")
+    assert [gold for *_, (gold,) in rows] == ["18.0", "-2500.5", "0.125", "1, 2"]
+
+
+def test_lists_in_cells(tmp_path):
+    path = tmp_path / "q.csv"
+    path.write_text('question,choices,gold\na,x | y,"[1, 2]"\nb,"[""x|"", 2]","[""p"", ""q""]"\n')
+    assert [(r.choices, r.gold) for r in read_records(path)] == [(("x", "y"), ("[1, 2]",)), (("x|", "2"), ("p", "q"))]
+
+
+def test_json_lines_as_people_save_them(tmp_path):
+    content = '\ufeff{"ID": 7, "Question": "a\u2028b", "gold": 18.0, "other": 1}\r\n\r\n{"question": "c", "gold": NaN}'
+    expected = [(7, "a\u2028b", ("18.0",)), ("2", "c", None)]
+    assert rows_of(tmp_path / "r.jsonl", content) == expected
+    assert rows_of(tmp_path / "r.jsonl.gz", gzip.compress(content.encode())) == expected
+
+
+cells = st.text(st.characters(exclude_categories=["Cs", "Cc"], include_characters='\n",;\t'), min_size=1)
+
+
+@given(
+    st.lists(cells.map(str.strip).filter(lambda cell: cell and cell.lower() != "question"), min_size=1, max_size=4),
+    st.sampled_from(",;\t"),
+)
+def test_whatever_a_csv_writer_writes_is_read_back(tmp_path_factory, questions, delimiter):
+    text = io.StringIO()
+    csv.writer(text, delimiter=delimiter).writerows(
+        [("question", "gold"), *((question, "1") for question in questions)]
+    )
+    assert [row[1] for row in rows_of(tmp_path_factory.getbasetemp() / "any.csv", text.getvalue())] == questions
+
+
+@pytest.mark.parametrize(
+    ("name", "content", "message"),
+    [
+        ("q.csv", "text,gold\na,1\n", "no `question` column; it begins with 'text,gold'"),
+        ("q.csv", "", "is empty"),
+        ("q.csv", "question,gold\n", "has no rows"),
+        ("q.csv", "question,Gold,gold\n", "`gold` is there twice"),
+        ("q.csv", 'title\nquestion,gold\n"a\nb",1\nc, d,2\n', "line 5: a cell has no column name"),
+        ("q.csv", 'question,gold\na,1\n"b,2\nc,3\n', "line 3: a quoted cell"),
+        ("q.csv", "question,gold\n,1\n", "line 2: the row has no `question`"),
+        ("q.csv", "question\na\ncafé\n".encode("cp1252"), "line 3: this is not UTF-8"),
+        ("q.csv", "question\na\n".encode("utf-16"), "line 1: this is not UTF-8"),
+        ("q.csv", "question;gold\na;1,250\n", "line 2: .* write 1250 or 1.250"),
+        ("q.csv", "question,gold\na,(18)\n", "write 18 or -18"),
+        ("q.csv", "question,gold\na,#DIV/0!\n", "spreadsheet error"),
+        ("q.xlsx", "PK", "workbook"),
+        ("r.jsonl", '{"question": "a"}\n{"question": "b', "line 2: not valid JSON"),
+        ("r.jsonl", '[{"question": "a"}]', "line 1: a row must be an object"),
+        ("r.jsonl", "[" * 100_000, "line 1: not valid JSON"),
+        ("r.jsonl", '{"outputs": {"m": ["a"]}}', "output of 'm': it must be an object"),
+        ("r.jsonl", '{"outputs": {"m": {"samples": "a"}}}', "`samples` must be a list"),
+        ("r.jsonl", '{"outputs": {"m": {"probs": [-0.1, NaN]}}}', "`probs` must be"),
+        ("r.jsonl", '{"outputs": {"m": {"answers": [' + "1," * 1000 + "1]}}}", "the limit is 1000"),
+        ("r.jsonl.gz", gzip.compress(b'{"question": "a"}\n', mtime=0)[:-6], "cannot read"),
+    ],
+    # Parallel workers must agree on these names, so no content may hold the time.
+    ids=lambda value: str(value)[:30],
+)
+def test_a_bad_file_gets_its_line_and_cause(tmp_path, name, content, message):
+    with pytest.raises(UsageError, match=message):
+        rows_of(tmp_path / name, content)
+
+
+def test_answers_win_over_samples():
+    record = parse_record({"outputs": {"m": {"samples": ["1", "2"], "answers": ["3", None]}}}, "here", 1)
+    assert [(sample.text, sample.already_read) for sample in record.outputs["m"].samples] == [("3", True), ("", True)]
+
+
+def test_an_output_survives_its_json():
+    output = Output([Sample("a", usage=Usage(10, 7, 0.5)), Sample("b", "length"), Sample("", "refusal")])
+    copy = parse_record({"outputs": {"m": output_json(output)}}, "here", 1).outputs["m"]
+    assert [(sample.text, sample.finish) for sample in copy.samples] == [
+        ("a", "stop"),
+        ("b", "length"),
+        ("", "refusal"),
+    ]
+    assert copy.usage == output.usage
+
+
+def test_a_pool_file(tmp_path):
+    path = tmp_path / "pool.toml"
+    path.write_text(
+        '\ufeffk = 3\n[[members]]\nmodel = "openai/a"\nprice = [1, 2]\n[[members]]\nmodel = "hf:b"\nk = 1\n'
+    )
+    assert [(m.model, m.k, m.price) for m in read_pool(path)] == [("openai/a", 3, (1, 2)), ("hf:b", 1, None)]
+    path.write_text('[[members]]\nmodel = "openai/a"\ntempreature = 1\n')
+    with pytest.raises(UsageError, match="member 1: unknown member setting 'tempreature'"):
+        read_pool(path)

@@ -1,0 +1,37 @@
+from itertools import combinations
+
+from hypothesis import given
+from hypothesis import strategies as st
+
+from topla_lc.report.axis import linear_axis, log_axis, percent_axis
+from topla_lc.report.labelling import Box, Room
+from topla_lc.report.wording import counted, dollars, shortened
+
+
+def test_ticks_are_round():
+    assert [text for _, text in percent_axis("", [0.62, 0.871]).ticks] == ["60", "65", "70", "75", "80", "85", "90"]
+    assert [text for _, text in percent_axis("", [1, 1]).ticks] == ["99", "100"]
+    assert [text for _, text in linear_axis("", [0, 3], 1).ticks] == ["0", "1", "2", "3"]
+    assert log_axis("", [0.02, 7], str).share(1) == 2 / 3
+
+
+@given(st.lists(st.floats(0, 1), min_size=1))
+def test_a_percent_axis_holds_its_values_and_no_impossible_ones(values):
+    axis = percent_axis("", values)
+    assert 0 <= axis.low < axis.high <= 1 and len(axis.ticks) <= 8
+    assert all(-1e-6 <= axis.share(value) <= 1 + 1e-6 for value in values)
+
+
+def test_a_label_with_no_room_is_left_out():
+    area = Box(0, 0, 300, 200)
+    room = Room(area, [(150, 100)])
+    labels = [room.place("some-model", 150, 100) for _ in range(30)]
+    boxes = [label.box for label in labels if label]
+    assert 4 <= len(boxes) < 30 and all(map(area.holds, boxes))
+    assert not any(first.overlaps(second) for first, second in combinations(boxes, 2))
+
+
+def test_wording():
+    assert (shortened("abcdefghij", 6), shortened("abcdef", 6)) == ("abc…ij", "abcdef")
+    assert [dollars(cost) for cost in (None, 0, 0.00000012345, 12.0)] == ["unknown", "$0", "$0.000000123", "$12"]
+    assert [counted(count, "call") for count in (1, 2.5, 1000)] == ["1 call", "2.5 calls", "1,000 calls"]

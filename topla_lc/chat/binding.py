@@ -1,0 +1,80 @@
+"""The runnables that an ensemble becomes with tools, with a schema, or as a tool itself."""
+
+import json
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+from langchain_core.language_models import BaseChatModel, LanguageModelInput
+from langchain_core.messages import AIMessage
+from langchain_core.runnables import Runnable, RunnableLambda
+from langchain_core.tools import BaseTool, StructuredTool
+from pydantic import BaseModel, Field
+
+from topla_lc.chat.call_options import check_options, toolbox_of
+from topla_lc.errors import UndecidedError
+from topla_lc.tasks.objects.structure import Structure
+from topla_lc.tasks.objects.toolbox import described, free_text_of, listed
+
+_DESCRIPTION = "Puts a question to several models. Returns the answer that wins, and a confidence from 0 to 1."
+
+
+class _Asked(BaseModel):
+    question: str = Field(description="The whole question, with all that is needed to answer it.")
+
+
+def with_tools(
+    model: BaseChatModel, tools: Sequence[Any], strict: bool | None, options: Mapping[str, Any]
+) -> Runnable[LanguageModelInput, AIMessage]:
+    given = {key: value for key, value in options.items() if value is not None}
+    bound = {"tools": [described(tool, strict) for tool in listed(tools)], **given}
+    if free_text := free_text_of(tools):
+        bound.setdefault("free_text", free_text)
+    check_options(bound)
+    toolbox_of(bound)
+    return model.bind(**bound)
+
+
+def with_structure(
+    model: BaseChatModel, schema: Any, structure: Structure, include_raw: bool, options: Mapping[str, Any]
+) -> Runnable[LanguageModelInput, Any]:
+    check_options(options)
+    traced = {"kwargs": {"method": structure.method}, "schema": structure.function if schema is None else schema}
+    asking = model.bind(structure=structure, ls_structured_output_format=traced, **options)
+
+    def with_raw(reply: AIMessage) -> dict[str, Any]:
+        try:
+            return {"raw": reply, "parsed": structure.parse(reply), "parsing_error": None}
+        except UndecidedError as error:
+            return {"raw": reply, "parsed": None, "parsing_error": error}
+
+    return asking | RunnableLambda(with_raw if include_raw else structure.parse, name="parse")
+
+
+def as_a_tool(model: BaseChatModel, name: str | None, description: str | None) -> BaseTool:
+    quiet = model.with_config(tags=["nostream"])  # Its reply is the tool's result, not the calling agent's words.
+
+    def ask(question: str) -> tuple[str, dict[str, Any]]:
+        try:
+            return _result(quiet.invoke(question).response_metadata["ensemble"])
+        except UndecidedError as error:
+            return _result(error.decision)
+
+    async def aask(question: str) -> tuple[str, dict[str, Any]]:
+        try:
+            return _result((await quiet.ainvoke(question)).response_metadata["ensemble"])
+        except UndecidedError as error:
+            return _result(error.decision)
+
+    return StructuredTool.from_function(
+        ask,
+        aask,
+        name=name or "ask_ensemble",
+        description=description or _DESCRIPTION,
+        args_schema=_Asked,
+        response_format="content_and_artifact",
+    )
+
+
+def _result(decision: dict[str, Any]) -> tuple[str, dict[str, Any]]:
+    told = {"status": decision["status"], "answer": decision["answer"], "confidence": round(decision["confidence"], 3)}
+    return json.dumps(told, ensure_ascii=False), decision

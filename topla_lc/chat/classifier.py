@@ -1,0 +1,150 @@
+"""Labels comments with topics."""
+
+import os
+from collections.abc import AsyncIterator, Iterator, Mapping, Sequence
+from typing import Any, Self
+
+from langchain_core.messages import BaseMessage
+from langchain_core.runnables import Runnable, RunnableConfig
+
+from topla_lc.chat.ensemble import ChatEnsemble
+from topla_lc.data.record_files import Source
+from topla_lc.data.samples import Output
+from topla_lc.errors import EnsembleError, UndecidedError, UsageError
+from topla_lc.pipeline.decision import failure_json
+from topla_lc.tasks.labels.task import DEFAULT_ORDERS, Labels, labels_task
+
+Comment = str | BaseMessage
+Decision = dict[str, Any]
+Configs = RunnableConfig | Sequence[RunnableConfig] | None
+
+
+class _NoCommentError(UsageError):
+    """One input is at fault, and not the classifier's settings."""
+
+
+class TopicClassifier(Runnable[Comment, Decision]):
+    """Asks its models for a comment's topics, and returns the decision.
+
+    In a batch, a comment that is blank or whose calls fail gets the status `error`, and the others are kept.
+
+    Example:
+        classifier = TopicClassifier(models=["openai/gpt-4o-mini"], topics=["Parks", "Housing"], multi_label=True, k=5)
+        classifier.invoke("Build flats, but not on the green.")["answer"]
+
+    Args:
+        models: As for ChatEnsemble.
+        topics: Their names, or a dict from each name to its description.
+        multi_label: Whether a comment may get several topics. By default only if `aggregation` says so.
+        aggregation: As for Labels, like `threshold` and `orders`.
+        settings: ChatEnsemble's, such as `k`, `temperature` and `min_confidence`.
+    """
+
+    def __init__(
+        self,
+        models: Sequence[Any],
+        topics: Sequence[str] | Mapping[str, str | None],
+        *,
+        multi_label: bool | None = None,
+        aggregation: str | None = None,
+        threshold: float | None = None,
+        orders: int = DEFAULT_ORDERS,
+        **settings: Any,
+    ) -> None:
+        if fixed := [name for name in ("task", "choices") if name in settings]:
+            raise UsageError(f"TopicClassifier has no option {fixed[0]!r}; its task is to choose among `topics`")
+        task = labels_task(topics, multi_label, aggregation, threshold, orders)
+        self._ensemble = ChatEnsemble(models=models, task=task, **settings)
+
+    @property
+    def report(self) -> dict[str, Any] | None:
+        """The scores that `fit` took on rows kept apart. None if it is not fitted."""
+        return self._ensemble.report
+
+    def fit(self, examples: Source, **options: Any) -> Self:
+        """A new classifier, with the team and aggregation that suit the examples. `options` are ChatEnsemble.fit's."""
+        return self._around(self._ensemble.fit(examples, **options))
+
+    def evaluate(self, examples: Source, **options: Any) -> dict[str, Any]:
+        """Micro and macro F1 of the members and the classifier. `options` are ChatEnsemble.evaluate's."""
+        return self._ensemble.evaluate(examples, **options)
+
+    def save(self, path: str | os.PathLike[str]) -> None:
+        self._ensemble.save(path)
+
+    @classmethod
+    def load(cls, path: str | os.PathLike[str], members: Mapping[str, Any] | None = None) -> Self:
+        """Any ensemble that was saved with the labels task. `members` are as for ChatEnsemble.load."""
+        ensemble = ChatEnsemble.load(path, members)
+        if not isinstance(ensemble.task, Labels) and ensemble.task != Labels.name:
+            raise UsageError(f"{path} was saved with the {ensemble.task} task, and not with labels")
+        return cls._around(ensemble)
+
+    def invoke(self, input: Comment, config: RunnableConfig | None = None, **kwargs: Any) -> Decision:
+        return self._call_with_config(self._decide, input, config, **kwargs)  # type: ignore[arg-type]
+
+    async def ainvoke(self, input: Comment, config: RunnableConfig | None = None, **kwargs: Any) -> Decision:
+        return await self._acall_with_config(self._adecide, input, config, **kwargs)  # type: ignore[arg-type]
+
+    def batch(
+        self, inputs: list[Comment], config: Any = None, *, return_exceptions: bool = False, **kwargs: Any
+    ) -> list[Decision]:
+        results = super().batch(_listed(inputs), config, return_exceptions=True, **kwargs)
+        return [self._row(result, return_exceptions) for result in results]
+
+    async def abatch(
+        self, inputs: list[Comment], config: Any = None, *, return_exceptions: bool = False, **kwargs: Any
+    ) -> list[Decision]:
+        results = await super().abatch(_listed(inputs), config, return_exceptions=True, **kwargs)
+        return [self._row(result, return_exceptions) for result in results]
+
+    def batch_as_completed(
+        self, inputs: Sequence[Comment], config: Configs = None, *, return_exceptions: bool = False, **kwargs: Any
+    ) -> Iterator[tuple[int, Any]]:
+        for index, result in super().batch_as_completed(_listed(inputs), config, return_exceptions=True, **kwargs):
+            yield index, self._row(result, return_exceptions)
+
+    async def abatch_as_completed(
+        self, inputs: Sequence[Comment], config: Configs = None, *, return_exceptions: bool = False, **kwargs: Any
+    ) -> AsyncIterator[tuple[int, Any]]:
+        results = super().abatch_as_completed(_listed(inputs), config, return_exceptions=True, **kwargs)
+        async for index, result in results:
+            yield index, self._row(result, return_exceptions)
+
+    @classmethod
+    def _around(cls, ensemble: ChatEnsemble) -> Self:
+        classifier = cls.__new__(cls)
+        classifier._ensemble = ensemble
+        return classifier
+
+    def _decide(self, comment: Comment, config: RunnableConfig) -> Decision:
+        return dict(self._ensemble.invoke(_text_of(comment), config).response_metadata["ensemble"])
+
+    async def _adecide(self, comment: Comment, config: RunnableConfig) -> Decision:
+        return dict((await self._ensemble.ainvoke(_text_of(comment), config)).response_metadata["ensemble"])
+
+    def _row(self, result: Decision | Exception, return_exceptions: bool) -> Any:
+        if return_exceptions or not isinstance(result, Exception):
+            return result
+        if isinstance(result, UndecidedError):
+            return result.decision
+        if isinstance(result, _NoCommentError):
+            result = EnsembleError(str(result), {})
+        if not isinstance(result, EnsembleError):
+            raise result
+        return failure_json(result, {name: Output(errors=result.causes.get(name, [])) for name in self._ensemble.team})
+
+
+def _listed(comments: Sequence[Comment]) -> list[Comment]:
+    if isinstance(comments, str):
+        raise UsageError("a batch is a list of comments; give a single one to `invoke`")
+    return list(comments)
+
+
+def _text_of(comment: object) -> str:
+    text = str(comment.text) if isinstance(comment, BaseMessage) else comment
+    if not isinstance(text, str):
+        raise _NoCommentError(f"a comment must be text, not {comment!r:.60}")
+    if not text.strip():
+        raise _NoCommentError("the comment is blank")
+    return text.strip()

@@ -1,0 +1,228 @@
+"""LangChain's ways of calling a chat model, for one that has most replies only whole and a few in pieces."""
+
+import asyncio
+import contextvars
+import json
+from abc import abstractmethod
+from collections.abc import AsyncIterator, Callable, Iterator
+from concurrent.futures import CancelledError, Future, ThreadPoolExecutor
+from queue import SimpleQueue
+from typing import Any
+
+from langchain_core.callbacks import AsyncCallbackManagerForLLMRun, CallbackManagerForLLMRun
+from langchain_core.callbacks.manager import BaseRunManager
+from langchain_core.language_models import BaseChatModel, LanguageModelInput
+from langchain_core.messages import AIMessage, AIMessageChunk, BaseMessage
+from langchain_core.messages.tool import tool_call_chunk
+from langchain_core.outputs import ChatGeneration, ChatGenerationChunk, ChatResult
+from langchain_core.runnables import RunnableConfig
+
+from topla_lc._util import background
+
+Part = str | AIMessage
+"""Early pieces of a reply's text, and last the whole reply."""
+
+# LangChain does not hand its run to `_stream`, and child runs need their parent. So `stream` goes through `invoke`,
+# which has the run, and listens for the pieces.
+_current_run: contextvars.ContextVar[BaseRunManager | None] = contextvars.ContextVar("topla_run", default=None)
+_listener: contextvars.ContextVar[tuple[object, Callable[[AIMessageChunk], None]] | None] = contextvars.ContextVar(
+    "topla_listener", default=None
+)
+
+
+class PartsModel(BaseChatModel):
+    """A stream's last chunk holds all that `invoke` would return, less the text of the chunks before it."""
+
+    @abstractmethod
+    def _parts(
+        self, messages: list[BaseMessage], stop: list[str] | None, run: BaseRunManager | None, options: dict[str, Any]
+    ) -> Iterator[Part]: ...
+
+    @abstractmethod
+    def _aparts(
+        self, messages: list[BaseMessage], stop: list[str] | None, run: BaseRunManager | None, options: dict[str, Any]
+    ) -> AsyncIterator[Part]: ...
+
+    @property
+    @abstractmethod
+    def _writes_in_pieces(self) -> bool: ...
+
+    @abstractmethod
+    def _text_after_a_false_start(self, reply: BaseMessage) -> str | None:
+        """The reply's own text, if pieces of another may have gone before it."""
+
+    def stream(
+        self,
+        input: LanguageModelInput,
+        config: RunnableConfig | None = None,
+        *,
+        stop: list[str] | None = None,
+        **kwargs: Any,
+    ) -> Iterator[AIMessageChunk]:
+        kwargs = {"stream": True, **kwargs}
+        if not self._writes_in_pieces:
+            yield _rest_of(self.invoke(input, config, stop=stop, **kwargs), "")
+            return
+        pieces: SimpleQueue[AIMessageChunk | None] = SimpleQueue()
+        closed: Future[None] = Future()
+        sent = ""
+
+        def hear(piece: AIMessageChunk) -> None:
+            if closed.done():
+                raise CancelledError
+            pieces.put(piece)
+
+        worker, context = ThreadPoolExecutor(1), self._heard_by(hear)
+        context.run(background.cancelled_by.set, closed)
+        reply = worker.submit(context.run, lambda: self.invoke(input, config, stop=stop, **kwargs))
+        reply.add_done_callback(lambda _: pieces.put(None))
+        try:
+            while piece := pieces.get():
+                sent += piece.text
+                yield piece
+            yield _rest_of(reply.result(), sent)
+        finally:
+            closed.set_result(None)
+            worker.shutdown(wait=False)
+
+    async def astream(
+        self,
+        input: LanguageModelInput,
+        config: RunnableConfig | None = None,
+        *,
+        stop: list[str] | None = None,
+        **kwargs: Any,
+    ) -> AsyncIterator[AIMessageChunk]:
+        call, sent = self.ainvoke(input, config, stop=stop, **{"stream": True, **kwargs}), ""
+        if not self._writes_in_pieces:
+            yield _rest_of(await call, "")
+            return
+        pieces: asyncio.Queue[AIMessageChunk | None] = asyncio.Queue()
+        reply = asyncio.create_task(call, context=self._heard_by(pieces.put_nowait))
+        reply.add_done_callback(lambda _: pieces.put_nowait(None))
+        try:
+            while piece := await pieces.get():
+                sent += piece.text
+                yield piece
+            yield _rest_of(reply.result(), sent)
+        finally:
+            reply.cancel()
+
+    def _heard_by(self, hear: Callable[[AIMessageChunk], None]) -> contextvars.Context:
+        context = contextvars.copy_context()
+        context.run(_listener.set, (self, hear))
+        return context
+
+    def _tell_listener(self, chunk: ChatGenerationChunk) -> None:
+        """A member may be such a model too, and its pieces are not this one's."""
+        if (listener := _listener.get()) and listener[0] is self:
+            listener[1](AIMessageChunk(content=chunk.text, id=chunk.message.id))
+
+    def _unspliced(self, result: ChatResult) -> ChatResult:
+        """LangChain joins the chunks into the reply, and those that were not shown must not spoil it."""
+        for generation in result.generations:
+            if text := self._text_after_a_false_start(generation.message):
+                generation.message.content = generation.text = text
+        return result
+
+    def _get_llm_string(self, stop: list[str] | None = None, **kwargs: Any) -> str:
+        """A cached reply serves a stream too."""
+        return super()._get_llm_string(stop, **{key: value for key, value in kwargs.items() if key != "stream"})
+
+    def _generate_with_cache(
+        self,
+        messages: list[BaseMessage],
+        stop: list[str] | None = None,
+        run_manager: CallbackManagerForLLMRun | None = None,
+        **kwargs: Any,
+    ) -> ChatResult:
+        token = _current_run.set(run_manager)
+        try:
+            return self._unspliced(super()._generate_with_cache(messages, stop, run_manager, **kwargs))
+        finally:
+            _current_run.reset(token)
+
+    async def _agenerate_with_cache(
+        self,
+        messages: list[BaseMessage],
+        stop: list[str] | None = None,
+        run_manager: AsyncCallbackManagerForLLMRun | None = None,
+        **kwargs: Any,
+    ) -> ChatResult:
+        token = _current_run.set(run_manager)
+        try:
+            return self._unspliced(await super()._agenerate_with_cache(messages, stop, run_manager, **kwargs))
+        finally:
+            _current_run.reset(token)
+
+    def _generate(
+        self,
+        messages: list[BaseMessage],
+        stop: list[str] | None = None,
+        run_manager: CallbackManagerForLLMRun | None = None,
+        **kwargs: Any,
+    ) -> ChatResult:
+        return _result(list(self._parts(messages, stop, run_manager, kwargs)))
+
+    async def _agenerate(
+        self,
+        messages: list[BaseMessage],
+        stop: list[str] | None = None,
+        run_manager: AsyncCallbackManagerForLLMRun | None = None,
+        **kwargs: Any,
+    ) -> ChatResult:
+        return _result([part async for part in self._aparts(messages, stop, run_manager, kwargs)])
+
+    def _stream(
+        self,
+        messages: list[BaseMessage],
+        stop: list[str] | None = None,
+        run_manager: CallbackManagerForLLMRun | None = None,
+        **kwargs: Any,
+    ) -> Iterator[ChatGenerationChunk]:
+        sent = ""
+        for part in self._parts(messages, stop, run_manager or _current_run.get(), kwargs):
+            yield (chunk := _chunk(part, sent))
+            if isinstance(part, str):
+                sent += part
+                self._tell_listener(chunk)
+
+    async def _astream(
+        self,
+        messages: list[BaseMessage],
+        stop: list[str] | None = None,
+        run_manager: AsyncCallbackManagerForLLMRun | None = None,
+        **kwargs: Any,
+    ) -> AsyncIterator[ChatGenerationChunk]:
+        sent = ""
+        async for part in self._aparts(messages, stop, run_manager or _current_run.get(), kwargs):
+            yield (chunk := _chunk(part, sent))
+            if isinstance(part, str):
+                sent += part
+                self._tell_listener(chunk)
+
+
+def _result(parts: list[Part]) -> ChatResult:
+    assert isinstance(parts[-1], AIMessage)
+    return ChatResult(generations=[ChatGeneration(message=parts[-1])])
+
+
+def _chunk(part: Part, sent: str) -> ChatGenerationChunk:
+    return ChatGenerationChunk(message=AIMessageChunk(content=part) if isinstance(part, str) else _rest_of(part, sent))
+
+
+def _rest_of(reply: AIMessage, sent: str) -> AIMessageChunk:
+    content = reply.content
+    if sent:  # What is sent cannot be taken back, so after a failure in mid-text the reply follows it.
+        content = reply.text.removeprefix(sent) if reply.text.startswith(sent) else f"\n\n{reply.text}"
+    return AIMessageChunk(
+        content=content,
+        id=reply.id,
+        tool_call_chunks=[
+            tool_call_chunk(name=call["name"], args=json.dumps(call["args"]), id=call["id"], index=index)
+            for index, call in enumerate(reply.tool_calls)
+        ],
+        response_metadata=reply.response_metadata,
+        usage_metadata=reply.usage_metadata,
+        chunk_position="last",
+    )

@@ -1,0 +1,1 @@
+"""Requests, samples, ballots, records and tables."""

@@ -1,0 +1,49 @@
+"""Turns a leader's support into the chance that it is right."""
+
+import numpy as np
+from scipy.special import expit, logit
+
+from topla_lc._util.arrays import Bools, Floats
+from topla_lc.decide.combiners.base import Verdict
+
+# With these weights the confidence is the combiner's own; few rows leave it near them.
+_UNCHANGED = np.array([0.0, 1.0, 0.0, 0.0, 0.0, 0.0])
+_PULL = np.array([0.1, 2.0, 0.25, 0.25, 1.0, 1.0])
+
+
+def evidence(verdict: Verdict) -> Floats:
+    """(6,): a constant, the log-odds of the combiner's confidence, and four facts about the vote.
+
+    They are the leader's share of the whole team, the team's silent share, the entropy, and whether the leader had
+    no rival. A lone voter and a unanimous team both leave one candidate, which gets all the support even when the
+    right answer is none of the candidates.
+    """
+    ballot, backing = verdict.ballot, verdict.written_backing
+    return np.array(
+        [
+            1.0,
+            logit(min(max(verdict.confidence, 0.005), 0.995)),
+            (ballot.shares[verdict.leader].mean() if backing is None else backing) - 0.5,
+            1 - ballot.shares.sum(axis=0).mean(),
+            verdict.entropy or 0.0,
+            len(ballot.named) == 1,
+        ]
+    )
+
+
+def chance_right(weights: Floats, seen: Floats) -> Floats:
+    return np.asarray(expit(seen @ weights))
+
+
+def fit_calibration(seen: Floats, right: Bools | Floats, counts: Floats) -> Floats:
+    """Logistic weights (6,) for evidence (rows, 6), each row counting as `counts` says. A row may be partly right."""
+    from scipy.optimize import minimize
+
+    seen = seen.reshape(-1, len(_UNCHANGED))
+
+    def loss(weights: Floats) -> tuple[float, Floats]:
+        odds, drift = seen @ weights, weights - _UNCHANGED
+        value = counts @ (np.logaddexp(0, odds) - right * odds) + _PULL @ drift**2 / 2
+        return value, seen.T @ (counts * (expit(odds) - right)) + _PULL * drift
+
+    return np.asarray(minimize(loss, _UNCHANGED, jac=True, method="L-BFGS-B").x)

@@ -1,0 +1,46 @@
+"""The most central of several free texts."""
+
+import re
+from collections import Counter
+from collections.abc import Sequence
+
+import numpy as np
+from scipy.sparse import csr_array
+
+from topla_lc._util.arrays import Floats
+from topla_lc.data.ballot import Ballot
+from topla_lc.decide.combiners.vote import PlainVote
+from topla_lc.tasks.text_scores import UNSPACED
+
+_WORD = re.compile(
+    rf"[{UNSPACED}]|(?<!\w)-?\d+(?:[.,]\d+)*(?!\w)|[^\s{UNSPACED}!-/:-@\[-`{{-~\u2000-\u206f\u3000-\u303f]+"
+)
+
+
+def unigrams(text: str) -> list[str]:
+    return _WORD.findall(text.casefold()) or [text]
+
+
+def overlaps(texts: Sequence[str]) -> Floats:
+    """(texts, texts): the unigram F1 of each pair."""
+    # With a column for each word's first, second... use, a dot product counts the words that two texts share.
+    columns: dict[tuple[str, int], int] = {}
+    uses = [
+        (row, columns.setdefault((word, use), len(columns)))
+        for row, text in enumerate(texts)
+        for word, count in Counter(unigrams(text)).items()
+        for use in range(count)
+    ]
+    bags = csr_array((np.ones(len(uses)), tuple(zip(*uses, strict=True))))
+    shared: Floats = (bags @ bags.T).toarray()
+    lengths = shared.diagonal()
+    return 2 * shared / (lengths[:, None] + lengths)
+
+
+class Central(PlainVote):
+    """Each reply votes for every reply by their overlap. With no partial overlaps, that is the plain vote."""
+
+    kind = "central"
+
+    def support(self, ballot: Ballot) -> Floats:
+        return overlaps(ballot.candidates) @ super().support(ballot)

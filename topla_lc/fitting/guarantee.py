@@ -1,0 +1,67 @@
+"""A confidence threshold whose error rate is bounded, by Learn-then-Test with exact binomial tests."""
+
+from dataclasses import dataclass
+
+import numpy as np
+from scipy.special import betaincinv, ndtr, ndtri
+
+from topla_lc._util.arrays import Bools, Floats
+
+_THRESHOLDS = 100
+
+
+@dataclass(frozen=True)
+class Outcomes:
+    """The rows that had a leading answer: its confidence, and whether it was right."""
+
+    confidence: Floats
+    right: Bools
+
+    def counts(self, thresholds: Floats) -> tuple[Floats, Floats]:
+        """How many rows reach each threshold, and how many of those are wrong."""
+        reaching = self.confidence >= thresholds[:, None] - 1e-9
+        return reaching.sum(axis=1).astype(float), (reaching & ~self.right).sum(axis=1).astype(float)
+
+    def on_the_scale_of(self, confidence: Floats) -> "Outcomes":
+        """The same rows in the same order of sureness, with their confidences spread as these are."""
+        if not len(confidence) or not len(self.right):
+            return self
+        ranks = self.confidence.argsort(kind="stable").argsort()
+        return Outcomes(np.sort(confidence)[ranks * len(confidence) // len(ranks)], self.right)
+
+
+def error_bound(answered: Floats, wrong: Floats, level: float) -> Floats:
+    """The Clopper-Pearson upper bound on an error rate."""
+    return np.where(wrong < answered, betaincinv(wrong + 1, np.maximum(answered - wrong, 1e-9), level), 1.0)
+
+
+def with_headroom(level: float) -> float:
+    """A stricter level, at which a new batch as large as the proof also keeps to the rate about `level` of the time.
+
+    Users see the error of a batch, not the long-run rate, and the gap between two samples is sqrt(2) times as noisy.
+    """
+    return max(level, float(ndtr(np.sqrt(2) * ndtri(level))))
+
+
+def certified_threshold(pilot: Outcomes, proof: Outcomes, max_error: float, level: float) -> float | None:
+    """The lowest threshold that `proof` shows to err at most `max_error`, or None.
+
+    Thresholds are tested in an order fixed by the `pilot` rows alone, and testing ends at the first failure. So the
+    chance of passing any threshold that errs more is at most 1 - `level`, with no correction for their number.
+    """
+    if not len(pilot.right) or not len(proof.right):
+        return None
+    thresholds = np.append(np.unique(np.quantile(pilot.confidence, np.arange(1, _THRESHOLDS) / _THRESHOLDS))[::-1], 0.0)
+    answered, wrong = pilot.counts(thresholds)
+    # The first test is the one most likely to pass: higher thresholds leave too few rows to show anything.
+    expected = answered * len(proof.right) / len(pilot.right)
+    room = (max_error - (wrong + 0.5) / (answered + 1)) * np.sqrt(expected)
+    thresholds = thresholds[int(room.argmax()) :]
+    passed = np.logical_and.accumulate(error_bound(*proof.counts(thresholds), with_headroom(level)) <= max_error)
+    return float(thresholds[passed][-1]) if passed.any() else None
+
+
+def lowest_certified_error(pilot: Outcomes, proof: Outcomes, above: float, level: float) -> float | None:
+    """The lowest rate past `above`, in hundredths, for which there is a threshold."""
+    rates = (hundredths / 100 for hundredths in range(int(above * 100) + 1, 100))
+    return next((rate for rate in rates if certified_threshold(pilot, proof, rate, level) is not None), None)

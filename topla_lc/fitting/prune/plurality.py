@@ -1,0 +1,51 @@
+"""The accuracy of a plurality vote, for many teams at once."""
+
+import numpy as np
+from numpy.typing import NDArray
+
+from topla_lc._util.arrays import Bools, Floats
+
+RIGHT = 0
+NO_ANSWER = -1
+
+
+class PluralityAccuracy:
+    """From `answers` (questions, members): RIGHT, NO_ANSWER, or a positive number for each distinct wrong answer."""
+
+    def __init__(self, answers: NDArray[np.intp]) -> None:
+        self._questions = len(answers)
+        answers = answers[(answers == RIGHT).any(axis=1)]
+        labels = np.arange(1, answers.max(initial=1) + 1)
+        sizes = np.stack([(answers == label).sum(axis=1) for label in labels], axis=1)
+        # Questions with the most rivals come first, so that each question's n-th largest rival fills a prefix.
+        order = np.argsort(-(sizes > 0).sum(axis=1), kind="stable")
+        answers, sizes = answers[order], sizes[order]
+        ranked = labels[np.argsort(-sizes, axis=1, kind="stable")]
+        right = answers == RIGHT
+        self._right = right.T.astype(np.float32)
+        self._margins = [
+            (right[:rows].astype(np.float32) - (answers[:rows] == ranked[:rows, [rank]])).T
+            for rank, rows in enumerate((np.sort(-sizes, axis=1) < 0).sum(axis=0))
+            if rows
+        ]
+        # Right answers count a little more, so that they pass a tie unless it is 0:0.
+        self._first_margin = (1.001 * right - (answers == ranked[:, :1])).T.astype(np.float32)
+        self.ceiling = len(answers) / self._questions
+        """No team does better: the share of questions that some member got right."""
+
+    def __call__(self, teams: Bools) -> Floats:
+        """(teams,) from (teams, members). A tie of n answers with the right one among them earns 1/n."""
+        chosen = teams.astype(np.float32)
+        unbeaten = chosen @ self._right > 0
+        tied = np.ones(unbeaten.shape, dtype=np.uint16)
+        for margins in self._margins:
+            lead = chosen @ margins
+            unbeaten[:, : lead.shape[1]] &= lead >= 0
+            tied[:, : lead.shape[1]] += lead == 0
+        return np.asarray((unbeaten / tied).sum(axis=1) / self._questions)
+
+    def at_most(self, teams: Bools) -> Floats:
+        """A cheap upper bound: the accuracy if the right answer had only the pool's main rival to beat."""
+        lead = teams.astype(np.float32) @ self._first_margin
+        ties_or_wins, wins = (np.bitwise_count(np.packbits(lead > least, axis=1)).sum(axis=1) for least in (0, 0.5))
+        return np.asarray((ties_or_wins + wins) / (2 * self._questions))

@@ -1,0 +1,95 @@
+"""How an assistant reads a reply that is written in the main model's tokens."""
+
+import codecs
+from collections.abc import Sequence
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Literal
+
+import torch
+from torch import Tensor
+
+from topla_lc.errors import UsageError
+from topla_lc.local.core.readers import Reader
+from topla_lc.local.core.token_map import Likeliest
+from topla_lc.local.core.vocabulary import Vocabulary
+from topla_lc.local.loading import LoadedModel
+from topla_lc.local.prompts import encode
+
+
+@dataclass(frozen=True)
+class AssistantPrompt:
+    text: str
+    space: Literal["added", "dropped", "same"]
+    """After "Assistant:" a reply opens with a space, and after a line break it does not. This is what happens to the
+    main model's opening on its way to the assistant."""
+
+    @classmethod
+    def beside(cls, main_text: str, text: str) -> "AssistantPrompt":
+        main_has_space, has_space = main_text[-1:].isspace(), text[-1:].isspace()
+        return cls(text, "same" if main_has_space == has_space else "added" if main_has_space else "dropped")
+
+    def followed_by(self, reply: str) -> str:
+        if self.space == "added" and reply[:1].strip():
+            return f"{self.text} {reply}"
+        return self.text + (reply.removeprefix(" ") if self.space == "dropped" else reply)
+
+
+@dataclass(frozen=True)
+class Position:
+    """A place in a row's reply at which the team is asked for the next token."""
+
+    row: int
+    prompts: Sequence[AssistantPrompt]
+    reply: bytes
+    """The reply up to there."""
+
+
+class Assistant:
+    def __init__(self, loaded: LoadedModel, vocabulary: Vocabulary, index: int, device: torch.device) -> None:
+        """`index` is its place among the assistants, and `device` is where the team fuses."""
+        self.loaded, self._vocabulary, self._index, self._device = loaded, vocabulary, index, device
+        self._context = loaded.context_length
+
+    def tokens(self, position: Position) -> list[int]:
+        """Its prompt and the reply, split afresh by its own tokenizer. A half-written character stays as bytes."""
+        decoder = codecs.getincrementaldecoder("utf-8")("replace")
+        tokens = encode(self.loaded, position.prompts[self._index].followed_by(decoder.decode(position.reply)))
+        rest = decoder.getstate()[0]
+        while (token := self._vocabulary.longest_prefix(rest)) is not None:
+            tokens.append(token)
+            rest = rest[len(self._vocabulary.pieces[token]) :]
+        return tokens
+
+    def predict(self, reader: Reader, positions: Sequence[Position], top_k: int | None) -> Likeliest:
+        """Its distribution at each position, in its own tokens: all zeros where the text has outgrown its context."""
+        queries = [(position.row, self.tokens(position)) for position in positions]
+        fitting = [i for i, (_, tokens) in enumerate(queries) if self._context is None or len(tokens) <= self._context]
+        size = len(self._vocabulary)
+        shape = (len(positions), min(top_k or size, size))
+        tokens = torch.zeros(shape, dtype=torch.long, device=self._device)
+        probs = torch.zeros(shape, device=self._device)
+        if fitting:
+            logits = reader.logits([queries[index] for index in fitting])[:, :size]
+            tokens[fitting], probs[fitting] = Likeliest.of(logits, top_k).to(self._device)
+        if probs.isnan().any():
+            raise UsageError(f"the logits of {self.loaded.name} overflowed; try dtype float32")
+        for index, position in enumerate(positions):
+            space = position.prompts[self._index].space
+            if not position.reply and space != "same":
+                respaced = self._without_space if space == "added" else self._with_space
+                tokens[index] = respaced[tokens[index]]
+        return Likeliest(tokens, probs)
+
+    @cached_property
+    def _without_space(self) -> Tensor:
+        return self._respelled([piece.removeprefix(b" ") for piece in self._vocabulary.pieces])
+
+    @cached_property
+    def _with_space(self) -> Tensor:
+        return self._respelled([b" " + piece if piece[:1].strip() else piece for piece in self._vocabulary.pieces])
+
+    def _respelled(self, pieces: Sequence[bytes]) -> Tensor:
+        """(vocabulary,): for each token, the one that starts its new spelling."""
+        found = map(self._vocabulary.longest_prefix, pieces)
+        return torch.tensor([old if new is None else new for old, new in enumerate(found)], device=self._device)

@@ -1,0 +1,77 @@
+"""Joins calls that arrive together, from threads or tasks, into one batch."""
+
+import os
+import threading
+from collections.abc import Callable, Iterator, Sequence
+from concurrent.futures import Future
+from contextlib import contextmanager
+
+from topla_lc.local.core.job import Job, Result
+from topla_lc.local.core.openmp import release_workers
+
+# Seconds without a new call after which a batch starts, and the same while more calls are known to be on their way.
+_PATIENCE = 0.003
+_PATIENCE_WHEN_EXPECTING = 0.1
+
+RunBatch = Callable[[Sequence[Job]], Sequence[Result | Exception]]
+
+
+class Batcher:
+    """Its thread lives only while there is work."""
+
+    def __init__(self, run: RunBatch, batch_size: int) -> None:
+        self._run, self._batch_size = run, batch_size
+        self._start_afresh()
+
+    def _start_afresh(self) -> None:
+        self._process = os.getpid()
+        self._changed = threading.Condition()
+        self._waiting: list[tuple[Job, Future[Result]]] = []
+        self._expected = 0
+        self._working = False
+
+    @contextmanager
+    def expecting(self, calls: int) -> Iterator[None]:
+        """Says that this many calls are about to be made. It is a hint: some may be answered from a cache."""
+        release_workers()
+        self._expected = calls
+        try:
+            yield
+        finally:
+            self._expected = 0
+
+    def submit(self, job: Job) -> Future[Result]:
+        if self._process != os.getpid():  # A forked child has the queue but not its thread.
+            self._start_afresh()
+        release_workers()
+        future: Future[Result] = Future()
+        with self._changed:
+            self._waiting.append((job, future))
+            self._expected -= 1
+            self._changed.notify()
+            if not self._working:
+                self._working = True
+                # Not a daemon: torch aborts the interpreter if it is cut off at exit.
+                threading.Thread(target=self._work, name="topla-fusion", daemon=False).start()
+        return future
+
+    def _work(self) -> None:
+        while taken := self._next_batch():
+            batch = [(job, future) for job, future in taken if future.set_running_or_notify_cancel()]
+            outcomes: Sequence[Result | BaseException]
+            try:
+                outcomes = self._run([job for job, _ in batch]) if batch else []
+            except BaseException as error:
+                outcomes = [error] * len(batch)
+            for (_, future), outcome in zip(batch, outcomes, strict=True):
+                future.set_exception(outcome) if isinstance(outcome, BaseException) else future.set_result(outcome)
+
+    def _next_batch(self) -> list[tuple[Job, Future[Result]]]:
+        with self._changed:
+            while len(self._waiting) < self._batch_size:
+                expecting = self._waiting and self._expected > 0
+                if not self._changed.wait(_PATIENCE_WHEN_EXPECTING if expecting else _PATIENCE):
+                    break
+            batch, self._waiting = self._waiting[: self._batch_size], self._waiting[self._batch_size :]
+            self._working = bool(batch)
+            return batch

@@ -1,0 +1,31 @@
+"""A request for one reply, and its result."""
+
+import threading
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+from typing import Any
+
+from langchain_core.messages import BaseMessage
+
+from topla_lc.data.samples import Finish
+
+
+@dataclass(frozen=True)
+class Job:
+    messages: Sequence[BaseMessage]
+    max_tokens: int
+    temperature: float = 0.0
+    seed: int | None = None
+    stop: Sequence[str] = ()
+    trace: bool = False
+    cancelled: threading.Event = field(default_factory=threading.Event)
+
+
+@dataclass(frozen=True)
+class Result:
+    text: str
+    finish: Finish
+    prompt_tokens: int
+    tokens: list[int]
+    """The reply in the main model's tokens, with its end token."""
+    trace: list[dict[str, Any]] | None

@@ -1,0 +1,103 @@
+"""One reply being written: tokens that are final, then a draft that the assistants may still overturn."""
+
+import math
+from dataclasses import dataclass
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from topla_lc.data.samples import Finish
+from topla_lc.local.core.assistant import Position
+from topla_lc.local.core.guessing import copy_ahead
+from topla_lc.local.core.job import Job, Result
+from topla_lc.local.core.team import Prompt, Team
+from topla_lc.local.core.token_map import Likeliest
+from topla_lc.local.reply_text import ReplyText
+
+
+@dataclass
+class Drafted:
+    """The main model's own choice of a token."""
+
+    token: int
+    likeliest: Likeliest
+    contested: bool
+    """Whether it still waits for the assistants."""
+    risk: float
+    """A guess at the chance that they overturn it. It steers the schedule and never the output."""
+    trace: dict[str, Any] | None = None
+
+
+class Row:
+    def __init__(self, team: Team, job: Job, prompt: Prompt) -> None:
+        self.job, self.prompt = job, prompt
+        self.final: list[int] = []
+        self.draft: list[Drafted] = []
+        self.finish: Finish | None = None
+        self.text = ReplyText(job.stop, team.vocabulary.drops_first_space)
+        self._vocabulary = team.vocabulary
+        self._trace: list[dict[str, Any]] = []
+        context = team.main.context_length
+        self._limit = job.max_tokens if context is None else min(job.max_tokens, context - len(prompt.tokens))
+        self._noise: dict[int, Tensor] = {}
+        self._generator = torch.Generator(team.main.device)
+        self._generator.seed() if job.seed is None else self._generator.manual_seed(job.seed)
+
+    @property
+    def tokens(self) -> list[int]:
+        return self.final + [drafted.token for drafted in self.draft]
+
+    @property
+    def can_draft(self) -> bool:
+        """False once the draft would end the reply."""
+        if not self.draft or self.finish is not None:
+            return self.finish is None
+        if len(self.final) + len(self.draft) >= self._limit or self.draft[-1].token in self._vocabulary.ends:
+            return False
+        return not any(stop.encode() in self._vocabulary.bytes_of(self.tokens) for stop in self.job.stop)
+
+    @property
+    def draft_survival(self) -> float:
+        """A guess at the chance that the assistants leave the draft as it is."""
+        return math.prod(1 - drafted.risk for drafted in self.draft)
+
+    def guess(self, least_chance: float) -> list[int]:
+        """Tokens that may come next and be kept, with at least that chance."""
+        room = self._limit - len(self.final) - len(self.draft) - 1
+        return copy_ahead(self.prompt.tokens + self.tokens, least_chance / self.draft_survival)[:room]
+
+    def position(self, index: int, offset: int) -> Position:
+        """The place of `draft[offset]`, for this row as number `index` of its batch."""
+        reply = self._vocabulary.bytes_of(self.tokens[: len(self.final) + offset])
+        return Position(index, self.prompt.for_assistants, reply)
+
+    def choose(self, probs: Tensor, offset: int) -> Tensor:
+        """The token for `draft[offset]` from unnormalised `probs` (vocabulary,), by the Gumbel-max trick.
+
+        A place keeps its noise. So the main model's draw and the team's agree as often as they can, and the text does
+        not depend on how often a place is drafted.
+        """
+        if not self.job.temperature:
+            return probs.argmax()
+        place = len(self.final) + offset
+        if place not in self._noise:
+            uniform = torch.rand(len(probs), generator=self._generator, device=probs.device)
+            self._noise[place] = -(-uniform.clamp(min=1e-30).log()).log()
+        return (probs.log() + self.job.temperature * self._noise[place]).argmax()
+
+    def settle(self) -> None:
+        """Make the draft final up to its first contested token."""
+        while self.draft and not self.draft[0].contested and self.finish is None:
+            drafted = self.draft.pop(0)
+            self._noise.pop(len(self.final), None)
+            self.final.append(drafted.token)
+            if drafted.trace is not None:
+                self._trace.append(drafted.trace)
+            ended, full = drafted.token in self._vocabulary.ends, len(self.final) >= self._limit
+            self.text.add(self._vocabulary.pieces[drafted.token], last=ended or full)
+            self.finish = "stop" if ended or self.text.stopped else "length" if full else None
+
+    def result(self) -> Result:
+        trace = self._trace if self.job.trace else None
+        return Result(self.text.shown, self.finish or "length", len(self.prompt.tokens), self.final, trace)

@@ -1,0 +1,75 @@
+"""What a run may still spend."""
+
+from collections.abc import Iterable, Mapping
+from dataclasses import dataclass
+
+from topla_lc._util import background
+from topla_lc.data.samples import Output
+from topla_lc.errors import BudgetError, UsageError
+from topla_lc.members.panel import Panel
+
+
+@dataclass(eq=False)
+class Stake:
+    """A question in flight: who is asked, and what they have cost so far."""
+
+    names: tuple[str, ...]
+    paid: float = 0.0
+
+
+class Budget:
+    """A member's next question is taken to cost what its dearest so far did."""
+
+    def __init__(self, limit: float | None) -> None:
+        if limit is not None and not limit >= 0:
+            raise UsageError(f"the most that a run may cost must be 0 or more, not {limit}")
+        self.limit = limit
+        self.paid = 0.0
+        self.is_spent = False
+        self._dearest: dict[str, float] = {}
+        self._stakes: set[Stake] = set()
+
+    def check(self) -> None:
+        if self.is_spent:
+            raise BudgetError(f"stopped at the cost limit of ${self.limit:g}, with ${self.paid:.4g} spent")
+
+    def check_prices(self, panel: Panel, names: Iterable[str]) -> None:
+        if self.limit is not None:
+            background.run(panel.prepare(names := list(names)))
+            if unpriced := panel.unpriced(names):
+                raise UsageError(f"a cost limit needs every member's price; give {unpriced[0]} a `price`")
+
+    def can_foresee(self, names: Iterable[str]) -> bool:
+        return self.limit is None or all(name in self._dearest for name in names)
+
+    def covers(self, names: Iterable[str], times: int = 1) -> bool:
+        """Whether these members can be asked besides the questions in flight. Any thread may ask.
+
+        One of unseen price can while anything is left.
+        """
+        if self.limit is None:
+            return True
+        names = list(names)
+        owed = sum(max(0.0, self._price_of(stake.names) - stake.paid) for stake in list(self._stakes))
+        fits = self.paid + owed + times * self._price_of(names) <= self.limit + 1e-12
+        return fits and (self.can_foresee(names) or self.paid < self.limit)
+
+    def stake(self, names: Iterable[str]) -> Stake:
+        self._stakes.add(stake := Stake(tuple(names)))
+        return stake
+
+    def pay(self, stake: Stake, dollars: float) -> None:
+        self.paid += dollars
+        stake.paid += dollars
+
+    def release(self, stake: Stake) -> None:
+        self._stakes.discard(stake)
+
+    def learn_prices(self, panel: Panel, outputs: Mapping[str, Output]) -> None:
+        for name, output in outputs.items():
+            if output.samples:  # A member that failed or was not needed has not shown its price.
+                whole = 1 if output.samples[0].probs else (panel.members[name].k or 1) / len(output.samples)
+                self._dearest[name] = max(self._dearest.get(name, 0.0), (output.usage.cost or 0.0) * whole)
+
+    def _price_of(self, names: Iterable[str]) -> float:
+        return sum(self._dearest.get(name, 0.0) for name in names)

@@ -1,0 +1,129 @@
+"""Members and outputs taken from records."""
+
+import warnings
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import replace
+from difflib import get_close_matches
+from typing import Any, TypeVar
+
+from topla_lc.data.record import Record
+from topla_lc.data.samples import Output
+from topla_lc.errors import ToplaWarning, UsageError, one_line
+from topla_lc.members.api.library import load_litellm
+from topla_lc.members.spec import Member, storable
+
+T = TypeVar("T")
+
+
+def recorded_outputs(record: Record, members: Mapping[str, Member]) -> dict[str, Output]:
+    """The first K samples of each of these members. Empty if the row has none, and so must be asked."""
+    outputs = {
+        name: _priced(output.first(member.k or 1), member, record)
+        for name, member in members.items()
+        if (output := record.outputs.get(name))
+    }
+    return outputs if record.question is None or any(output.samples for output in outputs.values()) else {}
+
+
+def _priced(output: Output, member: Member, record: Record) -> Output:
+    """At the member's own price. Where tokens were not recorded, four characters count as one."""
+    if member.price is None:
+        return output
+    samples = []
+    for sample in output.samples:
+        tokens_in, tokens_out = sample.usage.input_tokens, sample.usage.output_tokens
+        if not tokens_in and not tokens_out:
+            tokens_in, tokens_out = (
+                len(" ".join((record.question or "", *(record.choices or ())))) // 4,
+                len(sample.text) // 4 + 1,
+            )
+        samples.append(replace(sample, usage=replace(sample.usage, cost=member.cost_of(tokens_in, tokens_out))))
+    return replace(output, samples=samples)
+
+
+def with_list_prices(members: Iterable[Member], records: Sequence[Record]) -> list[Member]:
+    """Gives LiteLLM's price to each member that has none and whose recordings do not say what they cost."""
+    priced = []
+    for member in members:
+        outputs = (record.outputs[member.name] for record in records if member.name in record.outputs)
+        if member.is_api and member.price is None and any(output.usage.cost is None for output in outputs):
+            listed = load_litellm().model_cost
+            entry = listed.get(member.model) or listed.get(member.model.partition("/")[2]) or {}
+            if "input_cost_per_token" in entry:
+                price = (1e6 * entry["input_cost_per_token"], 1e6 * entry.get("output_cost_per_token", 0))
+                member = replace(member, price=price)
+        priced.append(member)
+    return priced
+
+
+def recorded_members(records: Iterable[Record]) -> dict[str, Member]:
+    """The members that the records name, as `collect` described them. Otherwise a name is taken for a model's."""
+    members: dict[str, Member] = {}
+    most_samples: dict[str, int] = {}
+    gives_probs: set[str] = set()
+    for record in records:
+        for name, output in record.outputs.items():
+            most_samples[name] = max(most_samples.get(name, 1), len(output.samples))
+            if output.samples and output.samples[0].probs is not None:
+                gives_probs.add(name)
+            if name not in members:
+                members[name] = _described(record, name)
+    # Live calls must give what the combiner was trained on: counts, or probabilities.
+    return {
+        name: member.with_defaults(k=most_samples[name], probabilities=None if name in gives_probs else False)
+        for name, member in members.items()
+    }
+
+
+def mismatches(member: Member, twin: Member, is_choice: bool) -> dict[str, Any]:
+    """The recorded values of the settings in which `member` would sample otherwise than its recording did."""
+    recorded: dict[str, Any] = {}
+    has_probs = is_choice and twin.probabilities is not False
+    if (member.k or 1) > (twin.k or 1) and not has_probs:
+        recorded["k"] = twin.k
+    if member.is_api or member.is_local:
+        if is_choice and (member.probabilities is not False) != has_probs:
+            recorded["probabilities"] = has_probs
+        if twin.temperature is not None:  # Only `collect` records these.
+            recorded |= {
+                k: getattr(twin, k) for k in ("temperature", "max_tokens") if getattr(twin, k) != getattr(member, k)
+            }
+    return recorded
+
+
+def as_recorded(members: Mapping[str, Member], records: Sequence[Record], is_choice: bool) -> dict[str, Member]:
+    """What is learned from replayed rows holds only for members that go on sampling as they did there."""
+    twins, conformed = recorded_members(records), dict(members)
+    for name, member in members.items():
+        if name in twins and (changes := mismatches(member, twins[name], is_choice)):
+            conformed[name] = replace(member, **changes)
+            if changes.keys() != {"probabilities"} or member.probabilities is not None:
+                shown = ", ".join(f"{key}={value}" for key, value in changes.items())
+                warnings.warn(f"{name} was recorded with {shown}, and keeps to that", ToplaWarning, stacklevel=3)
+    return conformed
+
+
+def _described(record: Record, name: str) -> Member:
+    described = (record.fields["outputs"][name] or {}).get("member")
+    try:
+        if isinstance(described, Mapping):
+            return replace(Member.from_settings(storable_settings(described)), name=name)
+        return Member(name, name=name)
+    except UsageError as error:
+        raise record.error(f"member {name!r}: {error}") from None
+
+
+def storable_settings(described: Mapping[str, object]) -> dict[str, object]:
+    """A member's settings from a data file, less those that only the user's own code or pool file may give."""
+    settings = {key: value for key, value in described.items() if key != "api_key"}
+    return settings | {"params": storable(settings.get("params", {}))}
+
+
+def chosen(members: Mapping[str, T], names: Sequence[str] | None) -> dict[str, T]:
+    """The members that the user named, or all."""
+    for name in names or ():
+        if name not in members:
+            close = get_close_matches(name, members, n=1)
+            hint = f"did you mean {close[0]!r}?" if close else f"there are {one_line(', '.join(members), 200)}"
+            raise UsageError(f"no model is named {name!r}; {hint}")
+    return {name: members[name] for name in names or members}

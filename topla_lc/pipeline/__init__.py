@@ -1,0 +1,1 @@
+"""One question from request to decision, runs of many questions, and saving."""

@@ -1,0 +1,130 @@
+"""TOPLA-Summary as an ensemble's fuser."""
+
+import hashlib
+import threading
+from collections.abc import Iterable, Iterator, Sequence
+from functools import cached_property
+from itertools import islice
+from math import exp
+from typing import Any
+
+from langchain_core.callbacks.manager import BaseRunManager
+from tokenizers.decoders import DecodeStream
+
+from topla_lc.errors import MemberError, one_line
+from topla_lc.local.reply_text import ReplyText
+from topla_lc.local.summary.layout import Laid, Layout, in_passes
+from topla_lc.local.summary.model import Led
+from topla_lc.pipeline.fusers.base import Case, Fuser, T, Writing, Written
+from topla_lc.pipeline.fusers.passages import passage_of
+from topla_lc.pipeline.runs import Run
+from topla_lc.tasks import Choice, Text
+
+_ROWS_AT_ONCE = 64
+
+
+class SummaryFuser(Fuser):
+    name = "TOPLA-Summary"
+    is_trained = True
+
+    def __init__(self, led: Led, most_tokens: int, reads_working: bool) -> None:
+        self._led, self._most_tokens, self._reads_working = led, most_tokens, reads_working
+        # A batch's threads would only compete for the cores, each with activations of its own.
+        self._turn = threading.Lock()
+
+    def to_bytes(self) -> bytes:
+        return self._led.to_bytes(most_tokens=self._most_tokens, reads_working=self._reads_working)
+
+    @classmethod
+    def from_bytes(cls, content: bytes, digest: str) -> "SummaryFuser":
+        led, settings = Led.from_bytes(content)
+        fuser = cls(led, settings["most_tokens"], settings["reads_working"])
+        fuser._digest = digest
+        return fuser
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return self.from_bytes, (self.to_bytes(), self._digest)
+
+    def identity(self) -> str:
+        return self._digest
+
+    @cached_property
+    def _digest(self) -> str:
+        return hashlib.sha256(self.to_bytes()).hexdigest()
+
+    def write(self, case: Case, run: BaseRunManager | None) -> Iterator[Writing]:
+        draft, sent = _Draft(case, self._led.layout), 0
+        for _ in self._fill([draft], [self._laid(case)]):
+            if piece := draft.text[sent:]:
+                sent += len(piece)
+                yield piece
+        yield draft.written()
+
+    def write_all(
+        self, jobs: Iterable[tuple[T, Case | None]], run: Run, *, strict: bool = False
+    ) -> Iterator[tuple[T, Written | None]]:
+        jobs = iter(jobs)
+        while some := list(islice(jobs, _ROWS_AT_ONCE)):
+            cases = [case for _, case in some if case]
+            drafts, inputs = [_Draft(case, self._led.layout) for case in cases], list(map(self._laid, cases))
+            for rows in in_passes(inputs):
+                list(self._fill([drafts[row] for row in rows], [inputs[row] for row in rows]))
+            yield from ((item, drafts.pop(0).written() if case else None) for item, case in some)
+
+    def _laid(self, case: Case) -> Laid:
+        return self._led.layout.lay(passage_of(case, self._reads_working))
+
+    def _fill(self, drafts: Sequence["_Draft"], inputs: Sequence[Laid]) -> Iterator[None]:
+        """Yields after each token."""
+        steps = self._led.greedy(inputs, self._most_tokens)
+        try:
+            while not all(draft.has_ended for draft in drafts):
+                with self._turn:
+                    step = next(steps, None)
+                if step is None:
+                    break
+                for row, (token, logprob) in step.items():
+                    drafts[row].add(token, logprob)
+                yield
+        except (RuntimeError, MemoryError) as error:  # The members' replies are paid for, and can still decide.
+            for draft in drafts:
+                draft.error = None if draft.has_ended else MemberError(one_line(error))
+
+
+class _Draft:
+    """One answer as it is written."""
+
+    def __init__(self, case: Case, layout: Layout) -> None:
+        self._task, self._layout = case.task, layout
+        self._decoder = DecodeStream(skip_special_tokens=True)
+        self._shown = ReplyText(case.request.stop if isinstance(case.task, Text) else (), drop_first_space=False)
+        self._logprobs: list[float] = []
+        self.has_ended = False
+        self.error: MemberError | None = None
+
+    @property
+    def text(self) -> str:
+        """It only ever grows at its end."""
+        return self._shown.shown.strip()
+
+    def add(self, token: int, logprob: float) -> None:
+        if not self.has_ended:
+            self._logprobs.append(logprob)
+            is_last = token == self._layout.end
+            self._shown.add((self._decoder.step(self._layout.tokenizer, token) or "").encode(), is_last)
+            self.has_ended = is_last or self._shown.stopped
+
+    def written(self) -> Written:
+        task, text, logprob = self._task, self.text, sum(self._logprobs)
+        if self.error:
+            return Written(None, self.error)
+        if not text or not self.has_ended:
+            return Written(None, MemberError("it ran on past its longest answer" if text else "it wrote nothing"))
+        if isinstance(task, Text):  # Any long text is unlikely as a whole, so it is judged by the token.
+            return Written(text, chance=exp(logprob / len(self._logprobs)))
+        answer = task.option_by_text(text) if isinstance(task, Choice) else task.normalise(text)
+        if isinstance(task, Choice) and text in task.choices:
+            answer = text
+        if answer is None:
+            return Written(None, MemberError(f"it wrote {one_line(text, 60)!r}, which is no answer to the task"))
+        return Written(answer, chance=exp(logprob))

@@ -1,0 +1,304 @@
+"""Asks a panel many questions: in order, in bounded memory, keeping every sample, within a budget."""
+
+import asyncio
+from collections import Counter, deque
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from concurrent.futures import FIRST_COMPLETED, CancelledError, Future, wait
+from contextlib import contextmanager
+from dataclasses import dataclass, field
+from itertools import chain
+from pathlib import Path
+from typing import Any, Generic, Self, TypeVar
+
+from topla_lc._util import background
+from topla_lc._util.digests import digest
+from topla_lc.data.request import Request
+from topla_lc.data.samples import Output, Sample, Usage
+from topla_lc.errors import BudgetError, MemberError
+from topla_lc.members.api.backend import DEFAULT_TIMEOUT
+from topla_lc.members.budget import Budget, Stake
+from topla_lc.members.identity import member_digest, request_digest
+from topla_lc.members.panel import Held, Panel, empty_slots, first_samples
+from topla_lc.members.store import SampleStore
+from topla_lc.pipeline.fusers.base import Fuser
+from topla_lc.pipeline.judges.chat import ChatJudge
+from topla_lc.tasks.meaning.judge import Judge
+
+T = TypeVar("T")
+
+# Rows that may finish and wait behind a slow one.
+_ROWS_AHEAD = 1000
+_TIMEOUTS_TO_SIT_OUT = 3
+
+
+@dataclass
+class _Row(Generic[T]):
+    item: T
+    outputs: Future[dict[str, Output]] | None
+
+
+@dataclass
+class Plan:
+    """The samples that a run would have to draw, by member, and how many it already has."""
+
+    to_draw: Counter[str] = field(default_factory=Counter)
+    held: int = 0
+    paid_judge: str | None = None
+    """Its name. How often it is asked depends on how the answers differ, so it has no count."""
+
+    def with_helpers(self, judge: Judge | None, fuser: Fuser | None, rows: int) -> "Plan":
+        """What a paid fuser is asked depends on the replies, so every row counts."""
+        self.paid_judge = judge.name if isinstance(judge, ChatJudge) else None
+        if fuser and not fuser.is_trained:
+            self.to_draw[f"{fuser.name} (fuser)"] = rows
+        return self
+
+
+class _Hanging:
+    """A member that keeps timing out is tried on one question at a time, so that the others need not wait for it."""
+
+    def __init__(self) -> None:
+        self._timeouts: Counter[str] = Counter()
+        self._on_trial: set[str] = set()
+
+    @contextmanager
+    def sitting_out(self, panel: Panel) -> Iterator[dict[str, MemberError]]:
+        hanging = {name for name in panel.members if self._timeouts[name] >= _TIMEOUTS_TO_SIT_OUT}
+        if len(hanging) == len(panel.members):  # Nobody is left to decide, so hurrying would only fail more rows.
+            hanging = set()
+        tried = hanging - self._on_trial
+        self._on_trial |= tried
+        try:
+            yield {name: MemberError("not asked, as it has stopped replying") for name in hanging - tried}
+        finally:
+            self._on_trial -= tried
+
+    def note(self, panel: Panel, outputs: Mapping[str, Output]) -> None:
+        for name, output in outputs.items():
+            if not output.errors and output.seconds:
+                self._timeouts[name] = 0
+            elif not output.samples and output.seconds >= 0.9 * (panel.members[name].timeout or DEFAULT_TIMEOUT):
+                self._timeouts[name] += 1
+
+
+class Run:
+    """One command's spending. Use it as a context manager.
+
+    Args:
+        samples: Keeps the samples: a file, or a store that stays open afterwards.
+        max_cost: Dollars after which no further question is started.
+        deadline: Seconds for one question.
+    """
+
+    def __init__(
+        self, samples: Path | SampleStore, max_cost: float | None = None, deadline: float | None = None
+    ) -> None:
+        self.budget = Budget(max_cost)
+        self.store = samples if isinstance(samples, SampleStore) else SampleStore(samples)
+        self.drawn = 0
+        self.used = 0
+        self.spent = Usage()
+        self._deadline = deadline
+        self._digests: dict[Panel, dict[str, str]] = {}
+        self._hanging = _Hanging()
+        self._asking: dict[str, asyncio.Event] = {}
+        self._running: set[Future[dict[str, Output]]] = set()
+        self._judging: set[asyncio.Future[Any]] = set()
+        self._is_over = False
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *exception: object) -> None:
+        try:
+            if isinstance(exception[1], BudgetError):  # These were allowed for, and would be bought again.
+                wait(self._running)
+        finally:
+            self._is_over = True
+            for future in self._running:
+                future.cancel()
+            background.run(self._close())
+
+    async def _close(self) -> None:
+        """On the loop, so that it comes after the cancellations and whatever they still keep."""
+        for calls in self._judging:
+            calls.cancel()
+        while self._asking:
+            await next(iter(self._asking.values())).wait()
+        if self.store.path:
+            self.store.close()
+
+    def keys(self, panel: Panel, request: Request) -> dict[str, str]:
+        """What each member's samples for this request are stored under."""
+        if panel not in self._digests:
+            self._digests[panel] = {name: member_digest(member) for name, member in panel.members.items()}
+        asked = request_digest(request)
+        return {
+            name: digest(member, asked, bool(request.one_pass) and panel.members[name].probabilities is not False)
+            for name, member in self._digests[panel].items()
+        }
+
+    def plan(self, panel: Panel, requests: Iterable[Request | None]) -> Plan:
+        """Counts without calling or writing anything. A repeated question is bought once."""
+        plan, seen = Plan(Counter(dict.fromkeys(panel.members, 0))), set()
+        for request in filter(None, requests):
+            for name, key in self.keys(panel, request).items():
+                if key not in seen:
+                    seen.add(key)
+                    member, held = panel.members[name], self.store.held(key)
+                    slots = len(empty_slots(member, held))
+                    plan.to_draw[name] += min(slots, 1) if request.one_pass and member.scores_options else slots
+                    plan.held += min(len(held), member.k or 1)
+        return plan
+
+    def ask(
+        self, panel: Panel, jobs: Iterable[tuple[T, Request | None]], *, strict: bool = False
+    ) -> Iterator[tuple[T, dict[str, Output] | None]]:
+        """Each item with its outputs, in order; None for an item without a request.
+
+        With `strict`, a member's permanent error ends the run. Once the budget is spent, an item gets only the
+        samples that are already kept, and a BudgetError for the rest.
+        """
+        rows: deque[_Row[T]] = deque()
+        room = self._rows_at_once(panel)
+        for item, request in jobs:
+            row = _Row(item, None)
+            if request is not None:
+                # Unfinished rows take at most half of what is left, as a judge or a fuser may have to finish them.
+                while rows and not self.budget.covers(panel.members, times=2 * (len(rows) + 1)):
+                    yield self._finished(rows.popleft(), strict)
+                while len(self._running) >= room:
+                    self._wait_for_one(strict)
+                row.outputs = self._start(panel, request, strict)
+            rows.append(row)
+            while rows and (len(rows) > _ROWS_AHEAD or rows[0].outputs is None or rows[0].outputs.done()):
+                yield self._finished(rows.popleft(), strict)
+        while rows:
+            yield self._finished(rows.popleft(), strict)
+
+    def paying_for(self, judge: Judge | None, *, strict: bool = False) -> Judge | None:
+        """This judge, with its calls kept and held to the budget. `strict` is as in `ask`."""
+        if not isinstance(judge, ChatJudge):
+            return judge
+        self.budget.check_prices(judge.panel, judge.panel.members)
+        return judge.asking_by(lambda requests: self._judge(judge.panel, requests, strict))
+
+    def _rows_at_once(self, panel: Panel) -> int:
+        if self._deadline is not None and panel.heeds_deadline:
+            # A question's time must not pass in a queue behind the others.
+            members = panel.members.values()
+            return max(1, min(1 if m.is_local else m.max_concurrency // (m.k or 1) for m in members))
+        return max(2 if member.is_local else member.max_concurrency for member in panel.members.values())
+
+    def _start(self, panel: Panel, request: Request, strict: bool) -> Future[dict[str, Output]]:
+        keys = self.keys(panel, request)
+        held = {name: self.store.held(key) for name, key in keys.items()}
+        wanted = [name for name, member in panel.members.items() if empty_slots(member, held[name])]
+        if wanted and self._can_afford(panel, wanted, strict):
+            self.store.open()
+            future = background.submit(self._ask(panel, request, keys, self.budget.stake(wanted)))
+            self._running.add(future)
+            return future
+        if wanted:  # Adaptive asking may need no more than is kept.
+            unpaid = dict.fromkeys(wanted, BudgetError("not asked, as the cost limit was reached"))
+            wait([future := background.submit(panel.ask(request, held=held, down=unpaid))])
+            return future
+        future = Future()
+        future.set_result({n: Output(first_samples(held[n], k)) for n, k in panel.samples_per_question.items()})
+        return future
+
+    def _can_afford(self, panel: Panel, wanted: list[str], strict: bool) -> bool:
+        """While a price is unseen, one question runs."""
+        budget = self.budget
+        if budget.limit is None:
+            return True
+        budget.check_prices(panel, wanted)
+        while not budget.is_spent:
+            if budget.covers(wanted) and (budget.can_foresee(wanted) or not self._running):
+                return True
+            if self._running:
+                self._wait_for_one(strict)
+            else:
+                budget.is_spent = True
+        return False
+
+    async def _judge(self, panel: Panel, requests: Sequence[Request], strict: bool) -> list[dict[str, Output]]:
+        """Raises BudgetError, as an answer from only some of the verdicts could be a wrong one."""
+        budget, replies = self.budget, list[dict[str, Output]]()
+        while len(replies) < len(requests):
+            if self._is_over:  # The thread of a cancelled question is still at work.
+                raise CancelledError
+            is_foreseen = budget.can_foresee(panel.members)
+            batch = [(one, self.keys(panel, one)) for one in requests[len(replies) :][: None if is_foreseen else 1]]
+            wanted = [[name for name, key in keys.items() if not self.store.held(key)] for _, keys in batch]
+            if any(wanted):
+                if self._judging and not is_foreseen:
+                    await asyncio.wait(self._judging)
+                    continue
+                if not budget.covers(chain(*wanted)):
+                    budget.is_spent = True
+                    budget.check()
+                self.store.open()
+            stakes = map(budget.stake, wanted)
+            calls = asyncio.gather(*(self._ask(panel, *job, stake) for job, stake in zip(batch, stakes, strict=True)))
+            self._judging.add(calls)
+            try:
+                replies += await calls
+            finally:
+                self._judging.remove(calls)
+        for outputs in replies:
+            self._count(outputs)
+            if strict:
+                _check_lasting(outputs)
+        return replies
+
+    async def _ask(self, panel: Panel, request: Request, keys: dict[str, str], stake: Stake) -> dict[str, Output]:
+        question = next(iter(keys.values()))
+        while question in self._asking:  # A repeat waits for the first, and then finds its samples.
+            await self._asking[question].wait()
+        self._asking[question] = asyncio.Event()
+
+        def keep(name: str, slot: int, sample: Sample) -> None:
+            self.drawn += 1
+            self.spent += sample.usage
+            self.budget.pay(stake, sample.usage.cost or 0.0)
+            self.store.add(keys[name], slot, sample)
+
+        try:
+            held: dict[str, Held] = {name: self.store.held(key) for name, key in keys.items()}
+            with self._hanging.sitting_out(panel) as down:
+                outputs = await panel.ask(request, self._deadline if panel.heeds_deadline else None, held, keep, down)
+                self._hanging.note(panel, outputs)
+        finally:
+            self.budget.release(stake)
+            self._asking.pop(question).set()
+        self.budget.learn_prices(panel, outputs)
+        return outputs
+
+    def _wait_for_one(self, strict: bool) -> None:
+        """Raises as soon as any question fails for good, and not when its turn comes."""
+        for future in wait(self._running, return_when=FIRST_COMPLETED).done:
+            self._running.remove(future)
+            if isinstance(future.exception(), BudgetError):  # It waits for its turn: the rows before it are paid for.
+                continue
+            outputs = future.result()
+            if strict:
+                _check_lasting(outputs)
+
+    def _finished(self, row: _Row[T], strict: bool) -> tuple[T, dict[str, Output] | None]:
+        while row.outputs in self._running:
+            self._wait_for_one(strict)
+        if row.outputs is None:
+            return row.item, None
+        outputs = row.outputs.result()
+        self._count(outputs)
+        return row.item, outputs
+
+    def _count(self, outputs: Mapping[str, Output]) -> None:
+        self.used += sum(len(output.samples) for output in outputs.values())
+
+
+def _check_lasting(outputs: Mapping[str, Output]) -> None:
+    for name, output in outputs.items():
+        if lasting := [error for error in output.errors if error.permanent]:
+            raise MemberError(f"{name}: {lasting[0]}", permanent=True)

@@ -1,0 +1,217 @@
+"""A saved ensemble: a folder with ensemble.json and safetensors weights. docs/formats.md describes it."""
+
+import hashlib
+import json
+from collections.abc import Mapping, Sequence
+from contextlib import suppress
+from dataclasses import dataclass, replace
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import safetensors.numpy
+
+from topla_lc._util.atomic import replacing
+from topla_lc._util.digests import digest
+from topla_lc.decide.abstention import Abstention
+from topla_lc.decide.combiners.base import Combiner
+from topla_lc.decide.combiners.central import Central
+from topla_lc.decide.combiners.linear import WeightedVote
+from topla_lc.decide.combiners.network import ToplaWeighted
+from topla_lc.decide.combiners.vote import PlainVote, ShareVote
+from topla_lc.decide.decider import Decider
+from topla_lc.decide.stopping import Pacer
+from topla_lc.errors import StorageError, ToplaError, UsageError, one_line
+from topla_lc.members.replay import chosen, storable_settings
+from topla_lc.members.spec import Member
+from topla_lc.pipeline.fusers import files as fuser_files
+from topla_lc.pipeline.judges import build_judge
+from topla_lc.pipeline.state import Fitted
+from topla_lc.tasks import Task
+from topla_lc.tasks.framing import Framing
+from topla_lc.tasks.labels.task import Labels
+from topla_lc.tasks.labels.vote import LabelVote
+
+FORMAT_VERSION = 1
+MANIFEST = "ensemble.json"
+_OBJECT = "(object)"
+_COMBINERS: dict[str, type[Combiner]] = {
+    kind.kind: kind for kind in (PlainVote, ShareVote, Central, WeightedVote, ToplaWeighted, LabelVote)
+}
+
+
+@dataclass(frozen=True)
+class Saved:
+    members: Sequence[Member]
+    fitted: Fitted
+    deadline: float | None = None
+    raise_undecided: bool = False
+
+
+def tensors_of(fitted: Fitted) -> dict[str, Any]:
+    decider = fitted.decider
+    tensors: dict[str, Any] = {f"combiner.{name}": tensor for name, tensor in decider.combiner.tensors().items()}
+    if decider.pacer:
+        tensors |= {f"pacer.{name}": tensor for name, tensor in decider.pacer.tensors().items()}
+    if decider.calibration is not None:
+        tensors["calibration"] = decider.calibration
+    return {name: np.ascontiguousarray(tensor) for name, tensor in (tensors | {"seen": fitted.seen}).items()}
+
+
+def manifest_of(saved: Saved, weights: bytes) -> dict[str, Any]:
+    fitted, framing, decider = saved.fitted, saved.fitted.framing, saved.fitted.decider
+    manifest = {
+        "format_version": FORMAT_VERSION,
+        "task": framing.name if isinstance(framing.task, str) or type(framing.task) is Labels else None,
+        "task_settings": framing.task.settings() if type(framing.task) is Labels else None,
+        "judge": None if framing.judge is None else framing.judge.describe() or _OBJECT,
+        "choices": framing.choices,
+        "members": [member.describe() for member in saved.members],
+        "quorum": decider.quorum,
+        "deadline": saved.deadline,
+        "abstention": decider.abstention.settings(),
+        "raise_undecided": saved.raise_undecided,
+        "combiner": decider.combiner.kind,
+        "fuser": fuser_files.describe(decider.fuser),
+        "labels": decider.labels,
+        "weights": fuser_files.weights_name(hashlib.sha256(weights).hexdigest()),
+        "pool": dict(fitted.pool),
+        "report": dict(fitted.report),
+    }
+    return manifest | {"checksum": _checksum(manifest, weights)}
+
+
+def _checksum(manifest: Mapping[str, Any], weights: bytes) -> str:
+    """Covers what the weights only make sense with. A member's address and limits may be edited."""
+    names = [member["name"] for member in manifest["members"]]
+    bound = [manifest[key] for key in ("task", "combiner", "labels")]
+    if "weights" in (manifest.get("fuser") or ()):
+        bound.append(manifest["fuser"])
+    return digest(names, bound, hashlib.sha256(weights).hexdigest())
+
+
+def check_destination(folder: Path) -> None:
+    if any(path.is_file() for path in (folder, *folder.parents)):
+        raise UsageError(f"cannot save to {folder}: an ensemble is a folder, and a file is in the way")
+
+
+def save(saved: Saved, folder: Path) -> None:
+    """Weights are named by their content and the manifest goes last, so the folder always holds one whole ensemble."""
+    check_destination(folder)
+    weights = safetensors.numpy.save(tensors_of(saved.fitted))
+    manifest = manifest_of(saved, weights)
+    try:
+        text = json.dumps(manifest, indent=2) + "\n"
+    except TypeError as error:
+        raise UsageError(f"a member's `params` cannot be saved: {error}") from None
+    named = {manifest["weights"]: weights, **fuser_files.files_of(saved.fitted.decider.fuser)}
+    files = {folder / name: content for name, content in named.items()}
+    is_new, new_files = not folder.exists(), [path for path in files if not path.exists()]
+    try:
+        folder.mkdir(parents=True, exist_ok=True)
+        for path, content in (*files.items(), (folder / MANIFEST, text.encode())):
+            with replacing(path) as temporary:
+                temporary.write_bytes(content)
+    except OSError as error:
+        with suppress(OSError):
+            for path in new_files:
+                path.unlink(missing_ok=True)
+            if is_new:
+                folder.rmdir()
+        raise StorageError(f"cannot save to {folder}: {error.strerror}") from None
+    for old in folder.glob(f"weights-{'[0-9a-f]' * 16}.safetensors"):
+        if old not in files:
+            old.unlink()
+
+
+def load(
+    folder: Path, given: Mapping[str, Any], task: Task | None = None, judge: Any = None, fuser: Any = None
+) -> Saved:
+    """`given` holds members, by name, that replace the saved ones."""
+    if not (folder / MANIFEST).is_file():
+        raise UsageError(f"{folder} is not a saved ensemble: it has no {MANIFEST}")
+    try:
+        manifest = json.loads((folder / MANIFEST).read_text(encoding="utf-8-sig"))
+        version = manifest["format_version"]
+        if version > FORMAT_VERSION:
+            raise UsageError(
+                f"{folder} has format version {version}, newer than this topla-lc reads ({FORMAT_VERSION}): upgrade it"
+            )
+        weights = (folder / Path(manifest["weights"]).name).read_bytes()
+        if version < 1 or _checksum(manifest, weights) != manifest["checksum"]:
+            raise ValueError("its weights do not match its members, task and labels")
+        members = _members(manifest, given)
+        helpers = _for_helpers(given, manifest["pool"])
+        fitted = _fitted(manifest, weights, _framing(manifest, task, judge, helpers), members)
+        decider = replace(fitted.decider, fuser=fuser_files.read(folder, manifest.get("fuser"), fuser, helpers))
+        fitted = replace(fitted, decider=decider)
+        return Saved(members, fitted, manifest["deadline"], manifest["raise_undecided"])
+    except ToplaError:
+        raise
+    except (OSError, ValueError, LookupError, TypeError, AttributeError, RecursionError) as error:
+        cause = f"{MANIFEST} lacks {error}" if isinstance(error, KeyError) else one_line(error)
+        raise UsageError(f"the saved ensemble {folder} is damaged: {cause}") from None
+
+
+def _for_helpers(given: Mapping[str, Any], voters: Mapping[str, int]) -> dict[str, Any]:
+    """A model that also votes lends the judge or the fuser its address, key and price, but not its way of sampling."""
+    return {
+        name: replace(model, temperature=None, max_tokens=None) if name in voters else model
+        for name, model in given.items()
+        if name not in voters or (isinstance(model, Member) and model.is_api)
+    }
+
+
+def _framing(manifest: Mapping[str, Any], task: Task | None, judge: Any, given: Mapping[str, Any]) -> Framing:
+    if (manifest["task"] is None) != (task is not None):
+        saved_with = "a task of your own: pass it as `task`" if task is None else f"the {manifest['task']} task"
+        raise UsageError(f"the ensemble was saved with {saved_with}")
+    if manifest["task_settings"]:
+        task = Labels.from_settings(manifest["task_settings"])
+    if judge is None:
+        judge = manifest["judge"]
+        if isinstance(judge, dict):
+            name, judge = judge["name"], storable_settings(judge)
+            judge = Member.in_place_of(judge, given[name]) if name in given else judge
+    if judge == _OBJECT:
+        raise UsageError("the ensemble's judge could not be saved: pass it as `judge` to load")
+    choices = tuple(manifest["choices"] or ()) or None
+    return Framing(task or manifest["task"], choices, None if judge is None else build_judge(judge))
+
+
+def _fitted(manifest: Mapping[str, Any], weights: bytes, framing: Framing, members: Sequence[Member]) -> Fitted:
+    if manifest["combiner"] not in _COMBINERS:
+        raise UsageError(f"the combiner {manifest['combiner']!r} is from a newer topla-lc: upgrade it")
+    tensors = safetensors.numpy.load(weights)
+
+    def under(prefix: str) -> dict[str, Any]:
+        return {name.removeprefix(prefix): tensor for name, tensor in tensors.items() if name.startswith(prefix)}
+
+    pacer = None
+    if paced := under("pacer."):
+        vote, samples = WeightedVote.from_tensors(under("pacer.vote.")), tuple(member.k or 1 for member in members)
+        pacer = Pacer(vote, samples, paced["worth"], float(paced["threshold"][0]))
+    decider = Decider(
+        team=tuple(member["name"] for member in manifest["members"]),
+        combiner=_COMBINERS[manifest["combiner"]].from_tensors(under("combiner.")),
+        labels=tuple(manifest["labels"] or ()) or None,
+        calibration=tensors.get("calibration"),
+        quorum=int(manifest["quorum"]),
+        abstention=Abstention(**manifest["abstention"]),
+        pacer=pacer,
+    )
+    return Fitted(framing, decider, dict(manifest["pool"]), dict(manifest["report"]), tensors["seen"])
+
+
+def _members(manifest: Mapping[str, Any], given: Mapping[str, Any]) -> list[Member]:
+    described = {settings["name"]: storable_settings(settings) for settings in manifest["members"]}
+    helpers = (manifest["judge"], (manifest.get("fuser") or {}).get("member"))
+    # Members that pruning dropped may be passed too: the caller need not know the team.
+    known = [*described, *manifest["pool"], *(helper["name"] for helper in helpers if isinstance(helper, dict))]
+    chosen(dict.fromkeys(known), list(given))
+    if objects := [name for name, settings in described.items() if settings["model"] is None and name not in given]:
+        raise UsageError(f"{', '.join(objects)} could not be saved: pass members={{{objects[0]!r}: model}} to load")
+    return [
+        Member.in_place_of(settings, given[name]) if name in given else Member.from_settings(settings)
+        for name, settings in described.items()
+    ]

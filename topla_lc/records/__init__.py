@@ -1,1 +1,0 @@
-"""Questions, gold answers and members' outputs, and the files that hold them."""

@@ -1,0 +1,72 @@
+"""Fills the page's template."""
+
+from base64 import b64encode
+from collections.abc import Mapping, Sequence
+from hashlib import sha256
+from typing import Any
+
+from jinja2 import Environment, PackageLoader, StrictUndefined
+
+from topla_lc.fitting.examples import Example
+from topla_lc.pipeline.state import Fitted
+from topla_lc.report.confidence import calibration_chart, coverage_chart
+from topla_lc.report.disagreements import disagreements_of
+from topla_lc.report.failures import failures_of
+from topla_lc.report.findings import findings, percent
+from topla_lc.report.growth import growth_chart
+from topla_lc.report.study import Study
+from topla_lc.report.tradeoffs import cost_chart, teams_chart, teams_weighed
+from topla_lc.report.verdict import conclusion_of
+from topla_lc.report.wording import LONGEST_NAME, counted, dollars, shortened, showable
+from topla_lc.tasks.text_scores import TITLES
+
+_TEMPLATES = Environment(
+    loader=PackageLoader("topla_lc.report"),
+    autoescape=True,
+    undefined=StrictUndefined,
+    trim_blocks=True,
+    lstrip_blocks=True,
+)
+_TEMPLATES.filters.update(percent=percent, dollars=dollars, shortened=shortened, counted=counted)
+
+
+def render(examples: Sequence[Example], fitted: Fitted, report: Mapping[str, Any]) -> str:
+    style = _TEMPLATES.get_template("style.css").render()
+    shared = {
+        "style": style,
+        # The page's policy allows this one style sheet, and nothing else at all.
+        "style_hash": b64encode(sha256(style.encode()).digest()).decode(),
+        "report": report,
+        "task": fitted.framing.name,
+        "findings": [_with_short_names(sentence, fitted) for sentence in findings(report)],
+    }
+    if "estimates" in report:
+        return showable(_TEMPLATES.get_template("estimates.html").render(shared))
+    study = Study(examples, fitted, report)
+    page = _TEMPLATES.get_template("scores.html").render(
+        shared,
+        study=study,
+        conclusion=conclusion_of(study),
+        cost=cost_chart(study),
+        teams=teams_chart(study),
+        teams_weighed=teams_weighed(study),
+        disagreements=disagreements_of(study),
+        **({"text_scores": TITLES} if study.is_text else _of_right_and_wrong(study)),
+    )
+    return showable(page)
+
+
+def _of_right_and_wrong(study: Study) -> dict[str, Any]:
+    return {
+        "failures": failures_of(study),
+        "coverage": coverage_chart(study),
+        "calibration": calibration_chart(study),
+        "growth": growth_chart(study),
+    }
+
+
+def _with_short_names(sentence: str, fitted: Fitted) -> str:
+    for name in sorted(fitted.pool, key=len, reverse=True):
+        if len(name) > LONGEST_NAME:
+            sentence = sentence.replace(name, shortened(name))
+    return sentence

@@ -1,0 +1,113 @@
+"""Whether the ensemble is worth it, in plain words."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+from typing import Any
+
+from topla_lc.report.findings import percent
+from topla_lc.report.marks import Marks, noise, unpaired_noise
+from topla_lc.report.study import Study
+from topla_lc.report.wording import counted, dollars
+
+
+@dataclass(frozen=True)
+class Comparison:
+    """The ensemble against one other way to answer."""
+
+    rival: str
+    model: str | None
+    line: Mapping[str, Any]
+    gap: float
+    noise: float
+
+    @property
+    def result(self) -> str:
+        return "unclear" if abs(self.gap) <= self.noise else "win" if self.gap > 0 else "loss"
+
+    @property
+    def words(self) -> str:
+        if self.result == "unclear":
+            return "within the noise" if self.gap else "a tie"
+        return "a clear win" if self.gap > 0 else "a clear loss"
+
+
+@dataclass(frozen=True)
+class Conclusion:
+    result: str
+    headline: str
+    reasons: list[str]
+    comparisons: list[Comparison]
+
+
+def conclusion_of(study: Study) -> Conclusion:
+    comparisons = _comparisons(study)
+    single, ensemble = comparisons[0], study.report["ensemble"]
+    score = f"On {counted(study.report['rows'], 'unseen row')} its {study.measure_name} is "
+    score += f"{percent(ensemble[study.measure])}%"
+    if len(study.members) == 1:
+        return Conclusion("unclear", "Only one model was scored, so there is no team to weigh.", [f"{score}."], [])
+    result, headline = _headline(study, comparisons)
+    if study.team == (single.model,) and not single.gap:
+        reasons = [f"{score}, for {counted(ensemble['calls'], 'call')} a question."]
+    else:
+        rival = f"{percent(single.line[study.measure])}% for the {study.baseline_title}"
+        reasons = [f"{score}, against {rival}.", _price(ensemble, single.line)]
+    if single.result == "unclear" and single.gap:
+        reasons.append(f"A gap under {percent(single.noise)} points may be chance; more labelled rows would tell.")
+    if (alone := study.recalibrated) and alone["accuracy"] >= ensemble["accuracy"]:
+        reasons.append(f"One model, recalibrated alone, scores {percent(alone['accuracy'])}%.")
+    if study.is_text and "training" in study.fitted.report:
+        reasons.append("Much of a trained fuser's gain can be the gold answers' length and style.")
+    reasons += [
+        f"It loses {percent(-other.gap)} points to {other.rival}, which is more than noise."
+        for other in comparisons[1:]
+        if other.result == "loss"
+    ]
+    return Conclusion(result, headline, reasons, comparisons)
+
+
+def _comparisons(study: Study) -> list[Comparison]:
+    """The model that one would use alone comes first."""
+
+    def against(rival: str, model: str | None, line: Mapping[str, Any], marks: Marks) -> Comparison:
+        gap = study.report["ensemble"][study.measure] - line[study.measure]
+        return Comparison(rival, model, line, gap, noise(study.ensemble, marks, study.report["rows"]))
+
+    rivals = {study.baseline: "the training rows" if study.is_baseline_unbiased else "these rows"}
+    rivals.setdefault(study.top, "these rows")
+    found = [against(f"the best model on {on}", n, study.members[n], study.alone[n]) for n, on in rivals.items()]
+    if alone := study.recalibrated:
+        ours, theirs = study.report["ensemble"]["accuracy"], alone["accuracy"]
+        margin = unpaired_noise(ours, theirs, study.report["rows"])
+        found.append(Comparison("one model recalibrated alone", alone["name"], alone, ours - theirs, margin))
+    return [*found, against(f"the {study.vote_title} of {len(study.members)}", None, study.report["vote"], study.vote)]
+
+
+def _headline(study: Study, comparisons: list[Comparison]) -> tuple[str, str]:
+    single, points = comparisons[0], f"{percent(abs(comparisons[0].gap))} points"
+    if single.result == "loss":
+        return "loss", f"No: the ensemble loses {points} to the {study.baseline_title}."
+    if len(study.team) == 1 and not study.fitted.decider.fuser:
+        if any(other.result == "loss" for other in comparisons):
+            return "loss", "The ensemble calls one model alone, and these rows show a better choice."
+        return "unclear", "One model is enough: the ensemble calls it alone."
+    singles = [other for other in comparisons if other.model is not None]
+    least = min(other.gap for other in singles)
+    if least <= 0 < single.gap:
+        return "unclear", "Not proven: on these rows one model alone does at least as well."
+    if single.result == "win":
+        if close := [other.gap for other in singles if other.result == "unclear"]:
+            lead = f"its lead of {percent(min(close))} points over one of them is within the noise"
+            return "unclear", f"Probably: the ensemble is above every single model, but {lead}."
+        return "win", f"Yes: the ensemble beats the best single model by {percent(least)} points."
+    if not single.gap:
+        return "unclear", f"Not proven: the ensemble ties with the {study.baseline_title}."
+    side = "above" if single.gap > 0 else "below"
+    return "unclear", f"Not proven: the ensemble is {points} {side} the {study.baseline_title}, within the noise."
+
+
+def _price(ensemble: Mapping[str, Any], single: Mapping[str, Any]) -> str:
+    calls = counted(ensemble["calls"], "call")
+    if ensemble["cost"] is None or single["cost"] is None or not (ensemble["cost"] or single["cost"]):
+        return f"A question takes {calls}, against {round(single['calls'], 2):g}."
+    return f"A question takes {calls} and costs {dollars(ensemble['cost'])}, against {dollars(single['cost'])}."

@@ -1,0 +1,67 @@
+"""Reads a file of topics."""
+
+import json
+import re
+from collections.abc import Iterable
+from pathlib import Path
+
+from topla_lc.data.record_files import text_lines
+from topla_lc.data.tables.files import WORKBOOKS, read_table
+from topla_lc.errors import UsageError
+from topla_lc.tasks.labels.names import folded
+
+_BULLET = re.compile(r"^(?:[-*•]|\d{1,3}[.)])\s+")
+_BEFORE_DESCRIPTION = re.compile(r"\t|:(?:\s|$)")
+
+Entry = tuple[str, str, str]
+"""Where it stands, the name and the description."""
+
+
+def read_topics(path: Path) -> dict[str, str]:
+    """Each topic's description, which may be empty.
+
+    A text file has a `name` or `name: description` on each line. A table has the columns `topic` and, optionally,
+    `description`. JSON is a list of names, or an object from names to descriptions.
+    """
+    suffix = path.suffix.lower()
+    read = _from_table if suffix in (".csv", ".tsv", *WORKBOOKS) else _from_json if suffix == ".json" else _from_text
+    topics: dict[str, tuple[str, str]] = {}
+    for where, name, description in read(path):
+        if not name:
+            raise UsageError(f"{where}: the topic has no name")
+        if folded(name) in topics:
+            advice = "; for names that hold a colon, use a CSV file with a `topic` column" * (
+                read is _from_text and bool(description)
+            )
+            raise UsageError(f"{where}: the topic {name!r} is there twice{advice}")
+        topics[folded(name)] = name, description
+    if not topics:
+        raise UsageError(f"{path} has no topics")
+    if read is _from_text and len(topics) == 1 and re.search("[,;]", name):
+        raise UsageError(f"{path} has only the topic {name!r:.60}; put each topic on a line of its own")
+    return dict(topics.values())
+
+
+def _from_text(path: Path) -> Iterable[Entry]:
+    for number, line in enumerate(text_lines(path), 1):
+        if (text := line.strip()) and not text.startswith("# "):
+            name, *description = _BEFORE_DESCRIPTION.split(_BULLET.sub("", text), maxsplit=1)
+            yield f"{path}, line {number}", name.strip(), "".join(description).strip()
+
+
+def _from_table(path: Path) -> Iterable[Entry]:
+    table = read_table(path, "topic")
+    for (row, name), (_, description) in zip(table.texts("topic"), table.texts("description"), strict=True):
+        yield f"{table.name}, row {row + 1}", name, description
+
+
+def _from_json(path: Path) -> Iterable[Entry]:
+    text = "".join(text_lines(path))
+    try:
+        given = json.loads(text)
+    except (ValueError, RecursionError) as error:
+        raise UsageError(f"{path} is not valid JSON: {error}") from None
+    pairs = given.items() if isinstance(given, dict) else [(n, "") for n in given] if isinstance(given, list) else None
+    if pairs is None or not all(isinstance(name, str) and isinstance(about, str | None) for name, about in pairs):
+        raise UsageError(f"{path} must hold a list of names, or an object from names to descriptions")
+    return [(str(path), name.strip(), about or "") for name, about in pairs]

@@ -1,0 +1,1 @@
+"""Voting by meaning: answers that entail each other, given the question, are one candidate."""

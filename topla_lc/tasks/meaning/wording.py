@@ -1,0 +1,88 @@
+"""What the words of two answers tell without a judge: how alike they look, and whether they clash."""
+
+import re
+import unicodedata
+from dataclasses import dataclass
+from fractions import Fraction
+
+from rapidfuzz import fuzz
+
+from topla_lc.tasks.meaning.figures import figures_in
+
+_FILLERS = frozenset(
+    re.findall(
+        r"\w+",
+        "a an the and or but of in on at to for from by with as into is are was were be been being has have had do "
+        "does did it its s he she they his her their this that these those which who there also answer",
+    )
+)
+# "No. 10" is a number.
+_NEGATION = re.compile(r"(?:\b(?:not|never|neither|nor|none|cannot|no(?!\.? ?\d))\b|n['’]t\b)([^.,;:!?()]*)")
+_RESPELT = 80
+
+
+@dataclass(frozen=True)
+class Wording:
+    text: str
+    words: frozenset[str]
+    content: frozenset[str]
+    """The words that say something: no fillers, and none repeated from the question unless there are no others."""
+    initials: frozenset[str]
+    figures: frozenset[Fraction]
+    denied: frozenset[str] | None
+    """The words that follow a negation in its clause. None if there is no negation."""
+
+
+def wording_of(answer: str, question: str) -> Wording:
+    words = _words(answer)
+    telling = [word for word in words if word not in _FILLERS] or words
+    content = frozenset(telling) - frozenset(_words(question)) or frozenset(telling)
+    initials = "".join(word[0] for word in telling)
+    denials = _NEGATION.findall(answer.casefold())
+    return Wording(
+        answer,
+        frozenset(words),
+        content,
+        frozenset({initials} if len(initials) > 1 else ()),
+        figures_in(answer),
+        frozenset(_words(" ".join(denials))) - _FILLERS if denials else None,
+    )
+
+
+def _words(text: str) -> list[str]:
+    unaccented = "".join(c for c in unicodedata.normalize("NFKD", text.casefold()) if not unicodedata.combining(c))
+    return re.findall(r"\w+", re.sub(r"n['’]t\b", " not", unaccented))
+
+
+def likeness(a: Wording, b: Wording) -> float:
+    """From 0 to 1: the share of the shorter answer's content that the other has, or has in another spelling."""
+    shared = len(a.content & b.content) / (min(len(a.content), len(b.content)) or 1)
+    spelling = fuzz.ratio("".join(sorted(a.content)), "".join(sorted(b.content)), score_cutoff=_RESPELT) / 100
+    abbreviated = bool(a.initials & (b.words | b.initials) or b.initials & a.words) and min(map(_longest, (a, b))) <= 5
+    same_figures = bool(a.figures) and a.figures == b.figures and min(len(a.content), len(b.content)) <= 2
+    return max(shared, spelling, float(abbreviated or same_figures))
+
+
+def look_alike(a: Wording, b: Wording) -> bool:
+    """Whether they may well mean the same: much of one is in the other, and neither says much more."""
+    extra = max(len(a.content - b.content), len(b.content - a.content))
+    return likeness(a, b) >= 0.5 and (extra <= 4 or jaccard(a, b) >= 0.4)
+
+
+def _longest(wording: Wording) -> int:
+    return max(map(len, wording.content), default=0)
+
+
+def jaccard(a: Wording, b: Wording) -> float:
+    return len(a.content & b.content) / (len(a.content | b.content) or 1)
+
+
+def clash(a: Wording, b: Wording) -> bool:
+    """Whether each has a number that the other lacks, or one denies what the other says. Judges miss both."""
+    return bool(a.figures - b.figures and b.figures - a.figures) or _denies(a, b) or _denies(b, a)
+
+
+def _denies(a: Wording, b: Wording) -> bool:
+    if a.denied is None or b.denied is not None:
+        return False
+    return bool(a.denied & b.words) or "yes" in b.words or (not a.denied and b.content <= a.words)

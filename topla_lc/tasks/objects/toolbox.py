@@ -1,0 +1,122 @@
+"""The tools of a call, and which of a member's calls to them count."""
+
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+from langchain_core.tools import BaseTool
+from langchain_core.utils.function_calling import convert_to_openai_tool
+from typing_extensions import is_typeddict
+
+from topla_lc.data.request import ToolMode, ToolOffer
+from topla_lc.data.samples import Sample
+from topla_lc.errors import UsageError, one_line
+from topla_lc.tasks.objects.canonical import Path, canonical_arguments, spelled
+from topla_lc.tasks.objects.reading import parsed_arguments
+from topla_lc.tasks.objects.schemas import checker
+from topla_lc.tasks.objects.typed_dicts import with_nulls
+from topla_lc.tasks.objects.vote import NoVote, Proposal
+from topla_lc.tasks.replies import visible_text
+
+_MODES: dict[object, ToolMode] = {
+    **dict.fromkeys((None, False, "auto"), "auto"),
+    **dict.fromkeys((True, "any", "required"), "required"),
+    "none": "none",
+}
+
+
+def described(tool: Any, strict: bool | None = None) -> dict[str, Any]:
+    """The tool in OpenAI's format."""
+    try:
+        description = convert_to_openai_tool(tool, strict=strict)
+    except (ValueError, TypeError, KeyError) as error:
+        raise UsageError(f"cannot use {tool!r:.60} as a tool: {one_line(error, 200)}") from None
+    function = description.get("function")
+    if not isinstance(function, Mapping) or not isinstance(function.get("name"), str):
+        raise UsageError(f"only function tools can be voted on, not {tool!r:.60}: each provider would run it itself")
+    if is_typeddict(tool):
+        description["function"]["parameters"] = with_nulls(function["parameters"], tool)
+    return description
+
+
+def listed(tools: Any) -> Sequence[Any]:
+    if not isinstance(tools, Sequence) or isinstance(tools, str):
+        raise UsageError(f"`tools` must be a list, not {tools!r:.60}")
+    return tools
+
+
+def free_text_of(tools: Sequence[Any]) -> dict[str, Any]:
+    """The arguments that each tool's metadata marks as free text."""
+    tagged = [(tool.name, (tool.metadata or {}).get("free_text")) for tool in tools if isinstance(tool, BaseTool)]
+    return {name: arguments for name, arguments in tagged if arguments}
+
+
+def check_free_text(names: Any, schema: Mapping[str, Any], owner: str) -> None:
+    fields = list(schema.get("properties") or ())
+    if not isinstance(names, list | tuple | set) or not all(name in fields for name in names):
+        raise UsageError(
+            f"`free_text` must be a list of the fields of {owner} ({', '.join(fields)}), not {names!r:.60}"
+        )
+
+
+class Toolbox:
+    """Raises UsageError for tools or a choice that no member could follow."""
+
+    def __init__(self, tools: Any, choice: Any, parallel: bool | None, free_text: Mapping[str, Any]) -> None:
+        # Of two tools with one name the last counts, as it is the one that an agent runs.
+        by_name = {tool["function"]["name"]: tool for tool in map(described, listed(tools))}
+        self._schemas = {name: tool["function"].get("parameters") or {} for name, tool in by_name.items()}
+        self._fits = {name: checker(schema, name) for name, schema in self._schemas.items()}
+        mode, self._allowed = _read_choice(choice, list(by_name))
+        # Several servers take "required" but no tool's name, so a named tool is offered alone.
+        self.offer = ToolOffer([by_name[name] for name in self._allowed], mode, parallel)
+        self.free_text: set[Path] = set()
+        for name, arguments in free_text.items():
+            check_free_text(arguments, self._schemas.get(name, {}), name)
+            self.free_text.update((name, argument) for argument in arguments)
+
+    def read(self, sample: Sample) -> Proposal:
+        """A reply's calls stand or fall together. No call at all is a vote for answering in words."""
+        calls = sample.tool_calls[:1] if self.offer.parallel is False else sample.tool_calls
+        if self.offer.mode == ("none" if calls else "required"):
+            raise NoVote("against_tool_choice")
+        if not calls and not visible_text(sample.text):
+            raise NoVote("empty")
+        given = [{"name": call.name, "args": self._arguments(call.name, call.arguments)} for call in calls]
+        by_tool: dict[str, list[Any]] = {}
+        for call, parsed in zip(calls, given, strict=True):
+            arguments: Any = parsed["args"]
+            by_tool.setdefault(call.name, []).append(canonical_arguments(arguments, self._schemas[call.name]))
+        return Proposal({name: sorted(each, key=spelled) for name, each in by_tool.items()}, given)
+
+    def _arguments(self, name: str, text: str) -> dict[str, Any]:
+        if name not in self._allowed:
+            raise NoVote("against_tool_choice" if name in self._schemas else "unknown_tool")
+        arguments = parsed_arguments(text)
+        if not self._fits[name](arguments):
+            raise NoVote("fails_schema")
+        return arguments
+
+
+def _read_choice(choice: Any, names: list[str]) -> tuple[ToolMode, list[str]]:
+    """Takes LangChain's, OpenAI's and Anthropic's spellings."""
+    mode, allowed = choice, names
+    if isinstance(choice, Mapping):
+        if choice.get("type") == "allowed_tools":
+            limit = choice.get("allowed_tools", choice)
+            mode, allowed = limit.get("mode"), [_name_in(tool) for tool in limit.get("tools", ())]
+        elif name := _name_in(choice):
+            mode, allowed = "required", [name]
+        else:
+            mode = choice.get("type", "")
+    elif isinstance(choice, str) and choice not in _MODES:
+        mode, allowed = "required", [choice]
+    if not isinstance(mode, str | bool | None) or mode not in _MODES or not all(name in names for name in allowed):
+        raise UsageError(f"`tool_choice` is auto, any, none or a tool's name ({', '.join(names)}), not {choice!r:.80}")
+    if _MODES[mode] == "required" and not allowed:
+        raise UsageError("`tool_choice` asks for a call, but there is no tool")
+    return _MODES[mode], allowed
+
+
+def _name_in(holder: Any) -> Any:
+    inner = holder.get("function", holder) if isinstance(holder, Mapping) else None
+    return inner.get("name") if isinstance(inner, Mapping) else None

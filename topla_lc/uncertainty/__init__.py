@@ -1,1 +1,0 @@
-"""How sure a decision is, and when not to give it."""
