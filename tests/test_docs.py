@@ -4,6 +4,7 @@ import csv
 import json
 import re
 import shlex
+from importlib.resources import files
 from pathlib import Path
 
 import openpyxl
@@ -19,9 +20,15 @@ from topla_lc.local.summary import settings
 from topla_lc.members.pool_file import read_pool
 
 ROOT = Path(__file__).resolve().parents[1]
-PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md")), ROOT / "cookbook/README.md"]
+MANUAL = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md")), ROOT / "cookbook/README.md"]
+# The examples of the other pages need data or servers that are not here, so only their links and flags are checked.
+PAGES = [*MANUAL, ROOT / "benchmarks/README.md", *sorted(ROOT.glob("integrations/**/README.md"))]
 REFERENCE = ROOT / "docs/reference.md"
 EXAMPLE = re.compile(r"^```(python|json|toml)\n(.*?)^```|^    (topla [^\n]*)", re.DOTALL | re.MULTILINE)
+PRINTED = {
+    "README.md": ["36 1.0"],
+    "tutorial.md": ["answered heating 0.66", "Ask a person: the confidence is 0.667", "ensemble ", "['heating', "],
+}
 each_page = pytest.mark.parametrize("page", PAGES, ids=lambda page: str(page.relative_to(ROOT)))
 
 
@@ -37,7 +44,20 @@ def search(query: str) -> str:
     return query
 
 
+with (files("topla_lc.demo") / "tenant_messages.csv").open() as tenants:
+    DESKS = {row["question"]: row["gold"] for row in csv.DictReader(tenants)}
+
+
+def desk(call):
+    """The tutorial's models agree on the right desk, except on the dripping boiler."""
+    disputed = "boiler is dripping" in call.prompt and "claude" in call.model
+    answer = next((gold for message, gold in DESKS.items() if message in call.prompt), "heating")
+    return f"Final answer: {'plumbing' if disputed else answer}"
+
+
 def reply(call):
+    if "plumbing" in call.prompt:
+        return desk(call)
     if "Order" in json.dumps(call.body.get("tools")):
         return Reply(calls=[("Order", {"item": "lamp", "quantity": 40, "city": "Oslo"})])
     if "Housing" in call.prompt:
@@ -74,14 +94,16 @@ def on_loopback(example):
 
 @pytest.mark.parametrize(
     "page",
-    [page for page in PAGES if page != REFERENCE and EXAMPLE.search(page.read_text())],
+    [page for page in MANUAL if page != REFERENCE and EXAMPLE.search(page.read_text())],
     ids=lambda page: page.name,
 )
+@pytest.mark.filterwarnings("ignore:.*does not take `logprobs`")
 def test_the_examples_run(page, tmp_path, monkeypatch, topla, capsys):
     monkeypatch.chdir(tmp_path)
     monkeypatch.setattr(settings, "DEFAULT_BASE_MODEL", save_base(tmp_path / "base"))
     write_files(page)
     names = {"tools": [search], "search": search, "Order": Order, "comments": ["Rents are high."]}
+    output = ""
     with ScriptedServer(reply) as server:
         for variable, value in (("API_BASE", server.api_base), ("BASE_URL", server.api_base), ("API_KEY", "none")):
             monkeypatch.setenv(f"OPENAI_{variable}", value)
@@ -90,14 +112,17 @@ def test_the_examples_run(page, tmp_path, monkeypatch, topla, capsys):
                 exec(on_loopback(code), names)
                 printed = capsys.readouterr().out
                 assert printed or "print(" not in code
-                assert page.name != "README.md" or printed.startswith("36 1.0")
+                output += printed
             elif language == "json":
                 assert next(read_records([json.loads(code)])).outputs
             elif language == "toml":
                 Path("pool.toml").write_text(code)
                 assert read_pool(Path("pool.toml"))
-            elif "DATA/" not in command:  # That is a measurement, and its data is not here.
+            else:
                 topla(*shlex.split(on_loopback(command))[1:], *(["--max-tokens", 8] if "core:" in command else []))
+    assert [text for text in PRINTED.get(page.name, ()) if text not in output] == []
+    if page.name == "tutorial.md":  # It says that fitting on the records makes no calls.
+        assert sum(any(message in call.prompt for message in DESKS) for call in server.calls) == 648
 
 
 def test_the_references_commands_and_every_pages_flags_exist(topla):
@@ -106,10 +131,13 @@ def test_the_references_commands_and_every_pages_flags_exist(topla):
     assert set(helps) == set(re.findall(r"^  (\w+)  ", topla("--help"), re.MULTILINE))
     for command, arguments in usage:
         assert [flag for flag in re.findall(r"(?<!\w)--?[a-z][\w-]*", arguments) if flag not in helps[command]] == []
-    known = "".join([*helps.values(), *(path.read_text() for path in ROOT.glob("benchmarks/*.py"))])
-    assert {
-        flag for page in PAGES for flag in re.findall(r"`(--[\w-]+)", page.read_text()) if flag not in known
-    } == set()
+    scripts = [*ROOT.glob("benchmarks/*.py"), *ROOT.glob("integrations/*/*.py")]
+    known = "".join([*helps.values(), *(path.read_text() for path in scripts)])
+    for page in PAGES:
+        text = page.read_text()
+        commands = " ".join(re.findall(r"^    (?:topla|python -m) (?:.*\\\n)*.*", text, re.MULTILINE))
+        flags = re.findall(r"`(--[\w-]+)", text) + re.findall(r" (--[\w-]+)", commands)
+        assert [flag for flag in flags if flag not in known] == [], page
 
 
 @each_page
@@ -122,3 +150,8 @@ def test_links_and_benchmarks_lead_somewhere(page):
             assert heading in [re.sub(r"[^\w -]", "", title.lower()).replace(" ", "-") for title in titles]
     for name in re.findall(r"-m benchmarks\.(\w+)", page.read_text()):
         assert (ROOT / f"benchmarks/{name}.py").exists()
+
+
+def test_every_benchmark_has_its_command_on_the_benchmarks_page():
+    scripts = {path.stem for path in ROOT.glob("benchmarks/*.py") if "__main__" in path.read_text()}
+    assert scripts == set(re.findall(r"-m benchmarks\.(\w+)", (ROOT / "benchmarks/README.md").read_text()))
