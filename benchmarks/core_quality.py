@@ -20,9 +20,9 @@ from scipy.stats import binomtest
 from topla_lc.local.core.decoding import Decoding
 from topla_lc.local.core.engine import FusionEngine
 from topla_lc.local.core.job import Job
-from topla_lc.local.core.method import Method
 from topla_lc.local.core.packing import Query
 from topla_lc.local.core.readers import Reader
+from topla_lc.local.core.settings import FusionMethod
 from topla_lc.local.core.team import Team
 from topla_lc.local.loading import load_model
 
@@ -107,9 +107,9 @@ def main() -> None:
         questions = [json.loads(line) for line in lines][: arguments.rows]
 
     models = [load_model(name, device=arguments.device) for name in MODELS]
-    core = Team.of(models, "unite", Method())
-    average = replace(core, method=Method(consistency="none"))
-    teams = {loaded.name.split("/")[1]: Team.of([loaded], "unite", Method()) for loaded in models}
+    core = Team.of(models, "unite", FusionMethod())
+    average = replace(core, method=FusionMethod(consistency="none"))
+    teams = {loaded.name.split("/")[1]: Team.of([loaded], "unite", FusionMethod()) for loaded in models}
     teams |= {"Plain average": average, "CoRE": core}
     teams |= {"Plain average, corrupted": corrupted(average), "CoRE, corrupted": corrupted(core)}
     right = grade(teams, core, questions)

@@ -29,8 +29,8 @@ from topla_lc.chat.core import ChatCoRE
 from topla_lc.local.core.decoding import Decoding, Schedule
 from topla_lc.local.core.engine import FusionEngine
 from topla_lc.local.core.job import Job
-from topla_lc.local.core.method import AlignmentName, Method
 from topla_lc.local.core.packing import Query
+from topla_lc.local.core.settings import AlignmentName, FusionMethod
 from topla_lc.local.core.team import Team
 from topla_lc.local.loading import LoadedModel, load_model
 
@@ -92,7 +92,7 @@ def table(header: Sequence[str], rows: Sequence[Sequence[object]]) -> None:
 
 
 def load_team(device: str, names: Sequence[str] = MODELS) -> Team:
-    return Team.of([load_model(name, device=device) for name in names], "unite", Method())
+    return Team.of([load_model(name, device=device) for name in names], "unite", FusionMethod())
 
 
 def decode(team: Team, questions: Sequence[str], schedule: Schedule, tokens: int, cached: bool = True) -> Decoding:
@@ -201,8 +201,8 @@ def measure_alignment(name: AlignmentName, device: str) -> list[str]:
     models = [load_model(model, device=device) for model in MODELS[:2]]
     with tempfile.TemporaryDirectory() as folder:
         os.environ["TOPLA_CACHE_DIR"] = folder
-        peak, (built, _) = peak_memory(lambda: timed(device, Team.of, models, name, Method()))
-        loaded, _ = timed(device, Team.of, models, name, Method())
+        peak, (built, _) = peak_memory(lambda: timed(device, Team.of, models, name, FusionMethod()))
+        loaded, _ = timed(device, Team.of, models, name, FusionMethod())
         size = sum(path.stat().st_size for path in Path(folder).rglob("*.safetensors"))
     return [f"{built:.1f}", f"{peak / MB:.0f}", f"{loaded:.2f}", f"{size / MB:.1f}"]
 

@@ -4,19 +4,18 @@ from collections.abc import Sequence
 from dataclasses import replace
 from typing import Any
 
-from topla_lc._util.extras import require_local
 from topla_lc._util.limits import MAX_POOL
-from topla_lc.chat.core import ChatCoRE
 from topla_lc.errors import UsageError
+from topla_lc.local import FUSION_PREFIX, LOCAL_PREFIX
+from topla_lc.local.core.settings import FusionSettings
 from topla_lc.members.api import LiteLLMBackend
 from topla_lc.members.base import Backend
 from topla_lc.members.langchain import LangChainBackend
-from topla_lc.members.local import Engine, LocalBackend
+from topla_lc.members.local import FusionBackend, TransformersBackend
 from topla_lc.members.recording import RecordingBackend
-from topla_lc.members.spec import FUSION_PREFIX, LOCAL_PREFIX, RECORDING_PREFIX, Member
+from topla_lc.members.spec import RECORDING_PREFIX, Member
 
 DEFAULT_TEMPERATURE = 0.7
-_LOCAL_PARAMS = ("device", "dtype", "trust_remote_code")
 _SAMPLING = ("temperature", "max_tokens", "seed")
 _OWN_SETTINGS = (*_SAMPLING, "api_base", "api_key", "api_key_env")
 
@@ -51,7 +50,7 @@ def _default_name(model: Any) -> str:
 
 
 def _filled(member: Member, defaults: dict[str, Any]) -> Member:
-    if isinstance(member.model, ChatCoRE):
+    if isinstance(member.model, FusionSettings):
         member = _as_named_fusion(member)
     if member.is_local and (misplaced := [key for key in _SAMPLING if key in member.params]):
         raise UsageError(f"{misplaced[0]} is a setting of the member {member.name} itself, not one of its params")
@@ -77,20 +76,9 @@ def backend_for(member: Member) -> Backend:
     if not isinstance(member.model, str):
         return LangChainBackend(member)
     if member.model.startswith(LOCAL_PREFIX):
-        return LocalBackend(member, lambda: _local_engine(member))
+        return TransformersBackend(member)
     if member.model.startswith(FUSION_PREFIX):
-        main, *assistants = member.model.removeprefix(FUSION_PREFIX).split("+")
-        return LocalBackend(member, ChatCoRE(main=main, assistants=assistants, **member.params).engine)
+        return FusionBackend(member)
     if member.model.startswith(RECORDING_PREFIX):
         return RecordingBackend(member)
     return LiteLLMBackend(member)
-
-
-def _local_engine(member: Member) -> Engine:
-    if unknown := [key for key in member.params if key not in _LOCAL_PARAMS]:
-        raise UsageError(f"a local model's params are {', '.join(_LOCAL_PARAMS)}, not {unknown[0]!r}")
-    require_local(f"the local model {member.model!r}")
-    from topla_lc.local.engine import LocalEngine
-    from topla_lc.local.loading import load_model
-
-    return LocalEngine(load_model(member.model.removeprefix(LOCAL_PREFIX), **member.params))

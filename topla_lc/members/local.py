@@ -2,49 +2,37 @@
 
 import asyncio
 import threading
-from collections.abc import Callable, Sequence
-from typing import Protocol
+from collections.abc import Sequence
+from typing import TYPE_CHECKING
 
-from langchain_core.messages import BaseMessage
+from langchain_core.language_models import BaseChatModel
 
 from topla_lc._util.background import in_thread
+from topla_lc._util.extras import require_local
 from topla_lc.data.request import Request
 from topla_lc.data.samples import Sample
-from topla_lc.errors import MemberError
+from topla_lc.errors import MemberError, UsageError
+from topla_lc.local import DEFAULT_MAX_TOKENS, FUSION_PREFIX, LOCAL_PREFIX
+from topla_lc.local.core.settings import FusionSettings
 from topla_lc.members.base import Backend, Keep
 from topla_lc.members.spec import Member
 
-DEFAULT_MAX_TOKENS = 256
+if TYPE_CHECKING:
+    from topla_lc.local.core.engine import FusionEngine
+    from topla_lc.local.engine import LocalEngine
+
 _LARGEST_BATCH = 32
+_LOADING_PARAMS = ("device", "dtype", "trust_remote_code")
 
 
-class Engine(Protocol):
-    """A local model, or a fusion of several."""
+class _LocalBackend(Backend):
+    """Draws from the engine that a subclass loads in `prepare`, for one question at a time."""
 
-    def sample(
-        self,
-        messages: Sequence[BaseMessage],
-        seeds: Sequence[int | None],
-        *,
-        temperature: float,
-        max_tokens: int,
-        stop: Sequence[str],
-        cancelled: threading.Event,
-    ) -> list[Sample]:
-        """One reply for each seed, drawn as one batch. It ends early once `cancelled` is set."""
+    _engine: "LocalEngine | FusionEngine"
 
-    def score_options(self, messages: Sequence[BaseMessage], options: Sequence[str]) -> Sample:
-        """A sample whose `probs` say how likely each option is as the whole reply."""
-
-
-class LocalBackend(Backend):
-    def __init__(self, member: Member, build_engine: Callable[[], Engine]) -> None:
+    def __init__(self, member: Member) -> None:
         super().__init__(member)
-        self._build_engine = build_engine
         self._turn = asyncio.Lock()
-
-    def prepare(self) -> None:
-        self._engine = self._build_engine()
 
     async def draw(self, request: Request, slots: Sequence[int], keep: Keep) -> None:
         if request.tools:
@@ -78,3 +66,34 @@ class LocalBackend(Backend):
             ),
             daemon=False,
         )
+
+
+class TransformersBackend(_LocalBackend):
+    """One transformers model, named "hf:NAME_OR_FOLDER"."""
+
+    def prepare(self) -> None:
+        member = self.member
+        if unknown := [key for key in member.params if key not in _LOADING_PARAMS]:
+            raise UsageError(f"a local model's params are {', '.join(_LOADING_PARAMS)}, not {unknown[0]!r}")
+        require_local(f"the local model {member.model!r}")
+        from topla_lc.local.engine import LocalEngine
+        from topla_lc.local.loading import load_model
+
+        self._engine = LocalEngine(load_model(member.model.removeprefix(LOCAL_PREFIX), **member.params))
+
+
+class FusionBackend(_LocalBackend):
+    """A token-level fusion, named "core:MAIN+ASSISTANT". Its params are ChatCoRE's arguments."""
+
+    def __init__(self, member: Member) -> None:
+        super().__init__(member)
+        main, *assistants = member.model.removeprefix(FUSION_PREFIX).split("+")
+        # LangChain's own arguments, such as `cache`, have no effect on a member.
+        params = {key: value for key, value in member.params.items() if key not in BaseChatModel.model_fields}
+        self._settings = FusionSettings(main=main, assistants=assistants, **params)
+
+    def prepare(self) -> None:
+        require_local("ChatCoRE")
+        from topla_lc.local.core.engine import FusionEngine
+
+        self._engine = FusionEngine.load(self._settings)

@@ -8,9 +8,8 @@ from urllib.parse import parse_qsl, urlencode, urlsplit
 
 from topla_lc._util.limits import MAX_K
 from topla_lc.errors import UsageError
+from topla_lc.local import FUSION_PREFIX, LOCAL_PREFIX
 
-LOCAL_PREFIX = "hf:"
-FUSION_PREFIX = "core:"
 RECORDING_PREFIX = "recording:"
 
 _SAMPLING = ("k", "temperature", "max_tokens", "seed", "probabilities")

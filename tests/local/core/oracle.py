@@ -10,7 +10,7 @@ import numpy as np
 import torch
 from langchain_core.messages import BaseMessage
 
-from topla_lc.local.core.method import Method
+from topla_lc.local.core.settings import FusionMethod
 from topla_lc.local.core.team import Team
 from topla_lc.local.core.token_map import TokenMap
 from topla_lc.local.core.vocabulary import Vocabulary
@@ -18,7 +18,7 @@ from topla_lc.local.loading import LoadedModel
 from topla_lc.local.prompts import encode, prompt_text
 
 
-def fuse(aligned: np.ndarray, method: Method) -> tuple[np.ndarray, np.ndarray]:
+def fuse(aligned: np.ndarray, method: FusionMethod) -> tuple[np.ndarray, np.ndarray]:
     """Equations 1 to 4 on (models, tokens). Returns the fused distribution and the weights."""
     disparity = np.abs(aligned - aligned.mean(0))
     consistency = {

@@ -15,7 +15,7 @@ from tests.local.core.oracle import Oracle
 from topla_lc.local.core.decoding import Decoding, Schedule
 from topla_lc.local.core.engine import FusionEngine
 from topla_lc.local.core.job import Job
-from topla_lc.local.core.method import AlignmentName, KernelName, Method
+from topla_lc.local.core.settings import AlignmentName, FusionMethod, KernelName
 from topla_lc.local.core.team import Team
 from topla_lc.local.loading import LoadedModel, load_model
 
@@ -49,39 +49,39 @@ def assert_like_oracle(team: Team, **sampling: Any) -> Oracle:
 @pytest.mark.parametrize("kernel", get_args(KernelName))
 @pytest.mark.parametrize("alignment", get_args(AlignmentName))
 def test_every_alignment_and_kernel(models: list[LoadedModel], alignment: AlignmentName, kernel: KernelName) -> None:
-    assert assert_like_oracle(Team.of(models, alignment, Method(kernel=kernel))).overturns > 0
+    assert assert_like_oracle(Team.of(models, alignment, FusionMethod(kernel=kernel))).overturns > 0
 
 
 @pytest.mark.parametrize(
     "method",
     [
-        Method(consistency="none"),
-        Method(consistency="token"),
-        Method(consistency="model"),
-        Method(entropy_term=False),
-        Method(top_k=None, main_weight_floor=0.2),
-        Method(top_k=1),
-        Method(sum_over_support=False, main_weight_floor=0.0),
-        Method(main_ends_text=False, keep_main_prefix=False),
+        FusionMethod(consistency="none"),
+        FusionMethod(consistency="token"),
+        FusionMethod(consistency="model"),
+        FusionMethod(entropy_term=False),
+        FusionMethod(top_k=None, main_weight_floor=0.2),
+        FusionMethod(top_k=1),
+        FusionMethod(sum_over_support=False, main_weight_floor=0.0),
+        FusionMethod(main_ends_text=False, keep_main_prefix=False),
     ],
     ids=["average", "token", "model", "no entropy", "no cut", "top 1", "whole vocabulary", "no rules"],
 )
-def test_every_option(models: list[LoadedModel], method: Method) -> None:
+def test_every_option(models: list[LoadedModel], method: FusionMethod) -> None:
     assert_like_oracle(Team.of(models, "unite", method))
 
 
 @pytest.mark.parametrize("order", [(1, 0, 2), (2, 1, 0), (0, 0)])
 def test_any_model_can_be_the_main_one(models: list[LoadedModel], order: tuple[int, ...]) -> None:
-    assert_like_oracle(Team.of([models[index] for index in order], "unite", Method()))
+    assert_like_oracle(Team.of([models[index] for index in order], "unite", FusionMethod()))
 
 
 @pytest.mark.parametrize("alignment", ["unite", "deepen"])
 def test_seeded_sampling(models: list[LoadedModel], alignment: AlignmentName) -> None:
-    assert assert_like_oracle(Team.of(models, alignment, Method()), temperature=0.8, seed=5).overturns > 0
+    assert assert_like_oracle(Team.of(models, alignment, FusionMethod()), temperature=0.8, seed=5).overturns > 0
 
 
 def test_schedules_give_the_same_tokens_in_fewer_passes(models: list[LoadedModel]) -> None:
-    team = Team.of(models, "unite", Method())
+    team = Team.of(models, "unite", FusionMethod())
     every, skip, draft = (decode(team, PROMPTS[:1], name, max_tokens=80) for name in ("every_step", "skip", "draft"))
     assert tokens_of(every) == tokens_of(skip) == tokens_of(draft) == [Oracle(team).reply(PROMPTS[0], 80)]
     assert len(every.rows[0].final) == every.readers[1].passes > skip.readers[1].passes > draft.readers[1].passes
@@ -92,7 +92,7 @@ def test_confirmed_guesses_save_passes_of_the_main_model(tmp_path: Path, models:
     looping = tiny.save_model(tmp_path, "llama", models[0].tokenizer, num_hidden_layers=1, **GROUPED)
     main = load_model(looping, device=str(models[0].device), dtype="float32")
     main.model.model.layers[0].self_attn.o_proj.weight.data.zero_()
-    team = Team.of([main, models[1]], "unite", Method(main_weight_floor=0.95))
+    team = Team.of([main, models[1]], "unite", FusionMethod(main_weight_floor=0.95))
     decoding = decode(team, PROMPTS[:1], max_tokens=100)
     assert tokens_of(decoding) == [Oracle(team).reply(PROMPTS[0], 100)]
     assert decoding.readers[0].passes < 0.8 * len(decoding.rows[0].final)
@@ -100,7 +100,9 @@ def test_confirmed_guesses_save_passes_of_the_main_model(tmp_path: Path, models:
 
 def test_an_assistant_drops_out_when_the_reply_outgrows_its_context(tmp_path: Path, models: list[LoadedModel]) -> None:
     short = tiny.save_model(tmp_path, "gpt2", models[1].tokenizer, n_positions=12)
-    team = Team.of([models[0], load_model(short, device=str(models[0].device), dtype="float32")], "unite", Method())
+    team = Team.of(
+        [models[0], load_model(short, device=str(models[0].device), dtype="float32")], "unite", FusionMethod()
+    )
     result = decode(team, PROMPTS[:1], trace=True).rows[0].result()
     assert result.tokens == Oracle(team).reply(PROMPTS[0], LENGTH)
     assert result.trace[0]["weights"][1] > 0
@@ -109,34 +111,38 @@ def test_an_assistant_drops_out_when_the_reply_outgrows_its_context(tmp_path: Pa
 
 def test_the_reply_ends_with_the_main_models_context(tmp_path: Path, models: list[LoadedModel]) -> None:
     short = load_model(tiny.save_model(tmp_path, "gpt2", models[1].tokenizer, n_positions=40), dtype="float32")
-    results = [row.result() for row in decode(Team.of([short], "unite", Method()), PROMPTS[::2], max_tokens=99).rows]
+    results = [
+        row.result() for row in decode(Team.of([short], "unite", FusionMethod()), PROMPTS[::2], max_tokens=99).rows
+    ]
     assert [(result.prompt_tokens + len(result.tokens), result.finish) for result in results] == [(40, "length")] * 2
 
 
 def test_the_main_model_decides_when_the_text_ends(models: list[LoadedModel], monkeypatch: pytest.MonkeyPatch) -> None:
-    team = Team.of(models, "unite", Method())
+    team = Team.of(models, "unite", FusionMethod())
     trace = decode(team, PROMPTS[:1], trace=True).rows[0].result().trace
     place = next(index for index, step in enumerate(trace) if step["overturned_by"])
     before = tokens_of(decode(team, PROMPTS[:1]))[0][:place]
     overturned = int(Oracle(team).next_token(PROMPTS[0], before)[0].argmax())
     monkeypatch.setattr(team.vocabulary, "ends", frozenset([overturned]))
     assert tokens_of(decode(team, PROMPTS[:1])) == [[*before, overturned]]
-    unruled = tokens_of(decode(replace(team, method=Method(main_ends_text=False)), PROMPTS[:1]))[0]
+    unruled = tokens_of(decode(replace(team, method=FusionMethod(main_ends_text=False)), PROMPTS[:1]))[0]
     assert unruled[place] != overturned
 
 
 def test_the_main_models_token_is_kept_against_its_own_prefix(models: list[LoadedModel]) -> None:
-    team = Team.of(models, "unite", Method())
+    team = Team.of(models, "unite", FusionMethod())
     fused = decode(team, PROMPTS[:1], trace=True).rows[0].result()
     place = next(index for index, step in enumerate(fused.trace) if step["overturned_by"])
     own, winner = int(Oracle(team).next_token(PROMPTS[0], fused.tokens[:place])[0].argmax()), fused.tokens[place]
     team.vocabulary.pieces[winner] = team.vocabulary.pieces[own] + b"s"
     assert tokens_of(decode(team, PROMPTS[:1]))[0][place] == own
-    assert tokens_of(decode(replace(team, method=Method(keep_main_prefix=False)), PROMPTS[:1]))[0][place] == winner
+    assert (
+        tokens_of(decode(replace(team, method=FusionMethod(keep_main_prefix=False)), PROMPTS[:1]))[0][place] == winner
+    )
 
 
 def test_the_trace_has_the_papers_weights_and_names_who_overturned(models: list[LoadedModel]) -> None:
-    team = Team.of(models, "unite", Method())
+    team = Team.of(models, "unite", FusionMethod())
     result, oracle = decode(team, PROMPTS[:1], trace=True).rows[0].result(), Oracle(team)
     assert result.tokens == oracle.reply(PROMPTS[0], LENGTH)
     for place, (step, token) in enumerate(zip(result.trace, result.tokens, strict=True)):
@@ -150,7 +156,7 @@ def test_the_trace_has_the_papers_weights_and_names_who_overturned(models: list[
 def test_with_no_assistants_the_tokens_are_those_of_generate(models: list[LoadedModel], index: int) -> None:
     loaded = models[index]
     padding = list(range(len(loaded.tokenizer), loaded.model.config.vocab_size)) or None
-    for row in decode(Team.of([loaded], "unite", Method()), PROMPTS, max_tokens=30).rows:
+    for row in decode(Team.of([loaded], "unite", FusionMethod()), PROMPTS, max_tokens=30).rows:
         prompt = torch.tensor([row.prompt.tokens], device=loaded.device)
         expected = loaded.model.generate(prompt, max_new_tokens=30, do_sample=False, suppress_tokens=padding)
         assert row.result().tokens == expected[0, prompt.shape[1] :].tolist()

@@ -11,8 +11,8 @@ from hypothesis import strategies as st
 from tests.local.core import oracle
 from topla_lc.local.core.bound import is_safe, most_added
 from topla_lc.local.core.equations import ensemble_terms, kernel, model_weights
-from topla_lc.local.core.method import Consistency, KernelName, Method
 from topla_lc.local.core.relative import search_back
+from topla_lc.local.core.settings import Consistency, FusionMethod, KernelName
 from topla_lc.local.core.token_map import Likeliest, TokenMap, side_by_side
 
 PAIR = torch.tensor([[[0.5, 0.5, 0.0], [0.1, 0.0, 0.9]]])
@@ -21,12 +21,12 @@ PAIR = torch.tensor([[[0.5, 0.5, 0.0], [0.1, 0.0, 0.9]]])
 @pytest.mark.parametrize(
     ("method", "expected"),
     [
-        (Method(), [1, 0.60653, 0.13534]),
-        (Method(kernel="power", alpha=2, beta=2), [2, 1.125, 0]),
-        (Method(kernel="sigmoid", gamma=2), [0.73106, 0.62246, 0.26894]),
+        (FusionMethod(), [1, 0.60653, 0.13534]),
+        (FusionMethod(kernel="power", alpha=2, beta=2), [2, 1.125, 0]),
+        (FusionMethod(kernel="sigmoid", gamma=2), [0.73106, 0.62246, 0.26894]),
     ],
 )
-def test_kernels(method: Method, expected: list[float]) -> None:
+def test_kernels(method: FusionMethod, expected: list[float]) -> None:
     assert kernel(torch.tensor([0, 0.25, 1]), method).tolist() == pytest.approx(expected, abs=1e-5)
 
 
@@ -45,7 +45,7 @@ def test_kernels(method: Method, expected: list[float]) -> None:
     ],
 )
 def test_a_worked_example(settings: dict, main_weight: float, fused: list[float]) -> None:
-    terms, weights = ensemble_terms(PAIR, 3, Method(kernel="power", **settings))
+    terms, weights = ensemble_terms(PAIR, 3, FusionMethod(kernel="power", **settings))
     assert weights[0].tolist() == pytest.approx([main_weight, 1 - main_weight], abs=1e-4)
     assert terms.sum(1)[0].tolist() == pytest.approx(fused, abs=1e-4)
 
@@ -56,7 +56,7 @@ def test_the_floor_keeps_the_assistants_in_proportion() -> None:
 
 
 def test_certain_and_silent_models_give_finite_weights() -> None:
-    _, weights = ensemble_terms(torch.tensor([[[0.6, 0.4], [0.0, 1.0], [0.0, 0.0]]]), 2, Method())
+    _, weights = ensemble_terms(torch.tensor([[[0.6, 0.4], [0.0, 1.0], [0.0, 0.0]]]), 2, FusionMethod())
     assert weights[0].tolist() == pytest.approx([0.5, 0.5, 0])
 
 
@@ -78,19 +78,19 @@ def test_the_search_back_from_relative_space_nears_the_true_mixture() -> None:
 @pytest.mark.parametrize(
     ("method", "assistants", "exact"),
     [
-        (Method(), 1, 0.36788),  # q exp(-q) at q = 1
-        (Method(), 2, 0.53740),  # q exp(-(4q - 2) / 3) at q = 3/4
-        (Method(kernel="power"), 2, 0.66667),  # q (4 - 2q) / 3 at q = 1
-        (Method(kernel="sigmoid"), 1, 0.5),
-        (Method(consistency="model"), 3, 1.0),
+        (FusionMethod(), 1, 0.36788),  # q exp(-q) at q = 1
+        (FusionMethod(), 2, 0.53740),  # q exp(-(4q - 2) / 3) at q = 3/4
+        (FusionMethod(kernel="power"), 2, 0.66667),  # q (4 - 2q) / 3 at q = 1
+        (FusionMethod(kernel="sigmoid"), 1, 0.5),
+        (FusionMethod(consistency="model"), 3, 1.0),
     ],
 )
-def test_the_ceiling_is_just_above_the_exact_one(method: Method, assistants: int, exact: float) -> None:
+def test_the_ceiling_is_just_above_the_exact_one(method: FusionMethod, assistants: int, exact: float) -> None:
     assert exact - 1e-5 <= most_added(0, assistants, method) <= exact + 0.005
 
 
 METHODS = st.builds(
-    Method,
+    FusionMethod,
     kernel=st.sampled_from(get_args(KernelName)),
     sigma=st.floats(0.05, 3),
     alpha=st.floats(0.2, 2),
@@ -103,12 +103,14 @@ METHODS = st.builds(
 )
 
 
-def least_safe_best(rival: float, assistants: int, method: Method) -> float | None:
+def least_safe_best(rival: float, assistants: int, method: FusionMethod) -> float | None:
     return next((p for p in np.linspace(rival, 1 - rival, 200) if is_safe(p, rival, assistants, method)), None)
 
 
 @given(METHODS, st.floats(0, 0.3), st.lists(st.one_of(st.just(1.0), st.floats(0, 1)), min_size=1, max_size=5))
-def test_no_assistants_overturn_a_lead_that_is_just_safe(method: Method, rival: float, masses: list[float]) -> None:
+def test_no_assistants_overturn_a_lead_that_is_just_safe(
+    method: FusionMethod, rival: float, masses: list[float]
+) -> None:
     """They back the runner-up alone, and lose the rest of their mass in alignment, which lowers their entropy."""
     best = least_safe_best(rival, len(masses), method)
     if best is None:
@@ -123,7 +125,7 @@ def test_no_assistants_overturn_a_lead_that_is_just_safe(method: Method, rival: 
 
 @pytest.mark.parametrize("name", get_args(KernelName))
 def test_a_slightly_smaller_lead_can_be_overturned(name: KernelName) -> None:
-    method = Method(kernel=name)
+    method = FusionMethod(kernel=name)
     best = least_safe_best(0.1, 1, method) - 0.02
     fused, _ = oracle.fuse(np.array([[best, 0.1, 0.9 - best], [0, 1, 0]]), method)
     assert fused[1] > fused[0]

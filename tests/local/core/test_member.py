@@ -12,7 +12,7 @@ from topla_lc import ChatEnsemble, Member
 from topla_lc.chat.core import ChatCoRE
 from topla_lc.errors import MemberError
 from topla_lc.local.core.engine import FusionEngine
-from topla_lc.local.core.method import AlignmentName, Method
+from topla_lc.local.core.settings import AlignmentName, FusionMethod
 from topla_lc.local.core.team import Team
 from topla_lc.local.engine import LocalEngine
 from topla_lc.local.loading import LoadedModel
@@ -36,14 +36,14 @@ def test_samples_are_the_replies_for_each_seed(folders: Folders, device: str) ->
 def test_cancelled_samples_end_at_once(models: list[LoadedModel]) -> None:
     cancelled = threading.Event()
     cancelled.set()
-    engine = FusionEngine(Team.of(models, "unite", Method()))
+    engine = FusionEngine(Team.of(models, "unite", FusionMethod()))
     (sample,) = engine.sample(ASKED, [None], temperature=1, max_tokens=99, stop=(), cancelled=cancelled)
     assert sample.usage.output_tokens == 0
 
 
 @pytest.mark.parametrize("index", [0, 2])
 def test_with_no_assistants_options_score_as_for_the_single_model(models: list[LoadedModel], index: int) -> None:
-    fused = FusionEngine(Team.of([models[index]], "unite", Method())).score_options(ASKED, OPTIONS)
+    fused = FusionEngine(Team.of([models[index]], "unite", FusionMethod())).score_options(ASKED, OPTIONS)
     single = LocalEngine(models[index]).score_options(ASKED, OPTIONS)
     assert np.log(fused.probs) == pytest.approx(np.log(single.probs), abs=1e-2)
     assert fused.usage == single.usage
@@ -51,7 +51,10 @@ def test_with_no_assistants_options_score_as_for_the_single_model(models: list[L
 
 @pytest.mark.parametrize("alignment", ["unite", "deepen"])
 def test_options_score_by_the_uncut_fused_distribution(models: list[LoadedModel], alignment: AlignmentName) -> None:
-    team, oracle = Team.of(models, alignment, Method()), Oracle(Team.of(models, alignment, Method(top_k=None)))
+    team, oracle = (
+        Team.of(models, alignment, FusionMethod()),
+        Oracle(Team.of(models, alignment, FusionMethod(top_k=None))),
+    )
     prompt = team.prompt(ASKED)
     shared, endings = OptionScorer(models[0]).encode(prompt.text, OPTIONS)
     opening = shared[len(prompt.tokens) :]
@@ -66,7 +69,7 @@ def test_options_score_by_the_uncut_fused_distribution(models: list[LoadedModel]
 
 def test_a_prompt_that_is_too_long_is_the_members_error(models: list[LoadedModel]) -> None:
     with pytest.raises(MemberError, match="too long"):
-        FusionEngine(Team.of(models, "unite", Method())).score_options([HumanMessage("x" * 1100)], OPTIONS)
+        FusionEngine(Team.of(models, "unite", FusionMethod())).score_options([HumanMessage("x" * 1100)], OPTIONS)
 
 
 def test_an_ensemble_takes_a_fusion_by_name_or_as_an_object(folders: Folders) -> None:

@@ -11,9 +11,9 @@ from topla_lc.data.samples import Sample, Usage
 from topla_lc.errors import MemberError, UsageError
 from topla_lc.local.core.decoding import Decoding
 from topla_lc.local.core.job import Job, Result
-from topla_lc.local.core.lineup import NEEDS_LOCAL_MODELS, Lineup, Placement
 from topla_lc.local.core.options import score_options
 from topla_lc.local.core.row import Row
+from topla_lc.local.core.settings import NEEDS_LOCAL_MODELS, FusionSettings, model_names, per_model
 from topla_lc.local.core.team import Team
 from topla_lc.local.loading import LoadedModel, load_model
 
@@ -24,9 +24,9 @@ class FusionEngine:
         self.team, self._stop = team, stop
 
     @classmethod
-    def load(cls, lineup: Lineup) -> "FusionEngine":
-        models = [_load(placement, lineup.trust_remote_code) for placement in lineup.models]
-        return cls(Team.of(models, lineup.alignment, lineup.method), lineup.stop)
+    def load(cls, settings: FusionSettings) -> "FusionEngine":
+        models = [_load(name, settings) for name in model_names(settings)]
+        return cls(Team.of(models, settings.alignment, settings), settings.stop or ())
 
     def run(self, jobs: Sequence[Job]) -> list[Result | Exception]:
         """One batch. A prompt that cannot be used fails alone."""
@@ -82,10 +82,10 @@ class FusionEngine:
             return score_options(self.team, messages, options)
 
 
-def _load(placement: Placement, trust_remote_code: bool) -> LoadedModel:
-    name = placement.name
+def _load(name: str, settings: FusionSettings) -> LoadedModel:
+    device, dtype = per_model(settings, "device").get(name), per_model(settings, "dtype").get(name)
     try:
-        return load_model(name, device=placement.device, dtype=placement.dtype, trust_remote_code=trust_remote_code)
+        return load_model(name, device=device, dtype=dtype, trust_remote_code=settings.trust_remote_code)
     except UsageError as error:
         if isinstance(error.__cause__, OSError) and not Path(name).exists():
             raise UsageError(f"{error} ({NEEDS_LOCAL_MODELS}, and no API models)") from error

@@ -7,7 +7,7 @@ to which no model gives mass.
 import torch
 from torch import Tensor
 
-from topla_lc.local.core.method import Method
+from topla_lc.local.core.settings import FusionMethod
 
 # A certain model has no entropy, and equation 3 divides by it.
 LEAST_ENTROPY = 1e-6
@@ -18,7 +18,7 @@ def reference(probs: Tensor) -> Tensor:
     return probs.mean(1, keepdim=True)
 
 
-def kernel(disparity: Tensor, method: Method) -> Tensor:
+def kernel(disparity: Tensor, method: FusionMethod) -> Tensor:
     """The paper's f, element by element. It never rises with the disparity, which the skip bound relies on."""
     if method.kernel == "rbf":
         return torch.exp(-disparity / method.sigma)
@@ -27,7 +27,7 @@ def kernel(disparity: Tensor, method: Method) -> Tensor:
     return torch.sigmoid(method.gamma * (0.5 - disparity))
 
 
-def token_consistency(probs: Tensor, method: Method) -> Tensor:
+def token_consistency(probs: Tensor, method: FusionMethod) -> Tensor:
     """Equation 2: (positions, models, tokens)."""
     return kernel((probs - reference(probs)).abs(), method)
 
@@ -37,7 +37,7 @@ def entropy(probs: Tensor) -> Tensor:
     return -torch.xlogy(probs, probs).sum(-1)
 
 
-def model_consistency(probs: Tensor, consistency: Tensor, vocabulary: int, method: Method) -> Tensor:
+def model_consistency(probs: Tensor, consistency: Tensor, vocabulary: int, method: FusionMethod) -> Tensor:
     """Equation 3 for a vocabulary of that size: (positions, models). A model with no aligned mass scores 0."""
     has_mass = probs > 0
     if method.sum_over_support:
@@ -56,13 +56,13 @@ def model_weights(scores: Tensor, floor: float) -> Tensor:
     return torch.cat([1 - others_weight, others_weight * (scores[:, 1:] / others.clamp(min=tiny))], dim=1)
 
 
-def ensemble_terms(probs: Tensor, vocabulary: int, method: Method) -> tuple[Tensor, Tensor]:
+def ensemble_terms(probs: Tensor, vocabulary: int, method: FusionMethod) -> tuple[Tensor, Tensor]:
     """Equation 4 before its sum over models, (positions, models, tokens), and its weights, (positions, models)."""
     consistency = token_consistency(probs, method)
-    if method.weighs_models:
+    if method.consistency in ("both", "model"):
         weights = model_weights(model_consistency(probs, consistency, vocabulary, method), method.main_weight_floor)
     else:
         weights = probs.new_full(probs.shape[:2], 1 / probs.shape[1])
-    if method.filters_tokens:
+    if method.consistency in ("both", "token"):
         probs = torch.cat([probs[:, :1], consistency[:, 1:] * probs[:, 1:]], dim=1)
     return weights[..., None] * probs, weights

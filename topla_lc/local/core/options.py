@@ -20,7 +20,7 @@ _OPTIONS_PER_PASS = 8
 def score_options(team: Team, messages: Sequence[BaseMessage], options: Sequence[str]) -> Sample:
     """The options, with their terminators, are split into tokens just as for the main model alone."""
     # The cut to the top tokens would leave most options with no probability at all.
-    team = replace(team, method=replace(team.method, top_k=None))
+    team = replace(team, method=team.method.model_copy(update={"top_k": None}))
     prompt = team.prompt(messages)
     shared, endings = OptionScorer(team.main).encode(prompt.text, options)
     check_fits(team.main, len(shared) + max(map(len, endings)) - 1)

@@ -9,7 +9,7 @@ from torch import Tensor
 
 from topla_lc.local.core import alignment, relative
 from topla_lc.local.core.map_cache import cached_map, tensor_digest
-from topla_lc.local.core.method import AlignmentName
+from topla_lc.local.core.settings import AlignmentName
 from topla_lc.local.core.token_map import TokenMap
 from topla_lc.local.core.vocabulary import Vocabulary
 

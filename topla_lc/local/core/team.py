@@ -12,9 +12,9 @@ from torch import Tensor
 from topla_lc.errors import UsageError
 from topla_lc.local.core.assistant import Assistant, AssistantPrompt, Position
 from topla_lc.local.core.equations import ensemble_terms
-from topla_lc.local.core.method import AlignmentName, Method
 from topla_lc.local.core.readers import Reader, make_reader
 from topla_lc.local.core.relative import search_back
+from topla_lc.local.core.settings import AlignmentName, FusionMethod
 from topla_lc.local.core.space import Space, build_space
 from topla_lc.local.core.token_map import Likeliest, side_by_side
 from topla_lc.local.core.vocabulary import Vocabulary
@@ -48,10 +48,10 @@ class Team:
     vocabulary: Vocabulary
     assistants: Sequence[Assistant]
     space: Space
-    method: Method
+    method: FusionMethod
 
     @classmethod
-    def of(cls, models: Sequence[LoadedModel], alignment: AlignmentName, method: Method) -> "Team":
+    def of(cls, models: Sequence[LoadedModel], alignment: AlignmentName, method: FusionMethod) -> "Team":
         """`models` has the main one first."""
         for loaded in models:
             if loaded.is_seq2seq:

@@ -1,27 +1,51 @@
-"""Joins calls that arrive together, from threads or tasks, into one batch."""
+"""Loads a fusion on first use, and joins calls that arrive together, from threads or tasks, into one batch."""
 
 import os
 import threading
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from concurrent.futures import Future
 from contextlib import contextmanager
+from typing import TYPE_CHECKING, Any
 
+from topla_lc._util.extras import require_local
 from topla_lc.local.core.job import Job, Result
 from topla_lc.local.core.openmp import release_workers
+from topla_lc.local.core.settings import FusionSettings
+
+if TYPE_CHECKING:
+    from topla_lc.local.core.engine import FusionEngine
 
 # Seconds without a new call after which a batch starts, and the same while more calls are known to be on their way.
 _PATIENCE = 0.003
 _PATIENCE_WHEN_EXPECTING = 0.1
 
-RunBatch = Callable[[Sequence[Job]], Sequence[Result | Exception]]
 
+class FusionRunner:
+    """Runs the fusion that has these `FusionSettings` arguments. Its thread lives only while there is work.
 
-class Batcher:
-    """Its thread lives only while there is work."""
+    What it has loaded is no part of a chat model's value, so all runners are equal and a deep copy starts empty.
+    """
 
-    def __init__(self, run: RunBatch, batch_size: int) -> None:
-        self._run, self._batch_size = run, batch_size
+    def __init__(self, settings: dict[str, Any]) -> None:
+        self.settings, self._batch_size = settings, settings["batch_size"]
+        self._engine: FusionEngine | None = None
+        self._loading = threading.Lock()
         self._start_afresh()
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return FusionRunner, (self.settings,)
+
+    def __eq__(self, other: object) -> bool:
+        return isinstance(other, FusionRunner)
+
+    def engine(self) -> "FusionEngine":
+        with self._loading:
+            if self._engine is None:
+                require_local("ChatCoRE")
+                from topla_lc.local.core.engine import FusionEngine
+
+                self._engine = FusionEngine.load(FusionSettings(**self.settings))
+            return self._engine
 
     def _start_afresh(self) -> None:
         self._process = os.getpid()
@@ -60,7 +84,7 @@ class Batcher:
             batch = [(job, future) for job, future in taken if future.set_running_or_notify_cancel()]
             outcomes: Sequence[Result | BaseException]
             try:
-                outcomes = self._run([job for job, _ in batch]) if batch else []
+                outcomes = self.engine().run([job for job, _ in batch]) if batch else []
             except BaseException as error:
                 outcomes = [error] * len(batch)
             for (_, future), outcome in zip(batch, outcomes, strict=True):
