@@ -2,9 +2,11 @@
 
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Sequence
+from typing import ClassVar
 
 from topla_lc.data.request import Request
 from topla_lc.data.samples import Sample
+from topla_lc.members.abilities import Abilities
 from topla_lc.members.spec import Member
 
 Keep = Callable[[int, Sample], None]
@@ -12,6 +14,8 @@ Keep = Callable[[int, Sample], None]
 
 class Backend(ABC):
     """Draws samples from one member. Its coroutines always run on the package's background loop."""
+
+    abilities: ClassVar[Abilities]
 
     def __init__(self, member: Member) -> None:
         self.member = member

@@ -6,6 +6,7 @@ from langchain_core.language_models import BaseChatModel
 
 from topla_lc._util.digests import digest, files_behind
 from topla_lc.data.request import Request
+from topla_lc.members.credentials import without_secret_names
 from topla_lc.members.spec import Member
 
 # The name is here so that two members on one model draw their own samples. K is not, so that raising it adds to them.
@@ -13,7 +14,8 @@ _SHAPES_REPLIES = ("name", "model", "temperature", "max_tokens", "seed", "api_ba
 
 
 def member_digest(member: Member) -> str:
-    described = member.describe()
+    # Kept samples were hashed without any entry named like a credential, even a property of a schema.
+    described = member.describe() | {"params": without_secret_names(member.params) or None}
     return digest({key: described.get(key) for key in _SHAPES_REPLIES}, _model_state(member))
 
 

@@ -17,6 +17,7 @@ from topla_lc._util.background import in_thread
 from topla_lc.data.request import Request, is_mid_tool_use
 from topla_lc.data.samples import Finish, Sample, Usage
 from topla_lc.errors import MemberError, one_line
+from topla_lc.members.abilities import LANGCHAIN
 from topla_lc.members.base import Backend, Keep
 from topla_lc.members.gate import Gate
 from topla_lc.members.langchain_tools import calls_in, with_tools
@@ -32,6 +33,8 @@ _FINISH_KEYS = ("finish_reason", "stop_reason", "stopReason", "done_reason")
 
 class LangChainBackend(Backend):
     """It keeps its own temperature, token limit and retries."""
+
+    abilities = LANGCHAIN
 
     def __init__(self, member: Member) -> None:
         super().__init__(member)

@@ -14,6 +14,7 @@ from topla_lc.data.samples import Sample
 from topla_lc.errors import MemberError, UsageError
 from topla_lc.local import DEFAULT_MAX_TOKENS, FUSION_PREFIX, LOCAL_PREFIX
 from topla_lc.local.core.settings import FusionSettings
+from topla_lc.members.abilities import LOCAL
 from topla_lc.members.base import Backend, Keep
 from topla_lc.members.spec import Member
 
@@ -28,6 +29,7 @@ _LOADING_PARAMS = ("device", "dtype", "trust_remote_code")
 class _LocalBackend(Backend):
     """Draws from the engine that a subclass loads in `prepare`, for one question at a time."""
 
+    abilities = LOCAL
     _engine: "LocalEngine | FusionEngine"
 
     def __init__(self, member: Member) -> None:

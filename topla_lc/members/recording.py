@@ -6,12 +6,15 @@ from topla_lc.data.record_files import read_records
 from topla_lc.data.request import Request
 from topla_lc.data.samples import Output
 from topla_lc.errors import MemberError, UsageError
+from topla_lc.members.abilities import RECORDING
 from topla_lc.members.base import Backend, Keep
 from topla_lc.members.spec import RECORDING_PREFIX
 
 
 class RecordingBackend(Backend):
     """Named "recording:FILE#NAME". It finds a question by its text and choices."""
+
+    abilities = RECORDING
 
     def prepare(self) -> None:
         path, _, name = self.member.model.removeprefix(RECORDING_PREFIX).rpartition("#")

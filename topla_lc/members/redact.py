@@ -12,7 +12,7 @@ from urllib.parse import parse_qsl, quote, unquote, urlsplit
 
 from pydantic import SecretStr
 
-from topla_lc.members.spec import storable
+from topla_lc.members.credentials import storable
 
 HIDDEN = "[hidden]"
 _SECRET_VARIABLE = re.compile(r"(KEY|TOKEN|SECRET|PASSWORD)(_ID)?$", re.IGNORECASE)
@@ -24,7 +24,9 @@ class Redactor:
     """Hides every credential that a call with these arguments could carry. `litellm` is the module, if it is used."""
 
     def __init__(self, arguments: Mapping[str, Any], litellm: Any = None) -> None:
-        self._given = {*_in_arguments(arguments), *_in_address(arguments.get("api_base") or "")}
+        secrets: list[Any] = []
+        storable(arguments, secrets)
+        self._given = {*_texts(secrets), *_in_address(arguments.get("api_base") or "")}
         self._litellm = litellm
         if litellm is not None:
             logging.getLogger("LiteLLM").addFilter(_redact_record)
@@ -79,17 +81,6 @@ def _redact_record(record: logging.LogRecord) -> bool:
 
 def _spellings(secret: str) -> tuple[str, ...]:
     return secret, json.dumps(secret)[1:-1], repr(secret)[1:-1], quote(secret, safe="", errors="replace")
-
-
-def _in_arguments(arguments: Mapping[str, Any]) -> Iterator[str]:
-    public = storable(arguments)
-    for name, value in arguments.items():
-        if name not in public:
-            yield from _texts(value)
-        elif isinstance(value, Mapping | list | tuple):
-            yield from _in_arguments(
-                value if isinstance(value, Mapping) else {str(at): item for at, item in enumerate(value)}
-            )
 
 
 def _texts(value: Any) -> Iterator[str]:

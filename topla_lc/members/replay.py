@@ -10,7 +10,8 @@ from topla_lc.data.record import Record
 from topla_lc.data.samples import Output
 from topla_lc.errors import ToplaWarning, UsageError, one_line
 from topla_lc.members.api.library import load_litellm
-from topla_lc.members.spec import Member, storable
+from topla_lc.members.credentials import storable
+from topla_lc.members.spec import Member
 
 T = TypeVar("T")
 

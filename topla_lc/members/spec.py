@@ -1,23 +1,41 @@
 """A member's settings, and their form in files."""
 
-import re
 from collections.abc import Mapping
 from dataclasses import KW_ONLY, dataclass, field, fields, replace
-from typing import Any
+from typing import Annotated, Any
 from urllib.parse import parse_qsl, urlencode, urlsplit
+
+from pydantic import BeforeValidator, ConfigDict, Field, InstanceOf, ValidationError, create_model
 
 from topla_lc._util.limits import MAX_K
 from topla_lc.errors import UsageError
 from topla_lc.local import FUSION_PREFIX, LOCAL_PREFIX
+from topla_lc.members.abilities import API, LANGCHAIN, LOCAL, RECORDING, Abilities
+from topla_lc.members.credentials import storable
 
 RECORDING_PREFIX = "recording:"
 
 _SAMPLING = ("k", "temperature", "max_tokens", "seed", "probabilities")
-# A file must not hold a credential, nor be able to switch on a hub's remote code.
-_NEVER_STORED = re.compile(
-    r"(^|[_-])(keys?|apikey|token$|secret|password|credentials?|auth|authorization|headers|trust_remote_code)($|[_-])",
-    re.IGNORECASE,
-)
+_NEVER_SHOWN = ("api_key", "api_base", "params")
+
+# A strict float also accepts a Decimal or a numpy scalar, which could not be saved as JSON.
+_PLAIN = BeforeValidator(lambda value: value if isinstance(value, int | float) else "")
+_Number = Annotated[float, Field(ge=0, le=1e18), _PLAIN]
+# Each description completes the message "SETTING must be ...".
+_COUNT = Field(ge=1, le=10**18, description="a whole number from 1 up")
+_WHOLE = Field(ge=0, le=10**18, description="a whole number from 0 up")
+_Positive = Annotated[_Number | None, Field(ge=1e-9, description="a number above 0")]
+_Text = Annotated[str | None, Field(pattern=r"\S", description="text")]
+_Address = Annotated[
+    str | None, Field(pattern="^https?://", description="an address that starts with http:// or https://")
+]
+_Price = Annotated[
+    tuple[_Number, _Number] | None, Field(description="two numbers: dollars per million input and output tokens")
+]
+
+
+class _Default(int):
+    """A default that the user did not give. Unlike a flag beside it, this mark survives `dataclasses.replace`."""
 
 
 @dataclass(frozen=True)
@@ -47,54 +65,66 @@ class Member:
 
     model: Any
     _: KW_ONLY
-    name: str | None = None
-    k: int | None = None
-    temperature: float | None = None
-    max_tokens: int | None = None
-    seed: int | None = None
-    probabilities: bool | None = None
-    timeout: float | None = None
-    attempt_timeout: float | None = None
-    retries: int = 4
-    max_concurrency: int = 32
-    requests_per_minute: float | None = None
-    api_base: str | None = None
-    api_key: str | None = field(default=None, repr=False)
-    api_key_env: str | None = None
-    price: tuple[float, float] | None = None
-    params: Mapping[str, Any] = field(default_factory=dict, repr=False)
+    name: _Text = None
+    k: Annotated[int | None, Field(ge=1, le=MAX_K, description=f"a whole number from 1 to {MAX_K}")] = None
+    temperature: Annotated[_Number | None, Field(description="a number from 0 up")] = None
+    max_tokens: Annotated[int | None, _COUNT] = None
+    seed: Annotated[int | None, _WHOLE] = None
+    probabilities: Annotated[bool | None, Field(description="true or false")] = None
+    timeout: _Positive = None
+    attempt_timeout: _Positive = None
+    retries: Annotated[int, _WHOLE] = _Default(4)
+    max_concurrency: Annotated[int, _COUNT] = _Default(32)
+    requests_per_minute: _Positive = None
+    api_base: _Address = None
+    api_key: _Text = field(default=None, repr=False)
+    api_key_env: _Text = None
+    price: _Price = None
+    params: Annotated[InstanceOf[Mapping[str, Any]], Field(description="a table of arguments")] = field(
+        default_factory=dict, repr=False
+    )
 
     def __post_init__(self) -> None:
         if not (self.model.strip() if isinstance(self.model, str) else hasattr(self.model, "invoke")):
             raise UsageError(f"a member is a model's name or a LangChain runnable, not {self.model!r:.60}")
-        for setting, (wanted, accepts) in _RULES.items():
-            value = getattr(self, setting)
-            if not (accepts(value) or (value is None and setting not in _REQUIRED)):
-                shown = "" if setting in ("api_key", "api_base", "params") else f", not {value!r:.60}"
-                raise UsageError(f"{setting} must be {wanted}{shown}")
-        if self.price is not None:
+        if isinstance(self.price, list | tuple):
             object.__setattr__(self, "price", tuple(self.price))
+        try:
+            _Checked.model_validate(vars(self))  # The result is unused: 1 must not become 1.0, as hashes depend on it.
+            return
+        except ValidationError as error:
+            setting = str(error.errors()[0]["loc"][0])
+        # Raised outside the handler, so that it is not chained to pydantic's error, which shows the value.
+        shown = "" if setting in _NEVER_SHOWN else f", not {getattr(self, setting)!r:.60}"
+        raise UsageError(f"{setting} must be {_Checked.model_fields[setting].description}{shown}")
 
     def __repr__(self) -> str:
         model = self.model if isinstance(self.model, str) else type(self.model).__name__
         return f"Member({model!r}, name={self.name!r}, k={self.k})"
 
     @property
+    def abilities(self) -> Abilities:
+        """What its back end can do. Reading this loads nothing."""
+        if not isinstance(self.model, str):
+            return LANGCHAIN
+        if self.model.startswith((LOCAL_PREFIX, FUSION_PREFIX)):
+            return LOCAL
+        return RECORDING if self.model.startswith(RECORDING_PREFIX) else API
+
+    @property
     def is_api(self) -> bool:
         """Whether calls go through LiteLLM."""
-        return isinstance(self.model, str) and not self.model.startswith(
-            (LOCAL_PREFIX, FUSION_PREFIX, RECORDING_PREFIX)
-        )
+        return self.abilities.has_address
 
     @property
     def is_local(self) -> bool:
         """Whether it runs in this process."""
-        return isinstance(self.model, str) and self.model.startswith((LOCAL_PREFIX, FUSION_PREFIX))
+        return self.abilities.in_process
 
     @property
     def scores_options(self) -> bool:
-        """Whether a `choice` question surely takes one pass, and not K samples."""
-        return self.is_local and self.probabilities is not False
+        """Whether a `choice` question always takes one pass, and not K samples."""
+        return self.abilities.scores_options and self.probabilities is not False
 
     def cost_of(self, input_tokens: int, output_tokens: int) -> float | None:
         """Dollars at its own `price`."""
@@ -107,13 +137,13 @@ class Member:
     def over(self, earlier: "Member") -> "Member":
         """This member in the place of a saved or recorded one.
 
-        On the same model it keeps every setting that it leaves open, so that giving a key does not lose the address.
-        On another it keeps only the way of sampling.
+        On the same model, every setting that is not given (or is None) keeps its earlier value, so that giving a key
+        does not lose the address. On another model, only the sampling settings are kept.
         """
         if self.model != earlier.model:
             kept = _SAMPLING if isinstance(self.model, str) else ("k",)
             return replace(self.with_defaults(**{key: getattr(earlier, key) for key in kept}), name=earlier.name)
-        given = {one.name: getattr(self, one.name) for one in fields(self) if getattr(self, one.name) != one.default}
+        given = {key: value for key, value in vars(self).items() if not isinstance(value, _Default | None)}
         keys: dict[str, Any] = {"api_key_env": None} if self.api_key else {}
         given |= {"name": earlier.name, "params": {**earlier.params, **self.params}}
         return replace(earlier, **keys | given)
@@ -152,49 +182,5 @@ class Member:
         return cls(**settings)
 
 
-def storable(params: Any) -> Any:
-    """`params` without the entries, at any depth, that are never written to a file or taken from a saved one."""
-    if isinstance(params, list | tuple):
-        return [storable(item) for item in params]
-    if not isinstance(params, Mapping):
-        return params
-    return {key: storable(value) for key, value in params.items() if not _NEVER_STORED.search(str(key))}
-
-
-def _is_number(value: Any, least: float, most: float = 1e18) -> bool:
-    return isinstance(value, int | float) and not isinstance(value, bool) and least <= value <= most
-
-
-def _is_whole(value: Any, least: int, most: float = 1e18) -> bool:
-    return isinstance(value, int) and _is_number(value, least, most)
-
-
-_TEXT = ("text", lambda value: isinstance(value, str) and bool(value.strip()))
-_POSITIVE = ("a number above 0", lambda value: _is_number(value, 1e-9))
-_COUNT = ("a whole number from 1 up", lambda value: _is_whole(value, 1))
-_WHOLE = ("a whole number from 0 up", lambda value: _is_whole(value, 0))
-_REQUIRED = ("retries", "max_concurrency", "params")
-_RULES: dict[str, tuple[str, Any]] = {
-    "name": _TEXT,
-    "k": (f"a whole number from 1 to {MAX_K}", lambda value: _is_whole(value, 1, MAX_K)),
-    "temperature": ("a number from 0 up", lambda value: _is_number(value, 0)),
-    "max_tokens": _COUNT,
-    "seed": _WHOLE,
-    "probabilities": ("true or false", lambda value: isinstance(value, bool)),
-    "timeout": _POSITIVE,
-    "attempt_timeout": _POSITIVE,
-    "retries": _WHOLE,
-    "max_concurrency": _COUNT,
-    "requests_per_minute": _POSITIVE,
-    "api_base": (
-        "an address that starts with http:// or https://",
-        lambda value: isinstance(value, str) and value.startswith(("http://", "https://")),
-    ),
-    "api_key": _TEXT,
-    "api_key_env": _TEXT,
-    "price": (
-        "two numbers: dollars per million input and output tokens",
-        lambda value: isinstance(value, list | tuple) and len(value) == 2 and all(_is_number(x, 0) for x in value),
-    ),
-    "params": ("a table of arguments", lambda value: isinstance(value, Mapping)),
-}
+_TYPES: dict[str, Any] = {setting.name: (setting.type, ...) for setting in fields(Member)}
+_Checked = create_model("Member", __config__=ConfigDict(strict=True, regex_engine="python-re"), **_TYPES)

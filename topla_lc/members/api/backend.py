@@ -10,7 +10,7 @@ from typing import Any
 from topla_lc.data.request import NoToolsError, OnePass, Request, ToolOffer
 from topla_lc.data.samples import Sample
 from topla_lc.errors import MemberError
-from topla_lc.members.api.abilities import Abilities
+from topla_lc.members.abilities import API
 from topla_lc.members.api.call_log import is_read, unlogged
 from topla_lc.members.api.conversation import arguments_for, as_dicts
 from topla_lc.members.api.endpoint import resolve
@@ -25,6 +25,7 @@ from topla_lc.members.api.replies import (
     read_tokens,
     read_usage,
 )
+from topla_lc.members.api.support import ServerSupport
 from topla_lc.members.base import Backend, Keep
 from topla_lc.members.gate import Gate, Resend, jittered_retries
 from topla_lc.members.redact import Redactor
@@ -57,6 +58,8 @@ class _Result:
 class LiteLLMBackend(Backend):
     """A hosted model, or one on the user's own server."""
 
+    abilities = API
+
     def __init__(self, member: Member) -> None:
         super().__init__(member)
         self._gate = Gate(member, DEFAULT_TIMEOUT)
@@ -66,7 +69,7 @@ class LiteLLMBackend(Backend):
         member = self.member
         self._litellm = load_litellm()
         self._endpoint = endpoint = resolve(member, self._litellm, member.timeout or DEFAULT_TIMEOUT)
-        self._abilities = Abilities(member.name or member.model, endpoint.lacks, endpoint.dropped)
+        self._support = ServerSupport(member.name or member.model, endpoint.lacks, endpoint.dropped)
         self._redact = Redactor(endpoint.arguments, self._litellm)
 
     def has_price(self) -> bool:
@@ -93,11 +96,11 @@ class LiteLLMBackend(Backend):
             empty.remove(slot)
             keep(slot, sample)
 
-        if not self._abilities.why_no_tools:
+        if not self._support.why_no_tools:
             with suppress(NoToolsError):
                 await self._fill(self._prompt(request), slots, keep_and_tick)
         if empty:
-            await self.draw(request.without_tools(str(self._abilities.why_no_tools)), empty, keep)
+            await self.draw(request.without_tools(str(self._support.why_no_tools)), empty, keep)
 
     def _prompt(self, request: Request, one_pass: OnePass | None = None) -> _Prompt:
         endpoint, response_format = self._endpoint, None
@@ -114,7 +117,7 @@ class LiteLLMBackend(Backend):
         )
 
     def _can_score(self, one_pass: OnePass) -> bool:
-        return can_tell_apart(one_pass.letters, self._abilities.top_logprobs) and self._abilities.takes("logprobs")
+        return can_tell_apart(one_pass.letters, self._support.top_logprobs) and self._support.takes("logprobs")
 
     def _score(self, result: _Result, one_pass: OnePass) -> Sample | None:
         """The reply with its option probabilities, or else as a plain sample: it is paid for."""
@@ -124,13 +127,13 @@ class LiteLLMBackend(Backend):
         if result.tokens and sample.finish != "refusal":
             return replace(sample, probs=option_probabilities(result.tokens, one_pass.letters, one_pass.options))
         if sample.text and sample.finish != "refusal":
-            self._abilities.learn_refusal("logprobs", True, "the server ignores it")
-            self._abilities.takes("logprobs")
+            self._support.learn_refusal("logprobs", True, "the server ignores it")
+            self._support.takes("logprobs")
         return sample
 
     async def _fill(self, prompt: _Prompt, slots: Sequence[int], keep: Keep) -> None:
         # One request has one seed. Its replies could be copies, and a resumed run could not repeat them.
-        size = 1 if self._seed() is not None else self._abilities.most_per_request
+        size = 1 if self._seed() is not None else self._support.most_per_request
         groups = [slots[start : start + size] for start in range(0, len(slots), size)]
         await _side_by_side([self._fill_group(prompt, group, keep) for group in groups])
 
@@ -139,10 +142,10 @@ class LiteLLMBackend(Backend):
         if result.may_refuse_n:
             result = await self._call(prompt, slots[:1])
             if not result.may_refuse_format:
-                self._abilities.learn_refusal("n", len(slots), "")
+                self._support.learn_refusal("n", len(slots), "")
         if prompt.response_format and (reason := result.may_refuse_format):
             result = await self._call(replace(prompt, response_format=None), slots[:1])
-            self._abilities.learn_refused_format(prompt.response_format, reason)
+            self._support.learn_refused_format(prompt.response_format, reason)
         for slot, sample in zip(slots, result.samples, strict=False):
             keep(slot, sample)
         if empty := slots[len(result.samples) :]:
@@ -155,7 +158,7 @@ class LiteLLMBackend(Backend):
         """One request. It is put together only now, to use what was learnt while it was queued."""
         if prompt.one_pass and not self._can_score(prompt.one_pass):
             return _Result()
-        if prompt.tools and (reason := self._abilities.why_no_tools):
+        if prompt.tools and (reason := self._support.why_no_tools):
             raise NoToolsError(reason)
         optional = self._optional_parameters(prompt, slots)
         messages = [dict(message) for message in prompt.messages]  # Some providers' code edits them in place.
@@ -171,11 +174,11 @@ class LiteLLMBackend(Backend):
 
     def _seed(self) -> int | None:
         seed = self._endpoint.seed
-        return seed if seed is not None and self._abilities.takes("seed") else None
+        return seed if seed is not None and self._support.takes("seed") else None
 
     def _optional_parameters(self, prompt: _Prompt, slots: Sequence[int]) -> dict[str, Any]:
-        seed, count = self._seed(), min(len(slots), self._abilities.most_per_request)
-        optional = self._abilities.accepted(
+        seed, count = self._seed(), min(len(slots), self._support.most_per_request)
+        optional = self._support.accepted(
             {
                 "temperature": self.member.temperature,
                 "max_tokens": self.member.max_tokens,
@@ -185,12 +188,12 @@ class LiteLLMBackend(Backend):
         )
         if count > 1:
             optional["n"] = count
-        if prompt.response_format and self._abilities.takes_format(prompt.response_format):
+        if prompt.response_format and self._support.takes_format(prompt.response_format):
             optional["response_format"] = deepcopy(prompt.response_format)  # Some providers' code edits it in place.
         if prompt.tools:
-            optional.update(self._abilities.tool_parameters(prompt.tools))
+            optional.update(self._support.tool_parameters(prompt.tools))
         if prompt.one_pass:
-            optional.update(logprobs=True, top_logprobs=self._abilities.top_logprobs)
+            optional.update(logprobs=True, top_logprobs=self._support.top_logprobs)
         return optional
 
     def _read(self, response: Any, prompt: _Prompt, optional: dict[str, Any]) -> _Result:
@@ -201,10 +204,10 @@ class LiteLLMBackend(Backend):
             samples = mend_ollama_generate(samples, usage, optional.get("max_tokens"))
         if not samples:
             raise Fault(Cause.MALFORMED, "it holds no whole reply").as_error()
-        self._abilities.learn_count(asked, len(response.choices))
+        self._support.learn_count(asked, len(response.choices))
         if is_from_llama_server(response):
             # With `n`, an overlong prompt crashes it, and it counts only the first reply's tokens.
-            self._abilities.most_per_request = 1
+            self._support.most_per_request = 1
         if "stop" not in optional:
             samples = [cut_at_stop(sample, prompt.stop) for sample in samples]
         samples[0] = replace(samples[0], usage=usage)
@@ -214,13 +217,13 @@ class LiteLLMBackend(Backend):
         asked = optional.get("n", 1)
         if fault.cause is Cause.PARAMETER:
             value = prompt.response_format if fault.parameter == "response_format" else optional[fault.parameter]
-            self._abilities.learn_refusal(fault.parameter, value, fault.detail)
+            self._support.learn_refusal(fault.parameter, value, fault.detail)
             if fault.parameter == "n":
                 return _Result()
             raise Resend(sent=fault.status is not None)
         if fault.cause is Cause.FILTERED:
             return _Result([Sample(finish="refusal")] * asked)
-        if fault.cause is Cause.REJECTED and not self._abilities.has_given(asked):
+        if fault.cause is Cause.REJECTED and not self._support.has_given(asked):
             return _Result(may_refuse_n=True)
         if fault.cause is Cause.REJECTED and "response_format" in optional:
             return _Result(may_refuse_format=fault.detail)

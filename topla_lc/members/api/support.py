@@ -28,7 +28,7 @@ _CONSEQUENCES = {
 }
 
 
-class Abilities:
+class ServerSupport:
     """Starts from what LiteLLM knows of the provider, and only ever narrows."""
 
     def __init__(self, name: str, lacks: frozenset[str], dropped: frozenset[str]) -> None:
