@@ -31,6 +31,7 @@ def rows_of(path, content):
         'My questions, final\n,\n Question , Gold ,\n\n"One, two; three?", é ,\n,,\nNext,18,\n\n',
         ',notes,gold,question\n0,x,é,"One, two; three?"\n1,,18,Next\n',
         'question,gold\n"One, two; three?",é\nquestion,gold\nNext,18\n',
+        'question,gold\n"One, two; three?",é\nQuestion,GOLD\nNext,18\n',
     ],
 )
 def test_a_table_as_people_save_it(tmp_path, content):
@@ -90,7 +91,9 @@ def test_whatever_a_csv_writer_writes_is_read_back(tmp_path_factory, questions, 
         ("q.csv", "question;gold\na;1,250\n", "line 2: .* write 1250 or 1.250"),
         ("q.csv", "question,gold\na,(18)\n", "write 18 or -18"),
         ("q.csv", "question,gold\na,#DIV/0!\n", "spreadsheet error"),
-        ("q.xlsx", "PK", "workbook"),
+        ("q.csv", "question,gold,\na,1,\nc, d,2,\n", "line 3: a cell has no column name"),
+        ("q.xlsx", "PK", "not an xlsx workbook"),
+        ("q.ods", "PK", "save it as CSV"),
         ("r.jsonl", '{"question": "a"}\n{"question": "b', "line 2: not valid JSON"),
         ("r.jsonl", '[{"question": "a"}]', "line 1: a row must be an object"),
         ("r.jsonl", "[" * 100_000, "line 1: not valid JSON"),

@@ -1,1 +1,1 @@
-"""The tables that `topla label` reads and writes."""
+"""The one reader and writer of tables: CSV and TSV files, gzipped or not, and xlsx workbooks."""

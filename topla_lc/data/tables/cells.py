@@ -1,15 +1,19 @@
-"""Tells text that a spreadsheet would run from text that it would show."""
+"""Converts between text and the values in a spreadsheet's cells."""
 
 import re
+from datetime import date, time, timedelta
+from decimal import Decimal
+from fractions import Fraction
 
 _RUNS = re.compile(r"[\t\r]|\s*[=+\-@＝＋－＠]")
 _HARMLESS = re.compile(r"\s*(?:[-+] ?[$€£]?[.,]?\d[\d.,' \u00a0\u202f]*(?:[eE][-+]?\d+)? ?[%$€£]?|-+|\+)\s*")
 # A leading zero or a sixteenth digit marks a code, which a number would spoil.
 _PLAIN_NUMBER = re.compile(r"-?(?=[\d.]{1,15}$)(?:0|[1-9]\d*)(\.\d+)?", re.ASCII)
+_LITERALS_IN_FORMAT = re.compile(r'"[^"]*"|[\\_*].|\[[^\]]*\]')
 
 
 def runs_as_formula(text: str) -> bool:
-    """Signed numbers and a lone dash do not."""
+    """Whether a spreadsheet would run the text. Signed numbers and a lone dash are harmless."""
     return bool(_RUNS.match(text)) and not _HARMLESS.fullmatch(text)
 
 
@@ -18,3 +22,23 @@ def typed(text: str) -> str | int | float | None:
     if number := _PLAIN_NUMBER.fullmatch(text):
         return float(text) if number[1] else int(text)
     return text or None
+
+
+def shown_value(value: object, number_format: str) -> str | None:
+    """A workbook's value as a person typed it: `25%` for 0.25 formatted as a percentage, and likewise `1/3` or `007`.
+
+    Returns None for a date or a time, as its spelling is lost, unless it is a day shown as `2024-03-01`.
+    """
+    if isinstance(value, date | time | timedelta):
+        is_iso = number_format.replace("\\", "").lower().startswith("yyyy-mm-dd")
+        return str(value).removesuffix(" 00:00:00") if is_iso else None
+    if not isinstance(value, int | float) or isinstance(value, bool):
+        return str(value).strip()
+    # Spreadsheets show 15 digits, which hides the rounding error of 0.1 + 0.2.
+    number = Decimal(value if isinstance(value, int) else f"{value:.15g}")
+    codes = _LITERALS_IN_FORMAT.sub("", number_format)
+    if "%" in codes:
+        return f"{number.scaleb(2):f}%"
+    if "?/" in codes and abs((fraction := Fraction(value).limit_denominator(9_999)) - value) < 1e-12:
+        return str(fraction)
+    return f"{number:f}".zfill(len(number_format) if set(number_format) == {"0"} else 0)

@@ -1,42 +1,72 @@
-"""Tables as CSV files."""
+"""Tables as CSV and TSV files."""
 
 import codecs
 import csv
+from collections.abc import Iterable, Iterator
 from datetime import datetime, time
+from itertools import chain, islice, product
 from pathlib import Path
 from typing import Any
 
-from topla_lc.data.csv_rows import read_csv, stray_cell
-from topla_lc.data.record_files import text_lines
+from topla_lc._util.limits import MAX_LINE_CHARS
 from topla_lc.data.tables.cells import runs_as_formula
-from topla_lc.data.tables.table import CsvStyle, Table
+from topla_lc.data.tables.sheet import HEADER_WITHIN, Row, Sheet, find_header, missing_column
+from topla_lc.data.text_files import reading, text_lines
+from topla_lc.errors import UsageError
+
+_DELIMITERS = ",;\t|"
+_ONE_COLUMN = "\x1f"  # No text holds this delimiter, so a lone column keeps its commas and semicolons.
 
 
-def read_delimited(path: Path, column: str) -> Table:
-    found = read_csv(text_lines(path), str(path), column)
-    rows = [*found.titles, found.header]
-    for line, cells in found.rows:
-        if any(cell.strip() for cell in cells[len(found.header) :]):
-            raise stray_cell(str(path), line, found)
-        rows.append(cells)
-    return Table(str(path), rows, len(found.titles), _style_of(path, found.delimiter))
+def open_delimited(path: Path, column: str) -> Sheet:
+    """Tries each of the first lines with each delimiter to find the header. The rest is read on demand."""
+    csv.field_size_limit(max(csv.field_size_limit(), MAX_LINE_CHARS))
+    lines = text_lines(path)
+    head = list(islice(lines, HEADER_WITHIN))
+    tries = list(product(range(len(head)), _DELIMITERS))
+    readings = [(start, next(_reader(head[start:], delimiter))) for start, delimiter in tries]
+    if (found := find_header(column, readings)) is None:
+        raise missing_column(path, column, head)
+    (start, delimiter), (_, header) = tries[found], readings[found]
+    reader = _reader(chain(head[start:], lines), delimiter if len(header) > 1 else _ONE_COLUMN, strict=True)
+    body = islice(_numbered(reader, start, path, len(header)), 1, None)
+    titles = list(_reader(head[:start], delimiter))
+    return Sheet(str(path), titles, header, body, delimiter if len(header) > 1 else ",", *_style_of(path))
 
 
-def write_delimited(table: Table, path: Path, delimiter: str | None) -> None:
-    style = table.style
-    with path.open("w", encoding=style.encoding, newline="") as file:
-        writer = csv.writer(file, delimiter=delimiter or style.delimiter, lineterminator=style.newline)
-        writer.writerows(map(_text, row) for row in table.rows)
+def write_delimited(sheet: Sheet, path: Path, delimiter: str) -> None:
+    with path.open("w", encoding=sheet.encoding, newline="") as file:
+        writer = csv.writer(file, delimiter=delimiter, lineterminator=sheet.newline)
+        writer.writerows(map(_text, row) for row in sheet.rows)
 
 
-def _style_of(path: Path, delimiter: str | None) -> CsvStyle:
-    """The table goes out as it came in."""
+def stray_cell(where: str, delimiter: str) -> UsageError:
+    return UsageError(f"{where}: a cell has no column name above it; put text that holds {delimiter!r} in quotes")
+
+
+def _reader(lines: Iterable[str], delimiter: str, strict: bool = False) -> Any:
+    return csv.reader(lines, delimiter=delimiter, skipinitialspace=True, strict=strict)
+
+
+def _numbered(reader: Any, lines_before: int, path: Path, width: int) -> Iterator[Row]:
+    line = lines_before + 1
+    try:
+        for cells in reader:
+            if any(map(str.strip, cells[width:])):
+                raise stray_cell(f"{path}, line {line}", reader.dialect.delimiter)
+            yield line, cells
+            line = lines_before + reader.line_num + 1
+    except csv.Error as error:
+        raise UsageError(f"{path}, line {line}: a quoted cell is not closed properly ({error})") from None
+
+
+def _style_of(path: Path) -> tuple[str, str]:
+    """The line ending and the byte order mark, so that the table is written as it came."""
     opening = b""
     if path.is_file():  # A pipe can be read only once.
-        with path.open("rb") as file:
+        with reading(path, "rb") as file:
             opening = file.readline(65_536)
-    encoding = "utf-8-sig" if opening.startswith(codecs.BOM_UTF8) else "utf-8"
-    return CsvStyle(delimiter or ",", "\r\n" if b"\r" in opening else "\n", encoding)
+    return "\r\n" if b"\r" in opening else "\n", "utf-8-sig" if opening.startswith(codecs.BOM_UTF8) else "utf-8"
 
 
 def _text(cell: Any) -> str:

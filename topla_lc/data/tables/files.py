@@ -2,32 +2,40 @@
 
 import os
 from collections.abc import Iterable
+from dataclasses import replace
 from pathlib import Path
 
 from topla_lc._util.atomic import replacing
-from topla_lc.data.tables.delimited import read_delimited, write_delimited
-from topla_lc.data.tables.table import Table
+from topla_lc.data.tables.delimited import open_delimited, write_delimited
+from topla_lc.data.tables.sheet import Sheet
 from topla_lc.errors import StorageError, UsageError
 
-WORKBOOKS = (".xlsx", ".xlsm")
+_WORKBOOKS = (".xlsx", ".xlsm")
+TABLE_SUFFIXES = (".csv", ".tsv", *_WORKBOOKS)
 _WRITTEN = (".csv", ".tsv", ".xlsx")
 
 
-def read_table(path: Path, column: str, sheet: str | None = None) -> Table:
-    """The header is the first row that has `column`."""
+def open_table(path: Path, column: str, sheet_name: str | None = None) -> Sheet:
+    """The table whose header names `column`. A text file's rows are read on demand, so its size does not matter."""
     if not column.strip():
         raise UsageError("the column's name is empty")
-    if path.suffix.lower() in WORKBOOKS:
-        from topla_lc.data.tables.workbook import read_workbook  # openpyxl is slow to import.
+    if path.suffix.lower() in _WORKBOOKS:
+        from topla_lc.data.tables.workbook import open_workbook  # openpyxl is slow to import.
 
-        return read_workbook(path, column, sheet)
-    if sheet is not None:
+        return open_workbook(path, column, sheet_name)
+    if sheet_name is not None:
         raise UsageError(f"--sheet is for xlsx workbooks, and {path} is none")
-    return read_delimited(path, column)
+    return open_delimited(path, column)
 
 
-def check_destination(table: Table, out: Path, inputs: Iterable[Path]) -> None:
-    """Refuses, before anything is bought, a file that could not or must not be written."""
+def read_table(path: Path, column: str, sheet_name: str | None = None) -> Sheet:
+    """The same table held in memory, so that it can be changed and written."""
+    sheet = open_table(path, column, sheet_name)
+    return replace(sheet, body=list(sheet.body))
+
+
+def check_destination(sheet: Sheet, out: Path, inputs: Iterable[Path]) -> None:
+    """Refuses a file that could not or must not be written. Call it before any model is paid."""
     if out.suffix.lower() not in _WRITTEN or out.is_dir():
         raise UsageError(f"name a .csv, .tsv or .xlsx file for --out, not {out}")
     for path in inputs:
@@ -38,19 +46,19 @@ def check_destination(table: Table, out: Path, inputs: Iterable[Path]) -> None:
     if out.suffix.lower() == ".xlsx":
         from topla_lc.data.tables.workbook import check_fits_workbook
 
-        check_fits_workbook(table)
+        check_fits_workbook(sheet)
 
 
-def write_table(table: Table, out: Path) -> None:
-    """Whole or not at all."""
+def write_table(sheet: Sheet, out: Path) -> None:
+    """Writes the file whole or not at all."""
     try:
         with replacing(out) as temporary:
             if out.suffix.lower() == ".xlsx":
                 from topla_lc.data.tables.workbook import write_workbook
 
-                write_workbook(table, temporary)
+                write_workbook(sheet, temporary)
             else:
-                write_delimited(table, temporary, "\t" if out.suffix.lower() == ".tsv" else None)
+                write_delimited(sheet, temporary, "\t" if out.suffix.lower() == ".tsv" else sheet.delimiter)
     except OSError as error:
         raise StorageError(
             f"cannot write {out}: {error.strerror}. Close it or make room, and run the same command again"

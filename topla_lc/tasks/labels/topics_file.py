@@ -5,8 +5,8 @@ import re
 from collections.abc import Iterable
 from pathlib import Path
 
-from topla_lc.data.record_files import text_lines
-from topla_lc.data.tables.files import WORKBOOKS, read_table
+from topla_lc.data.tables.files import TABLE_SUFFIXES, read_table
+from topla_lc.data.text_files import text_lines
 from topla_lc.errors import UsageError
 from topla_lc.tasks.labels.names import folded
 
@@ -24,7 +24,7 @@ def read_topics(path: Path) -> dict[str, str]:
     `description`. JSON is a list of names, or an object from names to descriptions.
     """
     suffix = path.suffix.lower()
-    read = _from_table if suffix in (".csv", ".tsv", *WORKBOOKS) else _from_json if suffix == ".json" else _from_text
+    read = _from_table if suffix in TABLE_SUFFIXES else _from_json if suffix == ".json" else _from_text
     topics: dict[str, tuple[str, str]] = {}
     for where, name, description in read(path):
         if not name:

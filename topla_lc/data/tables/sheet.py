@@ -1,0 +1,100 @@
+"""A table, whichever format it came in, and the rules that find its header and its rows of data."""
+
+from collections.abc import Container, Iterable, Iterator, Mapping, Sequence
+from dataclasses import dataclass
+from itertools import count
+from typing import Any
+
+from topla_lc.errors import UsageError, one_line
+
+HEADER_WITHIN = 50
+_TITLE_ROWS = 5
+
+Row = tuple[int, list[Any]]
+"""A row's number, which in a text file is the line on which it starts, and its cells."""
+
+
+@dataclass
+class Sheet:
+    name: str
+    titles: list[list[Any]]
+    """The rows above the header."""
+    header: list[Any]
+    body: Iterable[Row]
+    """The rows below the header, blank ones too. It can be read only once, unless it comes from `read_table`."""
+    delimiter: str = ","
+    newline: str = "\r\n"
+    encoding: str = "utf-8-sig"
+    """Without the byte order mark, Excel takes UTF-8 for a local code page."""
+    worksheet: Any = None
+    """The openpyxl sheet that the rows came from, if any. It is written out again with them."""
+    formulas: int = 0
+    """How many of the workbook's cells were formulas."""
+    failed_formulas: Container[Any] = ()
+    """The cells whose formula gave an error or was never calculated."""
+
+    @property
+    def rows(self) -> list[list[Any]]:
+        return [*self.titles, self.header, *(cells for _, cells in self.body)]
+
+    def entries(self) -> Iterator[tuple[int, Row, dict[int, str]]]:
+        """Each row of data: its index in `rows`, the row, and the text of its filled cells by column.
+
+        Blank rows are left out, and so are the repeated headers of files that were joined.
+        """
+        header = filled(self.header)
+        for index, row in enumerate(self.body, len(self.titles) + 1):
+            if (texts := filled(row[1])) and texts != header:
+                yield index, row, texts
+
+    def texts(self, column: str) -> Iterator[tuple[int, str]]:
+        """One column's text in each row of data, with the row's index."""
+        places = places_of(column, self.header)
+        places = [place for place in places if self.header[place] == column] or places
+        if len(places) > 1:
+            raise UsageError(f"{self.name}: the column `{column}` is there twice; rename one")
+        return ((index, texts.get(places[0], "") if places else "") for index, _, texts in self.entries())
+
+    def free_names(self, names: Sequence[str]) -> list[str]:
+        """The names, each with a number added if a column already has it."""
+        return [
+            next(one for n in count(1) if not places_of(one := name if n == 1 else f"{name}_{n}", self.header))
+            for name in names
+        ]
+
+    def add_columns(self, names: Sequence[str], values: Mapping[int, Sequence[Any]]) -> None:
+        """Adds them to the right of every cell from the header down. `values` are by the row's index."""
+        below = self.rows[len(self.titles) :]
+        width = max(len(self.header), *(max(filled(row), default=0) + 1 for row in below))
+        data = {index for index, _, _ in self.entries()}
+        for index, row in enumerate(below, len(self.titles)):
+            if filled(row):
+                added = values.get(index, [None] * len(names)) if index in data else names
+                row[:] = [*row[:width], *[None] * (width - len(row)), *added]
+
+
+def filled(cells: Sequence[Any]) -> dict[int, str]:
+    return {place: text for place, cell in enumerate(cells) if cell is not None and (text := str(cell).strip())}
+
+
+def places_of(column: str, cells: Sequence[object]) -> list[int]:
+    """Where a row holds the column's name, whatever its case and spacing."""
+    return [place for place, text in filled(cells).items() if text.casefold().split() == column.casefold().split()]
+
+
+def find_header(column: str, rows: Sequence[Row]) -> int | None:
+    """The index of the first row that names the column.
+
+    A title may be that very word, so a row with several cells that follows closely is preferred to a lone cell.
+    """
+    found = [(index, number, cells) for index, (number, cells) in enumerate(rows) if places_of(column, cells)]
+    wide = [
+        index for index, number, cells in found if number - found[0][1] <= _TITLE_ROWS and sum(map(bool, cells)) > 1
+    ]
+    return wide[0] if wide else found[0][0] if found else None
+
+
+def missing_column(name: object, column: str, lines: Iterable[str]) -> UsageError:
+    if opening := next(filter(str.strip, lines), None):
+        return UsageError(f"{name} has no `{column}` column; it begins with {one_line(opening, 200)!r}")
+    return UsageError(f"{name} is empty")
