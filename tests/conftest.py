@@ -9,8 +9,14 @@ for variable in [name for name in os.environ if name.endswith("_API_KEY")]:
 import pytest  # noqa: E402
 from hypothesis import settings  # noqa: E402
 
+from tests.network import allow_the_hub  # noqa: E402
+
 settings.register_profile("seeded", derandomize=True, deadline=None, max_examples=100, database=None)
 settings.load_profile("seeded")
+
+
+def pytest_configure(config):
+    allow_the_hub(config)
 
 
 @pytest.fixture
