@@ -13,7 +13,7 @@ models = sys.argv[1:] or ["hf:google/flan-t5-small", "hf:openai-community/gpt2"]
 # Dicts with `question` and `gold`, here some of the demo's. The name of a CSV or JSON Lines file works too.
 examples = list(csv.DictReader((files("topla_lc.demo") / "tenant_messages.csv").read_text().splitlines()))[:50]
 
-# With `samples`, running this again buys nothing twice.
+# With `samples`, a second run reuses the replies and calls no model twice.
 fitted = ChatEnsemble(models=models, task="choice").fit(examples, samples="tenants.samples.db")
 report = fitted.report
 for name, line in {**report["members"], "plain vote": report["vote"], "ensemble": report["ensemble"]}.items():

@@ -16,6 +16,6 @@ classifier = TopicClassifier(
     min_confidence=0.5,
 )
 
-comments = ["The bus is always late.", "Rents are too high for young teachers."]
+comments = ["The bus is always late.", "My landlord has raised the rent again."]
 for comment, decision in zip(comments, classifier.batch(comments), strict=True):
     print(f"{comment} {decision['answer'] or decision['status']} ({decision['confidence']:.2f})")

@@ -29,13 +29,6 @@ def test_importing_loads_nothing_heavy():
     assert run(sys.executable, "-c", code).stdout == "set()\n"
 
 
-@pytest.mark.parametrize("recipe", sorted(ROOT.glob("cookbook/*.py")), ids=lambda recipe: recipe.name)
-def test_a_recipe_runs_and_is_in_the_index(recipe, tmp_path):
-    done = run(sys.executable, recipe, cwd=tmp_path)
-    assert done.stdout.strip()
-    assert f"({recipe.name})" in (ROOT / "cookbook/README.md").read_text()
-
-
 @pytest.mark.install
 @pytest.mark.skipif(os.environ.get("TOPLA_TEST_INSTALLS") != "1", reason="takes minutes; set TOPLA_TEST_INSTALLS=1")
 def test_a_wheel_and_a_git_install_work_from_another_folder(tmp_path):

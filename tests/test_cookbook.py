@@ -1,0 +1,146 @@
+"""What each recipe prints. Sampling and rounding differ between CPUs, so only clear answers are pinned."""
+
+import json
+import re
+import runpy
+import sys
+from pathlib import Path
+
+import pytest
+
+from tests.servers import Reply, ScriptedServer
+
+COOKBOOK = Path(__file__).resolve().parents[1] / "cookbook"
+SMALL, BASE, GPT2 = "hf:google/flan-t5-small", "hf:google/flan-t5-base", "hf:openai-community/gpt2"
+
+
+@pytest.fixture
+def recipe(request, tmp_path, monkeypatch, capsys):
+    """Runs the recipe that the test is named after, and returns its lines. In this process, the network guard holds."""
+    path = COOKBOOK / f"{request.node.name.removeprefix('test_').removesuffix('_with_api_models')}.py"
+    monkeypatch.chdir(tmp_path)
+
+    def run(*models):
+        monkeypatch.setattr(sys, "argv", [path.name, *models])
+        runpy.run_path(str(path), run_name="__main__")
+        return capsys.readouterr().out.splitlines()
+
+    return run
+
+
+@pytest.fixture
+def with_api_models(recipe, monkeypatch):
+    """Runs it with three scripted models, one of which is called `wrong`."""
+
+    def run(reply):
+        with ScriptedServer(reply) as server:
+            monkeypatch.setenv("OPENAI_BASE_URL", server.api_base)
+            monkeypatch.setenv("OPENAI_API_KEY", "not-a-key")
+            return recipe("openai/wrong", "openai/a", "openai/b")
+
+    return run
+
+
+def parsed(pattern, lines):
+    """Each line's groups. Every line must match."""
+    matches = [re.fullmatch(pattern, line) for line in lines]
+    assert all(matches), lines
+    return [match.groups() for match in matches]
+
+
+@pytest.mark.parametrize("path", sorted(COOKBOOK.glob("*.py")), ids=lambda path: path.name)
+def test_every_recipe_has_a_check_and_is_in_the_index(path):
+    assert f"test_{path.stem}" in globals(), f"add test_{path.stem} here, to check what {path.name} prints"
+    assert f"({path.name})" in (COOKBOOK / "README.md").read_text()
+
+
+def test_abstain(recipe):
+    things, answers, confidences, models = zip(*parsed(r"(.+): (.+) \(([\d.]+)\), by (.+)", recipe()), strict=True)
+    assert (things, answers) == (("a dog", "a fern", "a lathe"), ("an animal", "a plant", "a machine"))
+    assert set(models) == {SMALL, BASE}
+    assert all(float(sure) >= 0.8 for sure, model in zip(confidences, models, strict=True) if model == SMALL)
+
+
+def test_agent(recipe, capsys):
+    with pytest.raises(SystemExit) as stopped:
+        recipe()
+    assert not stopped.value.code
+    assert capsys.readouterr().out.startswith("usage: python cookbook/agent.py MODEL")
+
+
+def test_agent_with_api_models(with_api_models):
+    def reply(call):
+        results = [turn["content"] for turn in call.body["messages"] if turn["role"] == "tool"]
+        if call.model == "wrong":
+            return Reply(calls=[("price", {"item": "desk"})])
+        if not results:
+            return Reply(calls=[("price", {"item": "chair"})])
+        return f"It is {results[1]}." if results[1:] else Reply(calls=[("multiply", {"a": 7, "b": int(results[0])})])
+
+    expected = ["67% price({'item': 'chair'})", "67% multiply({'a': 7, 'b': 55})", "67% It is 385.0."]
+    assert with_api_models(reply) == expected
+
+
+def test_chain(recipe):
+    bad, good, neutral = parsed(r"(.+\.) +(pleased|disappointed) \(([\d.]+)\)", recipe())
+    assert bad[:2] == ("The lid cracked on the second day.", "disappointed")
+    assert good[:2] == ("Boils fast and looks lovely.", "pleased")
+    assert 0.5 <= float(neutral[2]) < min(float(bad[2]), float(good[2]))
+
+
+def test_extraction(recipe):
+    person, *fields = recipe()
+    assert re.fullmatch(r"name='Maria' age=34 city='Oslo.*'", person)
+    agreement = dict(parsed(r"  (\w+): (33|50|67|100)% agree", fields))
+    assert list(agreement) == ["name", "age", "city"]
+
+
+def test_extraction_with_api_models(with_api_models):
+    person = {"name": "Maria", "age": 34, "city": "Oslo"}
+    lines = with_api_models(lambda call: json.dumps(person | {"age": 43} if call.model == "wrong" else person))
+    assert lines == ["name='Maria' age=34 city='Oslo'", "  name: 100% agree", "  age: 67% agree", "  city: 100% agree"]
+
+
+def test_fit_save_load(recipe, tmp_path):
+    *scores, team, answer = recipe()
+    accuracy = dict(parsed(r"(.+?) +(\d+)% of 10 unseen rows", scores))
+    assert list(accuracy) == [SMALL, GPT2, "plain vote", "ensemble"]
+    assert int(accuracy["ensemble"]) > int(accuracy["plain vote"])
+    assert team.startswith("It calls ") and SMALL in team
+    assert answer == "rent"
+    assert (tmp_path / "tenants/ensemble.json").is_file()
+
+
+def test_label_comments(recipe):
+    bus, rents = parsed(r"(.+\.) (\[.+\]|undecided) \(([01]\.\d\d)\)", recipe())
+    assert bus[:2] == ("The bus is always late.", "['Transport']")
+    assert rents[:2] == ("My landlord has raised the rent again.", "['Housing']")
+
+
+def test_retrieval(recipe):
+    ((answer, share),) = parsed(r"(.+) \((\d+)% of the vote; see warehouse\)", recipe())
+    assert "Rotterdam" in answer and int(share) >= 20
+
+
+def test_retrieval_with_api_models(with_api_models):
+    lines = with_api_models(
+        lambda call: "Rotterdam" if "Rotterdam" in call.prompt and call.model != "wrong" else "Rome"
+    )
+    assert lines == ["Rotterdam (67% of the vote; see warehouse)"]
+
+
+def test_text_fusion(recipe):
+    central, *scores, streamed = recipe()
+    assert central == "The most central reply: Good question! That would be Hanoi."
+    *members, (name, fused) = parsed(r"(\S+) +F1 ([\d.]+) on 8 unseen rows", scores)
+    assert name == "fused" and len(members) == 2
+    assert max(float(f1) for _, f1 in members) < 0.4 < 0.7 < float(fused)
+    assert streamed == "Fused: Hanoi"
+
+
+def test_token_fusion(recipe):
+    tip, *changes, capital = recipe()
+    assert "cook" in tip
+    overturned = parsed(r"  (.+) became (.+), backed by EleutherAI/pythia-160m", changes)
+    assert overturned and all(before != after and after[1:-1] in tip for before, after in overturned)
+    assert capital == "The capital of France is Paris"
