@@ -81,6 +81,7 @@ def test_any_text_is_read_back(tmp_path_factory, questions, form):
         (4 / 3, "# ?/?", "4/3"),
         (2134, "00000", "02134"),
         (date(2024, 3, 1), "yyyy\\-mm\\-dd", "2024-03-01"),
+        ("1,250", None, "1,250"),
         (True, None, "True"),
         (" 1/2 ", "@", "1/2"),
     ],
@@ -102,6 +103,7 @@ def test_a_typed_number_keeps_its_value(typed):
         (datetime(2024, 1, 2), "d-mmm", "stored as the date or time 2024-01-02"),
         (time(3, 4), "h:mm", "stored as the date or time 03:04"),
         ("#DIV/0!", None, "#DIV/0! is a spreadsheet error"),
+        ("1250,5", None, "write 1250.5 or 1250, 5"),
         ("=1+1", None, "a formula with no result"),
     ],
 )

@@ -17,6 +17,7 @@ from topla_lc.errors import UsageError
 _SPREADSHEET_ERROR = re.compile(r"#(DIV/0!|N/A|NAME\?|NULL!|NUM!|REF!|VALUE!)")
 _IN_BRACKETS = re.compile(r"\(\d+(\.\d+)?\)")
 _DECIMAL_COMMA = re.compile(r"-?\d+(\.\d{3})*,\d+")
+_NUMBER_OR_LIST = re.compile(r"-?\d+(\s\d{3})*,\d+")
 _THOUSANDS = re.compile(r"-?[1-9]\d{0,2},\d{3}")
 
 
@@ -56,6 +57,9 @@ def _workbook_gold(sheet: Sheet, cell: Any, where: str) -> str:
             f"{where}: the gold answer is stored as the date or time {cell.value}, which is what spreadsheets make "
             "of 1/2 or 3:4; format the column as text and type the answer again"
         )
+    if _NUMBER_OR_LIST.fullmatch(text) and not _THOUSANDS.fullmatch(text):
+        readings = f"{text.replace(',', '.')} or {text.replace(',', ', ')}"
+        raise UsageError(f"{where}: the gold answer {text} is stored as text and is ambiguous; write {readings}")
     return text
 
 
