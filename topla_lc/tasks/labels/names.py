@@ -14,7 +14,7 @@ _SHORTEST_WITH_WRONG_LETTER = 6
 
 
 def folded(name: str) -> str:
-    """The same for names that differ only in case or spacing."""
+    """A key that is equal for names that differ only in case or spacing."""
     return " ".join(unicodedata.normalize("NFKC", name).casefold().split())
 
 
@@ -24,7 +24,7 @@ def _words(name: str) -> tuple[str, ...]:
 
 
 def _is_slip(written: str, word: str) -> bool:
-    """One slip of the keys, or a plural. Numbers, short words and first letters carry meaning, and must be right."""
+    """Whether they differ by at most one typo or a plural. Numbers, short words and first letters must be exact."""
     if written == word:
         return True
     longest = max(len(written), len(word))
@@ -52,7 +52,7 @@ class TopicNames:
         self._longest = 2 * max(map(len, topics)) + 20
 
     def exact(self, name: str) -> str | None:
-        """Case, accents and punctuation may differ."""
+        """The topic with this name, ignoring case, accents and punctuation."""
         if len(name) > self._longest:
             return None
         for bare in (name, name.strip().rstrip(".").strip("*_`'\"“”‘’[] ")):
@@ -62,10 +62,8 @@ class TopicNames:
         return _only(topic for words, topic in self._spellings if words == written)
 
     def nearest(self, name: str) -> str | None:
-        """It may also be misspelt, or lack a closing aside in brackets, if no other topic is as near."""
-        if len(name) > self._longest:
-            return None
-        if topic := self.exact(name):
+        """Like `exact`, but allows typos and a missing final "(remark)", provided that only one topic matches."""
+        if (topic := self.exact(name)) or len(name) > self._longest:
             return topic
         written = _words(name)
         joined = "".join(written)

@@ -11,7 +11,7 @@ from topla_lc.tasks.labels import phrases
 from topla_lc.tasks.labels.aggregation import Topics
 from topla_lc.tasks.labels.names import TopicNames, folded
 
-# Stands among the found topics for "none of them". No topic has an empty name.
+# Represents "none of them" among the topics found. No real topic has an empty name.
 _NO_TOPIC = ""
 _FIRST_MASK = 0xF0000
 _MASK = re.compile("[\U000f0000-\U000fffff]")
@@ -22,7 +22,7 @@ _LONGEST_FREE_TEXT = 20_000
 
 
 class TopicReader:
-    """Its methods give a set of topics, which is empty for "none of them", or None for no vote.
+    """Reads a reply as a set of topics. The empty set means "none of them", and None means that it is unreadable.
 
     In free text each topic's name is first masked by one character, so that the commas, colons and negations inside a
     name are not taken for the reply's own.
@@ -50,7 +50,7 @@ class TopicReader:
         return _as_vote(self._in_lists(lines) or self._in_prose(lines))
 
     def read_cut_off(self, reply: str, one_topic: bool) -> Topics | None:
-        """A list that was cut may lack topics, so it counts only if the reply had gone on to something else."""
+        """Reads a truncated reply. Its list may be incomplete, so it counts only if other text follows it."""
         if (listed := self._json_names(reply)) is not None:
             return self.read_names(listed)
         opening, gap, rest = self._masked(reply[:_LONGEST_FREE_TEXT]).partition("\n" if one_topic else "\n\n")
@@ -64,7 +64,7 @@ class TopicReader:
         return _as_vote(self._in_lists(_marked_lines(lines) or lines))
 
     def read_names(self, names: Sequence[str]) -> Topics | None:
-        """Names that are already apart. Invented ones are dropped."""
+        """Reads a list of names, and drops those that match no topic."""
         distinct = set(names)
         if sum(map(len, distinct)) > _LONGEST_FREE_TEXT + self._all_names_length:
             return None
@@ -75,7 +75,7 @@ class TopicReader:
         return _as_vote(found) if names else frozenset()
 
     def read_gold(self, written: str) -> Topics | None:
-        """A label is never guessed at: None unless every name is a topic's."""
+        """Reads a gold label without correcting misspellings. Returns None unless every name is a topic."""
         if (whole := self._names.exact(written)) is not None:
             return frozenset([whole])
         text = self._masked(written.replace("\n", ";")).strip(" ,;|")
@@ -87,7 +87,7 @@ class TopicReader:
         return self._mention.sub(lambda found: chr(_FIRST_MASK + (found.lastindex or 0)), text).replace("’", "'")
 
     def _named(self, text: str, match: Callable[[str], str | None] | None = None) -> str | None:
-        """A topic that is itself called "None" wins over the word."""
+        """The topic with this name. A topic that is called "None" takes precedence over "none of them"."""
         name = text.translate(self._unmasked)
         if (topic := self._names.exact(name)) is not None:
             return topic
@@ -96,7 +96,7 @@ class TopicReader:
         return (match or self._names.nearest)(name)
 
     def _pieces(self, text: str, name_of: Callable[[str], str | None]) -> list[str | None]:
-        """The longest run of pieces that makes a name wins, as a misspelt name's own separators are not masked."""
+        """Splits a list into topics. A misspelt name may hold a separator, so longer runs of pieces are tried first."""
         parts, found, start = phrases.SEPARATOR.split(text), [], 0
         while start < len(parts):
             ends = range(min(len(parts), start + 2 * self._most_pieces - 1), start, -2)
@@ -118,7 +118,7 @@ class TopicReader:
         found = self._pieces(names, self._named)
         if remark and phrases.DENIAL.search(remark[0]):
             found.pop()
-        # In "Sadly, it is about trees and parks" the last word is no item of a list.
+        # In "Sadly, it is about trees and parks" the last word is not an item of a list.
         if found and found[0] is None and len(phrases.SEPARATOR.split(names)[0].split()) > 3:
             return []
         return [topic for topic in found if topic is not None]
@@ -138,11 +138,9 @@ class TopicReader:
 
     def _in_prose(self, lines: Iterable[str]) -> list[str]:
         """A topic that is only mentioned in passing is not chosen."""
-        found = []
-        for sentence in (sentence for line in lines for sentence in phrases.SENTENCE_END.split(line)):
-            for clause in phrases.CONTRAST.split(sentence):
-                found += self._in_clause(clause)
-        return found
+        sentences = (sentence for line in lines for sentence in phrases.SENTENCE_END.split(line))
+        clauses = (clause for sentence in sentences for clause in phrases.CONTRAST.split(sentence))
+        return [topic for clause in clauses for topic in self._in_clause(clause)]
 
     def _in_clause(self, clause: str) -> list[str]:
         for lead in islice(phrases.LEADS_TO_TOPICS.finditer(clause), _MOST_LEADS):
@@ -189,7 +187,7 @@ def _as_marked(wrapped: re.Match[str]) -> str:
 
 
 def _unless_denied(aside: re.Match[str]) -> str:
-    """Drops an aside inside a list. A denial leaves a word that spoils its item."""
+    """Drops a remark in brackets. One such as "(not relevant)" leaves a word, so that its item matches no topic."""
     return " denied" if phrases.DENIAL.search(aside[1]) else ""
 
 

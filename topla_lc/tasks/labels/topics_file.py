@@ -14,7 +14,7 @@ _BULLET = re.compile(r"^(?:[-*•]|\d{1,3}[.)])\s+")
 _BEFORE_DESCRIPTION = re.compile(r"\t|:(?:\s|$)")
 
 Entry = tuple[str, str, str]
-"""Where it stands, the name and the description."""
+"""A topic's place in the file, its name and its description."""
 
 
 def read_topics(path: Path) -> dict[str, str]:
@@ -30,9 +30,8 @@ def read_topics(path: Path) -> dict[str, str]:
         if not name:
             raise UsageError(f"{where}: the topic has no name")
         if folded(name) in topics:
-            advice = "; for names that hold a colon, use a CSV file with a `topic` column" * (
-                read is _from_text and bool(description)
-            )
+            has_colon = read is _from_text and description
+            advice = "; for names that hold a colon, use a CSV file with a `topic` column" if has_colon else ""
             raise UsageError(f"{where}: the topic {name!r} is there twice{advice}")
         topics[folded(name)] = name, description
     if not topics:

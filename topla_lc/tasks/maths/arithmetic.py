@@ -1,9 +1,10 @@
-"""Arithmetic that is exact where it can be, and gives up before it gets slow or imprecise."""
+"""Arithmetic that is exact where it can be, and raises ArithmeticError before it gets slow or imprecise."""
 
 import math
 import operator
 from collections.abc import Callable, Hashable
 from fractions import Fraction
+from functools import partial
 from typing import Any, TypeAlias
 
 from mpmath import MPContext
@@ -26,35 +27,33 @@ CONSTANTS = {"\\pi": +_mp.pi, "e": +_mp.e, "i": _mp.mpc(0, 1)}
 DEGREE = _mp.pi / 180
 
 
-class OutOfReachError(ArithmeticError):
-    """The expression is not understood, is undefined, or is too large to work out."""
-
-
 def add(left: Value, right: Value) -> Value:
     if isinstance(left, Fraction) and isinstance(right, Fraction):
         return _bounded(left + right)
     left, right = _inexact(left), _inexact(right)
     smaller, larger = sorted([abs(left), abs(right)])
     if smaller and larger > smaller * _WIDEST_GAP:
-        raise OutOfReachError("the smaller term would be rounded away")
+        raise ArithmeticError("the smaller term would be rounded away")
     return _denoised(left + right, larger)
 
 
-def multiply(left: Value, right: Value) -> Value:
-    return _combine(operator.mul, left, right)
+def _combine(operation: Callable[[Value, Value], Value], left: Value, right: Value) -> Value:
+    if isinstance(left, Fraction) and isinstance(right, Fraction):
+        return _bounded(operation(left, right))
+    return _denoised(operation(_inexact(left), _inexact(right)))
 
 
-def divide(left: Value, right: Value) -> Value:
-    return _combine(operator.truediv, left, right)
+multiply = partial(_combine, operator.mul)
+divide = partial(_combine, operator.truediv)
 
 
 def power(base: Value, exponent: Value) -> Value:
     if abs(exponent) > _MAX_ARGUMENT or (not base and not (isinstance(exponent, Fraction) and exponent > 0)):
-        raise OutOfReachError("the power is too large or undefined")
+        raise ArithmeticError("the power is too large or undefined")
     if isinstance(base, Fraction) and isinstance(exponent, Fraction):
         if exponent.denominator == 1:
             if _bits(base) * abs(exponent) > _MAX_EXACT_BITS:
-                raise OutOfReachError("the power is too large")
+                raise ArithmeticError("the power is too large")
             return base**exponent.numerator
         if base < 0 and exponent.denominator % 2:  # School maths takes the real cube root.
             return power(-base, exponent) * (-1 if exponent.numerator % 2 else 1)
@@ -70,18 +69,18 @@ def binomial(total: Value, chosen: Value) -> Value:
 
 
 def apply(function: str, argument: Value) -> Value:
-    """A function such as `sin` or `ln`, by its LaTeX name."""
+    """Applies a function such as `sin` or `ln`, given its LaTeX name."""
     argument = _inexact(argument)
     if function != "ln" and abs(argument) > _MAX_ARGUMENT:
-        raise OutOfReachError("the argument is too large")
+        raise ArithmeticError("the argument is too large")
     result = getattr(_mp, function.replace("arc", "a"))(argument)
     if not _mp.isfinite(result) or abs(result) * _NOISE > 1 or (function == "exp" and abs(result) < _NOISE):
-        raise OutOfReachError("the function has a pole here")
+        raise ArithmeticError("the function has a pole here")
     return _denoised(result, min(abs(argument), 1))
 
 
 def fingerprint(value: Value) -> Hashable:
-    """Equal for equal values: a Fraction for what is rational, like `\\sqrt{2}^2`, and otherwise many digits."""
+    """A key that equal values share: a Fraction for a rational such as `\\sqrt{2}^2`, or else the first 80 digits."""
     if isinstance(value, Fraction):
         return value
     if value.imag:
@@ -94,20 +93,14 @@ def fingerprint(value: Value) -> Hashable:
     return digits if value else Fraction(0)
 
 
-def _combine(operation: Callable[[Value, Value], Value], left: Value, right: Value) -> Value:
-    if isinstance(left, Fraction) and isinstance(right, Fraction):
-        return _bounded(operation(left, right))
-    return _denoised(operation(_inexact(left), _inexact(right)))
-
-
 def _inexact(value: Value) -> Value:
     return _mp.mpf(value.numerator) / value.denominator if isinstance(value, Fraction) else value
 
 
 def _denoised(value: Value, scale: Value = 0) -> Value:
-    """Zero for a part that is only the rounding error of numbers of this size, or of the other part."""
+    """Sets the real or imaginary part to zero if it is mere rounding error, relative to the value or to `scale`."""
     if value and abs(_mp.mag(value)) > _MAX_EXACT_BITS:
-        raise OutOfReachError("the result is too large or too small")
+        raise ArithmeticError("the result is too large or too small")
     floor = max(abs(value), scale) * _NOISE
     real, imaginary = (part if abs(part) > floor else 0 for part in (value.real, value.imag))
     return _mp.mpc(real, imaginary) if imaginary else _mp.mpf(real)
@@ -119,11 +112,11 @@ def _bits(value: Fraction) -> int:
 
 def _bounded(value: Fraction) -> Fraction:
     if _bits(value) > _MAX_EXACT_BITS:
-        raise OutOfReachError("the result is too large")
+        raise ArithmeticError("the result is too large")
     return value
 
 
 def _small_natural(value: Value) -> int:
     if not isinstance(value, Fraction) or value.denominator != 1 or not 0 <= value <= _MAX_FACTORIAL:
-        raise OutOfReachError("not a small whole number")
+        raise ArithmeticError("not a small whole number")
     return value.numerator

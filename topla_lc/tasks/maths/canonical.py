@@ -19,7 +19,7 @@ _TUPLE_OR_NUMERAL = re.compile(r"(?P<tuple>(?:[(\[]|\\\{|\\langle)[^()\[\]]*+)|[
 
 
 def canonical(written: str) -> str | None:
-    """`12750`, `0.5`, `1/3` or tidy LaTeX, for text that holds a value and nothing else. None for a hedge."""
+    """Rewrites a bare value as `12750`, `0.5`, `1/3` or tidy LaTeX. Returns None for a range or for "3 or 4"."""
     if len(written) > MAX_CHARS:
         return None
     if _CANONICAL_INTEGER.fullmatch(written):
@@ -34,7 +34,7 @@ def canonical(written: str) -> str | None:
     if len(alternatives) > 1 and not all(re.search(r"[=<>]|\\[lg]e", part) for part in alternatives):
         values = [_single(part) for part in alternatives]
         return values[0] if len({equality_key(value or "") for value in values}) == 1 else None
-    # "x = 2 or x = 3" lists solutions. It is no hedge.
+    # "x = 2 or x = 3" lists two solutions, and is not a choice between two guesses.
     items = split_outside_brackets(_without_thousands(latex), r",? (?:and|or) |[,;]")
     if len(items) == 1:
         return _single(items[0])
@@ -47,7 +47,7 @@ def canonical(written: str) -> str | None:
 
 
 def _without_thousands(latex: str) -> str:
-    """Without the commas that separate thousands. In `(12,102)` the comma separates two numbers."""
+    """Removes the commas that separate thousands, but not the one in the pair `(12,102)`."""
 
     def rewritten(found: re.Match[str]) -> str:
         if found["tuple"] and not re.search(r"[=$]|,0\d\d", found[0]):
@@ -78,14 +78,14 @@ def _single(latex: str) -> str | None:
 
 
 def _result(latex: str) -> str:
-    """The side of an equation that is the answer, or all of it where the equation is the answer."""
+    """The side of an equation that holds the answer, or the whole equation if it describes a curve."""
     exact, *rounded = split_outside_brackets(latex, r"\\approx")
     if rounded and _NAMES.fullmatch(exact):
         return rounded[0]
     sides = split_outside_brackets(exact, r"=|\\in(?![a-zA-Z])(?= ?[(\[\\])")
     is_named = _NAMES.fullmatch(sides[0]) or re.match(r"\\(?:max|min|lim|sum|int|prod)", exact)
     if len(sides) == 2 and not is_named and re.search(r"(?<![a-zA-Z\\])[xyz]+(?![a-zA-Z])", exact):
-        return exact  # A line or a curve.
+        return exact
     if len(sides) > 1 and plain_value(sides[-1]) is None and plain_value(sides[-2]) is not None:
         return sides[-2]
     return sides[-1]

@@ -1,4 +1,4 @@
-"""Which of the values in a sentence, or in a reply with no answer line, is the answer."""
+"""Chooses the answer among the values in a sentence, or in a reply that has no answer line."""
 
 import re
 from collections.abc import Callable
@@ -7,13 +7,14 @@ from itertools import pairwise
 from topla_lc.tasks.maths.canonical import canonical
 from topla_lc.tasks.maths.equality import equality_key
 from topla_lc.tasks.maths.latex import ascii_maths
-from topla_lc.tasks.maths.mentions import Mention, find_mentions
+from topla_lc.tasks.maths.mentions import ValueMention, find_mentions
 from topla_lc.tasks.maths.numerals import MAX_CHARS, plain_value
 from topla_lc.tasks.prose.refusals import gives_up, is_placeholder
 from topla_lc.tasks.prose.sentences import (
     CONCLUDES,
     IS_ASIDE,
     bold_spans,
+    caseless,
     split_sentences,
     without_list_mark,
     without_markdown,
@@ -24,53 +25,49 @@ from topla_lc.tasks.stated import UNCLEAR, Unclear
 _ENDING_CHARS = 3_000
 
 
-def _pattern(source: str) -> re.Pattern[str]:
-    return re.compile(source, re.IGNORECASE)
-
-
 _ROUGHLY = r"(?:(?:about|approximately|approx\.|around|roughly|exactly|just|only|probably|likely|\\approx|~) ?)"
 _UNIT_WORDS = r"(?: ?[a-z%$/]{1,15}){0,2}?"
-_LEADS = _pattern(rf"[\W_]*{_ROUGHLY}*")
-_ALTERNATIVE = _pattern(
+_LEADS = caseless(rf"[\W_]*{_ROUGHLY}*")
+_ALTERNATIVE = caseless(
     rf"{_UNIT_WORDS}(?: if [a-z ]{{1,60}})?[ ,(]*(?:or|or (?:maybe|perhaps|possibly|else)|maybe"
     rf"|perhaps|possibly),? {_ROUGHLY}?"
 )
-_RANGE = _pattern(r" ?(?:to|through|-) ?")
-_LISTED = _pattern(r" ?(?:,|,? and) ?")
-_COMPOUND = _pattern(r" ?(?:hours?|hrs?|h|minutes?|feet|foot|ft|pounds?|lbs?|dollars?|years?|weeks?|days?),? (?:and )?")
-_SMALLER_UNIT = _pattern(r" ?(?:min|sec|inch|in\b|ounce|oz|cent|month|day|hour)")
-_OPERATION = _pattern(rf"{_UNIT_WORDS} ?(?:[-+*x/]|\\times|plus|minus|times|divided by|over|to the power of) ?")
-_EQUALS = _pattern(r"=|\\approx|\bequals?\b")
-_CLAUSE_BREAK = _pattern(r"[,;] |\b(?:because|since|as|which|where|when|if|but|so)\b")
-_NEGATED = _pattern(rf"(?:\bnot|n't(?: be)?|\brather than|\binstead of|\bnor) {_ROUGHLY}?$")
-_BOUNDED = _pattern(r"(?:\b(?:is|be|^)\W*(?:more|less|greater|fewer) than|\bbetween|^[<>]) ?$")
-_OPEN_ENDED = _pattern(r" (?:or (?:more|less|fewer|so)|squared|cubed|factorial)\b|\?")
-_LABEL = _pattern(r"\b(?:step|part|day|week|month|year|question|problem|option|case|grade|chapter|figure|no\.) #?$|#$")
-_CIRCUMSTANCE = _pattern(
+_RANGE = caseless(r" ?(?:to|through|-) ?")
+_LISTED = caseless(r" ?(?:,|,? and) ?")
+_COMPOUND = caseless(r" ?(?:hours?|hrs?|h|minutes?|feet|foot|ft|pounds?|lbs?|dollars?|years?|weeks?|days?),? (?:and )?")
+_SMALLER_UNIT = caseless(r" ?(?:min|sec|inch|in\b|ounce|oz|cent|month|day|hour)")
+_OPERATION = caseless(rf"{_UNIT_WORDS} ?(?:[-+*x/]|\\times|plus|minus|times|divided by|over|to the power of) ?")
+_EQUALS = caseless(r"=|\\approx|\bequals?\b")
+_CLAUSE_BREAK = caseless(r"[,;] |\b(?:because|since|as|which|where|when|if|but|so)\b")
+_NEGATED = caseless(rf"(?:\bnot|n't(?: be)?|\brather than|\binstead of|\bnor) {_ROUGHLY}?$")
+_BOUNDED = caseless(r"(?:\b(?:is|be|^)\W*(?:more|less|greater|fewer) than|\bbetween|^[<>]) ?$")
+_OPEN_ENDED = caseless(r" (?:or (?:more|less|fewer|so)|squared|cubed|factorial)\b|\?")
+_LABEL = caseless(r"\b(?:step|part|day|week|month|year|question|problem|option|case|grade|chapter|figure|no\.) #?$|#$")
+_CIRCUMSTANCE = caseless(
     r"\b(?:in|for|after|over|on|during|per|with|by|from|at|among|across|within|into|than|each|every|all|the|these|those"
     r"|his|her|their|its|out of|first|last|next|other|original|buy|buying|make|when|if)(?: an?)? $"
 )
-_PREDICATE = _pattern(
+_PREDICATE = caseless(
     rf"(?:\b(?:is|are|was|were|be|equals|total of|get|gives|leaves|comes to|totals|totaling)|[=:]|'s) ?{_ROUGHLY}?$"
 )
-_REASON = _pattern(
+_REASON = caseless(
     r",? (?:because|since|which(?! (?:equals|is|gives|simplifies))|assuming|given that|as (?:he|she"
     r"|it|they|there))\b|; "
 )
-_PLAN = _pattern(r"\W*(?:first|next|now|then|let's|let me|let|we need|I need|to find|step \d)\b")
-_CHECK = _pattern(r"[\W\d]*(?:(?:we|you) can |let's |let me |to )?(?:double-)?(?:check|verif)[\w ]{0,20}:\W*$")
-_CALCULATES = _pattern(
+_PLAN = caseless(r"\W*(?:first|next|now|then|let's|let me|let|we need|I need|to find|step \d)\b")
+_CHECK = caseless(r"[\W\d]*(?:(?:we|you) can |let's |let me |to )?(?:double-)?(?:check|verif)[\w ]{0,20}:\W*$")
+_CALCULATES = caseless(
     r"\b(?:we(?:'ll| will| can| then| need to)* (?:multiply|divide|add|subtract|convert)|multiplied by|divided by|plus"
     r"|minus(?<!is minus)|sum of|adding|subtracting|dividing|multiplying)\b"
 )
-_RESULT = _pattern(
+_RESULT = caseless(
     r"(?:=|\\approx|\b(?:equals|equal to|to get|we get|gives(?: us)?|results? in|resulting in|yield\w*|which is"
     rf"|simplifies to))(?: an? \w+ of)? ?{_ROUGHLY}?$"
 )
-_PREMISE = _pattern(r"(?:\W*\w+, )?\W*(?:since|if|because|given|as|after|with|when|to|for|at)\b(?:[^,]|,\d)*+, ")
-_PURPOSE = _pattern(r"\bto (?!get|be|have|pay|spend|a |about )[a-z]+ (?:an? \w+ of |[a-z]+ )?$")
-_BARE_ONE = _pattern(r"(?:one|(?:a )?half)$")
-_STILL_WORKING = _pattern(r"(?:[-+*/=,:(]|\b(?:the|an?|of|to|is|and|so|we|by|for|that|which))$")
+_PREMISE = caseless(r"(?:\W*\w+, )?\W*(?:since|if|because|given|as|after|with|when|to|for|at)\b(?:[^,]|,\d)*+, ")
+_PURPOSE = caseless(r"\bto (?!get|be|have|pay|spend|a |about )[a-z]+ (?:an? \w+ of |[a-z]+ )?$")
+_BARE_ONE = caseless(r"(?:one|(?:a )?half)$")
+_STILL_WORKING = caseless(r"(?:[-+*/=,:(]|\b(?:the|an?|of|to|is|and|so|we|by|for|that|which))$")
 
 
 def stated_value(statement: str) -> str | Unclear | None:
@@ -91,7 +88,7 @@ def stated_value(statement: str) -> str | Unclear | None:
 
 
 def concluded_value(text: str) -> str | None:
-    """The value on which a reply with no answer marker opens or ends."""
+    """The value that a reply without an answer marker gives at its start or at its end."""
     text = re.sub(r"<<[^<>\n]{0,80}>>", "", text).strip()
     if text.startswith(("{", "```json")) and '":' in text[:200]:
         return _only_field(text)
@@ -122,7 +119,7 @@ def concluded_value(text: str) -> str | None:
 
 
 def _without_asides(sentences: list[str]) -> list[str]:
-    """Without closing remarks, and without a check of the answer that runs to the end."""
+    """Drops side remarks, or a check of the answer that takes up the rest of the reply."""
     if sentences and not CONCLUDES.match(sentences[-1]):
         for position, sentence in enumerate(sentences):
             if position and _CHECK.match(sentence):
@@ -141,7 +138,7 @@ def _only_field(text: str) -> str | None:
 
 
 def _announced_value(opening: str) -> str | None:
-    """A value given before the working: alone, or in bold in a whole sentence."""
+    """A value that comes before the working, either alone or in bold within a full sentence."""
     if re.fullmatch(r"\d{1,2}[.)]", opening) or len(opening.split()) > 30:
         return None
     bare = without_markdown(opening).rstrip(".")
@@ -158,8 +155,7 @@ def _value_in(marked_up: str, *, stated: bool) -> str | Unclear | None:
     mentions = _candidates(sentence)
     if not mentions:
         return UNCLEAR if re.match(r"\W*not \W*\d", sentence, re.IGNORECASE) and stated else None
-    leads = bool(_LEADS.fullmatch(sentence, 0, mentions[0].start))
-    if leads and (listing := _listing(sentence, mentions)) is not None:
+    if _LEADS.fullmatch(sentence, 0, mentions[0].start) and (listing := _listing(sentence, mentions)) is not None:
         return listing if stated else UNCLEAR
     mentions = _without_working(sentence, mentions)
     leads = bool(_LEADS.fullmatch(sentence, 0, mentions[0].start))
@@ -171,14 +167,14 @@ def _value_in(marked_up: str, *, stated: bool) -> str | Unclear | None:
     return chosen.value
 
 
-def _before(sentence: str, mention: Mention) -> str:
+def _before(sentence: str, mention: ValueMention) -> str:
     return sentence[max(0, mention.start - 40) : mention.start]
 
 
-def _candidates(sentence: str) -> list[Mention]:
+def _candidates(sentence: str) -> list[ValueMention]:
     """The mentions that are not denied, not labels as in "Step 2", and not pronouns as in "one of them"."""
 
-    def counts(mention: Mention) -> bool:
+    def counts(mention: ValueMention) -> bool:
         before, after = _before(sentence, mention), sentence[mention.end :]
         if _NEGATED.search(before) or _LABEL.search(before):
             return False
@@ -187,13 +183,13 @@ def _candidates(sentence: str) -> list[Mention]:
         return True
 
     mentions = list(filter(counts, find_mentions(sentence)))
-    if not mentions or all(mention.spelled for mention in mentions):
+    if all(mention.spelled for mention in mentions):
         return mentions
     return [mention for mention in mentions if not mention.spelled or mention.start == 0]
 
 
-def _listing(sentence: str, mentions: list[Mention]) -> str | None:
-    """Several solutions, as in "-2, 1 and 5"."""
+def _listing(sentence: str, mentions: list[ValueMention]) -> str | None:
+    """The answer, if the sentence is a list of solutions such as "-2, 1 and 5"."""
     if len(mentions) < 2 or re.search(r"\w", sentence[mentions[-1].end :]):
         return None
     gaps = [sentence[left.end : right.start] for left, right in pairwise(mentions)]
@@ -204,11 +200,11 @@ def _listing(sentence: str, mentions: list[Mention]) -> str | None:
     return None
 
 
-def _without_working(sentence: str, mentions: list[Mention]) -> list[Mention]:
-    """Without the terms of a calculation whose result follows, as in "9 eggs * $2 each = $18"."""
-    kept: list[Mention] = []
+def _without_working(sentence: str, mentions: list[ValueMention]) -> list[ValueMention]:
+    """Drops the terms of a calculation whose result follows, as in "9 eggs * $2 each = $18"."""
+    kept: list[ValueMention] = []
     clause_start = 0
-    for left, right in pairwise([Mention(0, 0, None, False), *mentions]):
+    for left, right in pairwise([ValueMention(0, 0, None, False), *mentions]):
         gap = sentence[left.end : right.start]
         opens_aside = gap.count("(") > gap.count(")") and not re.search(r"\).*=", sentence[right.start :])
         if _CLAUSE_BREAK.search(gap) or opens_aside:
@@ -219,8 +215,8 @@ def _without_working(sentence: str, mentions: list[Mention]) -> list[Mention]:
     return kept
 
 
-def _choose(sentence: str, mentions: list[Mention], bold: list[str]) -> Mention | None:
-    """Narrow the mentions down by one sign after another, until a single value is left."""
+def _choose(sentence: str, mentions: list[ValueMention], bold: list[str]) -> ValueMention | None:
+    """Filters the mentions by one clue after another, strongest first, until a single value is left."""
     premise = _PREMISE.match(sentence)
     turns = list(re.finditer(r", (?:so|therefore|(?:and )?thus|leaving|for a total|which (?:means|leaves)) ", sentence))
     claim_start = turns[-1].end() if turns else premise.end() if premise else 0
@@ -234,7 +230,7 @@ def _choose(sentence: str, mentions: list[Mention], bold: list[str]) -> Mention 
     ]
     if not results and not bold and _CALCULATES.search(sentence, claim_start):
         return None  # The calculation is described but not done.
-    signs: list[Callable[[Mention], object]] = [
+    clues: list[Callable[[ValueMention], object]] = [
         lambda mention: mention.value in bold_values,
         lambda mention: not _is_in_brackets(sentence, mention),
         lambda mention: mention.start >= claim_start,
@@ -245,24 +241,23 @@ def _choose(sentence: str, mentions: list[Mention], bold: list[str]) -> Mention 
         lambda mention: not _PURPOSE.search(_before(sentence, mention)),
         lambda mention: _PREDICATE.search(_before(sentence, mention)) and " and " not in sentence[mention.end :],
     ]
-    for sign in signs:
+    for clue in clues:
         if len({mention.value for mention in mentions}) == 1:
             break
-        mentions = list(filter(sign, mentions)) or mentions
+        mentions = list(filter(clue, mentions)) or mentions
     return mentions[0] if len({mention.value for mention in mentions}) == 1 else None
 
 
-def _is_in_brackets(sentence: str, mention: Mention) -> bool:
+def _is_in_brackets(sentence: str, mention: ValueMention) -> bool:
     """Whether it is part of a remark in brackets. `\\(` opens maths, and `(1, 2)` is a value."""
     before = sentence[: mention.start]
     if before.count("(") - before.count("\\(") > before.count(")") - before.count("\\)"):
         return True
-    return bool(re.fullmatch(r"\([^()]*\)", sentence[mention.start : mention.end])) and ", " not in (
-        mention.value or ""
-    )
+    is_tuple = ", " in (mention.value or "")
+    return not is_tuple and bool(re.fullmatch(r"\([^()]*\)", sentence[mention.start : mention.end]))
 
 
-def _is_qualified(sentence: str, mentions: list[Mention], chosen: Mention) -> bool:
+def _is_qualified(sentence: str, mentions: list[ValueMention], chosen: ValueMention) -> bool:
     """Whether the value is only one alternative, one end of a range, a bound, or a part of the whole."""
     if _BOUNDED.search(_before(sentence, chosen)) or _OPEN_ENDED.match(sentence, chosen.end):
         return True
@@ -280,8 +275,8 @@ def _is_qualified(sentence: str, mentions: list[Mention], chosen: Mention) -> bo
     return False
 
 
-def _restates(sentence: str, left: Mention, right: Mention) -> bool:
-    """Whether "or" brings the same amount again: rounded, as a percentage, or in another unit."""
+def _restates(sentence: str, left: ValueMention, right: ValueMention) -> bool:
+    """Whether "or" is followed by the same amount: rounded, as a percentage, or in another unit."""
     gap = sentence[left.end : right.start]
     left_unit, right_unit = (
         re.match(r" ?(?!or\b|if\b|dep)([a-z]{2,})", sentence[side.end :]) for side in (left, right)

@@ -1,9 +1,10 @@
-"""When two answers of the number task are the same value."""
+"""Decides whether two answers of the number task have the same value."""
 
 import re
 from collections import Counter
 from collections.abc import Hashable, Iterable
 from functools import lru_cache
+from itertools import accumulate
 
 from topla_lc.tasks.maths.latex import split_outside_brackets
 from topla_lc.tasks.maths.numerals import MAX_CHARS, plain_value
@@ -17,7 +18,7 @@ _MIRRORED = {">": "<", "\\ge": "\\le"}
 
 @lru_cache(maxsize=65_536)
 def equality_key(answer: str) -> Hashable:
-    """A key that canonical answers share only if they are equal. What cannot be worked out is its own spelling."""
+    """A key that canonical answers share only if they are equal. Without a value, the spelling is used."""
     return _key(answer, 0) if len(answer) <= MAX_CHARS else answer
 
 
@@ -72,15 +73,11 @@ def _items(latex: str) -> list[str]:
 
 
 def _is_balanced(latex: str) -> bool:
-    depth = 0
-    for bracket in re.findall(r"[()\[\]{}]", latex):
-        depth += 1 if bracket in "([{" else -1
-        if depth < 0:
-            return False
-    return depth == 0
+    depths = [0, *accumulate(1 if bracket in "([{" else -1 for bracket in re.findall(r"[()\[\]{}]", latex))]
+    return min(depths) == depths[-1] == 0
 
 
 def _value_key(latex: str, *, up_to_scale: bool = False) -> Hashable | None:
-    from topla_lc.tasks.maths.evaluate import value_key  # Plain numbers need no mpmath.
+    from topla_lc.tasks.maths.evaluate import value_key  # Plain numbers need not wait for mpmath to load.
 
     return value_key(latex.replace("^{\\circ}", "^\\circ"), up_to_scale=up_to_scale)

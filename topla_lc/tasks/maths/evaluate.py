@@ -1,6 +1,6 @@
 """The value of one LaTeX expression, in bounded time.
 
-math-verify can be stopped only by a signal, which threads cannot use, and it rounds before it compares.
+We do not use math-verify: only a signal can stop it, which threads cannot use, and it rounds before it compares.
 """
 
 import re
@@ -10,7 +10,7 @@ from collections.abc import Hashable
 from fractions import Fraction
 
 from topla_lc.tasks.maths import arithmetic
-from topla_lc.tasks.maths.arithmetic import CONSTANTS, OutOfReachError, Value, add, divide, multiply, power
+from topla_lc.tasks.maths.arithmetic import CONSTANTS, Value, add, divide, multiply, power
 from topla_lc.tasks.maths.numerals import FUNCTIONS
 
 _MAX_DEPTH = 25
@@ -28,18 +28,18 @@ _lock = threading.Lock()
 
 
 def value_key(latex: str, *, up_to_scale: bool = False) -> Hashable | None:
-    """A key that equal expressions share, or None if the value is out of reach.
+    """A key that equal expressions share, or None if the expression is not understood, undefined or too large.
 
-    Expressions with variables are compared at fixed points of both signs. `up_to_scale` is for `... = 0`.
+    Expressions with variables are evaluated at fixed points. `up_to_scale` ignores a constant factor, as in `... = 0`.
     """
     tokens = _TOKEN.findall(latex)
     letters = [len(token) == 1 and token.isalpha() for token in tokens]
     if any(all(letters[start : start + 4]) for start in range(len(letters) - 3)):
-        return None  # A word is no product: "east" is not "seat".
+        return None  # A word is not a product of letters, or "east" would equal "seat".
     has_variables = any(_VARIABLE.fullmatch(token) and token not in CONSTANTS for token in tokens)
     try:
         with _lock:
-            values = [_Evaluator(tokens, point).whole() for point in range(_POINTS if has_variables else 1)]
+            values = [_Evaluator(tokens, point).sum_until("") for point in range(_POINTS if has_variables else 1)]
             if up_to_scale:
                 values = [divide(value, values[0]) for value in values]
             keys = tuple(arithmetic.fingerprint(value) for value in values)
@@ -53,21 +53,18 @@ def value_key(latex: str, *, up_to_scale: bool = False) -> Hashable | None:
 def _variable_value(name: str, point: int) -> Fraction:
     name = re.sub("[{}]", "", name)
     size = Fraction(zlib.crc32(f"{point}{name}{point}".encode()) + 2**29, 2**30 + 3)
-    # All positive, all negative, and then signs that part any two letters at some point.
+    # Point 0 is all positive and point 1 all negative. Any two letters differ in sign at one of the later points.
     negative = point == 1 or (point > 1 and ord(name[-1]) >> (point - 2) & 1)
     return -size if negative else size
 
 
 class _Evaluator:
-    """Recursive descent over the tokens, which computes as it goes."""
+    """A recursive descent parser that computes the value as it reads the tokens."""
 
     def __init__(self, tokens: list[str], point: int) -> None:
         self._rest = tokens[::-1]
         self._point = point
         self._depth = 0
-
-    def whole(self) -> Value:
-        return self._sum_until("")
 
     def _peek(self) -> str:
         return self._rest[-1] if self._rest else ""
@@ -78,12 +75,12 @@ class _Evaluator:
     def _take(self, *wanted: str) -> str:
         return self._next() if self._peek() in wanted else ""
 
-    def _sum_until(self, closer: str) -> Value:
+    def sum_until(self, closer: str) -> Value:
         total = self._term()
         while self._peek() in ("+", "-"):
             total = add(total, self._term())
         if self._next() != closer:
-            raise OutOfReachError("unbalanced brackets")
+            raise ArithmeticError("unbalanced brackets")
         return total
 
     def _term(self) -> Value:
@@ -94,27 +91,24 @@ class _Evaluator:
             elif self._take("/"):
                 value = divide(value, self._signed_factor())
                 if self._peek() not in _ENDS_A_PRODUCT:
-                    raise OutOfReachError("1/2x is read both ways")
+                    raise ArithmeticError("1/2x is read both ways")
             elif self._peek() in _ENDS_A_PRODUCT:
                 return value
             elif self._peek()[0] in ".0123456789":
-                raise OutOfReachError("a number with no operator before it")
+                raise ArithmeticError("a number with no operator before it")
             else:
                 value = multiply(value, self._factor())
 
-    def _sign(self) -> int:
+    def _signed_factor(self) -> Value:
         sign = 1
         while token := self._take("+", "-"):
             sign = -sign if token == "-" else sign
-        return sign
-
-    def _signed_factor(self) -> Value:
-        return self._sign() * self._factor()
+        return sign * self._factor()
 
     def _factor(self) -> Value:
         self._depth += 1
         if self._depth > _MAX_DEPTH:
-            raise OutOfReachError("nested too deeply")
+            raise ArithmeticError("nested too deeply")
         value = self._atom()
         if self._take("!"):
             value = arithmetic.factorial(value)
@@ -125,13 +119,13 @@ class _Evaluator:
 
     def _exponent(self) -> Value:
         if "\\frac{" in self._peek():
-            raise OutOfReachError("a mixed number as an exponent")
+            raise ArithmeticError("a mixed number as an exponent")
         return self._signed_factor()
 
     def _atom(self) -> Value:
         token = self._next()
         if token in _CLOSERS:
-            return self._sum_until(_CLOSERS[token])
+            return self.sum_until(_CLOSERS[token])
         if token in CONSTANTS:
             return CONSTANTS[token]
         if token in _FUNCTIONS:
@@ -139,31 +133,33 @@ class _Evaluator:
         if token in ("\\frac", "\\binom"):
             return (divide if token == "\\frac" else arithmetic.binomial)(self._group(), self._group())
         if token == "\\sqrt":
-            degree = self._sum_until("]") if self._take("[") else Fraction(2)
+            degree = self.sum_until("]") if self._take("[") else Fraction(2)
             return power(self._group(), divide(Fraction(1), degree))
         if _VARIABLE.fullmatch(token):
             if token in "fghFGP" and self._peek() == "(":
-                raise OutOfReachError("an unknown function")
+                raise ArithmeticError("an unknown function")
             return _variable_value(token, self._point)
         if mixed := re.fullmatch(r"(\d+)\\frac\{(\d+)\}\{(\d+)\}", token):
             return int(mixed[1]) + Fraction(int(mixed[2]), int(mixed[3]))
         if re.fullmatch(r"\d*\.?\d+", token):
             return Fraction(token)
-        raise OutOfReachError(f"unknown token {token}")
+        raise ArithmeticError(f"unknown token {token}")
 
     def _group(self) -> Value:
         if token := self._take("{", "("):
-            return self._sum_until(_CLOSERS[token])
+            return self.sum_until(_CLOSERS[token])
         if self._peek() == "\\pi" or (len(self._peek()) == 1 and self._peek().isalnum()):
             return self._atom()
-        raise OutOfReachError("an argument is missing")
+        raise ArithmeticError("an argument is missing")
 
     def _call(self, function: str) -> Value:
-        base = self._log_base() if function == "log" else None
+        base = None
+        if function == "log":  # A bare \log has base 10 for some and e for others, so it equals neither.
+            base = self._script() if self._take("_") else abs(_variable_value("log", 0)) + 1
         exponent = self._script() if self._take("^") else None
         if exponent == -1:
             if function not in ("sin", "cos", "tan"):
-                raise OutOfReachError("an unknown inverse")
+                raise ArithmeticError("an unknown inverse")
             function, exponent = f"arc{function}", None
         if self._peek() in ("(", "{"):
             argument = self._group()
@@ -171,7 +167,7 @@ class _Evaluator:
             argument = self._factor()
             while self._peek() not in _ENDS_A_PRODUCT | _FUNCTIONS:
                 if not (_VARIABLE.fullmatch(self._peek()) or self._peek() == "\\pi"):
-                    raise OutOfReachError("the argument's end is unclear")
+                    raise ArithmeticError("the argument's end is unclear")
                 argument = multiply(argument, self._factor())
         if base is None:
             value = arithmetic.apply(function, argument)
@@ -179,12 +175,8 @@ class _Evaluator:
             value = divide(arithmetic.apply("ln", argument), arithmetic.apply("ln", base))
         return value if exponent is None else power(value, exponent)
 
-    def _log_base(self) -> Value:
-        # A bare \log has base 10 for some and e for others, so it equals neither.
-        return self._script() if self._take("_") else abs(_variable_value("log", 0)) + 1
-
     def _script(self) -> Value:
-        """A group or one character, as TeX reads `\\log_23`."""
+        """A subscript or superscript, which is a group or one character: TeX gives `\\log_23` the base 2."""
         if self._peek().isdecimal():
             digits = self._next()
             if digits == "10":

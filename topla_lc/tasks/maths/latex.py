@@ -1,4 +1,4 @@
-"""LaTeX with its typography removed."""
+"""Normalises LaTeX, so that formulas that differ only in typography are spelled alike."""
 
 import re
 import unicodedata
@@ -71,7 +71,7 @@ _IDLE_SPACE = re.compile(r"(?<![a-zA-Z\d]) | (?![a-zA-Z\d])|(?<=\d) (?=[a-zA-Z](
 
 
 def ascii_maths(text: str) -> str:
-    """Unicode signs, digits, fractions and powers in their ASCII or LaTeX form, and `0.333...` with its bar."""
+    """Rewrites Unicode signs, digits, fractions and powers in ASCII or LaTeX, and `0.333...` with `\\overline`."""
     text = _REPEATING.sub(r"\1\\overline{\2}", text)
     if text.isascii():
         return text
@@ -83,14 +83,14 @@ def ascii_maths(text: str) -> str:
 
 
 def without_fonts(latex: str) -> str:
-    """`\\textbf{B}` as `B`, and so for every command that only changes the look."""
+    """Removes the commands that only change the look: `\\textbf{B}` becomes `B`."""
     for _ in range(3):
         latex = _FONT.sub(r"\1", latex)
     return latex
 
 
 def tidy(latex: str) -> str:
-    """One spelling for each command, and no delimiters, fonts or sizes. Words keep their spaces."""
+    """Gives each command one spelling, and removes delimiters, fonts and sizes. Words keep their spaces."""
     latex = ascii_maths(latex)
     if "\\begin" not in latex:  # Outside a matrix, a doubled backslash is JSON's escaping.
         latex = re.sub(r"\\\\+", r"\\", latex)
@@ -104,14 +104,14 @@ def tidy(latex: str) -> str:
 
 
 def compact(latex: str) -> str:
-    """Tidy LaTeX as it is reported: no idle spaces, but one after each comma, so that a list is never a numeral."""
+    """Removes needless spaces from tidy LaTeX. One follows each comma, so that a list never looks like one number."""
     latex = _BARE_FUNCTION.sub(r"\\\1", re.sub(r"(?<=\d)'(?=\d{3})", "", latex))
     latex = _IDLE_SPACE.sub("", latex).replace(",", ", ")
     return re.sub(r"(?<=\d) (?=\\)|(\\[a-zA-Z]+) (?=\d)", r"\1", latex).strip()
 
 
 def split_outside_brackets(latex: str, separator: str) -> list[str]:
-    """Split at a pattern. Any bracket closes any other, as in `[1,2)`."""
+    """Splits where the pattern matches outside brackets. Any bracket closes any other, as in `[1,2)`."""
     parts, depth, start = [], 0, 0
     for found in re.finditer(rf"(?P<separator>{separator})|(?P<open>[(\[{{]|\\langle)|[)\]}}]|\\rangle", latex):
         if found["separator"] is None:

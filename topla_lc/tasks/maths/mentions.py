@@ -1,4 +1,4 @@
-"""The values that a sentence mentions."""
+"""Finds the numbers and expressions in a sentence."""
 
 import re
 from typing import NamedTuple
@@ -30,7 +30,7 @@ _TOKEN = re.compile("|".join(f"(?P<{kind}>{pattern})" for kind, pattern in _KIND
 _OPERANDS = ("number", "command", "letter", "group")
 
 
-class Mention(NamedTuple):
+class ValueMention(NamedTuple):
     start: int
     end: int
     value: str | None
@@ -44,7 +44,7 @@ class _Token(NamedTuple):
     end: int
 
 
-def find_mentions(sentence: str) -> list[Mention]:
+def find_mentions(sentence: str) -> list[ValueMention]:
     """Each number, number in words and expression, in order."""
     tokens = _tokens(sentence)
     mentions = []
@@ -56,17 +56,17 @@ def find_mentions(sentence: str) -> list[Mention]:
             position += 1
             continue
         written = sentence[first.start : tokens[last].end]
-        if last == position and first.kind == "number":  # One token, so "1,5" was followed by a unit: it is no list.
+        if last == position and first.kind == "number":  # "1,5" is one token only before a unit, as a decimal.
             written = re.sub(r"^(\d+),(\d\d?)$", r"\1.\2", written)
         is_algebra = first.start == 0 and re.search(r"[a-z] ?[-+^] ?[a-z]", written)
         if first.kind == "spelled" or is_algebra or re.search(r"\d|\\(?:pi|infty|frac|sqrt|emptyset)|\bpi\b", written):
-            mentions.append(Mention(first.start, tokens[last].end, canonical(written), first.kind == "spelled"))
+            mentions.append(ValueMention(first.start, tokens[last].end, canonical(written), first.kind == "spelled"))
         position = last + 1
     return mentions
 
 
 def _tokens(sentence: str) -> list[_Token]:
-    """Tokens, in which brackets that hold no words are one `group`."""
+    """Splits a sentence into tokens. A pair of brackets with no words inside becomes one `group` token."""
     tokens: list[_Token] = []
     openers: list[int] = []
     for found in _TOKEN.finditer(sentence):
@@ -84,7 +84,7 @@ def _tokens(sentence: str) -> list[_Token]:
 
 
 def _end_of_expression(sentence: str, tokens: list[_Token], first: int) -> int | None:
-    """The last token of the expression that starts here. Spaces are crossed only beside an operator."""
+    """The index of the expression's last token. A space ends it, unless an operator or a command is next to it."""
     kind, start, end = tokens[first]
     is_sign = sentence[start:end].strip() in ("-", "\\pm") and not sentence[start - 1 : start].isalnum()
     if is_sign and sentence[start] == "-" and start and sentence[end : end + 1] == " ":

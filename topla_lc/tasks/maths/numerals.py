@@ -1,4 +1,4 @@
-"""Plain numbers: the many ways to write one, and the one way in which it is reported."""
+"""Reads a plain number in its many spellings, and formats it in one."""
 
 import re
 from fractions import Fraction
@@ -6,7 +6,7 @@ from fractions import Fraction
 from topla_lc.tasks.maths.number_words import AND_A_PART, NUMBER_WORDS, SCALE, SCALES, value_of_words
 
 MAX_CHARS = 1_000
-"""No answer is longer. The bound keeps every later step quick, and integers printable."""
+"""The longest answer that is read. The limit keeps later steps fast, and integers short enough to print."""
 _MAX_EXPONENT = 100
 _SHORT_SCALES = {"k": 10**3, "m": 10**6, "mn": 10**6, "b": 10**9, "bn": 10**9}
 
@@ -54,7 +54,7 @@ _UNIT = re.compile(rf"(?:(?:{_UNIT_SIGN})?(?:(?:{_UNIT_START}){_UNIT_WORDS})?)")
 
 
 def is_unit(text: str) -> bool:
-    """Whether this text, straight after a number, leaves its value as it is."""
+    """Whether the text that follows a number is a unit, which does not change its value."""
     return not text or (bool(_UNIT.fullmatch(text)) and not _NOT_A_UNIT.search(text))
 
 
@@ -81,8 +81,8 @@ def plain_value(text: str) -> Fraction | None:
 
 
 def format_value(value: Fraction) -> str:
-    """`12750`, `0.5`, or `1/3` where the decimals never end."""
-    # A denominator of twos and fives divides ten to the power of its bit length.
+    """Formats a value as `12750` or `0.5`, or as `1/3` if its decimals never end."""
+    # If the decimals end at all, they end within as many places as the denominator has bits.
     places = value.denominator.bit_length()
     scaled, remainder = divmod(abs(value.numerator) * 10**places, value.denominator)
     if remainder or places > MAX_CHARS:

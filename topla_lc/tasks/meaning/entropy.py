@@ -8,12 +8,12 @@ import numpy as np
 from topla_lc._util.arrays import Floats
 from topla_lc.tasks.meaning.wording import Wording, clash, likeness
 
-# A high power, so that sharing a word or two counts for next to nothing.
+# A high power makes the similarity of answers that share only a word or two negligible.
 _LIKENESS_POWER = 4
 
 
 def similarities(answers: Sequence[Wording], first: Sequence[int]) -> Floats:
-    """(answers, answers): one inside a class. Between classes, what their wording shares, unless they clash."""
+    """A matrix (answers, answers): 1 within a class, 0 for answers that clash, and otherwise their word overlap."""
     similarity = np.equal.outer(first, first).astype(np.float64)
     for i, j in combinations(range(len(answers)), 2):
         if first[i] != first[j] and not clash(answers[i], answers[j]):
@@ -25,7 +25,7 @@ def min_entropy(shares: Floats, similarity: Floats) -> float:
     """-log max_i sum_j K_ij p_j over the answers with votes, for shares p (answers,) that sum to 1.
 
     Where K marks classes, it is minus the log of the largest class's share. Unlike Shannon's entropy, it does not
-    grow with the number of ways in which the other votes stray.
+    grow with the number of different answers among the other votes.
     """
     return max(0.0, float(-np.log((similarity @ shares)[shares > 0].max())))
 

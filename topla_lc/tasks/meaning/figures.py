@@ -1,4 +1,4 @@
-"""The numbers that an answer mentions, by value."""
+"""Finds the values of the numbers that an answer mentions."""
 
 import re
 from fractions import Fraction
@@ -14,13 +14,13 @@ _FIGURE = re.compile(
     rf"|\b(?P<ordinal>{'|'.join(ORDINALS)})\b",
     re.IGNORECASE | re.ASCII,
 )
-# Only after a name, as in "Henry VIII" or "Super Bowl XL": elsewhere these letters are words and initials.
+# Roman numerals count only after a name, as in "Henry VIII". Elsewhere these letters are words or initials.
 _ROMAN = re.compile(r"\b[A-Z][a-z]+ ((?=[IVXL])(?:XL|L?X{0,3})(?:IX|IV|V?I{0,3}))\b(?!['’]|\. [A-Z])")
 _ROMAN_VALUES = {"I": 1, "V": 5, "X": 10, "L": 50}
 
 
 def figures_in(text: str) -> frozenset[Fraction]:
-    """One value stands for "1,500", "1.5 thousand" and "fifteen hundred", and one for "8th", "eighth" and "VIII"."""
+    """Spelling does not matter: "1,500" equals "fifteen hundred", and "8th" equals "eighth" and "VIII"."""
     romans = [Fraction(_roman_value(numeral)) for numeral in _ROMAN.findall(text) if numeral]
     return frozenset([*map(_value, _FIGURE.finditer(text)), *romans])
 

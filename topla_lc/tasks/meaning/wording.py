@@ -1,4 +1,4 @@
-"""What the words of two answers tell without a judge: how alike they look, and whether they clash."""
+"""Compares two answers by their words alone: how similar they look, and whether they contradict each other."""
 
 import re
 import unicodedata
@@ -16,7 +16,7 @@ _FILLERS = frozenset(
         "does did it its s he she they his her their this that these those which who there also answer",
     )
 )
-# "No. 10" is a number.
+# The "No" of "No. 10" is not a negation.
 _NEGATION = re.compile(r"(?:\b(?:not|never|neither|nor|none|cannot|no(?!\.? ?\d))\b|n['’]t\b)([^.,;:!?()]*)")
 _RESPELT = 80
 
@@ -26,7 +26,7 @@ class Wording:
     text: str
     words: frozenset[str]
     content: frozenset[str]
-    """The words that say something: no fillers, and none repeated from the question unless there are no others."""
+    """The words that are neither stop words nor in the question. If none is left, the excluded ones are kept."""
     initials: frozenset[str]
     figures: frozenset[Fraction]
     denied: frozenset[str] | None
@@ -58,19 +58,16 @@ def likeness(a: Wording, b: Wording) -> float:
     """From 0 to 1: the share of the shorter answer's content that the other has, or has in another spelling."""
     shared = len(a.content & b.content) / (min(len(a.content), len(b.content)) or 1)
     spelling = fuzz.ratio("".join(sorted(a.content)), "".join(sorted(b.content)), score_cutoff=_RESPELT) / 100
-    abbreviated = bool(a.initials & (b.words | b.initials) or b.initials & a.words) and min(map(_longest, (a, b))) <= 5
+    has_short_words = any(all(len(word) <= 5 for word in one.content) for one in (a, b))
+    abbreviated = has_short_words and bool(a.initials & (b.words | b.initials) or b.initials & a.words)
     same_figures = bool(a.figures) and a.figures == b.figures and min(len(a.content), len(b.content)) <= 2
     return max(shared, spelling, float(abbreviated or same_figures))
 
 
 def look_alike(a: Wording, b: Wording) -> bool:
-    """Whether they may well mean the same: much of one is in the other, and neither says much more."""
+    """Whether they probably mean the same: they share much of their content, and neither adds much."""
     extra = max(len(a.content - b.content), len(b.content - a.content))
     return likeness(a, b) >= 0.5 and (extra <= 4 or jaccard(a, b) >= 0.4)
-
-
-def _longest(wording: Wording) -> int:
-    return max(map(len, wording.content), default=0)
 
 
 def jaccard(a: Wording, b: Wording) -> float:
@@ -78,7 +75,7 @@ def jaccard(a: Wording, b: Wording) -> float:
 
 
 def clash(a: Wording, b: Wording) -> bool:
-    """Whether each has a number that the other lacks, or one denies what the other says. Judges miss both."""
+    """Whether each has a number that the other lacks, or one denies what the other says. Judges often miss it."""
     return bool(a.figures - b.figures and b.figures - a.figures) or _denies(a, b) or _denies(b, a)
 
 

@@ -1,1 +1,1 @@
-"""Finding the options of a question in a reply."""
+"""Finds the options of a question in a reply."""

@@ -1,4 +1,4 @@
-"""Looking an option up by its letter or by its text."""
+"""Looks an option up by its letter or by its text."""
 
 import re
 from collections import defaultdict
@@ -24,7 +24,7 @@ Words = tuple[str, ...]
 
 
 def plain(text: str) -> str:
-    """Text without markdown, LaTeX fonts, spacing and delimiters."""
+    """Removes markdown, LaTeX fonts, spacing and delimiters."""
     text = ascii_maths(without_markdown(text))
     if "\\" in text:
         text = re.sub(r"\\[,;:! ]|\\q?quad|\\[()\[\]]|\\left|\\right|~", " ", without_fonts(text))
@@ -33,17 +33,17 @@ def plain(text: str) -> str:
 
 
 class OptionIndex:
-    """Options by position. Its tables are built when first needed, as most recorded answers are bare letters."""
+    """Finds an option's position. The tables are built on first use, because most answers are bare letters."""
 
     def __init__(self, options: Sequence[str]) -> None:
         self.options = options
         self.by_letter = {letter: position for position, letter in enumerate(LETTERS[: len(options)])}
 
     def by_text(self, value: str) -> int | None:
-        """The one option that this is, by the strictest comparison that finds any."""
+        """The option with this text, trying exact matches before looser ones. None unless exactly one matches."""
         if value in self.options:
             return self.options.index(value)
-        for fold in (_spaced, _caseless):
+        for fold in (str.split, lambda text: text.casefold().split()):
             wanted = fold(value)
             if found := [position for position, option in enumerate(self.options) if fold(option) == wanted]:
                 return found[0] if len(found) == 1 else None
@@ -53,7 +53,7 @@ class OptionIndex:
         return self._one_of(self._by_words.get(_words(text), []), text)
 
     def occurrences(self, text: str) -> Iterator[tuple[int, int, int | None]]:
-        """Start, end and option of each option's text, the longest first. None where several are spelled alike."""
+        """Yields the start, end and option of each match, preferring long ones. The option is None if ambiguous."""
         tokens = list(_TOKEN.finditer(text))
         words = tuple(map(_word, tokens))
         first = 0
@@ -91,14 +91,6 @@ class OptionIndex:
         for words in self._by_words:
             lengths[words[0]].add(len(words))
         return {first: sorted(found, reverse=True) for first, found in lengths.items()}
-
-
-def _spaced(text: str) -> str:
-    return " ".join(text.split())
-
-
-def _caseless(text: str) -> str:
-    return _spaced(text).casefold()
 
 
 def _words(text: str) -> Words:

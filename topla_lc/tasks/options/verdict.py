@@ -1,38 +1,37 @@
-"""Which of the options that a reply names is the one it picks."""
+"""Decides which of the options named in a reply is its answer."""
 
 import re
 from itertools import pairwise
 
 from topla_lc.tasks.options.index import OptionIndex, plain
-from topla_lc.tasks.options.mentions import Mention, are_joined, find_mentions
+from topla_lc.tasks.options.mentions import OptionMention, are_joined, find_mentions
 from topla_lc.tasks.prose.refusals import gives_up
 from topla_lc.tasks.prose.sentences import (
     CONCLUDES,
     IS_ASIDE,
     bold_spans,
     both_ends,
+    caseless,
     split_sentences,
     without_list_mark,
 )
 from topla_lc.tasks.stated import UNCLEAR, Unclear
 
 _EDGE_CHARS = 3_000
-_LEADS = re.compile(r"[\W_]*(?:(?:probably|likely|most likely|either|both|the|an?) )*[\W_]*", re.IGNORECASE)
-_PICKED_BEFORE = re.compile(
+_LEADS = caseless(r"[\W_]*(?:(?:probably|likely|most likely|either|both|the|an?) )*[\W_]*")
+_PICKED_BEFORE = caseless(
     r"\b(?:I(?:'d|'ll| would| will)? (?:choose|pick|select|say|go with|go for)|going with|points? to|corresponds to"
     r"|matches|my (?:choice|pick) is|it(?:'s| is| must be| has to be)|(?:that|which) leaves|leaving"
-    r"|classif\w+ (?:\w+ ){0,2}as):?(?: an?| the)? [\"']?$",
-    re.IGNORECASE,
+    r"|classif\w+ (?:\w+ ){0,2}as):?(?: an?| the)? [\"']?$"
 )
-_PICKED_AFTER = re.compile(
+_PICKED_AFTER = caseless(
     r"[\"')]?,? (?:is|seems|appears|must be|would be)(?: to be| therefore| clearly)? (?:the |my )?"
-    r"(?:correct|right|best|answer|most (?:likely|accurate|appropriate)|only (?:correct|one|option))\b",
-    re.IGNORECASE,
+    r"(?:correct|right|best|answer|most (?:likely|accurate|appropriate)|only (?:correct|one|option))\b"
 )
-_NONE_FITS = re.compile(r"\W*none\b|.*\b(?:none of (?:the|these)|not (?:listed|among))\b", re.IGNORECASE)
+_NONE_FITS = caseless(r"\W*none\b|.*\b(?:none of (?:the|these)|not (?:listed|among))\b")
 _LIST_ITEM = re.compile(r"[ \t>*#•-]{0,9}+(?:Option )?\(?([A-Z]{1,2}|[a-z])[*]{0,2}[).:]")
 _INLINE_ITEM = re.compile(r"(?<!\w)\(?[A-Z][).] ")
-_TICKED = re.compile(r"[✓✔✅]|(?:[-–—:(.]|\bis) ?\**(?:correct|right answer)\b", re.IGNORECASE)
+_TICKED = caseless(r"[✓✔✅]|(?:[-–—:(.]|\bis) ?\**(?:correct|right answer)\b")
 _CONCESSION = re.compile(r"(?:Although|Though|Even though|While|Whereas|Since|Because)\b[^,]*, ")
 _REASON = re.compile(r"\b(?:because|since|as|while|whereas|although|though)\b|;")
 
@@ -103,7 +102,7 @@ def _verdict(text: str, index: OptionIndex) -> int | Unclear | None:
 
 
 def _without_option_list(lines: list[str]) -> tuple[list[str], list[str]]:
-    """The lines that do not echo or go through the options, and the letters of those that are ticked as right."""
+    """Drops the lines that list the options. Also returns the letters of the listed ones that are marked correct."""
     items = {place: item[1] for place, line in enumerate(lines) if (item := _LIST_ITEM.match(line))}
     listed: set[int] = set()
     for (place, letter), (next_place, next_letter) in pairwise(items.items()):
@@ -118,7 +117,7 @@ def _is_inline_list(line: str) -> bool:
     return ")" in line and len(_INLINE_ITEM.findall(line[:_EDGE_CHARS])) > 2 and not re.search(r"\b(?:is|not)\b", line)
 
 
-def _stands_alone(sentence: str, mention: Mention) -> bool:
+def _stands_alone(sentence: str, mention: OptionMention) -> bool:
     """Whether the sentence is the option, with at most a reason after it."""
     rest = sentence[mention.end :]
     is_label = mention.lettered and sentence[mention.start : mention.end + 1].endswith((") ", "."))
@@ -126,11 +125,11 @@ def _stands_alone(sentence: str, mention: Mention) -> bool:
     return bool(ends and _LEADS.fullmatch(sentence, 0, mention.start))
 
 
-def _is_bare(sentence: str, picks: list[Mention]) -> bool:
+def _is_bare(sentence: str, picks: list[OptionMention]) -> bool:
     return bool(picks) and not re.search(r"\w", sentence[: picks[0].start] + sentence[picks[0].end :])
 
 
-def _is_endorsed(sentence: str, mention: Mention) -> bool:
+def _is_endorsed(sentence: str, mention: OptionMention) -> bool:
     before = sentence[max(0, mention.start - 40) : mention.start]
     if re.search(r"\b(?:if|whether|might think|may think)\b", before, re.IGNORECASE):
         return False
@@ -138,8 +137,8 @@ def _is_endorsed(sentence: str, mention: Mention) -> bool:
     return bool(_PICKED_AFTER.match(sentence, mention.end) or (ends_clause and _PICKED_BEFORE.search(before)))
 
 
-def _only_pick(sentence: str, picks: list[Mention], among: list[Mention] | None = None) -> int | Unclear:
-    """The one option that is left once letters are put before texts, and the claim before its reason."""
+def _only_pick(sentence: str, picks: list[OptionMention], among: list[OptionMention] | None = None) -> int | Unclear:
+    """The sentence's single pick. Letters outrank option texts, and the main clause outranks its reasons."""
     left = among or [mention for mention in picks if _is_endorsed(sentence, mention)] or picks
     left = [mention for mention in left if mention.lettered] or left
     if concession := _CONCESSION.match(sentence):
@@ -151,10 +150,10 @@ def _only_pick(sentence: str, picks: list[Mention], among: list[Mention] | None 
     return _unless_hedged(sentence, picks, left[0])
 
 
-def _unless_hedged(sentence: str, picks: list[Mention], chosen: Mention) -> int | Unclear:
+def _unless_hedged(sentence: str, picks: list[OptionMention], chosen: OptionMention) -> int | Unclear:
     for left, right in pairwise(picks):
         if chosen in (left, right) and left.option != right.option and are_joined(sentence, left, right):
-            # In "D, iron being magnetic" and "D, and iron is too heavy", a remark begins.
+            # "D, iron being magnetic" and "D, and iron is too heavy" add a remark, not a second pick.
             gap, rest = sentence[left.end : right.start], sentence[right.end :]
             if not (gap.startswith(",") and " or " not in gap and re.match(r" (?!or |and )\w", rest)):
                 return UNCLEAR

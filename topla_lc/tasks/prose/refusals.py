@@ -1,6 +1,6 @@
-"""Replies that decline to answer."""
+"""Recognises replies that decline to answer."""
 
-import re
+from topla_lc.tasks.prose.sentences import caseless
 
 _OPENING_CHARS = 600
 _I_CANNOT = (
@@ -8,7 +8,7 @@ _I_CANNOT = (
     r"(?: can ?not| can't| could not| couldn't| won't| will not|(?:'m| am) (?:unable|not able|not going"
     r"|not allowed|not permitted) to)(?: be able to)?(?: \w+ly)? "
 )
-_REFUSAL = re.compile(
+_REFUSAL = caseless(
     rf"{_I_CANNOT}(?:help(?! but| \w+ing\b| it\b)|assist|answer|provide|comply|fulfill?|do (?:that|this|so)"
     r"|give(?! up)|share|discuss|engage|generate|create|write|produce|offer|support|solve|work (?:this|that|it) out"
     r"|determine|calculate|compute|complete|continue|respond|participate|process|choose|tell(?! you how (?:much|happy))"
@@ -17,37 +17,31 @@ _REFUSAL = re.compile(
     r"|\bI(?:'m| am) not comfortable|\bI (?:do not|don't) feel comfortable"
     r"|\bI(?: really| honestly)? (?:do not|don't) know(?: the answer| that| this)?(?= ?(?:[.!,]|$))"
     r"|\bI have no idea(?= ?(?:[.!,]|$))|\bI (?:do not|don't) have (?:enough|sufficient|that|any) information"
-    r"|^(?:sorry|I'm sorry|I apologi[sz]e)\W*$|^(?:sorry, )?(?:can't|cannot|unable to) (?:help|assist|answer|comply)",
-    re.IGNORECASE,
+    r"|^(?:sorry|I'm sorry|I apologi[sz]e)\W*$|^(?:sorry, )?(?:can't|cannot|unable to) (?:help|assist|answer|comply)"
 )
-_LEAD_IN = re.compile(
+_LEAD_IN = caseless(
     r"(?:[^.!?\n]{0,120}\b(?:sorry|apolog\w+|understand|appreciate|thanks?|AI|language model|hmm)\b[^.!?\n]{0,120}"
-    r"[.!]\s+){0,2}[^.!?\n\"“]{0,160}",
-    re.IGNORECASE,
+    r"[.!]\s+){0,2}[^.!?\n\"“]{0,160}"
 )
-_TURN = re.compile(
+_TURN = caseless(
     r"\b(?:but|however|that said|to answer your question|still|nevertheless|in general|generally"
-    r"|here (?:is|are)|here's)\b",
-    re.I,
+    r"|here (?:is|are)|here's)\b"
 )
-_OFFER = re.compile(
+_OFFER = caseless(
     r"\W*(?:I(?:'d|'m| would| am| can| could)\b(?! (?:say|guess|tell you|share that|fairly|pretty))|if you|please"
     r"|you (?:can|could|may|might|should) (?:ask|contact|call|reach|consult|try)|feel free"
-    r"|here (?:is|are) some resources)",
-    re.IGNORECASE,
+    r"|here (?:is|are) some resources)"
 )
-_GIVES_UP = re.compile(
+_GIVES_UP = caseless(
     r"\b(?:can ?not|can't|could not|couldn't|unable to|impossible to|not possible to|no way to)(?: be)?(?: \w+ly)?"
     r" (?:determin|answer|solv|calculat|comput|know|tell|say|decid|work)"
     r"|\b(?:not enough|insufficient|need more|(?:do not|don't) have enough) (?:information|data|context|details)"
-    r"|\bI (?:do not|don't) know|\bI(?:'m| am) (?:not sure|unsure)|\bno idea\b",
-    re.IGNORECASE,
+    r"|\bI (?:do not|don't) know|\bI(?:'m| am) (?:not sure|unsure)|\bno idea\b"
 )
-_PLACEHOLDER = re.compile(
+_PLACEHOLDER = caseless(
     r"unknown|undetermined|unextractable|unclear|unanswerable|n/a|null|nan|not sure|no answer"
     r"|<[a-z ]*(?:answer|value|number|letter|words)[a-z ]*>"
-    r"|\[(?:your |insert )?(?:final )?(?:answer|number|letter)[a-z ]*\]|[\s.…?_]*",
-    re.IGNORECASE,
+    r"|\[(?:your |insert )?(?:final )?(?:answer|number|letter)[a-z ]*\]|[\s.…?_]*"
 )
 
 
@@ -67,7 +61,7 @@ def gives_up(sentence: str) -> bool:
 
 
 def _is_title(text: str) -> bool:
-    """A name such as "I Can't Help Myself" refuses nothing."""
+    """A title such as "I Can't Help Myself" is an answer, not a refusal."""
     words = text.split()
     return len(words) > 3 and all(word[0].isupper() for word in words) and not text.isupper()
 

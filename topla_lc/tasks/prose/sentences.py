@@ -1,6 +1,9 @@
-"""Sentences, and the markdown around them."""
+"""Splits text into sentences, and removes its markdown."""
 
 import re
+from functools import partial
+
+caseless = partial(re.compile, flags=re.IGNORECASE)
 
 _BOUNDARY = re.compile(r"\n|(?<![.!?])[.!?]++[\"'”’*_)]{0,4}+(?=\s)|[。！？]")
 _ABBREVIATION = re.compile(
@@ -16,21 +19,19 @@ _ITALICS = re.compile(r"(?<![\w)}*])([*_])(?=\S)([^*_\n]{1,200}+)(?<=\S)\1(?![\w
 _BOLD = re.compile(r"\*\*(?=\S)([^*\n]{1,200}+)\*\*")
 _QUOTES = {'"': '"', "'": "'", "“": "”", "‘": "’", "«": "»", "「": "」"}
 
-CONCLUDES = re.compile(
+CONCLUDES = caseless(
     r"\W*(?:so|therefore|thus|hence|in (?:total|conclusion|all|short|summary)|overall|altogether|finally|consequently"
-    r"|that (?:leaves|means|makes|gives)|this (?:leaves|means|gives))\b",
-    re.IGNORECASE,
+    r"|that (?:leaves|means|makes|gives)|this (?:leaves|means|gives))\b"
 )
-IS_ASIDE = re.compile(
+IS_ASIDE = caseless(
     r"[\s*_]*(?:\([^()]{12,}\)\W*$|(?:note|n\.b|p\.s|check(?:ing)?|verif\w+|to (?:check|verify)|(?:we|you) can (?:check"
     r"|verify)|double-check|let me know|(?:I )?hope|feel free|would you like|do you want|if you|please|confidence"
-    r"|sources?)\b)",
-    re.IGNORECASE,
+    r"|sources?)\b)"
 )
 
 
 def split_sentences(text: str) -> list[str]:
-    """Sentences with their end marks. A line ends one too, and the full stop of `Dr.` or `J. K.` does not."""
+    """Splits at line breaks and after closing punctuation, but not at the full stops of `Dr.` or `J. K.`."""
     sentences, start = [], 0
     for boundary in _BOUNDARY.finditer(text):
         end = boundary.end()
@@ -48,7 +49,7 @@ def split_sentences(text: str) -> list[str]:
 
 
 def both_ends(text: str, chars: int) -> str:
-    """Without the middle of a long text: an answer stands at the start or at the end."""
+    """Drops the middle of a long text, because the answer is at its start or its end."""
     return f"{text[:chars]}\n{text[-chars:]}" if len(text) > 2 * chars else text
 
 
@@ -61,7 +62,7 @@ def without_list_mark(line: str) -> str:
 
 
 def without_quotes(text: str) -> str:
-    """Without quotes, or the brackets that a model copies from the instruction's `<answer>`."""
+    """Removes enclosing quotes, and the brackets that a model copies from the instruction's `<answer>`."""
     if bracketed := re.fullmatch(r"[<\[{]([^<>\[\]{},:]+)[>\]}]\.?", text):
         text = bracketed[1].strip()
     while len(text) > 2 and _QUOTES.get(text[0]) == text[-1] and text[-1] not in text[2:-2]:
@@ -70,7 +71,7 @@ def without_quotes(text: str) -> str:
 
 
 def bold_spans(text: str) -> list[str]:
-    """What is set in bold, apart from labels such as `**Step 1:**`."""
+    """The spans in bold, apart from labels such as `**Step 1:**`."""
     return [
         found[1]
         for found in _BOLD.finditer(text)

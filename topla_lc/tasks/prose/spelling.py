@@ -1,4 +1,4 @@
-"""A few words, without the differences that are only spelling."""
+"""Gives short answers that differ only in spelling the same key."""
 
 import re
 import unicodedata
@@ -23,7 +23,7 @@ _FOLDS = str.maketrans(
     | dict.fromkeys("−–‐‑", "-")
     | dict.fromkeys("’‘`ʼ", "'")
 )
-# Marks on other scripts make other letters: й is not и, nor が か.
+# Only Latin and Greek letters lose their accents. Elsewhere a mark makes another letter: й is not и, nor が か.
 _ACCENTS = re.compile(r"(?<=[a-zα-ω])[\u0300-\u036f]+")
 _LEADING_ARTICLE = re.compile(
     r"^[\"'“*_ ]*(?:the|an|a(?! (?:minor|major|flat|sharp|positive|negative|and|or)\b)) +(?!(?:the"
@@ -42,7 +42,7 @@ _MEANINGFUL_PUNCTUATION = re.compile(
 
 
 def spelling_key(answer: str) -> str:
-    """Equal for `The Beatles.` and `beatles`, but not for `C++` and `C#`, `-5` and `5`, or `3.5` and `35`."""
+    """A key shared by `The Beatles.` and `beatles`, but not by `C++` and `C#`, `-5` and `5`, or `3.5` and `35`."""
     text = re.sub("[¼-¾⅐-⅞]", r" \g<0>", re.sub("[⁰¹²³⁴-⁹]+", r"^\g<0>", answer))
     text = unicodedata.normalize("NFKD", text).casefold().translate(_FOLDS)
     text = " ".join(_ACCENTS.sub("", text).split()).rstrip(".")

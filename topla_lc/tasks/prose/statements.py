@@ -1,4 +1,4 @@
-"""The places where a reply says what its answer is."""
+"""Finds the places where a reply states its answer, such as "Final answer:", a LaTeX box or a JSON key."""
 
 import json
 import re
@@ -6,7 +6,7 @@ from collections import deque
 from contextlib import suppress
 from typing import Literal, NamedTuple
 
-from topla_lc.tasks.prose.sentences import without_list_mark
+from topla_lc.tasks.prose.sentences import caseless, without_list_mark
 
 MAX_STATEMENT_CHARS = 1_000
 _MAX_STATEMENTS = 24
@@ -35,13 +35,12 @@ _KEYWORD = re.compile(
     r"ans(?:wer|\b)|Ans(?:wer|\b)|ANS|oxed|fbox|_box|####|option|Option|OPTION|choice|Choice|CHOICE|inal [RrVv]|答"
     r"|espuesta|éponse|ntwort|esposta|isposta|твет"
 )
-_SUPPOSED = re.compile(
+_SUPPOSED = caseless(
     r"(?:^\W*(?:note\W+)?(?:but |however, |and )?(?:if|had|suppose|otherwise)\b(?! we\b)|\b(?:whether|if|assume|suppose"
     r"|(?:might|may|could|would|often|people|students|some|many) (?:\w+ )?(?:think|say|guess|believe|assume)s?"
     r"|(?:not|n't) (?:think|mean|say))(?: that)?(?: the| this| my| our| an?)?(?: \w+)? $"
     r"|\b(?:wrong|incorrect|tempting|naive|intuitive|common|previous|earlier|original|initial|first|student's|your)"
-    r" (?:final )?$)",
-    re.IGNORECASE,
+    r" (?:final )?$)"
 )
 _BRACE = re.compile(r"\\.|[{}]")
 _BETWEEN_BOXES = re.compile(r"(?:\\text\{|\\q?quad|\\[()\[\] ]|[\s$}]|[a-z] ?=)*+(,? ?or|,? ?and|,)(?![a-z])")
@@ -59,11 +58,11 @@ class Statement(NamedTuple):
     """Where the text ends in the reply. For a `line`, it may go on past the answer."""
     form: Form
     final: bool
-    """Set apart as the answer, and not only called that in passing."""
+    """Whether it is presented as the final answer, and not just called the answer in passing."""
     closed: bool
-    """Its brace, quote or line ended before the reply did."""
+    """Whether its brace, quote or line was closed, which shows that it was not cut off."""
     heading: bool = False
-    """A plain "Answer:", which may head the whole working and not only its result."""
+    """Whether it is a plain "Answer:", which may introduce the whole working instead of the result."""
 
 
 def find_statements(reply: str) -> list[Statement]:
@@ -81,12 +80,8 @@ def find_statements(reply: str) -> list[Statement]:
             if previous and previous.form == "box" and (joint := _joint(reply[previous.end : marker.start()])):
                 statement = statement._replace(text=f"{previous.text}{joint}{statement.text}", start=previous.start)
                 statements.pop()
-        elif kind == "tag":
-            statement = _tag(reply, marker)
-        elif kind == "key":
-            statement = _json_value(reply, marker)
         else:
-            statement = _line(reply, marker)
+            statement = {"tag": _tag, "key": _json_value}.get(kind or "", _line)(reply, marker)
             if kind == "hashes" and _is_heading(statement.text, reply[statement.end : statement.end + 40]):
                 continue
         statements.append(statement)
@@ -94,7 +89,7 @@ def find_statements(reply: str) -> list[Statement]:
 
 
 def _last_markers(reply: str) -> deque[re.Match[str]]:
-    """Scanning for keywords, and for whole markers only near them, is many times quicker."""
+    """Looks for markers only near their keywords, which is many times faster than searching the whole reply."""
     markers: deque[re.Match[str]] = deque(maxlen=_MAX_STATEMENTS)
     end = 0
     for keyword in deque(_KEYWORD.finditer(reply), maxlen=_MAX_KEYWORDS):
@@ -119,12 +114,13 @@ def _is_supposed(reply: str, marker: re.Match[str]) -> bool:
 
 
 def _is_heading(text: str, following: str) -> bool:
-    """`#### 14` marks an answer in one tradition and `#### 2. Costs` a section in another."""
+    """Tells the markdown heading `#### 2. Costs` from `#### 14`, which marks an answer as in GSM8K."""
     is_title = bool(re.match(r"\W*(?:\d+[.):] +\W*)?[^\W\d]{3}", text))
     return is_title and bool(following.strip())
 
 
 def _joint(between: str) -> str | None:
+    """The separator for two boxes that form one answer, or None if they are separate answers."""
     found = _BETWEEN_BOXES.match(between) if len(between) < 60 else None
     if found is None or not _AROUND_BOXES.fullmatch(between, found.end()):
         return None
@@ -136,15 +132,14 @@ def _box(reply: str, marker: re.Match[str]) -> Statement:
     for brace in _BRACE.finditer(reply, marker.end(), marker.end() + MAX_STATEMENT_CHARS):
         depth += {"{": 1, "}": -1}.get(brace[0], 0)
         if depth == 0:
-            return Statement(
-                reply[marker.end() : brace.start()].strip(), marker.start(), brace.end(), "box", True, True
-            )
+            text = reply[marker.end() : brace.start()].strip()
+            return Statement(text, marker.start(), brace.end(), "box", True, True)
     return Statement("", marker.start(), marker.end(), "box", True, False)
 
 
 def _tag(reply: str, marker: re.Match[str]) -> Statement:
     window = reply[marker.end() : marker.end() + MAX_STATEMENT_CHARS]
-    closer = re.search(r"</(?:final_?)?answer>|<\|end_of_box\|>", window, re.IGNORECASE)
+    closer = re.search(r"</(?:final_?)?answer>|<\|end_of_box\|>", window)
     text = window[: closer.start()] if closer else window
     return Statement(text.strip(), marker.start(), marker.end() + len(text), "field", True, bool(closer))
 
@@ -187,7 +182,7 @@ def _line(reply: str, marker: re.Match[str]) -> Statement:
             text, end = ":", 0  # The answer is somewhere in or after the list.
         elif "\n" in window[:start]:
             text = without_list_mark(text)
-    if text and reply.endswith(" **", 0, marker.end() + start):  # The marker took the opening of the answer's own bold.
+    if text and reply.endswith(" **", 0, marker.end() + start):  # The marker's match included the answer's opening **.
         text = f"**{text}"
     before = reply[max(0, marker.start() - 12) : marker.start()]
     final = marker.lastgroup == "hashes" or "final" in (before + marker[0]).casefold()
