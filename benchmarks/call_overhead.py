@@ -2,11 +2,12 @@
 
     python -m benchmarks.call_overhead
 
-The server has its own process, and the two sides take turns. The target is a ratio of at most 1.25.
+The server has its own process, and the two sides take turns.
 """
 
 import argparse
 import asyncio
+import os
 import statistics
 import time
 from collections.abc import Callable
@@ -17,7 +18,6 @@ from topla_lc import ChatEnsemble, Member
 from topla_lc._util import background
 from topla_lc.members.api.library import load_litellm
 
-TARGET = 1.25
 REQUESTS_PER_TURN = 60
 BATCH_WIDTH = 10
 QUESTION = "A shop sells 16 eggs a day at $2 each and pays $14 in rent. What does it earn in a day?"
@@ -101,10 +101,12 @@ def measure(shape: Shape, address: str, turns: int) -> list[tuple[float, float]]
 
 
 def main() -> None:
+    # Otherwise LiteLLM downloads its price list and headers during the measurement.
+    os.environ.update(LITELLM_LOCAL_MODEL_COST_MAP="True", LITELLM_LOCAL_ANTHROPIC_BETA_HEADERS="True")
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
     parser.add_argument("--turns", type=int, default=9, help=f"turns of {REQUESTS_PER_TURN} requests for each side")
     turns = parser.parse_args().turns
-    print(f"| Pool | Bare, ms | Ensemble, ms | Ratio: median (range) | At most {TARGET} |\n|---|---|---|---|---|")
+    print("| Pool | Bare, ms | Ensemble, ms | Ratio: median (range) |\n|---|---|---|---|")
     with server_process(REPLY) as address:
         for shape in SHAPES:
             pairs = measure(shape, address, turns)
@@ -112,9 +114,7 @@ def main() -> None:
             ratios = [ours / theirs for theirs, ours in pairs]
             ratio = statistics.median(ratios)
             spread = f"{ratio:.2f} ({min(ratios):.2f}-{max(ratios):.2f})"
-            print(
-                f"| {shape} | {bare:.1f} | {voted:.1f} | {spread} | {'yes' if ratio <= TARGET else 'no'} |", flush=True
-            )
+            print(f"| {shape} | {bare:.1f} | {voted:.1f} | {spread} |", flush=True)
 
 
 if __name__ == "__main__":

@@ -1,10 +1,12 @@
-"""The time and memory of TOPLA-Summary's encoder against the input's length, beside full attention.
+"""The time and memory of TOPLA-Summary's encoder by input length, beside full attention and transformers' encoder.
 
 python -m benchmarks.encoder_scaling [BASE_MODEL]
 """
 
 import sys
 from dataclasses import replace
+from functools import partial
+from statistics import median
 from time import process_time
 
 import torch
@@ -42,22 +44,34 @@ def main():
     encoder = led.network.led.encoder.cpu()
     attentions = [layer.self_attn.longformer_self_attn for layer in encoder.layers]
     reach = attentions[0].one_sided_attn_window_size
+
+    def batch_of(length):
+        laid = replace(led.layout, limit=length).lay(Passage(QUESTION, ((f"{QUESTION} " * 200,),) * 4))
+        assert len(laid.tokens) == length
+        return Batch.of([laid], torch.device("cpu"))
+
+    def work(window, batch):
+        for attention in attentions:
+            attention.one_sided_attn_window_size = window
+        encode(encoder, batch)
+
     print_header("tokens", "seconds", "ratio", "MB", "ratio", "seconds with full attention", "ratio")
     first = None
     for length in LENGTHS:
-        layout = replace(led.layout, limit=length)
-        batch = Batch.of([layout.lay(Passage(QUESTION, ((f"{QUESTION} " * 200,),) * 4))], torch.device("cpu"))
-        assert batch.tokens.shape == (1, length)
-
-        def work(window=reach, batch=batch):
-            for attention in attentions:
-                attention.one_sided_attn_window_size = window
-            encode(encoder, batch)
-
-        memory = megabytes_of(work)
-        figures = (min(seconds_of(work) for _ in range(2)), memory, seconds_of(lambda length=length: work(length)))
+        windowed, full = (partial(work, window, batch_of(length)) for window in (reach, length))
+        memory = megabytes_of(windowed)
+        figures = (min(seconds_of(windowed) for _ in range(2)), memory, seconds_of(full))
         first = first or figures
         print_row(length, *(cell for now, then in zip(figures, first, strict=True) for cell in (now, now / then)))
+    print()
+    work(reach, batch_of(200))  # Restores the window.
+    print_header("tokens", "seconds", "seconds with transformers' encoder", "ratio")
+    for length in (200, 1024, 2048):
+        batch = batch_of(length)
+        masks = {"attention_mask": batch.is_real.long(), "global_attention_mask": batch.is_global.long()}
+        passes = (partial(encode, encoder, batch), partial(encoder, batch.tokens, **masks))
+        ours, theirs = map(median, zip(*(map(seconds_of, passes) for _ in range(3)), strict=True))
+        print_row(length, ours, theirs, theirs / ours)
 
 
 if __name__ == "__main__":

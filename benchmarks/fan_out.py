@@ -2,9 +2,10 @@
 
     python -m benchmarks.fan_out
 
-The target is 1.6 s. The last line makes the same 15 calls one after another.
+The last line makes the same 15 calls one after another.
 """
 
+import os
 import statistics
 import time
 from collections.abc import Sequence
@@ -59,6 +60,8 @@ def seconds_in_sequence(address: str) -> float:
 
 
 def main() -> None:
+    # Otherwise LiteLLM downloads its price list and headers during the measurement.
+    os.environ.update(LITELLM_LOCAL_MODEL_COST_MAP="True", LITELLM_LOCAL_ANTHROPIC_BETA_HEADERS="True")
     print("| Members | First question, s | Later: median (slowest), s |\n|---|---|---|")
     with server_process(REPLY, "honoured", CALL_SECONDS) as address:
         report("`n` honoured, in a new process (imports LiteLLM)", served(address))

@@ -10,13 +10,13 @@ import json
 import threading
 from collections.abc import AsyncIterator, Iterator, Mapping
 from contextlib import contextmanager
+from contextvars import ContextVar
 from typing import TYPE_CHECKING, Any
 
 from langchain_core.messages import AIMessage, BaseMessage, convert_to_messages
 
 from topla_lc.chat.ensemble import ChatEnsemble
 from topla_lc.errors import EnsembleError, UndecidedError, UsageError, one_line
-from topla_lc.members.api.call_log import unlogged
 from topla_lc.members.api.library import load_litellm
 
 _litellm = load_litellm()
@@ -58,13 +58,12 @@ class EnsembleProvider(CustomLLM):
 
     def _reply(self, model: str, messages: Any, params: Mapping[str, Any]) -> AIMessage:
         ensemble = self._ensemble(model)
-        # The ensemble's call holds its members' usage, which would count twice if their calls were logged too.
-        with _as_http_errors(model), unlogged():
+        with _as_http_errors(model), _members_unlogged():
             return ensemble.invoke(_conversation(messages), **_options(params))
 
     async def _areply(self, model: str, messages: Any, params: Mapping[str, Any]) -> AIMessage:
         ensemble = self._ensembles.get(model) or await asyncio.to_thread(self._ensemble, model)
-        with _as_http_errors(model), unlogged():
+        with _as_http_errors(model), _members_unlogged():
             return await ensemble.ainvoke(_conversation(messages), **_options(params))
 
     def _ensemble(self, model: str) -> ChatEnsemble:
@@ -81,10 +80,25 @@ provider = EnsembleProvider()
 
 
 @contextmanager
+def _members_unlogged() -> Iterator[None]:
+    """The ensemble's reply includes its members' usage, so LiteLLM would bill it twice if it logged their calls too.
+
+    The switch is private to LiteLLM, whose public `no-log` does not stop the proxy's billing. It is a context variable,
+    so no other call sees it.
+    """
+    switch = getattr(getattr(_litellm, "_internal_context", None), "is_internal_call", ContextVar("absent"))
+    token = switch.set(True)
+    try:
+        yield
+    finally:
+        switch.reset(token)
+
+
+@contextmanager
 def _as_http_errors(model: str) -> Iterator[None]:
     try:
         yield
-    except (UsageError, UndecidedError) as error:  # A 4xx is not sent again, and buys no second vote.
+    except (UsageError, UndecidedError) as error:  # Clients do not retry a 4xx, so no second vote is paid for.
         raise _litellm.BadRequestError(str(error), model=model, llm_provider="topla") from None
     except EnsembleError as error:
         raise _litellm.ServiceUnavailableError(str(error), model=model, llm_provider="topla") from None

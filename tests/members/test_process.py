@@ -1,6 +1,5 @@
 """What a whole program sees: its imports, its output, its descriptors and its exit."""
 
-import os
 import subprocess
 import sys
 from pathlib import Path
@@ -47,11 +46,9 @@ server.wait_until(lambda: server.in_flight == len(backends))
 
 
 def test_many_calls_from_threads_leave_nothing_behind():
-    environment = {name: value for name, value in os.environ.items() if not name.startswith("LITELLM_")}
     ended = subprocess.run(
         [sys.executable, "-c", PROGRAM],
         cwd=Path(__file__).parents[2],
-        env=environment,
         capture_output=True,
         text=True,
         timeout=300,

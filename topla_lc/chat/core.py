@@ -16,7 +16,6 @@ from pydantic import ConfigDict
 from topla_lc._util.background import in_thread
 from topla_lc.local import FUSION_PREFIX
 from topla_lc.local.core.job import Job, Result
-from topla_lc.local.core.openmp import release_workers
 from topla_lc.local.core.runner import FusionRunner
 from topla_lc.local.core.settings import FusionSettings, ReplyOptions, model_names
 
@@ -135,7 +134,6 @@ class ChatCoRE(FusionSettings, BaseChatModel):
     ) -> AsyncIterator[ChatGenerationChunk]:
         job = self._job(messages, stop, kwargs)
         chunks = self._chunks(job)
-        release_workers()
         try:
             while (chunk := await in_thread(lambda: next(chunks, None), daemon=False)) is not None:
                 yield chunk

@@ -6,11 +6,9 @@ from typing import Any
 
 import pytest
 import torch
-from transformers.pytorch_utils import Conv1D
 
 from tests.local.core import tiny
 from tests.local.core.conftest import GROUPED
-from topla_lc.local.core import cpu_layers
 from topla_lc.local.core.packing import Query
 from topla_lc.local.core.readers import Reader, make_reader
 from topla_lc.local.loading import LoadedModel, load_model
@@ -69,33 +67,13 @@ def test_only_what_is_new_is_read(models: list[LoadedModel]) -> None:
     assert widths == [(1, 60), (3, 1), (1, 2), (1, 3)]
 
 
-@pytest.mark.skipif(not hasattr(torch.ops.mkldnn, "_linear_pointwise"), reason="needs oneDNN")
-@pytest.mark.parametrize("outputs", [10, 2**13, 2**15])
-def test_thin_products_are_products(outputs: int) -> None:
-    generator = torch.Generator().manual_seed(0)
-    weight = torch.randn(outputs + 1, 64, generator=generator)
-    for count in (2, 3, 4, 5, 8, 13, 32):
-        rows = torch.randn(count, 64, generator=generator)
-        torch.testing.assert_close(cpu_layers.thin_product(rows, weight), rows @ weight.T, atol=1e-4, rtol=1e-4)
+def test_a_shared_model_is_not_patched_during_a_pass(models: list[LoadedModel]) -> None:
+    model, seen = models[0].model, []
 
+    def attributes() -> list[set[str]]:
+        return [set(vars(module)) for module in model.modules()]
 
-@pytest.mark.skipif(not hasattr(torch.ops.mkldnn, "_linear_pointwise"), reason="needs oneDNN")
-@pytest.mark.parametrize("kind", [torch.nn.Linear, Conv1D])
-@pytest.mark.parametrize("shape", [(1, 2), (1, 33), (3, 16), (5, 21)])
-def test_large_layers_give_the_same_on_other_kernels(kind, shape, monkeypatch) -> None:
-    monkeypatch.setattr(cpu_layers, "blas_is_slow_when_thin", lambda: True)
-    torch.manual_seed(0)
-    layer = torch.nn.Linear(512, 1030) if kind is torch.nn.Linear else Conv1D(1030, 512)
-    inputs = torch.randn(*shape, 512)
-    with torch.inference_mode():
-        layer.bias.normal_()
-        expected = layer(inputs)
-        with cpu_layers.CpuLayers(layer).tuned_for(torch.ones(shape, dtype=torch.bool)):
-            torch.testing.assert_close(layer(inputs), expected, atol=1e-4, rtol=1e-4)
-
-
-def test_a_shared_model_is_left_as_it_was_even_after_an_error(models: list[LoadedModel]) -> None:
-    model = models[0].model
-    with pytest.raises(KeyError), cpu_layers.CpuLayers(model).tuned_for(torch.eye(4, dtype=torch.bool)):
-        raise KeyError
-    assert not any("forward" in vars(layer) for layer in model.modules())
+    before = attributes()
+    with torch.inference_mode(), model.register_forward_pre_hook(lambda *_: seen.append(attributes())):
+        make_reader(models[0], 2).logits([(0, [5]), (1, list(range(10, 30)))])
+    assert seen == [before]

@@ -8,6 +8,7 @@ import transformers
 
 from tests.local.summary.tiny import save_base
 from topla_lc import UsageError
+from topla_lc.local.loading import load_model
 from topla_lc.local.summary.encoder import Batch, encode
 from topla_lc.local.summary.layout import Passage
 from topla_lc.local.summary.start import start_from
@@ -50,6 +51,16 @@ def test_the_loss_and_its_gradient_equal_transformers_own(base, repeats):
         theirs -= logits[0, 1:, : led.layout.first_marker].log_softmax(1)[range(len(answer) + 1), [*answer, 2]].sum()
     torch.testing.assert_close(ours, theirs, atol=1e-3, rtol=0)
     torch.testing.assert_close(*(torch.autograd.grad(loss, weight) for loss in (ours, theirs)), atol=1e-4, rtol=0)
+
+
+def test_a_loaded_copy_of_the_base_model_is_left_alone(base):
+    shared, tokens = load_model(base, device="cpu").model, torch.tensor([[0, 7, 8, 2]])
+    before = shared(tokens, decoder_input_ids=tokens).logits
+    led = start_from(base, 2, None, 0)
+    led.network.train()
+    led.loss(inputs_of(led, 1), [[7]]).backward()
+    torch.optim.SGD(led.network.parameters(), 1.0).step()
+    assert torch.equal(shared(tokens, decoder_input_ids=tokens).logits, before)
 
 
 def test_greedy_text_equals_generate(tmp_path):

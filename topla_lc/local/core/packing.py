@@ -62,7 +62,6 @@ class Packed:
 
     tokens: Tensor
     positions: Tensor
-    is_real: Tensor
     is_wanted: Tensor
     mask: Tensor
     """(rows, past + width), or with forks an additive mask of (rows, 1, width, past + width)."""
@@ -97,4 +96,4 @@ def pack(runs: Sequence[Run], known: Sequence[int], dtype: torch.dtype) -> Packe
     wanted = sorted(set(slot_of.values()))
     is_wanted = torch.zeros_like(is_real)
     is_wanted.view(-1)[wanted] = True
-    return Packed(tokens, positions, is_real, is_wanted, mask, {i: wanted.index(slot) for i, slot in slot_of.items()})
+    return Packed(tokens, positions, is_wanted, mask, {i: wanted.index(slot) for i, slot in slot_of.items()})

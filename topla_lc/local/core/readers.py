@@ -8,7 +8,6 @@ import torch
 from torch import Tensor
 from transformers.cache_utils import DynamicCache, DynamicLayer, DynamicSlidingWindowLayer
 
-from topla_lc.local.core.cpu_layers import CpuLayers
 from topla_lc.local.core.kv_cache import RowCache
 from topla_lc.local.core.packing import Query, Run, pack, shared_length, waves
 from topla_lc.local.loading import LoadedModel
@@ -48,7 +47,7 @@ class BatchReader:
     def __init__(self, loaded: LoadedModel, rows: int, layers: Sequence[type]) -> None:
         model = loaded.model
         self._model, self._device, self._dtype, self._context = model, loaded.device, model.dtype, loaded.context_length
-        self._cache, self._cpu_layers = RowCache(rows, len(layers)), CpuLayers(model)
+        self._cache = RowCache(rows, len(layers))
         self._can_pad = "position_ids" in _arguments(model)
         # A fork needs attention that obeys the mask alone: windows and ALiBi count slots instead.
         obeys_mask = model._supports_attention_backend and model.config._attn_implementation in ("sdpa", "eager")
@@ -110,8 +109,7 @@ class BatchReader:
         inputs = {"input_ids": packed.tokens, "attention_mask": packed.mask, "logits_to_keep": packed.is_wanted}
         if self._can_pad:
             inputs["position_ids"] = packed.positions
-        with self._cpu_layers.tuned_for(packed.is_real):
-            output = self._model(**{k: v.to(self._device) for k, v in inputs.items()}, cache=cache, use_cache=True)
+        output = self._model(**{k: v.to(self._device) for k, v in inputs.items()}, cache=cache, use_cache=True)
         self.passes += 1
         for run in runs:
             self._cache.tokens[run.row] = list(run.trunk)

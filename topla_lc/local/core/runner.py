@@ -9,7 +9,6 @@ from typing import TYPE_CHECKING, Any
 
 from topla_lc._util.extras import require_local
 from topla_lc.local.core.job import Job, Result
-from topla_lc.local.core.openmp import release_workers
 from topla_lc.local.core.settings import FusionSettings
 
 if TYPE_CHECKING:
@@ -57,7 +56,6 @@ class FusionRunner:
     @contextmanager
     def expecting(self, calls: int) -> Iterator[None]:
         """Says that this many calls are about to be made. It is a hint: some may be answered from a cache."""
-        release_workers()
         self._expected = calls
         try:
             yield
@@ -67,7 +65,6 @@ class FusionRunner:
     def submit(self, job: Job) -> Future[Result]:
         if self._process != os.getpid():  # A forked child has the queue but not its thread.
             self._start_afresh()
-        release_workers()
         future: Future[Result] = Future()
         with self._changed:
             self._waiting.append((job, future))

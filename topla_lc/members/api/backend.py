@@ -11,7 +11,6 @@ from topla_lc.data.request import NoToolsError, OnePass, Request, ToolOffer
 from topla_lc.data.samples import Sample
 from topla_lc.errors import MemberError
 from topla_lc.members.abilities import API
-from topla_lc.members.api.call_log import is_read, unlogged
 from topla_lc.members.api.conversation import arguments_for, as_dicts
 from topla_lc.members.api.endpoint import resolve
 from topla_lc.members.api.faults import Cause, Fault, diagnose
@@ -163,7 +162,7 @@ class LiteLLMBackend(Backend):
         optional = self._optional_parameters(prompt, slots)
         messages = [dict(message) for message in prompt.messages]  # Some providers' code edits them in place.
         try:
-            with self._redact.in_logs(), unlogged(not is_read(self._litellm, prompt.arguments)):
+            with self._redact.in_logs():
                 response = await self._litellm.acompletion(messages=messages, **{**prompt.arguments, **optional})
         except Exception as error:
             fault = diagnose(error, optional, self._redact)

@@ -1,7 +1,6 @@
-"""Imports LiteLLM, quietly and without the network."""
+"""Imports LiteLLM on first use."""
 
 import importlib
-import os
 import threading
 import warnings
 from contextlib import suppress
@@ -19,8 +18,6 @@ def load_litellm() -> Any:
 
 @cache
 def _import() -> Any:
-    os.environ.setdefault("LITELLM_LOCAL_MODEL_COST_MAP", "True")
-    os.environ.setdefault("LITELLM_LOCAL_ANTHROPIC_BETA_HEADERS", "True")
     # Pydantic says this of LiteLLM's own types, at the first Anthropic or Ollama reply.
     warnings.filterwarnings("ignore", r"Items? .* on TypedDict class .* using the `ReadOnly` qualifier", UserWarning)
     litellm: Any = importlib.import_module("litellm")
