@@ -17,14 +17,14 @@ import torch
 from langchain_core.messages import AIMessage, BaseMessage, HumanMessage, SystemMessage
 from scipy.stats import binomtest
 
-from topla_lc.local.core.decoding import Decoding
+from topla_lc.local.core.decoding import BatchDecoder
 from topla_lc.local.core.engine import FusionEngine
-from topla_lc.local.core.job import Job
 from topla_lc.local.core.packing import Query
-from topla_lc.local.core.readers import Reader
+from topla_lc.local.core.readers import LogitsReader
 from topla_lc.local.core.settings import FusionMethod
-from topla_lc.local.core.team import Team
+from topla_lc.local.core.team import FusionTeam
 from topla_lc.local.loading import load_model
+from topla_lc.local.request import ReplyRequest
 
 MODELS = ["HuggingFaceTB/SmolLM2-360M-Instruct", "EleutherAI/pythia-160m", "openai-community/gpt2"]
 EXAMPLES = [
@@ -40,7 +40,7 @@ BATCH, MAX_TOKENS, CORRUPTED_SHARE = 50, 10, 0.2
 class Remembering:
     """A reader that never works out the same logits twice: the teams mostly write the same tokens."""
 
-    def __init__(self, reader: Reader) -> None:
+    def __init__(self, reader: LogitsReader) -> None:
         self._reader, self.can_rewind, self.passes = reader, reader.can_rewind, 0
         self._known: dict[tuple[int, ...], torch.Tensor] = {}
 
@@ -59,7 +59,7 @@ def normalised(answer: str) -> list[str]:
     return [word for word in re.findall(r"\w+", answer.lower()) if word not in ("a", "an", "the")]
 
 
-def corrupted(team: Team) -> Team:
+def corrupted(team: FusionTeam) -> FusionTeam:
     """The paper's alignment noise: a share of each map's rows point at random tokens."""
     generator = torch.Generator().manual_seed(0)
     maps = []
@@ -71,7 +71,7 @@ def corrupted(team: Team) -> Team:
     return replace(team, space=replace(team.space, assistant_maps=maps))
 
 
-def grade(teams: dict[str, Team], whole: Team, questions: list[dict]) -> dict[str, np.ndarray]:
+def grade(teams: dict[str, FusionTeam], whole: FusionTeam, questions: list[dict]) -> dict[str, np.ndarray]:
     """Whether each team answers each question rightly. They share readers, so each prompt is read once."""
     lasting = whole.readers(BATCH)
     right: dict[str, list[bool]] = {name: [] for name in teams}
@@ -79,8 +79,11 @@ def grade(teams: dict[str, Team], whole: Team, questions: list[dict]) -> dict[st
         batch = questions[start : start + BATCH]
         readers = dict(zip(whole.models, map(Remembering, lasting), strict=True))
         for name, team in teams.items():
-            rows = [FusionEngine(team).start(Job(conversation(q["question"]), MAX_TOKENS, stop=["\n"])) for q in batch]
-            Decoding(team, rows, "skip", [readers[loaded] for loaded in team.models]).run()
+            rows = [
+                FusionEngine(team).start(ReplyRequest(conversation(q["question"]), MAX_TOKENS, stop=["\n"]))
+                for q in batch
+            ]
+            BatchDecoder(team, rows, "skip", [readers[loaded] for loaded in team.models]).run()
             for row, question in zip(rows, batch, strict=True):
                 right[name].append(normalised(row.result().text) in [normalised(gold) for gold in question["gold"]])
         print(start + len(batch), {name: sum(marks) for name, marks in right.items()}, file=sys.stderr)
@@ -107,9 +110,9 @@ def main() -> None:
         questions = [json.loads(line) for line in lines][: arguments.rows]
 
     models = [load_model(name, device=arguments.device) for name in MODELS]
-    core = Team.of(models, "unite", FusionMethod())
+    core = FusionTeam.of(models, "unite", FusionMethod())
     average = replace(core, method=FusionMethod(consistency="none"))
-    teams = {loaded.name.split("/")[1]: Team.of([loaded], "unite", FusionMethod()) for loaded in models}
+    teams = {loaded.name.split("/")[1]: FusionTeam.of([loaded], "unite", FusionMethod()) for loaded in models}
     teams |= {"Plain average": average, "CoRE": core}
     teams |= {"Plain average, corrupted": corrupted(average), "CoRE, corrupted": corrupted(core)}
     right = grade(teams, core, questions)

@@ -26,13 +26,13 @@ import torch
 from langchain_core.messages import HumanMessage
 
 from topla_lc.chat.core import ChatCoRE
-from topla_lc.local.core.decoding import Decoding, Schedule
+from topla_lc.local.core.decoding import BatchDecoder, Schedule
 from topla_lc.local.core.engine import FusionEngine
-from topla_lc.local.core.job import Job
 from topla_lc.local.core.packing import Query
 from topla_lc.local.core.settings import AlignmentName, FusionMethod
-from topla_lc.local.core.team import Team
+from topla_lc.local.core.team import FusionTeam
 from topla_lc.local.loading import LoadedModel, load_model
+from topla_lc.local.request import ReplyRequest
 
 MODELS = ["HuggingFaceTB/SmolLM2-135M-Instruct", "EleutherAI/pythia-160m", "openai-community/gpt2"]
 QUESTIONS, TOKENS, MANY_TOKENS = 8, 64, 640
@@ -91,13 +91,17 @@ def table(header: Sequence[str], rows: Sequence[Sequence[object]]) -> None:
     print(flush=True)
 
 
-def load_team(device: str, names: Sequence[str] = MODELS) -> Team:
-    return Team.of([load_model(name, device=device) for name in names], "unite", FusionMethod())
+def load_team(device: str, names: Sequence[str] = MODELS) -> FusionTeam:
+    return FusionTeam.of([load_model(name, device=device) for name in names], "unite", FusionMethod())
 
 
-def decode(team: Team, questions: Sequence[str], schedule: Schedule, tokens: int, cached: bool = True) -> Decoding:
-    rows = [FusionEngine(team).start(Job([HumanMessage(question)], tokens)) for question in questions]
-    decoding = Decoding(team, rows, schedule, None if cached else [UncachedReader(loaded) for loaded in team.models])
+def decode(
+    team: FusionTeam, questions: Sequence[str], schedule: Schedule, tokens: int, cached: bool = True
+) -> BatchDecoder:
+    rows = [FusionEngine(team).start(ReplyRequest([HumanMessage(question)], tokens)) for question in questions]
+    decoding = BatchDecoder(
+        team, rows, schedule, None if cached else [UncachedReader(loaded) for loaded in team.models]
+    )
     decoding.run()
     return decoding
 
@@ -201,8 +205,8 @@ def measure_alignment(name: AlignmentName, device: str) -> list[str]:
     models = [load_model(model, device=device) for model in MODELS[:2]]
     with tempfile.TemporaryDirectory() as folder:
         os.environ["TOPLA_CACHE_DIR"] = folder
-        peak, (built, _) = peak_memory(lambda: timed(device, Team.of, models, name, FusionMethod()))
-        loaded, _ = timed(device, Team.of, models, name, FusionMethod())
+        peak, (built, _) = peak_memory(lambda: timed(device, FusionTeam.of, models, name, FusionMethod()))
+        loaded, _ = timed(device, FusionTeam.of, models, name, FusionMethod())
         size = sum(path.stat().st_size for path in Path(folder).rglob("*.safetensors"))
     return [f"{built:.1f}", f"{peak / MB:.0f}", f"{loaded:.2f}", f"{size / MB:.1f}"]
 

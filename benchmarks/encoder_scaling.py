@@ -13,7 +13,7 @@ import torch
 from torch.profiler import ProfilerActivity, profile
 
 from benchmarks.pools import print_header, print_row
-from topla_lc.local.summary.encoder import Batch, encode
+from topla_lc.local.summary.encoder import EncoderBatch, encode
 from topla_lc.local.summary.layout import Passage
 from topla_lc.local.summary.settings import DEFAULT_BASE_MODEL
 from topla_lc.local.summary.start import start_from
@@ -48,7 +48,7 @@ def main():
     def batch_of(length):
         laid = replace(led.layout, limit=length).lay(Passage(QUESTION, ((f"{QUESTION} " * 200,),) * 4))
         assert len(laid.tokens) == length
-        return Batch.of([laid], torch.device("cpu"))
+        return EncoderBatch.of([laid], torch.device("cpu"))
 
     def work(window, batch):
         for attention in attentions:

@@ -86,7 +86,7 @@ def _members_unlogged() -> Iterator[None]:
     The switch is private to LiteLLM, whose public `no-log` does not stop the proxy's billing. It is a context variable,
     so no other call sees it.
     """
-    switch = getattr(getattr(_litellm, "_internal_context", None), "is_internal_call", ContextVar("absent"))
+    switch: Any = getattr(getattr(_litellm, "_internal_context", None), "is_internal_call", ContextVar("absent"))
     token = switch.set(True)
     try:
         yield

@@ -9,6 +9,7 @@ from topla_lc import ChatEnsemble, EnsembleError, Member, UsageError
 from topla_lc.local.engine import LocalEngine
 from topla_lc.local.loading import load_model
 from topla_lc.local.prompts import encode, prompt_text
+from topla_lc.local.request import ReplyRequest
 from topla_lc.local.scoring import OptionScorer
 
 CHAT, BASE, SEQ2SEQ = "HuggingFaceTB/SmolLM2-135M-Instruct", "openai-community/gpt2", "google/flan-t5-small"
@@ -22,7 +23,7 @@ def loaded(request):
 
 def sample(loaded, seeds, temperature=1.0, stop=(), cancelled=None):
     settings = {"temperature": temperature, "max_tokens": 6, "stop": stop, "cancelled": cancelled or threading.Event()}
-    return LocalEngine(loaded).sample(QUESTION, seeds, **settings)
+    return LocalEngine(loaded).sample(ReplyRequest(QUESTION, **settings), seeds)
 
 
 def whole_pass(loaded, prompt, option):

@@ -9,7 +9,7 @@ from topla_lc._util import background
 from topla_lc.data.request import OnePass, Request
 from topla_lc.data.samples import Sample, Usage
 from topla_lc.errors import MemberError
-from topla_lc.members.api import LiteLLMBackend
+from topla_lc.members.api.backend import LiteLLMBackend
 from topla_lc.members.spec import Member
 
 QUESTION = Request([HumanMessage("What is 2 + 2?")])

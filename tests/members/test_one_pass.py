@@ -9,7 +9,7 @@ import pytest
 from tests.members.drawing import CHOICE, draw, prepared
 from tests.servers import INPUT_TOKENS, Fault, Reply
 from topla_lc.errors import ToplaWarning
-from topla_lc.members.api.letters import Token, option_probabilities
+from topla_lc.members.api.letters import ScoredToken, option_probabilities
 
 pytestmark = pytest.mark.filterwarnings("error::topla_lc.errors.ToplaWarning")
 
@@ -23,9 +23,9 @@ def asked(server):
 def read(reply, letters="ABC"):
     """`reply` has | between tokens, and ^ before the one at which C is a rival."""
     tokens = [
-        Token(text[1:], [(text[1:], math.log(0.6)), ("C", math.log(0.2))])
+        ScoredToken(text[1:], [(text[1:], math.log(0.6)), ("C", math.log(0.2))])
         if text[0] == "^"
-        else Token(text, [(text, 0)])
+        else ScoredToken(text, [(text, 0)])
         for text in reply.split("|")
     ]
     return option_probabilities(tokens, letters, ["red", "Vitamin C", *letters[2:]])

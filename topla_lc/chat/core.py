@@ -15,9 +15,9 @@ from pydantic import ConfigDict
 
 from topla_lc._util.background import in_thread
 from topla_lc.local import FUSION_PREFIX
-from topla_lc.local.core.job import Job, Result
 from topla_lc.local.core.runner import FusionRunner
 from topla_lc.local.core.settings import FusionSettings, ReplyOptions, model_names
+from topla_lc.local.request import FusedReply, ReplyRequest
 
 if TYPE_CHECKING:
     from topla_lc.local.core.engine import FusionEngine
@@ -140,7 +140,7 @@ class ChatCoRE(FusionSettings, BaseChatModel):
         finally:
             job.cancelled.set()
 
-    def _chunks(self, job: Job) -> Iterator[ChatGenerationChunk]:
+    def _chunks(self, job: ReplyRequest) -> Iterator[ChatGenerationChunk]:
         for item in self.engine().stream(job):
             if isinstance(item, str):
                 yield ChatGenerationChunk(message=AIMessageChunk(content=item))
@@ -149,10 +149,10 @@ class ChatCoRE(FusionSettings, BaseChatModel):
                     message=AIMessageChunk(content="", chunk_position="last", **self._metadata(item))
                 )
 
-    def _chat_result(self, result: Result) -> ChatResult:
+    def _chat_result(self, result: FusedReply) -> ChatResult:
         return ChatResult(generations=[ChatGeneration(message=AIMessage(result.text, **self._metadata(result)))])
 
-    def _metadata(self, result: Result) -> dict[str, Any]:
+    def _metadata(self, result: FusedReply) -> dict[str, Any]:
         read, written = result.prompt_tokens, len(result.tokens)
         trace = {} if result.trace is None else {"trace": result.trace}
         return {
@@ -160,11 +160,11 @@ class ChatCoRE(FusionSettings, BaseChatModel):
             "response_metadata": {"model_name": self._model_name, "finish_reason": result.finish, **trace},
         }
 
-    def _job(self, messages: Sequence[BaseMessage], stop: list[str] | None, overrides: dict[str, Any]) -> Job:
+    def _job(self, messages: Sequence[BaseMessage], stop: list[str] | None, overrides: dict[str, Any]) -> ReplyRequest:
         given = {name: getattr(self, name) for name in ReplyOptions.model_fields} | overrides
         given.pop("stream", None)  # LangChain's own switch.
         call = ReplyOptions(**given if stop is None else given | {"stop": stop})
-        return Job(messages, call.max_tokens, call.temperature, call.seed, call.stop or (), call.trace)
+        return ReplyRequest(messages, call.max_tokens, call.temperature, call.seed, call.stop or (), call.trace)
 
     @property
     def _model_name(self) -> str:

@@ -1,18 +1,19 @@
 """One local model as a member."""
 
-import threading
-from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
+from collections.abc import Sequence
+from dataclasses import replace
 
-import torch
 from langchain_core.messages import BaseMessage
 
 from topla_lc.data.samples import Sample
 from topla_lc.errors import MemberError
-from topla_lc.local.loading import LoadedModel, is_out_of_memory
+from topla_lc.local.loading import LoadedModel, using
 from topla_lc.local.prompts import encode, prompt_text
+from topla_lc.local.request import ReplyRequest
 from topla_lc.local.sampling import draw_replies
 from topla_lc.local.scoring import OptionScorer, scored_sample
+
+_MEMORY_ADVICE = "lower k or max_tokens"
 
 
 class LocalEngine:
@@ -20,23 +21,16 @@ class LocalEngine:
         self._loaded = loaded
         self._scorer = OptionScorer(loaded)
 
-    def sample(
-        self,
-        messages: Sequence[BaseMessage],
-        seeds: Sequence[int | None],
-        *,
-        temperature: float,
-        max_tokens: int,
-        stop: Sequence[str],
-        cancelled: threading.Event,
-    ) -> list[Sample]:
-        with self._working():
-            prompt = encode(self._loaded, prompt_text(self._loaded, messages))
-            room = self._room_after(prompt, needed=1)
-            return draw_replies(self._loaded, prompt, seeds, temperature, min(max_tokens, room), stop, cancelled)
+    def sample(self, request: ReplyRequest, seeds: Sequence[int | None]) -> list[Sample]:
+        """One reply for each seed, drawn as one batch."""
+        with using([self._loaded], _MEMORY_ADVICE):
+            prompt = encode(self._loaded, prompt_text(self._loaded, request.messages))
+            max_tokens = min(request.max_tokens, self._room_after(prompt, needed=1))
+            return draw_replies(self._loaded, prompt, replace(request, max_tokens=max_tokens), seeds)
 
     def score_options(self, messages: Sequence[BaseMessage], options: Sequence[str]) -> Sample:
-        with self._working():
+        """A sample whose `probs` say how likely each option is as the whole reply."""
+        with using([self._loaded], _MEMORY_ADVICE):
             prompt, endings = self._scorer.encode(prompt_text(self._loaded, messages), options)
             self._room_after(prompt, needed=max(map(len, endings)))
             return scored_sample(self._scorer.log_likelihoods(prompt, endings), prompt, endings)
@@ -50,13 +44,3 @@ class LocalEngine:
         if len(prompt) > context or room < needed:
             raise MemberError(f"the prompt has {len(prompt)} tokens, too long for its context of {context}")
         return room
-
-    @contextmanager
-    def _working(self) -> Iterator[None]:
-        try:
-            with self._loaded.lock, torch.inference_mode():
-                yield
-        except (MemoryError, RuntimeError) as error:
-            if not is_out_of_memory(error):
-                raise
-            raise MemberError(f"not enough memory on {self._loaded.device}; lower k or max_tokens") from error

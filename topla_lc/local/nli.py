@@ -1,7 +1,6 @@
 """Loads and runs a transformers NLI model."""
 
 import threading
-import weakref
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from typing import Any
@@ -9,8 +8,7 @@ from typing import Any
 import torch
 import transformers
 
-from topla_lc.errors import UsageError, one_line
-from topla_lc.local.loading import best_device, source_of
+from topla_lc.local.loading import best_device, reading, shared, source_of
 
 _BATCH_TOKENS = 1024
 _LONGEST_PAIR = 512
@@ -81,28 +79,17 @@ def _near_positions_only(model: Any, length: int) -> Iterator[None]:
             layer.attention.self.pos_ebd_size = span
 
 
-_loaded: weakref.WeakValueDictionary[str, Classifier] = weakref.WeakValueDictionary()
-_loading = threading.Lock()
-
-
 def load_classifier(name: str) -> Classifier:
-    """The model at a hub name or folder. It stays loaded, and is shared, for as long as anyone holds it."""
-    source = source_of(name)
-    with _loading:
-        classifier = _loaded.get(source)
-        if classifier is None:
-            try:
-                classifier = _loaded[source] = _read(source)
-            except (MemoryError, RuntimeError, OSError, ValueError) as error:
-                raise UsageError(f"cannot load the NLI model {name!r}: {one_line(error, 200)}") from error
-        return classifier
+    """The model at a hub name or folder. Callers that ask for the same one share it."""
+    with reading(f"the NLI model {name!r}"):
+        return shared(source_of(name), lambda: _read(source_of(name)))
 
 
 def _read(source: str) -> Classifier:
     config = transformers.AutoConfig.from_pretrained(source, trust_remote_code=False)
     label = _entailment_label(config.id2label)
     tokenizer = transformers.AutoTokenizer.from_pretrained(source, trust_remote_code=False)
-    # The other weight format is a pickle.
+    # The other weight format is a pickle, which can run code.
     model = transformers.AutoModelForSequenceClassification.from_pretrained(
         source, dtype=torch.float32, use_safetensors=True, trust_remote_code=False
     )

@@ -28,3 +28,11 @@ def prompt_text(loaded: LoadedModel, messages: Sequence[BaseMessage]) -> str:
 def encode(loaded: LoadedModel, text: str) -> list[int]:
     """Token ids for `prompt_text`. A chat template has written its own special tokens."""
     return list(loaded.tokenizer.encode(text, add_special_tokens=not loaded.tokenizer.chat_template, verbose=False))
+
+
+def shared_length(first: list[int], second: list[int]) -> int:
+    """How many leading tokens are equal."""
+    length = min(len(first), len(second))
+    if first[:length] == second[:length]:
+        return length
+    return next(index for index in range(length) if first[index] != second[index])

@@ -1,6 +1,5 @@
 """Draws a local model's K replies as one batch."""
 
-import threading
 from collections.abc import Sequence
 from typing import Any
 
@@ -9,6 +8,7 @@ from transformers import LogitsProcessor, LogitsProcessorList, StoppingCriteria,
 
 from topla_lc.data.samples import Sample, Usage
 from topla_lc.local.loading import LoadedModel
+from topla_lc.local.request import ReplyRequest
 
 
 class _GumbelNoise(LogitsProcessor):
@@ -28,8 +28,8 @@ class _GumbelNoise(LogitsProcessor):
 class _Halt(StoppingCriteria):
     """Ends a row at a stop string, and every row on cancellation. Notes how long each row was when it ended."""
 
-    def __init__(self, loaded: LoadedModel, start: int, stop: Sequence[str], cancelled: threading.Event) -> None:
-        self._loaded, self._start, self._stop, self._cancelled = loaded, start, stop, cancelled
+    def __init__(self, loaded: LoadedModel, start: int, request: ReplyRequest) -> None:
+        self._loaded, self._start, self._stop, self._cancelled = loaded, start, request.stop, request.cancelled
         self._ends = loaded.end_tokens
         self.lengths: dict[int, int] = {}
 
@@ -46,18 +46,13 @@ class _Halt(StoppingCriteria):
 
 
 def draw_replies(
-    loaded: LoadedModel,
-    prompt: list[int],
-    seeds: Sequence[int | None],
-    temperature: float,
-    max_tokens: int,
-    stop: Sequence[str],
-    cancelled: threading.Event,
+    loaded: LoadedModel, prompt: list[int], request: ReplyRequest, seeds: Sequence[int | None]
 ) -> list[Sample]:
     """One reply for each seed. The prompt is read once for all of them."""
     ids = torch.tensor([prompt], device=loaded.device)
     start = 1 if loaded.is_seq2seq else len(prompt)  # A decoder's output opens with its start token.
-    halt = _Halt(loaded, start, stop, cancelled)
+    halt = _Halt(loaded, start, request)
+    noise = [_GumbelNoise(seeds, request.temperature, loaded.device)] if request.temperature else []
     batch = ids.repeat(len(seeds), 1)
     rows = loaded.model.generate(
         batch,
@@ -65,16 +60,16 @@ def draw_replies(
         **_shared_prompt_pass(loaded, ids, len(seeds)),
         do_sample=False,
         num_beams=1,
-        max_new_tokens=max_tokens,
+        max_new_tokens=request.max_tokens,
         pad_token_id=min(loaded.end_tokens, default=0),
-        logits_processor=LogitsProcessorList([_GumbelNoise(seeds, temperature, loaded.device)] if temperature else []),
+        logits_processor=LogitsProcessorList(noise),
         stopping_criteria=StoppingCriteriaList([halt]),
     )[:, start:].tolist()
     samples = []
     for row, tokens in enumerate(rows):
         tokens = tokens[: halt.lengths.get(row)]
         text = loaded.tokenizer.decode(tokens, skip_special_tokens=True)
-        text = text[: min((text.index(string) for string in stop if string in text), default=None)]
+        text = text[: min((text.index(string) for string in request.stop if string in text), default=None)]
         usage = Usage(len(prompt) if row == 0 else 0, len(tokens))
         samples.append(Sample(text, "stop" if row in halt.lengths else "length", usage=usage))
     return samples

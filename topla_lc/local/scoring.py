@@ -2,7 +2,6 @@
 
 import copy
 from collections.abc import Sequence
-from itertools import takewhile
 from typing import Any
 
 import torch
@@ -11,16 +10,12 @@ from torch.nn.utils.rnn import pad_sequence
 from topla_lc.data.samples import Sample, Usage
 from topla_lc.errors import MemberError
 from topla_lc.local.loading import LoadedModel
-from topla_lc.local.prompts import encode
+from topla_lc.local.prompts import encode, shared_length
 
 # Small causal models seldom open with the bare option, so its likelihood there says little.
 _OPENING = "The best option is"
 _OPTIONS_PER_PASS = 16
 _PADDING = -100  # The label that transformers' losses ignore.
-
-
-def _shared_length(texts: Sequence[list[int]]) -> int:
-    return sum(1 for _ in takewhile(lambda tokens: len(set(tokens)) == 1, zip(*texts, strict=False)))
 
 
 def scored_sample(log_likelihoods: torch.Tensor, prompt: list[int], options: Sequence[list[int]]) -> Sample:
@@ -51,7 +46,7 @@ class OptionScorer:
         opening, ending = (_OPENING, tokenizer.eos_token) if tokenizer.chat_template else (f"\n{_OPENING}:", "\n")
         # Whole texts are encoded, as a token can span the seam between prompt and option.
         texts = [encode(loaded, f"{prompt}{opening} {option}{ending}") for option in options]
-        shared = _shared_length([text[:-1] for text in texts])
+        shared = min(shared_length(texts[0], text[:-1]) for text in texts)
         return texts[0][:shared], [text[shared:] for text in texts]
 
     def log_likelihoods(self, prompt: list[int], options: Sequence[list[int]]) -> torch.Tensor:
@@ -75,7 +70,7 @@ class OptionScorer:
 
     def _read_prompt(self, prompt: list[int]) -> tuple[torch.Tensor, Any]:
         (known, cache), self._last = self._last, ([], None)
-        shared = _shared_length([known, prompt[:-1]])
+        shared = shared_length(known, prompt[:-1])
         if shared and cache.is_croppable and not any(cache.is_sliding):
             if shared < len(known):
                 cache.crop(shared - len(known))

@@ -1,11 +1,13 @@
 """What a back end must do."""
 
+import asyncio
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Sequence
+from collections.abc import Awaitable, Callable, Iterable, Sequence
 from typing import ClassVar
 
 from topla_lc.data.request import Request
 from topla_lc.data.samples import Sample
+from topla_lc.errors import MemberError
 from topla_lc.members.abilities import Abilities
 from topla_lc.members.spec import Member
 
@@ -42,3 +44,10 @@ class Backend(ABC):
         Raises:
             MemberError: Some slots stay empty. It is raised only when the other calls have ended.
         """
+
+
+async def side_by_side(calls: Iterable[Awaitable[None]]) -> None:
+    """Run the calls together. If one fails, the others still finish, because their samples are paid for."""
+    errors = [error for error in await asyncio.gather(*calls, return_exceptions=True) if error is not None]
+    if errors:
+        raise max(errors, key=lambda error: not isinstance(error, MemberError) or error.permanent)

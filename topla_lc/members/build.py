@@ -8,7 +8,7 @@ from topla_lc._util.limits import MAX_POOL
 from topla_lc.errors import UsageError
 from topla_lc.local import FUSION_PREFIX, LOCAL_PREFIX
 from topla_lc.local.core.settings import FusionSettings
-from topla_lc.members.api import LiteLLMBackend
+from topla_lc.members.api.backend import LiteLLMBackend
 from topla_lc.members.base import Backend
 from topla_lc.members.langchain import LangChainBackend
 from topla_lc.members.local import FusionBackend, TransformersBackend

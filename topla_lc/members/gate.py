@@ -65,7 +65,7 @@ class _Outage:
 
 
 @dataclass
-class _Call:
+class _GatedCall:
     outage: _Outage
     clock: asyncio.Timeout
     last_fault: TransientError | None = None
@@ -83,7 +83,7 @@ class Gate:
         self.timeout = default_timeout if member.timeout is None else member.timeout
         self._attempt_timeout = member.attempt_timeout
         self._places = asyncio.Semaphore(member.max_concurrency)
-        self._rate = None if member.requests_per_minute is None else _Rate(member.requests_per_minute)
+        self._rate = None if member.requests_per_minute is None else _RateLimit(member.requests_per_minute)
         self._outage = _Outage()
         self._successes = 0
         self._held_until = float("-inf")
@@ -114,7 +114,7 @@ class Gate:
     async def _within_timeout(
         self, attempt: Callable[[], Awaitable[T]], retry: AsyncRetrying | None, outage: _Outage
     ) -> T:
-        call = _Call(outage, asyncio.timeout(self.timeout))
+        call = _GatedCall(outage, asyncio.timeout(self.timeout))
         try:
             async with call.clock:
                 if retry is None:
@@ -126,7 +126,7 @@ class Gate:
             last = f"; the last request failed: {call.last_fault}" if call.last_fault else ""
             raise _OutOfTime(f"no reply within its timeout of {self.timeout:g} s{last}") from None
 
-    async def _send(self, attempt: Callable[[], Awaitable[T]], call: _Call) -> T:
+    async def _send(self, attempt: Callable[[], Awaitable[T]], call: _GatedCall) -> T:
         await self._wait_for_turn(call)
         while True:
             try:
@@ -151,7 +151,7 @@ class Gate:
                 raise
             raise TransientError(f"no reply within its attempt_timeout of {self._attempt_timeout:g} s") from None
 
-    async def _wait_for_turn(self, call: _Call) -> None:
+    async def _wait_for_turn(self, call: _GatedCall) -> None:
         while True:
             while (wait := self._held_until - _now()) > 0:
                 self._check_hold_fits(call)
@@ -171,7 +171,7 @@ class Gate:
         if until > self._held_until:
             self._held_until, self._hold_reason = until, reason
 
-    def _check_hold_fits(self, call: _Call) -> None:
+    def _check_hold_fits(self, call: _GatedCall) -> None:
         deadline = call.clock.when()
         if deadline is not None and self._held_until >= deadline:
             raise _OutOfTime(
@@ -180,7 +180,7 @@ class Gate:
             )
 
 
-class _Rate:
+class _RateLimit:
     """A sliding window, so that one question's calls can start together."""
 
     def __init__(self, per_minute: float) -> None:

@@ -18,7 +18,7 @@ from topla_lc.data.request import Request, is_mid_tool_use
 from topla_lc.data.samples import Finish, Sample, Usage
 from topla_lc.errors import MemberError, one_line
 from topla_lc.members.abilities import LANGCHAIN
-from topla_lc.members.base import Backend, Keep
+from topla_lc.members.base import Backend, Keep, side_by_side
 from topla_lc.members.gate import Gate
 from topla_lc.members.langchain_tools import calls_in, with_tools
 from topla_lc.members.redact import redacted
@@ -55,9 +55,7 @@ class LangChainBackend(Backend):
             sample = self._sample(await self._gate.call(lambda: self._invoke(request, runnable)))
             keep(slot, replace(sample, tool_calls=calls_in(sample.value)) if request.tools else sample)
 
-        for outcome in await asyncio.gather(*map(fill, slots, runnables), return_exceptions=True):
-            if outcome is not None:
-                raise outcome
+        await side_by_side(map(fill, slots, runnables))
 
     async def _invoke(self, request: Request, runnable: Any) -> Any:
         value, config = request.runnable_call or (list(request.messages), None)

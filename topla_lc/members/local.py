@@ -1,8 +1,8 @@
 """Members that run in this process: one batch for K samples, one pass for option scores."""
 
 import asyncio
-import threading
 from collections.abc import Sequence
+from functools import partial
 from typing import TYPE_CHECKING
 
 from langchain_core.language_models import BaseChatModel
@@ -10,10 +10,10 @@ from langchain_core.language_models import BaseChatModel
 from topla_lc._util.background import in_thread
 from topla_lc._util.extras import require_local
 from topla_lc.data.request import Request
-from topla_lc.data.samples import Sample
 from topla_lc.errors import MemberError, UsageError
 from topla_lc.local import DEFAULT_MAX_TOKENS, FUSION_PREFIX, LOCAL_PREFIX
 from topla_lc.local.core.settings import FusionSettings
+from topla_lc.local.request import ReplyRequest
 from topla_lc.members.abilities import LOCAL
 from topla_lc.members.base import Backend, Keep
 from topla_lc.members.spec import Member
@@ -39,35 +39,27 @@ class _LocalBackend(Backend):
     async def draw(self, request: Request, slots: Sequence[int], keep: Keep) -> None:
         if request.tools:
             request = request.without_tools("it runs in this process; serve it with llama-server, Ollama or vLLM")
-        cancelled = threading.Event()
+        member, engine = self.member, self._engine
+        max_tokens = member.max_tokens or DEFAULT_MAX_TOKENS
+        reply = ReplyRequest(request.messages, max_tokens, member.temperature or 0.0, stop=request.stop)
         try:
-            async with self._turn, asyncio.timeout(self.member.timeout):
-                if request.one_pass and self.member.scores_options:
+            async with self._turn, asyncio.timeout(member.timeout):
+                if request.one_pass and member.scores_options:
                     messages, options = request.one_pass.option_messages, request.one_pass.options
-                    keep(slots[0], await in_thread(lambda: self._engine.score_options(messages, options), daemon=False))
+                    keep(slots[0], await in_thread(partial(engine.score_options, messages, options), daemon=False))
                     return
                 for start in range(0, len(slots), _LARGEST_BATCH):
                     batch = slots[start : start + _LARGEST_BATCH]
-                    for slot, sample in zip(batch, await self._sample(request, batch, cancelled), strict=True):
+                    seeds = [None if member.seed is None else member.seed + slot for slot in batch]
+                    samples = await in_thread(partial(engine.sample, reply, seeds), daemon=False)
+                    for slot, sample in zip(batch, samples, strict=True):
                         keep(slot, sample)
         except TimeoutError:
-            raise MemberError(f"no reply within its timeout of {self.member.timeout:g} s") from None
+            raise MemberError(f"no reply within its timeout of {member.timeout:g} s") from None
+        except UsageError as error:  # A question that it cannot take costs one member's vote, not the whole call.
+            raise MemberError(str(error)) from error
         finally:
-            cancelled.set()
-
-    async def _sample(self, request: Request, slots: Sequence[int], cancelled: threading.Event) -> list[Sample]:
-        member = self.member
-        return await in_thread(
-            lambda: self._engine.sample(
-                request.messages,
-                [None if member.seed is None else member.seed + slot for slot in slots],
-                temperature=member.temperature or 0.0,
-                max_tokens=member.max_tokens or DEFAULT_MAX_TOKENS,
-                stop=request.stop,
-                cancelled=cancelled,
-            ),
-            daemon=False,
-        )
+            reply.cancelled.set()
 
 
 class TransformersBackend(_LocalBackend):

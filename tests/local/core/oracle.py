@@ -11,7 +11,7 @@ import torch
 from langchain_core.messages import BaseMessage
 
 from topla_lc.local.core.settings import FusionMethod
-from topla_lc.local.core.team import Team
+from topla_lc.local.core.team import FusionTeam
 from topla_lc.local.core.token_map import TokenMap
 from topla_lc.local.core.vocabulary import Vocabulary
 from topla_lc.local.loading import LoadedModel
@@ -48,7 +48,7 @@ def matrix(token_map: TokenMap, columns: int) -> np.ndarray:
 
 
 class Oracle:
-    def __init__(self, team: Team) -> None:
+    def __init__(self, team: FusionTeam) -> None:
         self.team, self.method = team, team.method
         self.vocabularies = [Vocabulary.of(loaded) for loaded in team.models]
         self.overturns = 0

@@ -12,12 +12,12 @@ from langchain_core.messages import AIMessage, BaseMessage, HumanMessage
 from tests.local.core import tiny
 from tests.local.core.conftest import GROUPED
 from tests.local.core.oracle import Oracle
-from topla_lc.local.core.decoding import Decoding, Schedule
+from topla_lc.local.core.decoding import BatchDecoder, Schedule
 from topla_lc.local.core.engine import FusionEngine
-from topla_lc.local.core.job import Job
 from topla_lc.local.core.settings import AlignmentName, FusionMethod, KernelName
-from topla_lc.local.core.team import Team
+from topla_lc.local.core.team import FusionTeam
 from topla_lc.local.loading import LoadedModel, load_model
+from topla_lc.local.request import ReplyRequest
 
 PROMPTS: list[list[BaseMessage]] = [
     [HumanMessage("How many loaves?")],
@@ -27,18 +27,20 @@ PROMPTS: list[list[BaseMessage]] = [
 LENGTH = 14
 
 
-def decode(team: Team, prompts: Sequence[list[BaseMessage]], schedule: Schedule = "draft", **job: Any) -> Decoding:
-    rows = [FusionEngine(team).start(Job(messages, **{"max_tokens": LENGTH} | job)) for messages in prompts]
-    decoding = Decoding(team, rows, schedule)
+def decode(
+    team: FusionTeam, prompts: Sequence[list[BaseMessage]], schedule: Schedule = "draft", **job: Any
+) -> BatchDecoder:
+    rows = [FusionEngine(team).start(ReplyRequest(messages, **{"max_tokens": LENGTH} | job)) for messages in prompts]
+    decoding = BatchDecoder(team, rows, schedule)
     decoding.run()
     return decoding
 
 
-def tokens_of(decoding: Decoding) -> list[list[int]]:
+def tokens_of(decoding: BatchDecoder) -> list[list[int]]:
     return [row.result().tokens for row in decoding.rows]
 
 
-def assert_like_oracle(team: Team, **sampling: Any) -> Oracle:
+def assert_like_oracle(team: FusionTeam, **sampling: Any) -> Oracle:
     oracle = Oracle(team)
     expected = [oracle.reply(messages, LENGTH, **sampling) for messages in PROMPTS]
     assert tokens_of(decode(team, PROMPTS, **sampling)) == expected
@@ -49,7 +51,7 @@ def assert_like_oracle(team: Team, **sampling: Any) -> Oracle:
 @pytest.mark.parametrize("kernel", get_args(KernelName))
 @pytest.mark.parametrize("alignment", get_args(AlignmentName))
 def test_every_alignment_and_kernel(models: list[LoadedModel], alignment: AlignmentName, kernel: KernelName) -> None:
-    assert assert_like_oracle(Team.of(models, alignment, FusionMethod(kernel=kernel))).overturns > 0
+    assert assert_like_oracle(FusionTeam.of(models, alignment, FusionMethod(kernel=kernel))).overturns > 0
 
 
 @pytest.mark.parametrize(
@@ -67,21 +69,21 @@ def test_every_alignment_and_kernel(models: list[LoadedModel], alignment: Alignm
     ids=["average", "token", "model", "no entropy", "no cut", "top 1", "whole vocabulary", "no rules"],
 )
 def test_every_option(models: list[LoadedModel], method: FusionMethod) -> None:
-    assert_like_oracle(Team.of(models, "unite", method))
+    assert_like_oracle(FusionTeam.of(models, "unite", method))
 
 
 @pytest.mark.parametrize("order", [(1, 0, 2), (2, 1, 0), (0, 0)])
 def test_any_model_can_be_the_main_one(models: list[LoadedModel], order: tuple[int, ...]) -> None:
-    assert_like_oracle(Team.of([models[index] for index in order], "unite", FusionMethod()))
+    assert_like_oracle(FusionTeam.of([models[index] for index in order], "unite", FusionMethod()))
 
 
 @pytest.mark.parametrize("alignment", ["unite", "deepen"])
 def test_seeded_sampling(models: list[LoadedModel], alignment: AlignmentName) -> None:
-    assert assert_like_oracle(Team.of(models, alignment, FusionMethod()), temperature=0.8, seed=5).overturns > 0
+    assert assert_like_oracle(FusionTeam.of(models, alignment, FusionMethod()), temperature=0.8, seed=5).overturns > 0
 
 
 def test_schedules_give_the_same_tokens_in_fewer_passes(models: list[LoadedModel]) -> None:
-    team = Team.of(models, "unite", FusionMethod())
+    team = FusionTeam.of(models, "unite", FusionMethod())
     every, skip, draft = (decode(team, PROMPTS[:1], name, max_tokens=80) for name in ("every_step", "skip", "draft"))
     assert tokens_of(every) == tokens_of(skip) == tokens_of(draft) == [Oracle(team).reply(PROMPTS[0], 80)]
     assert len(every.rows[0].final) == every.readers[1].passes > skip.readers[1].passes > draft.readers[1].passes
@@ -92,7 +94,7 @@ def test_confirmed_guesses_save_passes_of_the_main_model(tmp_path: Path, models:
     looping = tiny.save_model(tmp_path, "llama", models[0].tokenizer, num_hidden_layers=1, **GROUPED)
     main = load_model(looping, device=str(models[0].device), dtype="float32")
     main.model.model.layers[0].self_attn.o_proj.weight.data.zero_()
-    team = Team.of([main, models[1]], "unite", FusionMethod(main_weight_floor=0.95))
+    team = FusionTeam.of([main, models[1]], "unite", FusionMethod(main_weight_floor=0.95))
     decoding = decode(team, PROMPTS[:1], max_tokens=100)
     assert tokens_of(decoding) == [Oracle(team).reply(PROMPTS[0], 100)]
     assert decoding.readers[0].passes < 0.8 * len(decoding.rows[0].final)
@@ -100,7 +102,7 @@ def test_confirmed_guesses_save_passes_of_the_main_model(tmp_path: Path, models:
 
 def test_an_assistant_drops_out_when_the_reply_outgrows_its_context(tmp_path: Path, models: list[LoadedModel]) -> None:
     short = tiny.save_model(tmp_path, "gpt2", models[1].tokenizer, n_positions=12)
-    team = Team.of(
+    team = FusionTeam.of(
         [models[0], load_model(short, device=str(models[0].device), dtype="float32")], "unite", FusionMethod()
     )
     result = decode(team, PROMPTS[:1], trace=True).rows[0].result()
@@ -112,13 +114,14 @@ def test_an_assistant_drops_out_when_the_reply_outgrows_its_context(tmp_path: Pa
 def test_the_reply_ends_with_the_main_models_context(tmp_path: Path, models: list[LoadedModel]) -> None:
     short = load_model(tiny.save_model(tmp_path, "gpt2", models[1].tokenizer, n_positions=40), dtype="float32")
     results = [
-        row.result() for row in decode(Team.of([short], "unite", FusionMethod()), PROMPTS[::2], max_tokens=99).rows
+        row.result()
+        for row in decode(FusionTeam.of([short], "unite", FusionMethod()), PROMPTS[::2], max_tokens=99).rows
     ]
     assert [(result.prompt_tokens + len(result.tokens), result.finish) for result in results] == [(40, "length")] * 2
 
 
 def test_the_main_model_decides_when_the_text_ends(models: list[LoadedModel], monkeypatch: pytest.MonkeyPatch) -> None:
-    team = Team.of(models, "unite", FusionMethod())
+    team = FusionTeam.of(models, "unite", FusionMethod())
     trace = decode(team, PROMPTS[:1], trace=True).rows[0].result().trace
     place = next(index for index, step in enumerate(trace) if step["overturned_by"])
     before = tokens_of(decode(team, PROMPTS[:1]))[0][:place]
@@ -130,7 +133,7 @@ def test_the_main_model_decides_when_the_text_ends(models: list[LoadedModel], mo
 
 
 def test_the_main_models_token_is_kept_against_its_own_prefix(models: list[LoadedModel]) -> None:
-    team = Team.of(models, "unite", FusionMethod())
+    team = FusionTeam.of(models, "unite", FusionMethod())
     fused = decode(team, PROMPTS[:1], trace=True).rows[0].result()
     place = next(index for index, step in enumerate(fused.trace) if step["overturned_by"])
     own, winner = int(Oracle(team).next_token(PROMPTS[0], fused.tokens[:place])[0].argmax()), fused.tokens[place]
@@ -142,7 +145,7 @@ def test_the_main_models_token_is_kept_against_its_own_prefix(models: list[Loade
 
 
 def test_the_trace_has_the_papers_weights_and_names_who_overturned(models: list[LoadedModel]) -> None:
-    team = Team.of(models, "unite", FusionMethod())
+    team = FusionTeam.of(models, "unite", FusionMethod())
     result, oracle = decode(team, PROMPTS[:1], trace=True).rows[0].result(), Oracle(team)
     assert result.tokens == oracle.reply(PROMPTS[0], LENGTH)
     for place, (step, token) in enumerate(zip(result.trace, result.tokens, strict=True)):
@@ -156,7 +159,7 @@ def test_the_trace_has_the_papers_weights_and_names_who_overturned(models: list[
 def test_with_no_assistants_the_tokens_are_those_of_generate(models: list[LoadedModel], index: int) -> None:
     loaded = models[index]
     padding = list(range(len(loaded.tokenizer), loaded.model.config.vocab_size)) or None
-    for row in decode(Team.of([loaded], "unite", FusionMethod()), PROMPTS, max_tokens=30).rows:
+    for row in decode(FusionTeam.of([loaded], "unite", FusionMethod()), PROMPTS, max_tokens=30).rows:
         prompt = torch.tensor([row.prompt.tokens], device=loaded.device)
         expected = loaded.model.generate(prompt, max_new_tokens=30, do_sample=False, suppress_tokens=padding)
         assert row.result().tokens == expected[0, prompt.shape[1] :].tolist()

@@ -13,7 +13,7 @@ from topla_lc.local.core.bound import is_safe, most_added
 from topla_lc.local.core.equations import ensemble_terms, kernel, model_weights
 from topla_lc.local.core.relative import search_back
 from topla_lc.local.core.settings import Consistency, FusionMethod, KernelName
-from topla_lc.local.core.token_map import Likeliest, TokenMap, side_by_side
+from topla_lc.local.core.token_map import TokenMap, TopTokens, side_by_side
 
 PAIR = torch.tensor([[[0.5, 0.5, 0.0], [0.1, 0.0, 0.9]]])
 
@@ -61,8 +61,8 @@ def test_certain_and_silent_models_give_finite_weights() -> None:
 
 
 def test_shared_columns_add_up_tokens_that_align_to_one() -> None:
-    main = Likeliest(torch.tensor([[70, 3]]), torch.tensor([[0.75, 0.25]]))
-    assistant = Likeliest(torch.tensor([[9, 70, 9]]), torch.tensor([[0.5, 0.25, 0.25]]))
+    main = TopTokens(torch.tensor([[70, 3]]), torch.tensor([[0.75, 0.25]]))
+    assistant = TopTokens(torch.tensor([[9, 70, 9]]), torch.tensor([[0.5, 0.25, 0.25]]))
     columns, probs = side_by_side([main, assistant], 100)
     assert columns.tolist() == [[3, 9, 9, 70, 70]]
     assert probs.tolist() == [[[0.25, 0, 0, 0.75, 0], [0, 0.75, 0, 0.25, 0]]]
@@ -70,7 +70,7 @@ def test_shared_columns_add_up_tokens_that_align_to_one() -> None:
 
 def test_the_search_back_from_relative_space_nears_the_true_mixture() -> None:
     to_anchors = TokenMap(torch.tensor([[0, 1], [1, 2]]), torch.tensor([[0.8, 0.2], [0.1, 0.9]]))
-    start = Likeliest(torch.tensor([[0, 1]]), torch.tensor([[0.9, 0.1]]))
+    start = TopTokens(torch.tensor([[0, 1]]), torch.tensor([[0.9, 0.1]]))
     mixed = torch.tensor([[0.2, 0.125, 0.675]])  # A quarter of the first row and three quarters of the second.
     assert search_back(mixed, start, to_anchors).probs[0].tolist() == pytest.approx([0.25, 0.75], abs=1e-3)
 

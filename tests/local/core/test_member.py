@@ -10,12 +10,13 @@ from tests.local.core.conftest import Folders
 from tests.local.core.oracle import Oracle
 from topla_lc import ChatEnsemble, Member
 from topla_lc.chat.core import ChatCoRE
-from topla_lc.errors import MemberError
+from topla_lc.errors import EnsembleError
 from topla_lc.local.core.engine import FusionEngine
 from topla_lc.local.core.settings import AlignmentName, FusionMethod
-from topla_lc.local.core.team import Team
+from topla_lc.local.core.team import FusionTeam
 from topla_lc.local.engine import LocalEngine
 from topla_lc.local.loading import LoadedModel
+from topla_lc.local.request import ReplyRequest
 from topla_lc.local.scoring import OptionScorer
 from topla_lc.members.build import named_members
 
@@ -27,7 +28,7 @@ def test_samples_are_the_replies_for_each_seed(folders: Folders, device: str) ->
     llm = ChatCoRE(main=folders.chat, assistants=[folders.base], device=device, dtype="float32", stop=["e"])
     for temperature in (0.0, 1.0):
         call = {"temperature": temperature, "max_tokens": 10}
-        samples = llm.engine().sample(ASKED, [3, 4, 5], stop=["z"], cancelled=threading.Event(), **call)
+        samples = llm.engine().sample(ReplyRequest(ASKED, stop=["z"], **call), [3, 4, 5])
         replies = [llm.invoke(ASKED, seed=seed, stop=["e", "z"], **call) for seed in (3, 4, 5)]
         assert [sample.text for sample in samples] == [reply.content for reply in replies]
         assert [sample.usage.input_tokens for sample in samples] == [replies[0].usage_metadata["input_tokens"], 0, 0]
@@ -36,14 +37,14 @@ def test_samples_are_the_replies_for_each_seed(folders: Folders, device: str) ->
 def test_cancelled_samples_end_at_once(models: list[LoadedModel]) -> None:
     cancelled = threading.Event()
     cancelled.set()
-    engine = FusionEngine(Team.of(models, "unite", FusionMethod()))
-    (sample,) = engine.sample(ASKED, [None], temperature=1, max_tokens=99, stop=(), cancelled=cancelled)
+    engine = FusionEngine(FusionTeam.of(models, "unite", FusionMethod()))
+    (sample,) = engine.sample(ReplyRequest(ASKED, 99, temperature=1, cancelled=cancelled), [None])
     assert sample.usage.output_tokens == 0
 
 
 @pytest.mark.parametrize("index", [0, 2])
 def test_with_no_assistants_options_score_as_for_the_single_model(models: list[LoadedModel], index: int) -> None:
-    fused = FusionEngine(Team.of([models[index]], "unite", FusionMethod())).score_options(ASKED, OPTIONS)
+    fused = FusionEngine(FusionTeam.of([models[index]], "unite", FusionMethod())).score_options(ASKED, OPTIONS)
     single = LocalEngine(models[index]).score_options(ASKED, OPTIONS)
     assert np.log(fused.probs) == pytest.approx(np.log(single.probs), abs=1e-2)
     assert fused.usage == single.usage
@@ -52,8 +53,8 @@ def test_with_no_assistants_options_score_as_for_the_single_model(models: list[L
 @pytest.mark.parametrize("alignment", ["unite", "deepen"])
 def test_options_score_by_the_uncut_fused_distribution(models: list[LoadedModel], alignment: AlignmentName) -> None:
     team, oracle = (
-        Team.of(models, alignment, FusionMethod()),
-        Oracle(Team.of(models, alignment, FusionMethod(top_k=None))),
+        FusionTeam.of(models, alignment, FusionMethod()),
+        Oracle(FusionTeam.of(models, alignment, FusionMethod(top_k=None))),
     )
     prompt = team.prompt(ASKED)
     shared, endings = OptionScorer(models[0]).encode(prompt.text, OPTIONS)
@@ -67,9 +68,9 @@ def test_options_score_by_the_uncut_fused_distribution(models: list[LoadedModel]
     assert np.log(scored.probs) == pytest.approx(np.log(expected / expected.sum()), abs=1e-2)
 
 
-def test_a_prompt_that_is_too_long_is_the_members_error(models: list[LoadedModel]) -> None:
-    with pytest.raises(MemberError, match="too long"):
-        FusionEngine(Team.of(models, "unite", FusionMethod())).score_options([HumanMessage("x" * 1100)], OPTIONS)
+def test_a_prompt_that_is_too_long_is_the_members_error(folders: Folders) -> None:
+    with pytest.raises(EnsembleError, match="too long"):
+        ChatEnsemble(models=[f"core:{folders.chat}+{folders.base}"], task="choice", choices=OPTIONS).invoke("x" * 1100)
 
 
 def test_an_ensemble_takes_a_fusion_by_name_or_as_an_object(folders: Folders) -> None:

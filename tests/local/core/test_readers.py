@@ -10,7 +10,7 @@ import torch
 from tests.local.core import tiny
 from tests.local.core.conftest import GROUPED
 from topla_lc.local.core.packing import Query
-from topla_lc.local.core.readers import Reader, make_reader
+from topla_lc.local.core.readers import LogitsReader, make_reader
 from topla_lc.local.loading import LoadedModel, load_model
 
 ARCHITECTURES: dict[str, dict[str, Any]] = {
@@ -29,7 +29,7 @@ ARCHITECTURES: dict[str, dict[str, Any]] = {
 }
 
 
-def assert_right(reader: Reader, loaded: LoadedModel, queries: list[Query]) -> None:
+def assert_right(reader: LogitsReader, loaded: LoadedModel, queries: list[Query]) -> None:
     with torch.inference_mode():
         found = reader.logits(queries)
         for logits, (_, tokens) in zip(found, queries, strict=True):

@@ -9,7 +9,7 @@ import transformers
 from tests.local.summary.tiny import save_base
 from topla_lc import UsageError
 from topla_lc.local.loading import load_model
-from topla_lc.local.summary.encoder import Batch, encode
+from topla_lc.local.summary.encoder import EncoderBatch, encode
 from topla_lc.local.summary.layout import Passage
 from topla_lc.local.summary.start import start_from
 
@@ -32,7 +32,7 @@ def as_arguments(batch):
 @pytest.mark.parametrize("window", [[8, 32], 300])
 def test_the_encoder_equals_transformers_own(tmp_path, window):
     led = start_from(save_base(tmp_path, attention_window=window, encoder_layers=2), 2, None, 0)
-    batch = Batch.of(inputs_of(led, 1, 45, 103), led.device)
+    batch = EncoderBatch.of(inputs_of(led, 1, 45, 103), led.device)
     with torch.no_grad():
         ours, theirs = encode(led.network.led.encoder, batch), led.network.led.encoder(**as_arguments(batch))[0]
     assert ours.shape[1] > 700
@@ -47,7 +47,7 @@ def test_the_loss_and_its_gradient_equal_transformers_own(base, repeats):
     ours, theirs = led.loss(inputs, answers), 0
     for row, answer in zip(inputs, answers, strict=True):
         fed = torch.tensor([[2, 0, *answer]], device=led.device)
-        logits = network(**as_arguments(Batch.of([row], led.device)), decoder_input_ids=fed).logits
+        logits = network(**as_arguments(EncoderBatch.of([row], led.device)), decoder_input_ids=fed).logits
         theirs -= logits[0, 1:, : led.layout.first_marker].log_softmax(1)[range(len(answer) + 1), [*answer, 2]].sum()
     torch.testing.assert_close(ours, theirs, atol=1e-3, rtol=0)
     torch.testing.assert_close(*(torch.autograd.grad(loss, weight) for loss in (ours, theirs)), atol=1e-4, rtol=0)
@@ -72,7 +72,7 @@ def test_greedy_text_equals_generate(tmp_path):
     ours = [[step[row][0] for step in steps if row in step] for row in range(3)]
     markers = list(range(led.layout.first_marker, led.network.config.vocab_size))
     for row, tokens in zip(inputs, ours, strict=True):
-        arguments = as_arguments(Batch.of([row], led.device))
+        arguments = as_arguments(EncoderBatch.of([row], led.device))
         opening = torch.tensor([[2, 0]], device=led.device)
         theirs = led.network.generate(
             **arguments, decoder_input_ids=opening, max_new_tokens=8, suppress_tokens=markers, eos_token_id=end

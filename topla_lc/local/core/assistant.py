@@ -10,8 +10,8 @@ import torch
 from torch import Tensor
 
 from topla_lc.errors import UsageError
-from topla_lc.local.core.readers import Reader
-from topla_lc.local.core.token_map import Likeliest
+from topla_lc.local.core.readers import LogitsReader
+from topla_lc.local.core.token_map import TopTokens
 from topla_lc.local.core.vocabulary import Vocabulary
 from topla_lc.local.loading import LoadedModel
 from topla_lc.local.prompts import encode
@@ -36,7 +36,7 @@ class AssistantPrompt:
 
 
 @dataclass(frozen=True)
-class Position:
+class ReplyPosition:
     """A place in a row's reply at which the team is asked for the next token."""
 
     row: int
@@ -51,7 +51,7 @@ class Assistant:
         self.loaded, self._vocabulary, self._index, self._device = loaded, vocabulary, index, device
         self._context = loaded.context_length
 
-    def tokens(self, position: Position) -> list[int]:
+    def tokens(self, position: ReplyPosition) -> list[int]:
         """Its prompt and the reply, split afresh by its own tokenizer. A half-written character stays as bytes."""
         decoder = codecs.getincrementaldecoder("utf-8")("replace")
         tokens = encode(self.loaded, position.prompts[self._index].followed_by(decoder.decode(position.reply)))
@@ -61,7 +61,7 @@ class Assistant:
             rest = rest[len(self._vocabulary.pieces[token]) :]
         return tokens
 
-    def predict(self, reader: Reader, positions: Sequence[Position], top_k: int | None) -> Likeliest:
+    def predict(self, reader: LogitsReader, positions: Sequence[ReplyPosition], top_k: int | None) -> TopTokens:
         """Its distribution at each position, in its own tokens: all zeros where the text has outgrown its context."""
         queries = [(position.row, self.tokens(position)) for position in positions]
         fitting = [i for i, (_, tokens) in enumerate(queries) if self._context is None or len(tokens) <= self._context]
@@ -71,7 +71,7 @@ class Assistant:
         probs = torch.zeros(shape, device=self._device)
         if fitting:
             logits = reader.logits([queries[index] for index in fitting])[:, :size]
-            tokens[fitting], probs[fitting] = Likeliest.of(logits, top_k).to(self._device)
+            tokens[fitting], probs[fitting] = TopTokens.of(logits, top_k).to(self._device)
         if probs.isnan().any():
             raise UsageError(f"the logits of {self.loaded.name} overflowed; try dtype float32")
         for index, position in enumerate(positions):
@@ -79,7 +79,7 @@ class Assistant:
             if not position.reply and space != "same":
                 respaced = self._without_space if space == "added" else self._with_space
                 tokens[index] = respaced[tokens[index]]
-        return Likeliest(tokens, probs)
+        return TopTokens(tokens, probs)
 
     @cached_property
     def _without_space(self) -> Tensor:

@@ -8,10 +8,10 @@ import torch
 
 from topla_lc.errors import UsageError
 from topla_lc.local.core.bound import is_safe
-from topla_lc.local.core.readers import Reader
-from topla_lc.local.core.row import Drafted, Row
-from topla_lc.local.core.team import Fused, Team
-from topla_lc.local.core.token_map import Likeliest
+from topla_lc.local.core.readers import LogitsReader
+from topla_lc.local.core.row import DraftToken, ReplyRow
+from topla_lc.local.core.team import FusedDistribution, FusionTeam
+from topla_lc.local.core.token_map import TopTokens
 
 Schedule = Literal["draft", "skip", "every_step"]
 """When the assistants are asked: about several contested tokens at once, about each one, or about every token."""
@@ -28,11 +28,15 @@ _CHECK_COST = 0.2  # In wasted passes of the main model, for each assistant of i
 _GUESS_COST = 0.15  # The least chance that makes a guess pay, for each row in the pass.
 
 
-class Decoding:
+class BatchDecoder:
     """A batch of replies. Every schedule gives the same tokens."""
 
     def __init__(
-        self, team: Team, rows: Sequence[Row], schedule: Schedule = "draft", readers: Sequence[Reader] | None = None
+        self,
+        team: FusionTeam,
+        rows: Sequence[ReplyRow],
+        schedule: Schedule = "draft",
+        readers: Sequence[LogitsReader] | None = None,
     ) -> None:
         self.rows, self.readers = rows, readers or team.readers(len(rows))
         self._team, self._schedule = team, schedule
@@ -60,10 +64,10 @@ class Decoding:
             if self._time_to_check():
                 self._check()
 
-    def _open_rows(self) -> dict[int, Row]:
+    def _open_rows(self) -> dict[int, ReplyRow]:
         return {i: row for i, row in enumerate(self.rows) if row.finish is None and not row.job.cancelled.is_set()}
 
-    def _draft(self, rows: dict[int, Row]) -> None:
+    def _draft(self, rows: dict[int, ReplyRow]) -> None:
         """One pass of the main model: a token for each row, and one more for each guess that it confirms."""
         least_chance = _GUESS_COST * len(rows)
         guesses = {index: row.guess(least_chance) if self._guesses else [] for index, row in rows.items()}
@@ -71,7 +75,7 @@ class Decoding:
         texts = {index: row.prompt.tokens + row.tokens for index, row in rows.items()}
         logits = self.readers[0].logits([(index, texts[index] + guesses[index][:ahead]) for index, ahead in asked])
         size = len(self._team.vocabulary)
-        likeliest = Likeliest.of(logits[:, :size], self._team.method.top_k)
+        likeliest = TopTokens.of(logits[:, :size], self._team.method.top_k)
         own = torch.stack(
             [
                 rows[index].choose(probs, len(rows[index].draft) + ahead)
@@ -88,11 +92,11 @@ class Decoding:
                 contested, risk = self._assess(
                     row, own[place], dict(zip(top_tokens[place], top_probs[place], strict=True))
                 )
-                mine = Likeliest(likeliest.tokens[place : place + 1], likeliest.probs[place : place + 1])
-                row.draft.append(Drafted(own[place], mine, contested, risk))
+                mine = TopTokens(likeliest.tokens[place : place + 1], likeliest.probs[place : place + 1])
+                row.draft.append(DraftToken(own[place], mine, contested, risk))
                 row.settle()
 
-    def _assess(self, row: Row, own: int, probs: dict[int, float]) -> tuple[bool, float]:
+    def _assess(self, row: ReplyRow, own: int, probs: dict[int, float]) -> tuple[bool, float]:
         """Whether the assistants must be asked about the main model's own token, and the risk that they overturn it."""
         team = self._team
         always = row.job.trace or self._schedule == "every_step"
@@ -144,7 +148,7 @@ class Decoding:
         ]
         if not asked:  # Their rows were cancelled just now.
             return
-        main = Likeliest(*map(torch.cat, zip(*(drafted.likeliest for *_, drafted in asked), strict=True)))
+        main = TopTokens(*map(torch.cat, zip(*(drafted.likeliest for *_, drafted in asked), strict=True)))
         fused = self._team.fuse(main, [row.position(index, offset) for index, row, offset, _ in asked], self.readers)
         winners = torch.stack([row.choose(fused.probs[i], offset) for i, (_, row, offset, _) in enumerate(asked)])
         for place, ((_, row, offset, drafted), winner) in enumerate(zip(asked, winners.tolist(), strict=True)):
@@ -159,7 +163,7 @@ class Decoding:
         for row in self.rows:
             row.settle()
 
-    def _describe(self, fused: Fused, place: int, own: int, token: int) -> dict[str, object]:
+    def _describe(self, fused: FusedDistribution, place: int, own: int, token: int) -> dict[str, object]:
         team = self._team
         return {
             "token": team.vocabulary.shown(token),

@@ -6,18 +6,12 @@ from dataclasses import dataclass
 import torch
 from torch import Tensor
 
+from topla_lc.local.prompts import shared_length
+
 Query = tuple[int, list[int]]
 
 
-def shared_length(first: list[int], second: list[int]) -> int:
-    """How many leading tokens are equal."""
-    length = min(len(first), len(second))
-    if first[:length] == second[:length]:
-        return length
-    return next(index for index in range(length) if first[index] != second[index])
-
-
-class Run:
+class QueryTree:
     """The queries of one row that one pass answers.
 
     The last query is the trunk, which stays in the cache. The others are prefixes of it, or fork from it: a text that
@@ -44,7 +38,7 @@ class Run:
                 self.answered_at[index] = len(self.tokens) - 1
 
 
-def waves(queries: Sequence[Query], can_fork: bool) -> list[list[Run]]:
+def waves(queries: Sequence[Query], can_fork: bool) -> list[list[QueryTree]]:
     """Queries as runs, with at most one run of a row in each wave. With forks, one wave holds them all."""
     by_row: dict[int, list[dict[int, list[int]]]] = {}
     for index, (row, tokens) in enumerate(queries):
@@ -53,11 +47,11 @@ def waves(queries: Sequence[Query], can_fork: bool) -> list[list[Run]]:
             runs.append({})
         runs[-1][index] = tokens
     depth = max(map(len, by_row.values()))
-    return [[Run(row, runs[wave]) for row, runs in by_row.items() if wave < len(runs)] for wave in range(depth)]
+    return [[QueryTree(row, runs[wave]) for row, runs in by_row.items() if wave < len(runs)] for wave in range(depth)]
 
 
 @dataclass
-class Packed:
+class PackedInputs:
     """One pass. The past is padded on the left, and the new tokens, (rows, width), on the right."""
 
     tokens: Tensor
@@ -69,7 +63,7 @@ class Packed:
     """By each query's index, which of the wanted tokens answers it."""
 
 
-def pack(runs: Sequence[Run], known: Sequence[int], dtype: torch.dtype) -> Packed:
+def pack(runs: Sequence[QueryTree], known: Sequence[int], dtype: torch.dtype) -> PackedInputs:
     """`known` says how many tokens of each run are in the cache."""
     new = [run.tokens[start:] for run, start in zip(runs, known, strict=True)]
     past, width = max(known), max(map(len, new))
@@ -96,4 +90,4 @@ def pack(runs: Sequence[Run], known: Sequence[int], dtype: torch.dtype) -> Packe
     wanted = sorted(set(slot_of.values()))
     is_wanted = torch.zeros_like(is_real)
     is_wanted.view(-1)[wanted] = True
-    return Packed(tokens, positions, is_wanted, mask, {i: wanted.index(slot) for i, slot in slot_of.items()})
+    return PackedInputs(tokens, positions, is_wanted, mask, {i: wanted.index(slot) for i, slot in slot_of.items()})

@@ -9,15 +9,16 @@ from torch import Tensor
 from transformers.cache_utils import DynamicCache, DynamicLayer, DynamicSlidingWindowLayer
 
 from topla_lc.local.core.kv_cache import RowCache
-from topla_lc.local.core.packing import Query, Run, pack, shared_length, waves
+from topla_lc.local.core.packing import Query, QueryTree, pack, waves
 from topla_lc.local.loading import LoadedModel
+from topla_lc.local.prompts import shared_length
 
 # What one more forward pass costs, counted in real tokens and in padding.
 _PASS_IN_TOKENS = 40
 _PASS_IN_PADDING = 160
 
 
-class Reader(Protocol):
+class LogitsReader(Protocol):
     passes: int
     can_rewind: bool
     """Whether taking back tokens is cheap."""
@@ -26,7 +27,7 @@ class Reader(Protocol):
         """(queries, vocabulary). A row's queries come in the order of its text."""
 
 
-def make_reader(loaded: LoadedModel, rows: int) -> Reader:
+def make_reader(loaded: LoadedModel, rows: int) -> LogitsReader:
     model = loaded.model
     if {"cache", "logits_to_keep"} <= _arguments(model) and model._supports_default_dynamic_cache():
         layers = [type(layer) for layer in DynamicCache(config=model.config).layers]
@@ -68,21 +69,21 @@ class BatchReader:
                 found |= self._read(group)
         return torch.stack([found[index] for index in range(len(queries))])
 
-    def _share_prefix(self, wave: Sequence[Run]) -> None:
+    def _share_prefix(self, wave: Sequence[QueryTree]) -> None:
         """Read what all rows start with, such as a few-shot prompt, once."""
         first, *others = sorted(wave, key=self._known, reverse=True)
         length = min(min(run.reusable, shared_length(first.trunk, run.trunk)) for run in wave)
         behind = [run for run in others if self._known(run) < length]
         if sum(length - self._known(run) for run in behind) > _PASS_IN_TOKENS:
             if self._known(first) < length:
-                self._read([Run(first.row, {0: first.trunk[:length]})])
+                self._read([QueryTree(first.row, {0: first.trunk[:length]})])
             for run in behind:
                 self._cache.copy(first.row, run.row, length)
 
-    def _groups(self, wave: Sequence[Run]) -> list[list[Run]]:
+    def _groups(self, wave: Sequence[QueryTree]) -> list[list[QueryTree]]:
         """The cheapest split into padded passes, by dynamic programming over rows sorted by what they lack."""
         runs = sorted(wave, key=self._unread)
-        best: list[tuple[int, list[list[Run]]]] = [(0, [])]
+        best: list[tuple[int, list[list[QueryTree]]]] = [(0, [])]
         for end, longest in enumerate(runs, 1):
             width = self._unread(longest)
             costs = sorted((best[start][0] + _PASS_IN_PADDING + (end - start) * width, start) for start in range(end))
@@ -90,19 +91,19 @@ class BatchReader:
             best.append((cost, [*best[start][1], runs[start:end]]))
         return best[-1][1]
 
-    def _fit_together(self, runs: Sequence[Run]) -> bool:
+    def _fit_together(self, runs: Sequence[QueryTree]) -> bool:
         """Padding the past needs position ids, and must not carry a pass beyond the model's context."""
         known = {self._known(run) for run in runs}
         fits = self._context is None or max(known) + self._unread(runs[-1]) <= self._context
         return len(known) == 1 or (self._can_pad and fits)
 
-    def _known(self, run: Run) -> int:
+    def _known(self, run: QueryTree) -> int:
         return len(self._cache.tokens[run.row])
 
-    def _unread(self, run: Run) -> int:
+    def _unread(self, run: QueryTree) -> int:
         return len(run.tokens) - self._known(run)
 
-    def _read(self, group: Sequence[Run]) -> dict[int, Tensor]:
+    def _read(self, group: Sequence[QueryTree]) -> dict[int, Tensor]:
         order, cache = self._cache.open([run.row for run in group])
         runs = sorted(group, key=lambda run: order.index(run.row))
         packed = pack(runs, [self._known(run) for run in runs], self._dtype)

@@ -6,7 +6,7 @@ import torch
 from torch import Tensor
 
 from topla_lc.local.core.alignment import ROWS_AT_ONCE, Directions, shared_pieces
-from topla_lc.local.core.token_map import Likeliest, TokenMap
+from topla_lc.local.core.token_map import TokenMap, TopTokens
 from topla_lc.local.core.vocabulary import Vocabulary
 
 MOST_ANCHORS = 8192
@@ -35,7 +35,7 @@ def relative_map(vocabulary: Vocabulary, embeddings: Tensor, anchors: Sequence[b
     return TokenMap(targets, (cosines / COSINE_TEMPERATURE).softmax(1))
 
 
-def search_back(fused: Tensor, main: Likeliest, main_map: TokenMap) -> Likeliest:
+def search_back(fused: Tensor, main: TopTokens, main_map: TokenMap) -> TopTokens:
     """Moves the main model's distribution p so that p R nears `fused`, (positions, anchors + 1).
 
     Each step is an EM update, which lowers KL(fused, p R) with no step size to tune and keeps p a distribution.
@@ -46,5 +46,5 @@ def search_back(fused: Tensor, main: Likeliest, main_map: TokenMap) -> Likeliest
         explained = parts.dense(fused.shape[1]).gather(1, parts.tokens)
         claimed = parts.probs / explained.clamp(min=tiny) * fused.gather(1, parts.tokens)
         probs = claimed.unflatten(1, (main.probs.shape[1], -1)).sum(2)  # type: ignore[no-untyped-call]
-        main = Likeliest(main.tokens, probs / probs.sum(1, keepdim=True).clamp(min=tiny))
+        main = TopTokens(main.tokens, probs / probs.sum(1, keepdim=True).clamp(min=tiny))
     return main

@@ -8,20 +8,20 @@ import torch
 from torch import Tensor
 
 from topla_lc.data.samples import Finish
-from topla_lc.local.core.assistant import Position
+from topla_lc.local.core.assistant import ReplyPosition
 from topla_lc.local.core.guessing import copy_ahead
-from topla_lc.local.core.job import Job, Result
-from topla_lc.local.core.team import Prompt, Team
-from topla_lc.local.core.token_map import Likeliest
+from topla_lc.local.core.team import FusionTeam, TeamPrompt
+from topla_lc.local.core.token_map import TopTokens
 from topla_lc.local.reply_text import ReplyText
+from topla_lc.local.request import FusedReply, ReplyRequest
 
 
 @dataclass
-class Drafted:
+class DraftToken:
     """The main model's own choice of a token."""
 
     token: int
-    likeliest: Likeliest
+    likeliest: TopTokens
     contested: bool
     """Whether it still waits for the assistants."""
     risk: float
@@ -29,11 +29,11 @@ class Drafted:
     trace: dict[str, Any] | None = None
 
 
-class Row:
-    def __init__(self, team: Team, job: Job, prompt: Prompt) -> None:
+class ReplyRow:
+    def __init__(self, team: FusionTeam, job: ReplyRequest, prompt: TeamPrompt) -> None:
         self.job, self.prompt = job, prompt
         self.final: list[int] = []
-        self.draft: list[Drafted] = []
+        self.draft: list[DraftToken] = []
         self.finish: Finish | None = None
         self.text = ReplyText(job.stop, team.vocabulary.drops_first_space)
         self._vocabulary = team.vocabulary
@@ -67,10 +67,10 @@ class Row:
         room = self._limit - len(self.final) - len(self.draft) - 1
         return copy_ahead(self.prompt.tokens + self.tokens, least_chance / self.draft_survival)[:room]
 
-    def position(self, index: int, offset: int) -> Position:
+    def position(self, index: int, offset: int) -> ReplyPosition:
         """The place of `draft[offset]`, for this row as number `index` of its batch."""
         reply = self._vocabulary.bytes_of(self.tokens[: len(self.final) + offset])
-        return Position(index, self.prompt.for_assistants, reply)
+        return ReplyPosition(index, self.prompt.for_assistants, reply)
 
     def choose(self, probs: Tensor, offset: int) -> Tensor:
         """The token for `draft[offset]` from unnormalised `probs` (vocabulary,), by the Gumbel-max trick.
@@ -98,6 +98,6 @@ class Row:
             self.text.add(self._vocabulary.pieces[drafted.token], last=ended or full)
             self.finish = "stop" if ended or self.text.stopped else "length" if full else None
 
-    def result(self) -> Result:
+    def result(self) -> FusedReply:
         trace = self._trace if self.job.trace else None
-        return Result(self.text.shown, self.finish or "length", len(self.prompt.tokens), self.final, trace)
+        return FusedReply(self.text.shown, self.finish or "length", len(self.prompt.tokens), self.final, trace)

@@ -8,8 +8,8 @@ from contextlib import contextmanager
 from typing import TYPE_CHECKING, Any
 
 from topla_lc._util.extras import require_local
-from topla_lc.local.core.job import Job, Result
 from topla_lc.local.core.settings import FusionSettings
+from topla_lc.local.request import FusedReply, ReplyRequest
 
 if TYPE_CHECKING:
     from topla_lc.local.core.engine import FusionEngine
@@ -49,7 +49,7 @@ class FusionRunner:
     def _start_afresh(self) -> None:
         self._process = os.getpid()
         self._changed = threading.Condition()
-        self._waiting: list[tuple[Job, Future[Result]]] = []
+        self._waiting: list[tuple[ReplyRequest, Future[FusedReply]]] = []
         self._expected = 0
         self._working = False
 
@@ -62,10 +62,10 @@ class FusionRunner:
         finally:
             self._expected = 0
 
-    def submit(self, job: Job) -> Future[Result]:
+    def submit(self, job: ReplyRequest) -> Future[FusedReply]:
         if self._process != os.getpid():  # A forked child has the queue but not its thread.
             self._start_afresh()
-        future: Future[Result] = Future()
+        future: Future[FusedReply] = Future()
         with self._changed:
             self._waiting.append((job, future))
             self._expected -= 1
@@ -79,7 +79,7 @@ class FusionRunner:
     def _work(self) -> None:
         while taken := self._next_batch():
             batch = [(job, future) for job, future in taken if future.set_running_or_notify_cancel()]
-            outcomes: Sequence[Result | BaseException]
+            outcomes: Sequence[FusedReply | BaseException]
             try:
                 outcomes = self.engine().run([job for job, _ in batch]) if batch else []
             except BaseException as error:
@@ -87,7 +87,7 @@ class FusionRunner:
             for (_, future), outcome in zip(batch, outcomes, strict=True):
                 future.set_exception(outcome) if isinstance(outcome, BaseException) else future.set_result(outcome)
 
-    def _next_batch(self) -> list[tuple[Job, Future[Result]]]:
+    def _next_batch(self) -> list[tuple[ReplyRequest, Future[FusedReply]]]:
         with self._changed:
             while len(self._waiting) < self._batch_size:
                 expecting = self._waiting and self._expected > 0

@@ -17,7 +17,7 @@ _BY_BYTES = {"gac": alignment.gac, "unite": alignment.unite, "mined": alignment.
 
 
 @dataclass(frozen=True)
-class Space:
+class FusionSpace:
     size: int
     assistant_maps: Sequence[TokenMap]
     main_map: TokenMap | None = None
@@ -26,11 +26,11 @@ class Space:
 
 def build_space(
     name: AlignmentName, vocabularies: Sequence[Vocabulary], embeddings: Sequence[Tensor], device: torch.device
-) -> Space:
+) -> FusionSpace:
     """Both sequences have the main model first. Maps come from the disk cache where it has them."""
     main, *assistants = vocabularies
     if not assistants:
-        return Space(len(main), [])
+        return FusionSpace(len(main), [])
     if name == "deepen":
         return _relative_space(vocabularies, embeddings, device)
     maps = []
@@ -42,10 +42,12 @@ def build_space(
         else:
             build = partial(_BY_BYTES[name], source, main)
         maps.append(cached_map(name, digests, build).to(device))
-    return Space(len(main), maps)
+    return FusionSpace(len(main), maps)
 
 
-def _relative_space(vocabularies: Sequence[Vocabulary], embeddings: Sequence[Tensor], device: torch.device) -> Space:
+def _relative_space(
+    vocabularies: Sequence[Vocabulary], embeddings: Sequence[Tensor], device: torch.device
+) -> FusionSpace:
     anchors = relative.choose_anchors(vocabularies)
     main_map, *assistant_maps = [
         cached_map(
@@ -55,4 +57,4 @@ def _relative_space(vocabularies: Sequence[Vocabulary], embeddings: Sequence[Ten
         ).to(device)
         for vocabulary, rows in zip(vocabularies, embeddings, strict=True)
     ]
-    return Space(len(anchors) + 1, assistant_maps, main_map)
+    return FusionSpace(len(anchors) + 1, assistant_maps, main_map)

@@ -7,22 +7,22 @@ import torch
 from torch import Tensor
 
 
-class Likeliest(NamedTuple):
+class TopTokens(NamedTuple):
     """Distributions given by their likeliest tokens. Both tensors are (positions, k)."""
 
     tokens: Tensor
     probs: Tensor
 
     @classmethod
-    def of(cls, logits: Tensor, top_k: int | None) -> "Likeliest":
+    def of(cls, logits: Tensor, top_k: int | None) -> "TopTokens":
         """Logits (positions, vocabulary), cut to their top k and renormalised."""
         if top_k is None or top_k >= logits.shape[1]:
             return cls(torch.arange(logits.shape[1], device=logits.device).expand_as(logits), logits.float().softmax(1))
         top = logits.topk(top_k)
         return cls(top.indices, top.values.float().softmax(1))
 
-    def to(self, device: torch.device) -> "Likeliest":
-        return Likeliest(self.tokens.to(device), self.probs.to(device))
+    def to(self, device: torch.device) -> "TopTokens":
+        return TopTokens(self.tokens.to(device), self.probs.to(device))
 
     def dense(self, size: int) -> Tensor:
         """(positions, size). The mass of a token that is listed twice adds up."""
@@ -44,13 +44,13 @@ class TokenMap(NamedTuple):
     def to(self, device: torch.device) -> "TokenMap":
         return TokenMap(self.targets.to(device), self.shares.to(device))
 
-    def carry(self, source: Likeliest) -> Likeliest:
+    def carry(self, source: TopTokens) -> TopTokens:
         """p A: (positions, k) becomes (positions, k * targets per token)."""
         probs = source.probs[..., None] * self.shares[source.tokens]
-        return Likeliest(self.targets[source.tokens].flatten(1), probs.flatten(1))
+        return TopTokens(self.targets[source.tokens].flatten(1), probs.flatten(1))
 
 
-def side_by_side(distributions: Sequence[Likeliest], size: int) -> tuple[Tensor, Tensor]:
+def side_by_side(distributions: Sequence[TopTokens], size: int) -> tuple[Tensor, Tensor]:
     """Several models' distributions over one vocabulary, in shared columns that skip the tokens that none lists.
 
     Returns each column's token, (positions, columns), and the probabilities, (positions, models, columns). Columns
@@ -61,5 +61,5 @@ def side_by_side(distributions: Sequence[Likeliest], size: int) -> tuple[Tensor,
         everything = torch.arange(size, device=listed.device).expand(len(listed), -1)
         return everything, torch.stack([each.dense(size) for each in distributions], 1)
     ordered = listed.sort(1).values
-    probs = [Likeliest(torch.searchsorted(ordered, each.tokens.contiguous()), each.probs) for each in distributions]
+    probs = [TopTokens(torch.searchsorted(ordered, each.tokens.contiguous()), each.probs) for each in distributions]
     return ordered, torch.stack([each.dense(listed.shape[1]) for each in probs], 1)

@@ -21,7 +21,7 @@ _MOST_OF_THE_TIME = 0.1
 
 
 @dataclass
-class Standing:
+class TrainingProgress:
     step: int = 0
     best_step: int = 0
     best_loss: float = inf
@@ -54,7 +54,7 @@ class Checkpoint:
         self._path, self._run = path, run
         self._not_before = 0.0
 
-    def read(self) -> tuple[Standing, dict[str, dict[str, Tensor]]] | None:
+    def read(self) -> tuple[TrainingProgress, dict[str, dict[str, Tensor]]] | None:
         described = self._path and described_in(self._path)
         if not self._path or not described or described["run"] != self._run:
             return None
@@ -63,9 +63,9 @@ class Checkpoint:
             group, _, name = key.partition("/")
             # A copy, as the file is mapped into memory and will be replaced.
             groups.setdefault(group, {})[name] = tensor.clone()
-        return Standing(**described["standing"]), groups
+        return TrainingProgress(**described["standing"]), groups
 
-    def write(self, standing: Standing, **groups: dict[str, Tensor]) -> None:
+    def write(self, standing: TrainingProgress, **groups: dict[str, Tensor]) -> None:
         """Gigabytes are slow to write, so it passes where that would take over a tenth of the run's time."""
         started = monotonic()
         if self._path is None or (started < self._not_before and not standing.is_done):

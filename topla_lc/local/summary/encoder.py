@@ -21,7 +21,7 @@ _LONGEST_KEPT = 2048
 
 
 @dataclass(frozen=True)
-class Batch:
+class EncoderBatch:
     tokens: Tensor
     """(rows, length)"""
     is_real: Tensor
@@ -31,14 +31,14 @@ class Batch:
     is_real_global: Tensor
 
     @classmethod
-    def of(cls, rows: Sequence[Laid], device: torch.device) -> "Batch":
+    def of(cls, rows: Sequence[Laid], device: torch.device) -> "EncoderBatch":
         tokens = pad_sequence([torch.tensor(row.tokens) for row in rows], True, -1).to(device)
         positions = pad_sequence([torch.tensor(row.global_positions) for row in rows], True, -1).to(device)
         is_global = torch.zeros_like(tokens, dtype=torch.bool).scatter(1, positions.clamp(min=0), True)
         return cls(tokens.clamp(min=0), tokens >= 0, is_global, positions.clamp(min=0), positions >= 0)
 
 
-def encode(encoder: Any, batch: Batch) -> Any:
+def encode(encoder: Any, batch: EncoderBatch) -> Any:
     """(rows, length, width), from a transformers LEDEncoder's weights."""
     length = batch.tokens.shape[1]
     hidden = encoder.layernorm_embedding(encoder.embed_tokens(batch.tokens) + encoder.embed_positions.weight[:length])
@@ -53,14 +53,14 @@ def encode(encoder: Any, batch: Batch) -> Any:
     return hidden
 
 
-def _layer(layer: Any, hidden: Tensor, batch: Batch) -> Any:
+def _layer(layer: Any, hidden: Tensor, batch: EncoderBatch) -> Any:
     attended = layer.self_attn.output(_attend(layer.self_attn.longformer_self_attn, hidden, batch))
     hidden = layer.self_attn_layer_norm(hidden + dropout(attended, layer.dropout, layer.training))
     wide = dropout(layer.activation_fn(layer.fc1(hidden)), layer.activation_dropout, layer.training)
     return layer.final_layer_norm(hidden + dropout(layer.fc2(wide), layer.dropout, layer.training))
 
 
-def _attend(attention: Any, hidden: Tensor, batch: Batch) -> Tensor:
+def _attend(attention: Any, hidden: Tensor, batch: EncoderBatch) -> Tensor:
     rows = torch.arange(len(hidden), device=hidden.device)[:, None]
 
     def mixed(queries: Tensor, keys: Tensor, values: Tensor, sees: Tensor) -> Tensor:

@@ -13,9 +13,8 @@ from torch.nn.functional import cross_entropy
 from torch.nn.utils.rnn import pad_sequence
 from transformers import LEDConfig, LEDForConditionalGeneration
 
-from topla_lc.errors import UsageError
-from topla_lc.local.loading import best_device, is_out_of_memory
-from topla_lc.local.summary.encoder import Batch, encode
+from topla_lc.local.loading import best_device, reporting_memory
+from topla_lc.local.summary.encoder import EncoderBatch, encode
 from topla_lc.local.summary.layout import Laid, Layout
 
 _NO_TARGET = -100
@@ -41,12 +40,8 @@ def network_from(config: LEDConfig, weights: dict[str, Tensor]) -> Any:
     shared = network.led.shared
     network.led.encoder.embed_tokens = network.led.decoder.embed_tokens = shared
     network.lm_head.weight = shared.weight
-    try:
+    with reporting_memory(best_device(), " for TOPLA-Summary"):
         return network.to(best_device()).eval()
-    except RuntimeError as error:
-        if is_out_of_memory(error):
-            raise UsageError(f"not enough memory on {best_device()} for TOPLA-Summary") from error
-        raise
 
 
 def weights_of(network: Any) -> dict[str, Tensor]:
@@ -90,7 +85,7 @@ class Led:
 
     def loss(self, inputs: Sequence[Laid], answers: Sequence[list[int]]) -> Tensor:
         """The cross-entropy of the answers and their ends (equation 9), summed over the tokens."""
-        batch, opening, end = Batch.of(inputs, self.device), self._opening, self.layout.end
+        batch, opening, end = EncoderBatch.of(inputs, self.device), self._opening, self.layout.end
         fed = pad_sequence([torch.tensor([*opening, *answer]) for answer in answers], True, end)
         wanted = pad_sequence([torch.tensor([_NO_TARGET, *answer, end]) for answer in answers], True, _NO_TARGET)
         fed, wanted = fed.to(self.device), wanted.to(self.device)
@@ -102,7 +97,7 @@ class Led:
     @torch.inference_mode()
     def greedy(self, inputs: Sequence[Laid], most_tokens: int) -> Iterator[dict[int, tuple[int, float]]]:
         """For each input that has not ended, by its number, the next token and its log-probability."""
-        batch = Batch.of(inputs, self.device)
+        batch = EncoderBatch.of(inputs, self.device)
         encoded, is_real = encode(self.network.led.encoder, batch), batch.is_real
         fed, cache = torch.tensor([self._opening] * len(inputs), device=self.device), None
         rows = torch.arange(len(inputs), device=self.device)

@@ -8,8 +8,8 @@ import transformers
 from torch import Tensor
 
 from topla_lc._util.limits import MAX_FUSER_TOKENS
-from topla_lc.errors import UsageError, one_line
-from topla_lc.local.loading import read_model, source_of
+from topla_lc.errors import UsageError
+from topla_lc.local.loading import read_model, reading, source_of
 from topla_lc.local.summary.layout import FEWEST_TOKENS_OF_A_REPLY, Layout
 from topla_lc.local.summary.model import Led, config_from, network_from, plain_tokenizer, weights_of
 
@@ -20,10 +20,8 @@ _PROJECTIONS = {"q_proj": "query", "k_proj": "key", "v_proj": "value"}
 
 def checked_limit(name: str, members: int, limit: int | None) -> int:
     """The most tokens of an input. It checks all of the base but its weights, so that a mistake costs nothing."""
-    try:
+    with reading(f"the base model {name!r}"):
         config, _ = transformers.PreTrainedConfig.get_config_dict(source_of(name))
-    except (OSError, ValueError) as error:
-        raise UsageError(f"cannot load the base model {name!r}: {one_line(error, 200)}") from error
     if (kind := config.get("model_type")) not in ("led", "bart"):
         raise UsageError(f"the base model must be an LED or a BART, and {name!r} is {kind or 'no model'}")
     if kind == "bart" and config.get("scale_embedding"):

@@ -12,8 +12,8 @@ from torch import Tensor
 from topla_lc._util.digests import digest, files_behind
 from topla_lc._util.progress import progress_bar
 from topla_lc.errors import UsageError
-from topla_lc.local.loading import is_out_of_memory
-from topla_lc.local.summary.checkpoint import Checkpoint, Standing
+from topla_lc.local.loading import reporting_memory
+from topla_lc.local.summary.checkpoint import Checkpoint, TrainingProgress
 from topla_lc.local.summary.layout import Passage, in_passes
 from topla_lc.local.summary.model import Led, weights_of
 from topla_lc.local.summary.settings import SummarySettings
@@ -40,14 +40,12 @@ def train(
     """The trained network, and how the training went."""
     led = start_from(settings.base, len(lessons[0].passage.replies), settings.max_input_tokens, seed)
     run = digest(lessons, validation, asdict(replace(settings, checkpoint=None)), seed, files_behind(settings.base))
-    training = _Training(led, lessons, validation, settings, seed)
-    try:
-        with torch.random.fork_rng(range(torch.cuda.device_count())):
-            standing = training.run(Checkpoint(settings.checkpoint, run), progress)
-    except (RuntimeError, MemoryError) as error:
-        if is_out_of_memory(error):
-            raise UsageError(f"not enough memory on {led.device} to train: lower `max_input_tokens`") from error
-        raise
+    training = _Trainer(led, lessons, validation, settings, seed)
+    with (
+        reporting_memory(led.device, " to train: lower `max_input_tokens`"),
+        torch.random.fork_rng(range(torch.cuda.device_count())),
+    ):
+        standing = training.run(Checkpoint(settings.checkpoint, run), progress)
     return led, {
         "base_model": settings.base,
         "rows": len(lessons),
@@ -66,7 +64,7 @@ def half_precision(device: torch.device) -> torch.dtype | None:
     return torch.bfloat16 if device.type == "cpu" and torch.cpu._is_avx512_bf16_supported() else None
 
 
-class _Training:
+class _Trainer:
     """Each step's rows and dropout follow from the seed and its number, so a resumed run ends as a whole one does."""
 
     def __init__(
@@ -84,8 +82,8 @@ class _Training:
         self._half = half_precision(led.device)
         self._scaler = torch.amp.GradScaler("cuda", enabled=self._half == torch.float16)
 
-    def run(self, checkpoint: Checkpoint, progress: bool) -> Standing:
-        standing, stored = checkpoint.read() or (Standing(), {})
+    def run(self, checkpoint: Checkpoint, progress: bool) -> TrainingProgress:
+        standing, stored = checkpoint.read() or (TrainingProgress(), {})
         best = stored.pop("best", {})
         if "moments" in stored:
             self._resume(stored.pop("weights", best), stored.pop("moments"))

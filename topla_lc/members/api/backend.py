@@ -1,7 +1,6 @@
 """Draws a member's K samples in as few requests as its server allows."""
 
-import asyncio
-from collections.abc import Coroutine, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from contextlib import suppress
 from copy import deepcopy
 from dataclasses import dataclass, field, replace
@@ -9,12 +8,11 @@ from typing import Any
 
 from topla_lc.data.request import NoToolsError, OnePass, Request, ToolOffer
 from topla_lc.data.samples import Sample
-from topla_lc.errors import MemberError
 from topla_lc.members.abilities import API
 from topla_lc.members.api.conversation import arguments_for, as_dicts
 from topla_lc.members.api.endpoint import resolve
-from topla_lc.members.api.faults import Cause, Fault, diagnose
-from topla_lc.members.api.letters import Token, can_tell_apart, option_probabilities
+from topla_lc.members.api.faults import Fault, FaultCause, diagnose
+from topla_lc.members.api.letters import ScoredToken, can_tell_apart, option_probabilities
 from topla_lc.members.api.library import load_litellm
 from topla_lc.members.api.replies import (
     cut_at_stop,
@@ -25,7 +23,7 @@ from topla_lc.members.api.replies import (
     read_usage,
 )
 from topla_lc.members.api.support import ServerSupport
-from topla_lc.members.base import Backend, Keep
+from topla_lc.members.base import Backend, Keep, side_by_side
 from topla_lc.members.gate import Gate, Resend, jittered_retries
 from topla_lc.members.redact import Redactor
 from topla_lc.members.spec import Member
@@ -34,7 +32,7 @@ DEFAULT_TIMEOUT = 120.0
 
 
 @dataclass(frozen=True, slots=True)
-class _Prompt:
+class _ApiRequest:
     messages: list[dict[str, Any]]
     arguments: Mapping[str, Any] = field(repr=False)
     stop: tuple[str, ...]
@@ -44,11 +42,11 @@ class _Prompt:
 
 
 @dataclass(frozen=True, slots=True)
-class _Result:
+class _Attempt:
     """What one request gave. It has no samples if the server wants to be asked another way."""
 
     samples: list[Sample] = field(default_factory=list)
-    tokens: list[Token] = field(default_factory=list)
+    tokens: list[ScoredToken] = field(default_factory=list)
     may_refuse_n: bool = False
     may_refuse_format: str = ""
     """The server's words, if it refused a request with a schema and named no cause."""
@@ -101,12 +99,12 @@ class LiteLLMBackend(Backend):
         if empty:
             await self.draw(request.without_tools(str(self._support.why_no_tools)), empty, keep)
 
-    def _prompt(self, request: Request, one_pass: OnePass | None = None) -> _Prompt:
+    def _prompt(self, request: Request, one_pass: OnePass | None = None) -> _ApiRequest:
         endpoint, response_format = self._endpoint, None
         if request.schema is not None and "response_format" not in endpoint.arguments:
             held_to = {"name": "reply", "schema": dict(request.schema), "strict": request.strict_schema}
             response_format = {"type": "json_schema", "json_schema": held_to}
-        return _Prompt(
+        return _ApiRequest(
             as_dicts(request.messages),
             arguments_for(request.messages, endpoint.arguments, endpoint.provider),
             tuple(dict.fromkeys((*request.stop, *endpoint.stop))),
@@ -118,7 +116,7 @@ class LiteLLMBackend(Backend):
     def _can_score(self, one_pass: OnePass) -> bool:
         return can_tell_apart(one_pass.letters, self._support.top_logprobs) and self._support.takes("logprobs")
 
-    def _score(self, result: _Result, one_pass: OnePass) -> Sample | None:
+    def _score(self, result: _Attempt, one_pass: OnePass) -> Sample | None:
         """The reply with its option probabilities, or else as a plain sample: it is paid for."""
         if not result.samples:
             return None
@@ -130,13 +128,13 @@ class LiteLLMBackend(Backend):
             self._support.takes("logprobs")
         return sample
 
-    async def _fill(self, prompt: _Prompt, slots: Sequence[int], keep: Keep) -> None:
+    async def _fill(self, prompt: _ApiRequest, slots: Sequence[int], keep: Keep) -> None:
         # One request has one seed. Its replies could be copies, and a resumed run could not repeat them.
         size = 1 if self._seed() is not None else self._support.most_per_request
         groups = [slots[start : start + size] for start in range(0, len(slots), size)]
-        await _side_by_side([self._fill_group(prompt, group, keep) for group in groups])
+        await side_by_side([self._fill_group(prompt, group, keep) for group in groups])
 
-    async def _fill_group(self, prompt: _Prompt, slots: Sequence[int], keep: Keep) -> None:
+    async def _fill_group(self, prompt: _ApiRequest, slots: Sequence[int], keep: Keep) -> None:
         result = await self._call(prompt, slots)
         if result.may_refuse_n:
             result = await self._call(prompt, slots[:1])
@@ -150,13 +148,13 @@ class LiteLLMBackend(Backend):
         if empty := slots[len(result.samples) :]:
             await self._fill(prompt, empty, keep)
 
-    async def _call(self, prompt: _Prompt, slots: Sequence[int]) -> _Result:
+    async def _call(self, prompt: _ApiRequest, slots: Sequence[int]) -> _Attempt:
         return await self._gate.call(lambda: self._attempt(prompt, slots), self._retry)
 
-    async def _attempt(self, prompt: _Prompt, slots: Sequence[int]) -> _Result:
+    async def _attempt(self, prompt: _ApiRequest, slots: Sequence[int]) -> _Attempt:
         """One request. It is put together only now, to use what was learnt while it was queued."""
         if prompt.one_pass and not self._can_score(prompt.one_pass):
-            return _Result()
+            return _Attempt()
         if prompt.tools and (reason := self._support.why_no_tools):
             raise NoToolsError(reason)
         optional = self._optional_parameters(prompt, slots)
@@ -175,7 +173,7 @@ class LiteLLMBackend(Backend):
         seed = self._endpoint.seed
         return seed if seed is not None and self._support.takes("seed") else None
 
-    def _optional_parameters(self, prompt: _Prompt, slots: Sequence[int]) -> dict[str, Any]:
+    def _optional_parameters(self, prompt: _ApiRequest, slots: Sequence[int]) -> dict[str, Any]:
         seed, count = self._seed(), min(len(slots), self._support.most_per_request)
         optional = self._support.accepted(
             {
@@ -195,14 +193,14 @@ class LiteLLMBackend(Backend):
             optional.update(logprobs=True, top_logprobs=self._support.top_logprobs)
         return optional
 
-    def _read(self, response: Any, prompt: _Prompt, optional: dict[str, Any]) -> _Result:
+    def _read(self, response: Any, prompt: _ApiRequest, optional: dict[str, Any]) -> _Attempt:
         asked = optional.get("n", 1)
         samples = read_samples(response, with_calls=prompt.tools is not None)[:asked]
         usage = read_usage(response, self.member, self._endpoint.has_list_price)
         if self._endpoint.provider == "ollama":
             samples = mend_ollama_generate(samples, usage, optional.get("max_tokens"))
         if not samples:
-            raise Fault(Cause.MALFORMED, "it holds no whole reply").as_error()
+            raise Fault(FaultCause.MALFORMED, "it holds no whole reply").as_error()
         self._support.learn_count(asked, len(response.choices))
         if is_from_llama_server(response):
             # With `n`, an overlong prompt crashes it, and it counts only the first reply's tokens.
@@ -210,41 +208,20 @@ class LiteLLMBackend(Backend):
         if "stop" not in optional:
             samples = [cut_at_stop(sample, prompt.stop) for sample in samples]
         samples[0] = replace(samples[0], usage=usage)
-        return _Result(samples, read_tokens(response) if prompt.one_pass else [])
+        return _Attempt(samples, read_tokens(response) if prompt.one_pass else [])
 
-    def _recover(self, fault: Fault, prompt: _Prompt, optional: dict[str, Any]) -> _Result:
+    def _recover(self, fault: Fault, prompt: _ApiRequest, optional: dict[str, Any]) -> _Attempt:
         asked = optional.get("n", 1)
-        if fault.cause is Cause.PARAMETER:
+        if fault.cause is FaultCause.PARAMETER:
             value = prompt.response_format if fault.parameter == "response_format" else optional[fault.parameter]
             self._support.learn_refusal(fault.parameter, value, fault.detail)
             if fault.parameter == "n":
-                return _Result()
+                return _Attempt()
             raise Resend(sent=fault.status is not None)
-        if fault.cause is Cause.FILTERED:
-            return _Result([Sample(finish="refusal")] * asked)
-        if fault.cause is Cause.REJECTED and not self._support.has_given(asked):
-            return _Result(may_refuse_n=True)
-        if fault.cause is Cause.REJECTED and "response_format" in optional:
-            return _Result(may_refuse_format=fault.detail)
+        if fault.cause is FaultCause.FILTERED:
+            return _Attempt([Sample(finish="refusal")] * asked)
+        if fault.cause is FaultCause.REJECTED and not self._support.has_given(asked):
+            return _Attempt(may_refuse_n=True)
+        if fault.cause is FaultCause.REJECTED and "response_format" in optional:
+            return _Attempt(may_refuse_format=fault.detail)
         raise fault.as_error()
-
-
-async def _side_by_side(calls: Sequence[Coroutine[Any, Any, None]]) -> None:
-    """A MemberError waits for the other calls, whose samples are paid for. Anything else cancels them."""
-    if len(calls) == 1:
-        return await calls[0]
-    tasks = [asyncio.create_task(call) for call in calls]
-    errors = []
-    try:
-        for finished in asyncio.as_completed(tasks):
-            try:
-                await finished
-            except MemberError as error:
-                errors.append(error)
-    finally:
-        for task in tasks:
-            task.cancel()
-        await asyncio.gather(*tasks, return_exceptions=True)
-    if errors:
-        raise max(errors, key=lambda error: error.permanent)
-    return None

@@ -20,7 +20,7 @@ from topla_lc.errors import MemberError, one_line
 from topla_lc.members.gate import TransientError
 
 
-class Cause(Enum):
+class FaultCause(Enum):
     KEY = "the key is missing or refused"
     QUOTA = "the quota is spent"
     MODEL = "the model or the address is unknown"
@@ -35,8 +35,8 @@ class Cause(Enum):
     MALFORMED = "the response is empty or malformed"
 
 
-_PERMANENT = (Cause.KEY, Cause.QUOTA, Cause.MODEL, Cause.SETUP)
-_TRANSIENT = (Cause.RATE, Cause.SERVER, Cause.CONNECTION, Cause.MALFORMED)
+_PERMANENT = (FaultCause.KEY, FaultCause.QUOTA, FaultCause.MODEL, FaultCause.SETUP)
+_TRANSIENT = (FaultCause.RATE, FaultCause.SERVER, FaultCause.CONNECTION, FaultCause.MALFORMED)
 _LONGEST_READ = 4000
 
 
@@ -112,7 +112,7 @@ _PARAMETER_NAMES = {
 class Fault:
     """A failure, free of credentials and of the exception that holds them."""
 
-    cause: Cause
+    cause: FaultCause
     detail: str
     status: int | None = None
     """None if no HTTP error came back."""
@@ -142,10 +142,10 @@ def diagnose(error: Exception, optional: Collection[str], redact: Callable[[str]
     code = status or (guessed_status if isinstance(guessed_status, int) else 500)
     parameter = _refused_parameter(detail[:_LONGEST_READ], code, optional)
     if status is None and "JSONDecodeError" in kinds:
-        cause = Cause.MALFORMED
+        cause = FaultCause.MALFORMED
     else:
         stated = _stated_cause(evidence[:_LONGEST_READ], code, kinds)
-        cause = stated or (Cause.PARAMETER if parameter else _cause_by_status(status, code, kinds))
+        cause = stated or (FaultCause.PARAMETER if parameter else _cause_by_status(status, code, kinds))
     return Fault(cause, one_line(redact(detail)), status, retry_after(headers), parameter)
 
 
@@ -169,33 +169,35 @@ def _timestamp(http_date: str) -> float:
     return moment.replace(tzinfo=moment.tzinfo or UTC).timestamp()
 
 
-def _stated_cause(text: str, code: int, kinds: set[str]) -> Cause | None:
+def _stated_cause(text: str, code: int, kinds: set[str]) -> FaultCause | None:
     if _SPENT_QUOTA.search(text) and not _PASSING_QUOTA.search(text):
-        return Cause.QUOTA
+        return FaultCause.QUOTA
     if code == 401 or (code <= 500 and code != 429 and _BAD_KEY.search(text)):
-        return Cause.KEY
+        return FaultCause.KEY
     if code >= 500 and _SHARED_CONTEXT_FULL.search(text):
-        return Cause.SERVER
+        return FaultCause.SERVER
     if code == 413 or "ContextWindowExceededError" in kinds or _OVERLONG.search(text):
-        return Cause.OVERLONG
+        return FaultCause.OVERLONG
     if code in (400, 403) and ("ContentPolicyViolationError" in kinds or _FILTERED.search(text)):
-        return Cause.FILTERED
+        return FaultCause.FILTERED
     if code < 500 and _UNKNOWN_MODEL.search(text):
-        return Cause.MODEL
+        return FaultCause.MODEL
     return None
 
 
-def _cause_by_status(status: int | None, code: int, kinds: set[str]) -> Cause:
+def _cause_by_status(status: int | None, code: int, kinds: set[str]) -> FaultCause:
     if status is None:
         if kinds & {"ImportError", "UnsupportedParamsError"}:
-            return Cause.SETUP
+            return FaultCause.SETUP
         if kinds & {"TransportError", "OSError", "Timeout"}:
-            return Cause.CONNECTION
+            return FaultCause.CONNECTION
         if code == 422 or code >= 500:  # LiteLLM's statuses for a 200 that it cannot read.
-            return Cause.MALFORMED
+            return FaultCause.MALFORMED
     if code in (408, 409) or code >= 500:
-        return Cause.SERVER
-    return {402: Cause.QUOTA, 403: Cause.KEY, 404: Cause.MODEL, 429: Cause.RATE}.get(code, Cause.REJECTED)
+        return FaultCause.SERVER
+    return {402: FaultCause.QUOTA, 403: FaultCause.KEY, 404: FaultCause.MODEL, 429: FaultCause.RATE}.get(
+        code, FaultCause.REJECTED
+    )
 
 
 def _refused_parameter(text: str, code: int, optional: Collection[str]) -> str:

@@ -27,7 +27,7 @@ _NEGATION = re.compile(r"\b(not|wrong|incorrect)\b|n['’]t", re.IGNORECASE)
 
 
 @dataclass(frozen=True, slots=True)
-class Token:
+class ScoredToken:
     """One token of a reply, with the likeliest tokens at its place and their logprobs. It is among them."""
 
     text: str
@@ -40,7 +40,7 @@ def can_tell_apart(letters: Sequence[str], top_logprobs: int) -> bool:
 
 
 def option_probabilities(
-    tokens: Sequence[Token], letters: Sequence[str], options: Sequence[str]
+    tokens: Sequence[ScoredToken], letters: Sequence[str], options: Sequence[str]
 ) -> tuple[float, ...] | None:
     """The probability of each letter where the reply gives its answer, or None if that is in doubt."""
     texts = [token.text.translate(_WORD_START_MARKS) for token in tokens]

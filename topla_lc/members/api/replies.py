@@ -6,7 +6,7 @@ from dataclasses import replace
 from typing import Any
 
 from topla_lc.data.samples import Call, Finish, Sample, Usage
-from topla_lc.members.api.letters import Token
+from topla_lc.members.api.letters import ScoredToken
 from topla_lc.members.spec import Member
 
 _FINISHES: dict[str, Finish] = {"length": "length", "content_filter": "refusal"}
@@ -28,7 +28,7 @@ def read_usage(response: Any, member: Member, has_list_price: bool) -> Usage:
     return Usage(read, written, cost)
 
 
-def read_tokens(response: Any) -> list[Token]:
+def read_tokens(response: Any) -> list[ScoredToken]:
     """The first choice's tokens. Empty unless the server gave their rivals."""
     entries = _field(getattr(response.choices[0], "logprobs", None), "content") or ()
     if not any(_field(entry, "top_logprobs") for entry in entries):
@@ -39,7 +39,9 @@ def read_tokens(response: Any) -> list[Token]:
         if all(_field(rival, "token") != text for rival in rivals):
             rivals.append(entry)
         pairs = [(_field(rival, "token") or "", _field(rival, "logprob")) for rival in rivals]
-        tokens.append(Token(text, [(rival, logprob) for rival, logprob in pairs if isinstance(logprob, int | float)]))
+        tokens.append(
+            ScoredToken(text, [(rival, logprob) for rival, logprob in pairs if isinstance(logprob, int | float)])
+        )
     return tokens
 
 

@@ -1,4 +1,4 @@
-"""A request for one reply, and its result."""
+"""What a local model or a fusion is asked to write, and a fusion's reply. Nothing here needs torch."""
 
 import threading
 from collections.abc import Sequence
@@ -11,7 +11,7 @@ from topla_lc.data.samples import Finish
 
 
 @dataclass(frozen=True)
-class Job:
+class ReplyRequest:
     messages: Sequence[BaseMessage]
     max_tokens: int
     temperature: float = 0.0
@@ -19,10 +19,11 @@ class Job:
     stop: Sequence[str] = ()
     trace: bool = False
     cancelled: threading.Event = field(default_factory=threading.Event)
+    """Decoding ends early once this is set."""
 
 
 @dataclass(frozen=True)
-class Result:
+class FusedReply:
     text: str
     finish: Finish
     prompt_tokens: int
