@@ -32,10 +32,10 @@ _PASSED_ON = ("tools", "tool_choice", "parallel_tool_calls", "response_format", 
 
 
 class EnsembleProvider(CustomLLM):
-    """It keeps only the ensembles that it has loaded, so any worker can answer any request.
+    """A LiteLLM provider. It keeps no state between requests but loaded ensembles, so any worker can answer.
 
     Args:
-        ensembles: By model name, those that are not loaded from a folder.
+        ensembles: Ensembles to serve from memory, by model name. Any other name is loaded as a folder.
     """
 
     def __init__(self, ensembles: Mapping[str, ChatEnsemble] | None = None) -> None:

@@ -1,4 +1,4 @@
-"""`ChatCoRE`, the LangChain face of token-level fusion. It imports no torch until it is called."""
+"""`ChatCoRE`, token-level fusion as a LangChain chat model. It imports no torch until it is called."""
 
 import asyncio
 from collections.abc import AsyncIterator, Iterator, Sequence
@@ -57,7 +57,7 @@ class ChatCoRE(FusionSettings, BaseChatModel):
         **kwargs: Any,
     ) -> list[AIMessage]:
         """Decode the inputs in padded batches of `batch_size`."""
-        # LangChain's own limit goes by the number of cores, which could be too few calls to fill a batch.
+        # LangChain's own limit depends on the number of cores, and could allow too few calls to fill a batch.
         configs = get_config_list(config, len(inputs))
         configs = [{**each, "max_concurrency": each.get("max_concurrency") or self.batch_size} for each in configs]
         together = all(each["max_concurrency"] >= self.batch_size for each in configs)  # type: ignore[operator]

@@ -21,7 +21,7 @@ class Classifier:
         self._working = threading.Lock()
 
     def entailment(self, texts: Sequence[tuple[str, str]]) -> list[float | None]:
-        """For each premise and hypothesis, the chance of entailment.
+        """For each premise and hypothesis, the probability of entailment.
 
         A pair that is too long gets None: cutting it could drop the very words in which the two differ.
         """
@@ -45,7 +45,7 @@ class Classifier:
 
 
 def _batches(lengths: Mapping[int, int]) -> Iterator[list[int]]:
-    """Positions in batches of like length, so that little is padding."""
+    """The inputs' indices, in batches of similar length to reduce padding."""
     batch: list[int] = []
     for at in sorted(lengths, key=lengths.__getitem__):
         if batch and ((len(batch) + 1) * lengths[at] > _BATCH_TOKENS or lengths[at] > 1.5 * lengths[batch[0]]):

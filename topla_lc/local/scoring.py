@@ -44,7 +44,7 @@ class OptionScorer:
                 tokenizer(text_target=option).input_ids for option in options
             ]
         opening, ending = (_OPENING, tokenizer.eos_token) if tokenizer.chat_template else (f"\n{_OPENING}:", "\n")
-        # Whole texts are encoded, as a token can span the seam between prompt and option.
+        # Whole texts are encoded, as a token can span the boundary between prompt and option.
         texts = [encode(loaded, f"{prompt}{opening} {option}{ending}") for option in options]
         shared = min(shared_length(texts[0], text[:-1]) for text in texts)
         return texts[0][:shared], [text[shared:] for text in texts]

@@ -15,7 +15,7 @@ Keep = Callable[[int, Sample], None]
 
 
 class Backend(ABC):
-    """Draws samples from one member. Its coroutines always run on the package's background loop."""
+    """Draws samples from one member. Its coroutines run on the package's background loop."""
 
     abilities: ClassVar[Abilities]
 
@@ -25,18 +25,18 @@ class Backend(ABC):
         """Whether the user has been told that it cannot use tools."""
 
     def prepare(self) -> None:  # noqa: B027
-        """Do slow one-time work, such as imports and loading, and raise UsageError if the member cannot be right.
+        """Do slow one-time work, such as imports and loading. Raise UsageError if the member's settings are wrong.
 
         It runs in a worker thread before the first draw, outside every timeout.
         """
 
     def has_price(self) -> bool:
-        """Whether its samples will say what they cost. It is asked after `prepare`."""
+        """Whether its samples will have a known cost. Call it after `prepare`."""
         return True
 
     @abstractmethod
     async def draw(self, request: Request, slots: Sequence[int], keep: Keep) -> None:
-        """Draw one sample for each slot, side by side, and hand each to `keep(slot, sample)` as it arrives.
+        """Draw one sample for each slot, concurrently, and pass each to `keep(slot, sample)` as it arrives.
 
         Slots number a question's samples from 0 to K - 1, so a seeded member gives each its own seed, and a resumed
         run asks only for the empty ones. One sample with `probs` stands for all slots.

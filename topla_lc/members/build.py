@@ -1,4 +1,4 @@
-"""From what the user names to members and their back ends."""
+"""Builds members from the models that the user gives, and a back end for each member."""
 
 from collections.abc import Sequence
 from dataclasses import replace
@@ -21,7 +21,7 @@ _OWN_SETTINGS = (*_SAMPLING, "api_base", "api_key", "api_key_env")
 
 
 def named_members(models: Sequence[Any], **defaults: Any) -> list[Member]:
-    """Members with distinct names, whose open settings are filled from `defaults`."""
+    """Members with distinct names, whose unset settings are filled from `defaults`."""
     if isinstance(models, str) or not isinstance(models, Sequence) or not models:
         raise UsageError("an ensemble needs a list of one or more models")
     if len(models) > MAX_POOL:
@@ -63,10 +63,10 @@ def _filled(member: Member, defaults: dict[str, Any]) -> Member:
 
 
 def _as_named_fusion(member: Member) -> Member:
-    """A fusion's settings are plain data, so it can be saved like any named model."""
+    """A ChatCoRE as a "core:" name with params, so that it can be saved like any other named model."""
     settings = member.model.settings()
     name = FUSION_PREFIX + "+".join([settings.pop("main"), *settings.pop("assistants", ())])
-    # What the user set holds, also where it is the fusion's own default, such as a temperature of 0.
+    # A value that the user set is kept even if it equals the fusion's default, such as a temperature of 0.
     given = [key for key in _SAMPLING if key in settings or key in member.model.model_fields_set]
     sampling = {key: settings.pop(key, getattr(member.model, key)) for key in given}
     return replace(member, model=name, params=settings | dict(member.params)).with_defaults(**sampling)

@@ -1,4 +1,4 @@
-"""A member's limits: calls in flight, requests per minute, timeouts and the server's requests to wait."""
+"""A member's limits: calls in flight, requests per minute, timeouts and the waits that a server asks for."""
 
 import asyncio
 from collections import deque
@@ -16,12 +16,12 @@ T = TypeVar("T")
 
 # A second more, because the server counts a request when it arrives and not when it leaves.
 _MINUTE = 61.0
-# A wrong clock or header must not shut a member out for the life of the process.
+# A wrong clock or header must not block a member for the life of the process.
 _LONGEST_HOLD = 3600.0
 
 
 class TransientError(MemberError):
-    """A fault that the same request may not meet again. `retry_after` is the wait that the server asked for."""
+    """A failure that a retry may fix. `retry_after` is the wait that the server asked for."""
 
     def __init__(self, message: str, retry_after: float | None = None) -> None:
         super().__init__(message)
@@ -54,7 +54,7 @@ def jittered_retries(retries: int) -> AsyncRetrying:
 
 @dataclass
 class _Outage:
-    """Shared by the calls made since the member last failed. It tells those still queued when it fails again."""
+    """Shared by all calls since the member's last outage. When the next one begins, those still queued fail too."""
 
     began: asyncio.Event = field(default_factory=asyncio.Event)
     cause: MemberError | None = None
@@ -162,7 +162,7 @@ class Gate:
             call.clock.reschedule(None)
             await self._rate.wait_for_room(call.outage)
             call.clock.reschedule(None if deadline is None else deadline + _now() - queued_at)
-            if self._held_until <= _now():  # A hold may have begun in the queue.
+            if self._held_until <= _now():  # The server may have asked to wait while this call was queued.
                 self._rate.count_request()
                 return
 
@@ -181,7 +181,7 @@ class Gate:
 
 
 class _RateLimit:
-    """A sliding window, so that one question's calls can start together."""
+    """Limits requests over a sliding window. Even spacing would keep one question's calls from starting together."""
 
     def __init__(self, per_minute: float) -> None:
         self._allowed = max(1, int(per_minute))

@@ -32,7 +32,7 @@ _FINISH_KEYS = ("finish_reason", "stop_reason", "stopReason", "done_reason")
 
 
 class LangChainBackend(Backend):
-    """It keeps its own temperature, token limit and retries."""
+    """Calls the user's object, which keeps its own temperature, token limit and retries."""
 
     abilities = LANGCHAIN
 
@@ -74,7 +74,7 @@ class LangChainBackend(Backend):
         if not isinstance(value, BaseMessage):
             return Sample("" if value is None else str(value), usage=Usage(cost=None), value=value)
         metadata = value.response_metadata
-        if metadata.get("ensemble", {}).get("status") == "undecided":  # Its reason could be read as an answer.
+        if metadata.get("ensemble", {}).get("status") == "undecided":  # A nested ensemble's excuse is no answer.
             return Sample(usage=self._usage(value))
         reason = next((str(metadata[key]).lower() for key in _FINISH_KEYS if metadata.get(key)), None)
         reason = (metadata.get("incomplete_details") or {}).get("reason", reason)
@@ -101,7 +101,7 @@ def _unobserved() -> contextvars.Context:
 
 
 def for_slot(part: Any, slot: int) -> Any:
-    """`part` with every model in it past LangChain's cache, and on its own seed, so that samples are not copies.
+    """`part` with LangChain's cache off and the slot's own seed in each of its models, so that samples differ.
 
     Only what must change is copied.
     """

@@ -12,7 +12,7 @@ from topla_lc.data.samples import Call
 
 
 def with_tools(runnable: Any, offer: ToolOffer, is_mid_tool_use: bool) -> Any:
-    """Raises NotImplementedError if it cannot use tools. What is bound to it, such as retries, stays."""
+    """Bind the tools, keeping other bindings such as retries. Raises NotImplementedError if it cannot use tools."""
     if isinstance(runnable, RunnableBindingBase):
         return runnable.model_copy(update={"bound": with_tools(runnable.bound, offer, is_mid_tool_use)})
     if not hasattr(runnable, "bind_tools"):

@@ -1,4 +1,4 @@
-"""A member that replays what a model once said."""
+"""A member that replays a model's recorded samples."""
 
 from collections.abc import Sequence
 

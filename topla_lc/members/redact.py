@@ -1,4 +1,4 @@
-"""Keeps credentials out of messages. Servers do repeat them in their errors."""
+"""Keeps credentials out of messages. Some servers repeat a key in their errors."""
 
 import json
 import logging
@@ -41,7 +41,7 @@ class Redactor:
             _active.reset(token)
 
     def __call__(self, text: str) -> str:
-        # LiteLLM reads these two places anew for each call.
+        # LiteLLM reads keys from the environment and from its own globals on every call.
         settings = (*os.environ.items(), *getattr(self._litellm, "__dict__", {}).copy().items())
         ambient = {
             value

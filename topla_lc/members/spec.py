@@ -127,7 +127,7 @@ class Member:
         return self.abilities.scores_options and self.probabilities is not False
 
     def cost_of(self, input_tokens: int, output_tokens: int) -> float | None:
-        """Dollars at its own `price`."""
+        """The cost in dollars at the member's own `price`, or None if it has none."""
         return None if self.price is None else (input_tokens * self.price[0] + output_tokens * self.price[1]) / 1e6
 
     def with_defaults(self, **defaults: Any) -> "Member":
@@ -135,7 +135,7 @@ class Member:
         return replace(self, **{key: value for key, value in defaults.items() if getattr(self, key) is None})
 
     def over(self, earlier: "Member") -> "Member":
-        """This member in the place of a saved or recorded one.
+        """This member as the replacement of a saved or recorded one.
 
         On the same model, every setting that is not given (or is None) keeps its earlier value, so that giving a key
         does not lose the address. On another model, only the sampling settings are kept.
@@ -150,7 +150,7 @@ class Member:
 
     @classmethod
     def in_place_of(cls, described: Mapping[str, Any], model: Any) -> "Member":
-        """A model or member that the user gives for one that `describe` wrote down."""
+        """The user's `model`, or member, as the replacement of the member that `describe` stored as `described`."""
         member, saved = model if isinstance(model, Member) else cls(model), described["model"]
         is_object_again = saved is None and not isinstance(member.model, str)
         return member.over(cls(**{**described, "model": member.model if is_object_again else saved or "?"}))

@@ -20,7 +20,7 @@ ROWS_AT_ONCE = 256  # Keeps a block of a vocabulary-by-vocabulary matrix near 50
 
 
 class Directions:
-    """Embeddings at length 1, less their mean: a direction that all share would swamp their cosines."""
+    """Centred and normalised embeddings. Without centring, a direction that all share would dominate the cosines."""
 
     def __init__(self, embeddings: Tensor) -> None:
         self._embeddings = embeddings.detach()
@@ -61,7 +61,7 @@ def mined(source: Vocabulary, main: Vocabulary) -> TokenMap:
 
 
 def eva(source: Vocabulary, main: Vocabulary, source_embeddings: Tensor, main_embeddings: Tensor) -> TokenMap:
-    """An unshared token goes to the one nearest by cosine, once the shared tokens' embeddings are turned to match."""
+    """An unshared token goes to the one nearest by cosine, once the shared tokens' embeddings are rotated to match."""
     shared = shared_pieces([source, main])
     ours, theirs = Directions(source_embeddings[: len(source)]), Directions(main_embeddings[: len(main)])
     turn = orthogonal_map(ours.of([source.ids[p] for p in shared]), theirs.of([main.ids[p] for p in shared]))

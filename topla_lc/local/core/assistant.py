@@ -52,7 +52,7 @@ class Assistant:
         self._context = loaded.context_length
 
     def tokens(self, position: ReplyPosition) -> list[int]:
-        """Its prompt and the reply, split afresh by its own tokenizer. A half-written character stays as bytes."""
+        """Its prompt and the reply, tokenized again by its own tokenizer. A half-written character stays as bytes."""
         decoder = codecs.getincrementaldecoder("utf-8")("replace")
         tokens = encode(self.loaded, position.prompts[self._index].followed_by(decoder.decode(position.reply)))
         rest = decoder.getstate()[0]

@@ -10,10 +10,10 @@ _ROUNDING = 1e-4
 
 
 def most_added(rival: float, assistants: int, method: FusionMethod) -> float:
-    """A ceiling on an assistant's filtered mass for a token to which the main model gives at most `rival`.
+    """An upper bound on an assistant's filtered mass for a token to which the main model gives at most `rival`.
 
-    The filter is kindest to mass q when all other assistants give the token 1, and the disparity is then still
-    (N q - rival - N + 1) / (N + 1). Each grid cell pairs its largest q with its least disparity, so the ceiling holds
+    The filter keeps the most of mass q when all other assistants give the token 1, and the disparity is then still
+    (N q - rival - N + 1) / (N + 1). Each grid cell pairs its largest q with its least disparity, so the bound holds
     between the grid's points too.
     """
     if method.consistency not in ("both", "token"):

@@ -20,12 +20,12 @@ _LONGEST_DRAFT = 24  # A stream shows nothing of a draft until it is checked.
 _MOST_POSITIONS = 64  # Each contested position costs a few vectors of the vocabulary's size.
 _RIVALS = 10
 
-# These steer the schedule and never the output. They were tuned on replies to maths questions, around a flat optimum.
+# These affect the speed and never the output. They were tuned on replies to maths questions, and are not sensitive.
 _RISK_AT_A_TIE = 0.5
 _RISK_DECAY = 0.12  # The lead over which the risk falls by a factor of e.
 _RISK_WHEN_SAMPLING = 0.4
 _CHECK_COST = 0.2  # In wasted passes of the main model, for each assistant of its size.
-_GUESS_COST = 0.15  # The least chance that makes a guess pay, for each row in the pass.
+_GUESS_COST = 0.15  # The lowest probability at which a guess is worth checking, for each row in the pass.
 
 
 class BatchDecoder:
@@ -43,7 +43,7 @@ class BatchDecoder:
         sizes = [loaded.size for loaded in team.models]
         drafts = schedule == "draft" and all(reader.can_rewind for reader in self.readers)
         self._check_cost = _CHECK_COST * sum(sizes[1:]) / sizes[0] if drafts else 0.0
-        # In 16 bits, a pass over several tokens rounds so differently that a lone model would stray from `generate`.
+        # In 16 bits, a pass over several tokens rounds so differently that a lone model would differ from `generate`.
         self._guesses = drafts and (bool(team.assistants) or team.main.model.dtype == torch.float32)
         self._wasted = 0.0
         """Passes of the main model since the last check that are expected to be thrown away."""
@@ -120,7 +120,7 @@ class BatchDecoder:
         return token == own or (self._team.method.keep_main_prefix and related)
 
     def _time_to_check(self) -> bool:
-        """Drafting on saves checks and risks wasted passes, so check once the waste reaches a check's cost.
+        """A longer draft saves checks but risks wasted passes, so check when the expected waste equals a check's cost.
 
         A check that finds an overturn was needed anyway, and does not count.
         """

@@ -5,7 +5,7 @@ _LONGEST_GUESS = 7
 
 
 def copy_ahead(tokens: list[int], least_chance: float) -> list[int]:
-    """What followed the longest, then latest, earlier occurrence of the text's ending, while it is likely enough."""
+    """Find the longest earlier match of the text's ending, and return the tokens after it that are likely enough."""
     matches = [(_match_length(tokens, end), end) for end in range(1, len(tokens)) if tokens[end - 1] == tokens[-1]]
     if not matches:
         return []
@@ -13,7 +13,7 @@ def copy_ahead(tokens: list[int], least_chance: float) -> list[int]:
     guess: list[int] = []
     chance = 1.0
     for token in tokens[start : start + _LONGEST_GUESS]:
-        # Fitted on replies to maths questions: a match of one token goes on 4 times in 10, one of six 8 times.
+        # Fitted on replies to maths questions: a match of one token continues 40% of the time, one of six 80%.
         chance *= (matched + len(guess)) / (matched + len(guess) + 1.5)
         if chance < least_chance:
             break

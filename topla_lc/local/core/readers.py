@@ -21,7 +21,7 @@ _PASS_IN_PADDING = 160
 class LogitsReader(Protocol):
     passes: int
     can_rewind: bool
-    """Whether taking back tokens is cheap."""
+    """Whether removing the last tokens from its cache is cheap."""
 
     def logits(self, queries: Sequence[Query]) -> Tensor:
         """(queries, vocabulary). A row's queries come in the order of its text."""
@@ -70,7 +70,7 @@ class BatchReader:
         return torch.stack([found[index] for index in range(len(queries))])
 
     def _share_prefix(self, wave: Sequence[QueryTree]) -> None:
-        """Read what all rows start with, such as a few-shot prompt, once."""
+        """Read the prefix that all rows share, such as a few-shot prompt, only once."""
         first, *others = sorted(wave, key=self._known, reverse=True)
         length = min(min(run.reusable, shared_length(first.trunk, run.trunk)) for run in wave)
         behind = [run for run in others if self._known(run) < length]
@@ -81,7 +81,7 @@ class BatchReader:
                 self._cache.copy(first.row, run.row, length)
 
     def _groups(self, wave: Sequence[QueryTree]) -> list[list[QueryTree]]:
-        """The cheapest split into padded passes, by dynamic programming over rows sorted by what they lack."""
+        """The cheapest split into padded passes, by dynamic programming over rows sorted by unread length."""
         runs = sorted(wave, key=self._unread)
         best: list[tuple[int, list[list[QueryTree]]]] = [(0, [])]
         for end, longest in enumerate(runs, 1):

@@ -25,7 +25,7 @@ class DraftToken:
     contested: bool
     """Whether it still waits for the assistants."""
     risk: float
-    """A guess at the chance that they overturn it. It steers the schedule and never the output."""
+    """The estimated probability that they overturn it. It affects the schedule and never the output."""
     trace: dict[str, Any] | None = None
 
 
@@ -59,7 +59,7 @@ class ReplyRow:
 
     @property
     def draft_survival(self) -> float:
-        """A guess at the chance that the assistants leave the draft as it is."""
+        """The estimated probability that the assistants leave the draft as it is."""
         return math.prod(1 - drafted.risk for drafted in self.draft)
 
     def guess(self, least_chance: float) -> list[int]:
@@ -75,8 +75,8 @@ class ReplyRow:
     def choose(self, probs: Tensor, offset: int) -> Tensor:
         """The token for `draft[offset]` from unnormalised `probs` (vocabulary,), by the Gumbel-max trick.
 
-        A place keeps its noise. So the main model's draw and the team's agree as often as they can, and the text does
-        not depend on how often a place is drafted.
+        The noise of a position is drawn once. The main model's sample and the team's therefore agree as often as
+        possible, and the text does not depend on how often a position is drafted.
         """
         if not self.job.temperature:
             return probs.argmax()

@@ -55,7 +55,7 @@ class FusionRunner:
 
     @contextmanager
     def expecting(self, calls: int) -> Iterator[None]:
-        """Says that this many calls are about to be made. It is a hint: some may be answered from a cache."""
+        """Announces that this many calls are about to be made. It is a hint: some may be answered from a cache."""
         self._expected = calls
         try:
             yield

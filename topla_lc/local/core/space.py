@@ -1,4 +1,4 @@
-"""The space in which a team's distributions meet: the main vocabulary, or DeePEn's anchors."""
+"""The space in which the models' distributions are combined: the main vocabulary, or DeePEn's anchors."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass

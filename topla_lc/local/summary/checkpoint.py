@@ -1,4 +1,4 @@
-"""A training run's state in one safetensors file, from which the same run goes on."""
+"""A training run's state in one safetensors file, from which the run can resume."""
 
 import warnings
 from dataclasses import asdict, dataclass
@@ -30,7 +30,7 @@ class TrainingProgress:
 
 
 def described_in(path: Path) -> dict[str, Any] | None:
-    """None if there is no such file yet. It refuses a file that is not a checkpoint, which would be written over."""
+    """A checkpoint's description, or None if there is no file yet. Any other file is refused, to avoid losing it."""
     if not path.exists():
         return None
     try:
@@ -50,7 +50,7 @@ def check_place(path: Path) -> None:
 
 class Checkpoint:
     def __init__(self, path: Path | None, run: str) -> None:
-        """`run` is a digest of all that shapes the training. Another run's state is never resumed."""
+        """`run` is a hash of everything that affects the training. Another run's state is never resumed."""
         self._path, self._run = path, run
         self._not_before = 0.0
 
@@ -66,7 +66,7 @@ class Checkpoint:
         return TrainingProgress(**described["standing"]), groups
 
     def write(self, standing: TrainingProgress, **groups: dict[str, Tensor]) -> None:
-        """Gigabytes are slow to write, so it passes where that would take over a tenth of the run's time."""
+        """Save the state, unless that would make writing take more than a tenth of the training time."""
         started = monotonic()
         if self._path is None or (started < self._not_before and not standing.is_done):
             return

@@ -1,6 +1,7 @@
 """LED's encoder pass, with the same result as transformers' own.
 
-That one pads every input to a whole attention window, 1,024 tokens as a rule, where most inputs here have 200.
+transformers pads every input to a whole attention window, usually 1,024 tokens, while most inputs here have about 200.
+This pass only reads the weights of our own copy of the network.
 """
 
 from collections.abc import Sequence

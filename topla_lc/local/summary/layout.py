@@ -4,7 +4,7 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
-# Global attention costs the input's length for each token, so a long question has it only at its two ends.
+# A token with global attention attends to the whole input, so a long question has it only at its two ends.
 MOST_GLOBAL_TOKENS = 256
 FEWEST_TOKENS_OF_A_REPLY = 16
 _MARKERS = 2
@@ -23,7 +23,7 @@ class Laid(NamedTuple):
 
 
 def in_passes(inputs: Sequence[Laid]) -> Iterator[list[int]]:
-    """The inputs' numbers, in groups of like length that each fit in memory."""
+    """The inputs' indices, in groups of similar length that each fit in memory."""
     rows: list[int] = []
     for row in sorted(range(len(inputs)), key=lambda row: len(inputs[row].tokens)):
         if rows and (len(rows) + 1) * len(inputs[row].tokens) > _TOKENS_OF_A_PASS:
@@ -35,7 +35,7 @@ def in_passes(inputs: Sequence[Laid]) -> Iterator[list[int]]:
 
 
 def fair_shares(needs: Sequence[int], room: int) -> list[int]:
-    """Equal shares of `room`, where what a short text leaves goes to the longer ones."""
+    """Equal shares of `room`, except that what a short text does not need goes to the longer ones."""
     shares = [0] * len(needs)
     for served, index in enumerate(sorted(range(len(needs)), key=needs.__getitem__)):
         shares[index] = min(needs[index], room // (len(needs) - served))
@@ -44,7 +44,7 @@ def fair_shares(needs: Sequence[int], room: int) -> list[int]:
 
 
 def _both_ends(tokens: list[int], count: int) -> list[int]:
-    """An article's point tends to come first, and a prompt's question or a reply's conclusion last."""
+    """Cut from the middle: an article's main point tends to come first, and a question or a conclusion last."""
     return tokens if len(tokens) <= count else tokens[: count - count // 2] + tokens[len(tokens) - count // 2 :]
 
 
@@ -75,7 +75,7 @@ class Layout:
         return Laid([*tokens, self.end], global_positions)
 
     def _marked(self, place: int, texts: list[list[int]], room: int) -> list[int]:
-        if sum(len(text) + _MARKERS for text in texts) > room:  # Fewer samples say more than scraps of all.
+        if sum(len(text) + _MARKERS for text in texts) > room:  # A few readable samples beat fragments of all.
             texts = texts[: max(1, room // FEWEST_TOKENS_OF_A_REPLY)]
         shares = fair_shares(list(map(len, texts)), room - _MARKERS * len(texts))
         opening = self.first_marker + _MARKERS * place

@@ -19,7 +19,7 @@ _PROJECTIONS = {"q_proj": "query", "k_proj": "key", "v_proj": "value"}
 
 
 def checked_limit(name: str, members: int, limit: int | None) -> int:
-    """The most tokens of an input. It checks all of the base but its weights, so that a mistake costs nothing."""
+    """The longest input, in tokens. It checks the base model without loading weights, so a mistake fails early."""
     with reading(f"the base model {name!r}"):
         config, _ = transformers.PreTrainedConfig.get_config_dict(source_of(name))
     if (kind := config.get("model_type")) not in ("led", "bart"):
@@ -92,7 +92,7 @@ def _led_weights(bart: Mapping[str, Tensor]) -> Iterator[tuple[str, Tensor]]:
 
 
 def _with_markers(weights: Mapping[str, Tensor], count: int, seed: int) -> dict[str, Tensor]:
-    """They start as far apart as words are: a few hundred steps would not part equal ones."""
+    """Add marker embeddings with the spread of the words' own. A few hundred steps would not separate equal ones."""
     words, bias = weights["led.shared.weight"], weights["final_logits_bias"]
     noise = torch.randn(count, words.shape[1], generator=torch.Generator().manual_seed(seed))
     return {

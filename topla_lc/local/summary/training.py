@@ -1,4 +1,4 @@
-"""Trains the network on passages and their answers, and keeps the weights that do best on others."""
+"""Trains the network on passages and their answers, and keeps the weights with the lowest validation loss."""
 
 from collections.abc import Iterator, Sequence
 from dataclasses import asdict, replace
@@ -37,7 +37,7 @@ class Lesson(NamedTuple):
 def train(
     lessons: Sequence[Lesson], validation: Sequence[Lesson], settings: SummarySettings, seed: int, progress: bool
 ) -> tuple[Led, dict[str, Any]]:
-    """The trained network, and how the training went."""
+    """The trained network, and a summary of the training run."""
     led = start_from(settings.base, len(lessons[0].passage.replies), settings.max_input_tokens, seed)
     run = digest(lessons, validation, asdict(replace(settings, checkpoint=None)), seed, files_behind(settings.base))
     training = _Trainer(led, lessons, validation, settings, seed)
@@ -65,7 +65,7 @@ def half_precision(device: torch.device) -> torch.dtype | None:
 
 
 class _Trainer:
-    """Each step's rows and dropout follow from the seed and its number, so a resumed run ends as a whole one does."""
+    """Each step's rows and dropout follow from the seed and its number, so resuming does not change the result."""
 
     def __init__(
         self, led: Led, lessons: Sequence[Lesson], validation: Sequence[Lesson], settings: SummarySettings, seed: int
@@ -75,7 +75,7 @@ class _Trainer:
         epochs = settings.epochs or int(np.clip(ceil(_STEPS_WANTED / self._per_epoch), _FEWEST_EPOCHS, _MOST_EPOCHS))
         self.steps = epochs * self._per_epoch
         self._rate = settings.learning_rate or LEARNING_RATE
-        # Positions that no training row reaches must still fit with those that one does.
+        # Frozen, so that positions beyond the longest training row stay consistent with the others.
         led.network.led.encoder.embed_positions.requires_grad_(False)
         self._trained = {name: weight for name, weight in led.network.named_parameters() if weight.requires_grad}
         self._optimiser = torch.optim.AdamW(self._trained.values(), self._rate, weight_decay=0.0, fused=True)
@@ -114,7 +114,7 @@ class _Trainer:
         for epoch in range(first_epoch, self.steps // self._per_epoch):
             rng = np.random.default_rng([self._seed, epoch])
             rows = [_in_an_outage(self._lessons[row], rng) for row in rng.permutation(len(self._lessons))]
-            # Rows of like length go together, which saves padding.
+            # Rows of similar length go together, which saves padding.
             groups = _chunks(rows, _ROWS_OF_A_STEP * _STEPS_SORTED_TOGETHER)
             steps = [step for group in groups for step in _chunks(sorted(group, key=_length), _ROWS_OF_A_STEP)]
             yield from (steps[step] for step in rng.permutation(len(steps))[done if epoch == first_epoch else 0 :])
@@ -165,7 +165,7 @@ class _Trainer:
 
 
 def _in_an_outage(lesson: Lesson, rng: np.random.Generator) -> Lesson:
-    """Now and then a row lacks a member, so that the network stays sound when one is down."""
+    """Drop one member from some training rows, so that the network still works when a member is down."""
     replies = lesson.passage.replies
     present = [place for place, own in enumerate(replies) if own]
     if len(present) < 2 or rng.random() >= _OUTAGE_SHARE:

@@ -43,13 +43,13 @@ class _ApiRequest:
 
 @dataclass(frozen=True, slots=True)
 class _Attempt:
-    """What one request gave. It has no samples if the server wants to be asked another way."""
+    """The result of one request. It has no samples if the request must be sent again in another form."""
 
     samples: list[Sample] = field(default_factory=list)
     tokens: list[ScoredToken] = field(default_factory=list)
     may_refuse_n: bool = False
     may_refuse_format: str = ""
-    """The server's words, if it refused a request with a schema and named no cause."""
+    """The server's message, if it refused a request with a schema and named no cause."""
 
 
 class LiteLLMBackend(Backend):
@@ -70,7 +70,6 @@ class LiteLLMBackend(Backend):
         self._redact = Redactor(endpoint.arguments, self._litellm)
 
     def has_price(self) -> bool:
-        """Whether its calls' cost will be known. Ask after `prepare`."""
         return self.member.price is not None or self._endpoint.has_list_price
 
     async def draw(self, request: Request, slots: Sequence[int], keep: Keep) -> None:
@@ -117,7 +116,7 @@ class LiteLLMBackend(Backend):
         return can_tell_apart(one_pass.letters, self._support.top_logprobs) and self._support.takes("logprobs")
 
     def _score(self, result: _Attempt, one_pass: OnePass) -> Sample | None:
-        """The reply with its option probabilities, or else as a plain sample: it is paid for."""
+        """The reply with its option probabilities. If it has none, it is kept as a plain sample, as it is paid for."""
         if not result.samples:
             return None
         sample = result.samples[0]
@@ -129,7 +128,7 @@ class LiteLLMBackend(Backend):
         return sample
 
     async def _fill(self, prompt: _ApiRequest, slots: Sequence[int], keep: Keep) -> None:
-        # One request has one seed. Its replies could be copies, and a resumed run could not repeat them.
+        # Seeded samples get a request each: replies that share a seed could be equal, and could not be resumed.
         size = 1 if self._seed() is not None else self._support.most_per_request
         groups = [slots[start : start + size] for start in range(0, len(slots), size)]
         await side_by_side([self._fill_group(prompt, group, keep) for group in groups])
@@ -152,7 +151,7 @@ class LiteLLMBackend(Backend):
         return await self._gate.call(lambda: self._attempt(prompt, slots), self._retry)
 
     async def _attempt(self, prompt: _ApiRequest, slots: Sequence[int]) -> _Attempt:
-        """One request. It is put together only now, to use what was learnt while it was queued."""
+        """Send one request. It is built only now, to use what other calls learned while this one was queued."""
         if prompt.one_pass and not self._can_score(prompt.one_pass):
             return _Attempt()
         if prompt.tools and (reason := self._support.why_no_tools):

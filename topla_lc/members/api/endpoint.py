@@ -39,7 +39,7 @@ _RESERVED = {
     }.items()
     for name in names
 }
-# These are the server's to read when they are in `extra_body`.
+# In `extra_body`, these go to the server untouched and do not conflict with our own settings.
 _ALLOWED_IN_BODY = _RESERVED.keys() - {"n", "stream", "messages", "temperature", "logprobs", "top_logprobs"}
 
 
@@ -71,7 +71,7 @@ def resolve(member: Member, litellm: Any, timeout: float) -> Endpoint:
         "model": member.model,
         "max_retries": 0,
         "num_retries": 0,
-        "timeout": timeout + 1,  # The gate's clock ends first, and says why.
+        "timeout": timeout + 1,  # So that the gate's timeout, which has a clearer message, ends first.
         "cache": {"no-cache": True, "no-store": True},
     }
     if member.api_base:
@@ -147,7 +147,7 @@ def _own_key(member: Member) -> str | None:
     if key is None and member.api_key_env is not None:
         key = os.environ.get(member.api_key_env, "")
         if not key.strip():
-            # What is no variable's name may be the key itself, put in the wrong setting.
+            # A value that does not look like a variable's name may be the key itself, so it is not shown.
             is_name = member.api_key_env.isidentifier() and (
                 member.api_key_env.isupper() or len(member.api_key_env) < 20
             )

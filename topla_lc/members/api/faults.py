@@ -57,7 +57,7 @@ _SPENT_QUOTA = _any_of(
     r"budget[ _](has been )?exceeded",
     r"reached your specified (workspace )?api usage limits",
 )
-# Gemini words its limit per minute as a spent quota.
+# Gemini reports its per-minute limit as a spent quota.
 _PASSING_QUOTA = _any_of(r"per[ _]?minute")
 _UNKNOWN_MODEL = _any_of(
     r"model_not_found",
@@ -79,7 +79,7 @@ _REFUSING = _any_of(
     r"(not|n't) (\w+ )?(support|allow|permit|accept|enabled|available|implemented)",
 )
 _OUT_OF_RANGE = _any_of(r"invalid|must|should|cannot|range|at most|maximum|exceed|too (large|many|long)|forbidden")
-# Narrower than for other parameters: a complaint about one tool's schema must not bench a member for good.
+# Narrower than for other parameters: a complaint about one tool's schema must not turn off all tool use.
 _NO_TOOLS = _any_of(
     r"(not|n't|no endpoints found that) supports? (parameters: \[[^\]]*')?(tools|tool[ _](use|call)|function[ _]call)",
     r"(\btools|(?<!parallel.)(tool|function)[ _](use|calls|calling))\W* (is |are )?(not |un)(supported|enabled)",
@@ -110,7 +110,7 @@ _PARAMETER_NAMES = {
 
 @dataclass(frozen=True)
 class Fault:
-    """A failure, free of credentials and of the exception that holds them."""
+    """A failure without the original exception, which may hold credentials."""
 
     cause: FaultCause
     detail: str
@@ -127,7 +127,7 @@ class Fault:
 
 
 def diagnose(error: Exception, optional: Collection[str], redact: Callable[[str], str]) -> Fault:
-    """The meaning of `error`, for a request that had the parameters `optional` and could do without them."""
+    """Classify `error`. `optional` names the request's parameters that could be left out on a second attempt."""
     chain = list(_chain(error))
     kinds = {kind.__name__ for link in chain for kind in type(link).__mro__}
     response: Any = next((getattr(link, "response", None) for link in chain if _is_http_error(link)), None)

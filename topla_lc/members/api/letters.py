@@ -7,7 +7,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from itertools import accumulate
 
-# With less than this on the letters, the model mostly meant to write something else there.
+# If the letters together have less probability than this, the model was not choosing among them.
 _LEAST_MASS = 0.5
 
 _WORD_START_MARKS = str.maketrans("▁ĠĊ", "  \n")
@@ -28,7 +28,7 @@ _NEGATION = re.compile(r"\b(not|wrong|incorrect)\b|n['’]t", re.IGNORECASE)
 
 @dataclass(frozen=True, slots=True)
 class ScoredToken:
-    """One token of a reply, with the likeliest tokens at its place and their logprobs. It is among them."""
+    """One token of a reply, with the most likely tokens at its position (itself included) and their logprobs."""
 
     text: str
     rivals: Sequence[tuple[str, float]]

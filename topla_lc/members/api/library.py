@@ -22,7 +22,7 @@ def _import() -> Any:
     warnings.filterwarnings("ignore", r"Items? .* on TypedDict class .* using the `ReadOnly` qualifier", UserWarning)
     litellm: Any = importlib.import_module("litellm")
     litellm.suppress_debug_info = True  # Or it prints a banner on stdout with every error.
-    # Most of a second of work that its first call would do on the event loop, inside that call's timeout.
+    # Otherwise its first call does this work, nearly a second of it, on the event loop and within its timeout.
     with suppress(ImportError, AttributeError):
         litellm.encoding  # noqa: B018
         importlib.import_module("litellm.llms.github_copilot.per_user_auth")

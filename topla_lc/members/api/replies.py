@@ -29,7 +29,7 @@ def read_usage(response: Any, member: Member, has_list_price: bool) -> Usage:
 
 
 def read_tokens(response: Any) -> list[ScoredToken]:
-    """The first choice's tokens. Empty unless the server gave their rivals."""
+    """The first choice's tokens. Empty unless the server gave `top_logprobs`."""
     entries = _field(getattr(response.choices[0], "logprobs", None), "content") or ()
     if not any(_field(entry, "top_logprobs") for entry in entries):
         return []
@@ -50,7 +50,7 @@ def is_from_llama_server(response: Any) -> bool:
 
 
 def cut_at_stop(sample: Sample, stop: Sequence[str]) -> Sample:
-    """What a server that takes `stop` would have given."""
+    """Cut the reply at its first stop string, for servers that do not accept `stop`."""
     places = [sample.text.index(text) for text in stop if text and text in sample.text]
     if not places:
         return sample
@@ -60,7 +60,7 @@ def cut_at_stop(sample: Sample, stop: Sequence[str]) -> Sample:
 
 
 def mend_ollama_generate(samples: list[Sample], usage: Usage, max_tokens: int | None) -> list[Sample]:
-    """For `ollama/` models, LiteLLM takes any JSON for a reply and says "stop" of every one."""
+    """For `ollama/` models, LiteLLM accepts any JSON as a reply, and always reports "stop"."""
     if not usage.output_tokens:
         return [sample for sample in samples if sample.text]
     if max_tokens is not None and usage.output_tokens >= max_tokens:

@@ -1,4 +1,4 @@
-"""What one member's server accepts, learnt from its replies."""
+"""What one member's server accepts, learned from its replies."""
 
 import json
 import re
@@ -29,7 +29,7 @@ _CONSEQUENCES = {
 
 
 class ServerSupport:
-    """Starts from what LiteLLM knows of the provider, and only ever narrows."""
+    """Starts from what LiteLLM knows about the provider, and drops each parameter that the server refuses."""
 
     def __init__(self, name: str, lacks: frozenset[str], dropped: frozenset[str]) -> None:
         self._name = name
@@ -42,7 +42,7 @@ class ServerSupport:
         self.top_logprobs = _TOP_LOGPROBS[0]
 
     def takes(self, parameter: str) -> bool:
-        """Whether to send a parameter that is wanted. The first no comes with a warning."""
+        """Whether the server accepts this parameter. It warns the first time that the answer is no."""
         if parameter not in self._refused:
             return True
         self._warn(parameter, self._refused[parameter])
@@ -60,7 +60,7 @@ class ServerSupport:
         return self._refused.get("tools")
 
     def tool_parameters(self, offer: ToolOffer) -> dict[str, Any]:
-        """What the server refuses is left out without a warning, as the vote holds every reply to it anyway."""
+        """Parameters that the server refuses are left out silently, as the vote enforces them on every reply."""
         wanted = {
             "tools": deepcopy(list(offer.tools)),  # Some providers' code edits them in place.
             "tool_choice": None if offer.mode in ("auto", *self._refused_modes) else offer.mode,
@@ -77,7 +77,7 @@ class ServerSupport:
         self._warn("response_format", reason)
 
     def accepted(self, wanted: Mapping[str, Any]) -> dict[str, Any]:
-        """The parameters that are set and that the server takes, in its spelling."""
+        """The parameters that are set and that the server accepts, under the names that it uses."""
         spelling = {"max_tokens": "max_completion_tokens"} if "max_tokens" in self._refused else {}
         respelt = {spelling.get(name, name): value for name, value in wanted.items() if value is not None}
         return {name: value for name, value in respelt.items() if self.takes(name)}
@@ -97,7 +97,7 @@ class ServerSupport:
             self._refused.setdefault("logprobs" if parameter == "top_logprobs" else parameter, reason)
 
     def learn_count(self, asked: int, received: int) -> None:
-        """A server that has given this many before has only dropped a reply, as content filters do."""
+        """Lower `n` after too few replies, unless the server has given this many before: a filter may drop one."""
         if received < asked and self._most_seen < asked:
             self.most_per_request = min(self.most_per_request, max(received, self._most_seen))
         self._most_seen = max(self._most_seen, min(asked, received))
