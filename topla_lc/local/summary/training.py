@@ -40,7 +40,7 @@ def train(
     """The trained network, and a summary of the training run."""
     led = start_from(settings.base, len(lessons[0].passage.replies), settings.max_input_tokens, seed)
     run = digest(lessons, validation, asdict(replace(settings, checkpoint=None)), seed, files_behind(settings.base))
-    training = _Trainer(led, lessons, validation, settings, seed)
+    training = _Training(led, lessons, validation, settings, seed)
     with (
         reporting_memory(led.device, " to train: lower `max_input_tokens`"),
         torch.random.fork_rng(range(torch.cuda.device_count())),
@@ -64,7 +64,7 @@ def half_precision(device: torch.device) -> torch.dtype | None:
     return torch.bfloat16 if device.type == "cpu" and torch.cpu._is_avx512_bf16_supported() else None
 
 
-class _Trainer:
+class _Training:
     """Each step's rows and dropout follow from the seed and its number, so resuming does not change the result."""
 
     def __init__(
