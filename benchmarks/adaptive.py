@@ -9,10 +9,10 @@ import numpy as np
 from scipy.special import betainc
 
 from benchmarks.pools import MIDDLE_POOL, SMALL_POOL, SPLITS, Pool, outcomes, print_header, print_row
-from topla_lc.data.ballot import count_votes
 from topla_lc.fitting.examples import Example
 from topla_lc.fitting.metrics import calibration_error
 from topla_lc.fitting.outcomes import Outcome
+from topla_lc.tasks.voting import count_votes
 
 POOLS = [
     ("gsm8k", "number", "small pool", SMALL_POOL),
@@ -35,12 +35,13 @@ def beta_rule(example: Example, models: list[str]) -> tuple[float, int, int]:
         first, second = [*sorted(counts.values(), reverse=True), 0, 0][:2]
         if 1 - betainc(first + 1, second + 1, 0.5) >= 0.95:
             break
-    return 100.0 * bool(counts and example.right_on(ballot)[counts.most_common(1)[0][0]]), calls, calls
+    answer = ballot.candidates[counts.most_common(1)[0][0]] if counts else None
+    return 100.0 * example.task.grade_answers([answer], example.gold)[0].is_right, calls, calls
 
 
-def summary(results: list[Outcome], examples: list[Example]) -> list[float]:
-    rows = [(100.0 * o.is_right, o.spending(e)[0], o.rounds) for o, e in zip(results, examples, strict=True)]
-    confidence, right = np.array([o.verdict.confidence for o in results]), np.array([o.is_right for o in results])
+def summary(results: list[Outcome]) -> list[float]:
+    rows = [(100.0 * o.grade.is_right, o.spending()[0], o.rounds) for o in results]
+    confidence, right = np.array([o.verdict.confidence for o in results]), np.array([o.grade.is_right for o in results])
     return [*np.mean(rows, axis=0), calibration_error(confidence, right)]
 
 
@@ -52,10 +53,10 @@ def main() -> None:
             seen, unseen = pool.split(seed)
             beta = np.mean([beta_rule(example, list(pool.panel.members)) for example in unseen], axis=0)
             for rule, figures in {
-                "plain vote": summary(outcomes(pool.plain(), unseen), unseen),
+                "plain vote": summary(outcomes(pool.plain(), unseen)),
                 "Beta rule": [*beta, np.nan],
-                "adaptive, unfitted": summary(outcomes(pool.plain(adaptive=True), unseen), unseen),
-                "adaptive, fitted": summary(outcomes(pool.fit(seen, adaptive=True, seed=seed).decider, unseen), unseen),
+                "adaptive, unfitted": summary(outcomes(pool.plain(adaptive=True), unseen)),
+                "adaptive, fitted": summary(outcomes(pool.fit(seen, adaptive=True, seed=seed).decider, unseen)),
             }.items():
                 results.setdefault(rule, []).append(figures)
         for rule, figures in results.items():

@@ -25,8 +25,11 @@ def main() -> None:
             refused += 1
             continue
         results = outcomes(fitted.decider, unseen)
-        given = [outcome.is_right for outcome in results if not outcome.verdict.objection]
-        confidence, right = np.array([o.verdict.confidence for o in results]), np.array([o.is_right for o in results])
+        given = [outcome.grade.is_right for outcome in results if not outcome.verdict.objection]
+        confidence, right = (
+            np.array([o.verdict.confidence for o in results]),
+            np.array([o.grade.is_right for o in results]),
+        )
         rows.append(
             (
                 len(given) / len(results),

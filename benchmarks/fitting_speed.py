@@ -15,7 +15,7 @@ import numpy as np
 from benchmarks.pools import Pool, data_folder, print_header, print_row
 from tests import literal
 from topla_lc import ChatEnsemble
-from topla_lc.fitting.examples import answer_matrix, labelled
+from topla_lc.fitting.examples import episodes_of, labelled
 from topla_lc.fitting.prune.search import TeamSearch
 
 QUESTIONS = 8000
@@ -64,8 +64,8 @@ def pruning(answers: np.ndarray) -> None:
 
 def main() -> None:
     pool = Pool("mmlu_pro", "choice", "all 28")
-    examples = labelled(pool.records[:QUESTIONS], pool.framing, pool.panel.members)
-    pruning(answer_matrix(examples, list(pool.panel.members)))
+    examples = labelled(pool.records[:QUESTIONS], pool.spec, pool.panel.members)
+    pruning(episodes_of(examples, list(pool.panel.members)))
     print_header("`topla fit` on all of mmlu_pro", "Seconds", "Combining one ballot, ms")
     for method in ("vote", "paper", "auto"):
         with tempfile.TemporaryDirectory() as folder:
@@ -81,7 +81,7 @@ def main() -> None:
             ]
             command = [sys.executable, "-m", "topla_lc", *arguments]
             seconds, _ = timed(lambda command=command: subprocess.run(command, check=True, capture_output=True))
-            decider = ChatEnsemble.load(folder)._fitted.decider
+            decider = ChatEnsemble.load(folder)._state.decider
         judging, _ = timed(lambda d=decider: [d.judge(e.task, e.votes_of(d.team)) for e in examples])
         print_row(f"`--method {method}`", seconds, f"{1000 * judging / len(examples):.2f}")
 

@@ -19,7 +19,7 @@ from topla_lc.data.record_files import read_records
 from topla_lc.demo import MODELS
 from topla_lc.fitting.examples import labelled
 from topla_lc.members.replay import recorded_members
-from topla_lc.pipeline.state import Fitted
+from topla_lc.pipeline.state import EnsembleState
 
 SERVED = "HuggingFaceTB/SmolLM2-360M-Instruct"
 MESSAGE = "I think someone took my wallet, and my card was in it."
@@ -38,15 +38,15 @@ def mean_of_splits(path: Path) -> None:
         def score(names: list[str], method: str | None, seed: int = seed, seen: list = seen, unseen: list = unseen):
             llm = ChatEnsemble(models=[pool[name] for name in names], task="choice")
             llm = llm.fit([r.fields for r in seen], method=method, seed=seed, progress=False) if method else llm
-            fitted: Fitted = llm._fitted
-            return accuracy(fitted.decider, labelled(unseen, fitted.framing, pool)), len(llm.team)
+            fitted: EnsembleState = llm._state
+            return accuracy(fitted.decider, labelled(unseen, fitted.spec, pool)), len(llm.team)
 
         for name in pool:
             rows.setdefault(f"`{name}`", []).append([score([name], None)[0], score([name], "auto")[0], 1])
         rows.setdefault("Plain vote", []).append([score(list(pool), None)[0], np.nan, len(pool)])
         for method in ("paper", "auto"):
             rows.setdefault(f"`--method {method}`", []).append([np.nan, *score(list(pool), method)])
-    print_header("", "Unfitted", "Fitted", "Models")
+    print_header("", "Unfitted", "EnsembleState", "Models")
     for name, figures in rows.items():
         print_row(name, *("" if np.isnan(mean) else mean for mean in np.mean(figures, axis=0).tolist()))
 

@@ -1,4 +1,4 @@
-"""Samples lost or bought twice under faults and kills, and `predict`'s time and memory as its input grows.
+"""Samples lost or paid for twice under faults and kills, and `predict`'s time and memory as its input grows.
 
 python -m benchmarks.long_runs
 """
@@ -51,7 +51,7 @@ def faults_and_kills(folder: Path) -> None:
     rows = read_jsonl((folder / "r.jsonl").read_text())
     kept = {text for row in rows for output in row["outputs"].values() for text in output["samples"]}
     print_header(
-        "Wanted", "Kept, distinct", "Requests", "Bought twice", "Most in flight at 3 kills", "Runs after the kills"
+        "Wanted", "Kept, distinct", "Requests", "Paid for twice", "Most in flight at 3 kills", "Runs after the kills"
     )
     print_row(
         2 * K * QUESTIONS,

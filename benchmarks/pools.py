@@ -12,13 +12,13 @@ from topla_lc.data.record_files import read_records
 from topla_lc.decide.decider import Decider
 from topla_lc.fitting.examples import Example, labelled
 from topla_lc.fitting.fit import Fitting
-from topla_lc.fitting.outcomes import Outcome, outcome_of
+from topla_lc.fitting.outcomes import Outcome, outcomes_of
 from topla_lc.fitting.settings import FitSettings
 from topla_lc.members.panel import Panel
 from topla_lc.members.replay import chosen, recorded_members
 from topla_lc.pipeline.runs import Run
-from topla_lc.pipeline.state import Fitted
-from topla_lc.tasks.framing import Framing
+from topla_lc.pipeline.state import EnsembleState
+from topla_lc.tasks.spec import TaskSpec
 
 SMALL_POOL = [
     "gpt-3.5-turbo-0125",
@@ -83,29 +83,31 @@ class Pool:
 
     def __init__(self, data: str, task: str, label: str, models: list[str] | None = None, k: int | None = None) -> None:
         self.title = f"`{data}`, {label}"
-        self.records, self.framing = load(data, raw_replies=data == "gsm8k"), Framing(task)
+        self.records, self.spec = load(data, raw_replies=data == "gsm8k"), TaskSpec(task)
         members = chosen(recorded_members(self.records), models).values()
         self.panel = Panel([replace(member, k=k or member.k) for member in members])
-        self._examples = {id(e.record): e for e in labelled(self.records, self.framing, self.panel.members)}
+        self._examples = {id(e.record): e for e in labelled(self.records, self.spec, self.panel.members)}
 
     def split(self, seed: int) -> tuple[list[Record], list[Example]]:
         seen, unseen = seen_and_unseen(self.records, seed)
         return seen, [self._examples[id(record)] for record in unseen]
 
-    def fit(self, records: list[Record], **settings) -> Fitted:
+    def fit(self, records: list[Record], **settings) -> EnsembleState:
         with Run(self.panel.scratch) as run:
-            return Fitting(records, self.framing, self.panel, FitSettings(**settings)).run(run)
+            return Fitting(records, self.spec, self.panel, FitSettings(**settings)).run(run)
 
     def plain(self, models: list[str] | None = None, adaptive: bool = False) -> Decider:
-        return Fitted.untrained(self.framing, self.panel.only(models or self.panel.members), adaptive=adaptive).decider
+        return EnsembleState.untrained(
+            self.spec, self.panel.only(models or self.panel.members), adaptive=adaptive
+        ).decider
 
 
 def outcomes(decider: Decider, examples: list[Example], down: str | None = None) -> list[Outcome]:
-    return [outcome_of(decider, example, down) for example in examples]
+    return outcomes_of(decider, examples, [down] * len(examples))
 
 
 def accuracy(decider: Decider, examples: list[Example], down: str | None = None) -> float:
-    return 100 * float(np.mean([outcome.is_right for outcome in outcomes(decider, examples, down)]))
+    return 100 * float(np.mean([outcome.grade.is_right for outcome in outcomes(decider, examples, down)]))
 
 
 def print_row(*cells: object) -> None:

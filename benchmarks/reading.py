@@ -18,7 +18,6 @@ from math_verify import parse, verify
 from topla_lc.data.samples import Sample
 from topla_lc.tasks.maths.equality import equality_key
 from topla_lc.tasks.number import Number
-from topla_lc.tasks.replies import read_sample
 
 NUMBER = Number()
 Row = dict[str, Any]
@@ -54,7 +53,7 @@ def gsm8k_replies(rows: list[Row], disputes: list[str]) -> Figures:
     for row in rows:
         for model, output in row["outputs"].items():
             reply, recorded = output["samples"][0], output["answers"][0]
-            answer = read_sample(NUMBER, Sample(reply)).answer
+            answer = NUMBER.read_sample(Sample(reply)).answer
             theirs, ours = is_recorded_right(recorded, row["gold"]), is_right(answer, row["gold"])
             replies += 1
             recorded_right[model] += theirs

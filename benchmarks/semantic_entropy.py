@@ -21,11 +21,12 @@ from rich.progress import track
 from scipy.stats import entropy, rankdata
 
 from topla_lc._util.arrays import Floats
-from topla_lc.data.ballot import Votes, count_votes
+from topla_lc.data.ballot import Votes
 from topla_lc.data.record_files import read_records
 from topla_lc.meaning import ByMeaning, Judge, Verdicts, build_judge
-from topla_lc.tasks import Short
 from topla_lc.tasks.meaning.judge import Pair
+from topla_lc.tasks.short import Short
+from topla_lc.tasks.voting import count_votes
 
 SHORT = Short()
 RESAMPLES = 2000

@@ -15,16 +15,15 @@ from topla_lc.fitting.evaluate import Evaluation
 from topla_lc.fitting.examples import labelled
 from topla_lc.fitting.fit import Fitting
 from topla_lc.fitting.settings import FitSettings
-from topla_lc.fitting.texts import reference_of
 from topla_lc.members.panel import Panel
 from topla_lc.members.spec import Member
 from topla_lc.pipeline.runs import Run
-from topla_lc.tasks.framing import Framing
-from topla_lc.tasks.text_scores import TITLES
+from topla_lc.tasks.spec import TaskSpec
+from topla_lc.tasks.text_scores import TITLES, closest_reference
 
 MODELS = ["gpt35", "chatgpt", "gpt4", "newbing"]
 VARIANTS = {"pruned": {}, "whole": {"min_models": len(MODELS)}, "best": {"max_models": 1}, "none": {}}
-TEXT = Framing("text")
+TEXT = TaskSpec("text")
 
 
 def panel_of(names):
@@ -42,7 +41,8 @@ def without_replies(records):
 def with_one_spelling(records):
     """Replies choose which accepted spelling is taught. Without them it would be the first, often an odd one."""
     rows = labelled(records, TEXT, panel_of(MODELS).members)
-    return [replace(row.record, gold=(reference_of(row, MODELS),)) for row in rows]
+    said = [[answer for votes in row.votes_of(MODELS) for answer in votes.answers if answer] for row in rows]
+    return [replace(row.record, gold=(closest_reference(row.gold, own),)) for row, own in zip(rows, said, strict=True)]
 
 
 def print_line(title, line, *rest):

@@ -17,9 +17,9 @@ def main():
 
     def line(team, unseen):
         for row, outcome in zip(unseen, outcomes(pool.plain(list(team)), unseen), strict=True):
-            if (row, outcome.answer) not in scores:
-                scores[row, outcome.answer] = all_scores(outcome.answer, row.gold)
-            yield [100 * scores[row, outcome.answer][key] for key in SHOWN]
+            if (row, outcome.verdict.answer) not in scores:
+                scores[row, outcome.verdict.answer] = all_scores(outcome.verdict.answer, row.gold)
+            yield [100 * scores[row, outcome.verdict.answer][key] for key in SHOWN]
 
     for seed in range(SPLITS):
         seen, unseen = pool.split(seed)

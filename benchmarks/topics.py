@@ -17,16 +17,16 @@ import numpy as np
 from topla_lc import Labels
 from topla_lc.cli.output import say, say_table
 from topla_lc.data.record_files import read_records
+from topla_lc.decide.combiners import RuleVote
 from topla_lc.decide.decider import Decider
-from topla_lc.fitting.examples import Example, ask_members, labelled
-from topla_lc.fitting.outcomes import outcome_of
-from topla_lc.fitting.topics import label_scores
+from topla_lc.fitting.examples import Example, labelled
+from topla_lc.fitting.outcomes import outcomes_of
+from topla_lc.fitting.sampling import ask_members
 from topla_lc.members.build import named_members
 from topla_lc.members.panel import Panel
 from topla_lc.pipeline.runs import Run
-from topla_lc.tasks.framing import Framing
 from topla_lc.tasks.labels.aggregation import DEFAULT_THRESHOLDS, RULES, Rule
-from topla_lc.tasks.labels.vote import LabelVote
+from topla_lc.tasks.spec import TaskSpec
 
 MODELS = ("hf:google/flan-t5-base", "hf:google/flan-t5-small")
 # None is a third or less, at which a lone vote of three would make a topic.
@@ -38,8 +38,14 @@ Answers = list[str | None]
 
 def answers_of(examples: Sequence[Example], team: Sequence[str], rule: Rule) -> Answers:
     """An undecided row gets no topic."""
-    outcomes = [outcome_of(Decider(tuple(team), LabelVote(rule)), example) for example in examples]
-    return [None if outcome.verdict.objection else outcome.answer for outcome in outcomes]
+    outcomes = outcomes_of(Decider(tuple(team), RuleVote(rule.saved())), examples)
+    return [None if outcome.verdict.objection else outcome.verdict.answer for outcome in outcomes]
+
+
+def label_scores(examples: Sequence[Example], answers: Answers) -> dict:
+    task, golds = examples[0].task, [example.gold for example in examples]
+    grades = [task.grade_answers([answer], gold)[0] for answer, gold in zip(answers, golds, strict=True)]
+    return task.summary_scores(answers, golds, grades)
 
 
 def micro_f1(examples: Sequence[Example], team: Sequence[str], rule: Rule) -> float:
@@ -109,9 +115,9 @@ def main() -> None:
     records = list(read_records(given.questions))
     task = Labels(sorted({topic for record in records for topic in record.gold or ()}), orders=given.orders)
     panel = Panel(named_members(given.models or MODELS, k=given.k, max_tokens=given.max_tokens, seed=0))
-    examples = labelled(records[: given.choosing_rows + given.scored_rows], Framing(task), panel.members)
+    examples = labelled(records[: given.choosing_rows + given.scored_rows], TaskSpec(task), panel.members)
     with Run(given.samples) as run:
-        ask_members(examples, Framing(task), panel, run, progress=True)
+        ask_members(examples, panel, run, progress=True)
     say_scores(task, examples[: given.choosing_rows], examples[given.choosing_rows :], list(panel.members))
 
 

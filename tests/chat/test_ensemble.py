@@ -282,3 +282,20 @@ def test_a_mistake_gets_one_clear_line(settings, message):
 def test_an_unknown_call_option_is_refused():
     with pytest.raises(UsageError, match="top_q"):
         two_against_one().invoke("q", top_q=1)
+
+
+async def test_events_stream_the_reply_once_also_from_the_cache(global_cache):
+    llm = two_against_one()
+    for runnable in (llm, llm, llm.bind(stop=["END"]), two_against_one() | StrOutputParser()):
+        events = [event async for event in runnable.astream_events("q") if "chat_model" in event["event"]]
+        assert [event["event"].rpartition("_")[2] for event in events] == ["start", "stream", "end"]
+        chunk = events[1]["data"]["chunk"]
+        assert (chunk.content, decision(chunk)["answer"]) == ("Three fours.\nFinal answer: 12.0", "12")
+
+
+async def test_a_stream_that_is_left_after_its_chunk_still_reports_its_usage():
+    with get_usage_metadata_callback() as counted:
+        stream = two_against_one().astream("q")
+        await anext(stream)
+        await stream.aclose()
+    assert counted.usage_metadata["topla-ensemble"]["total_tokens"] == 30

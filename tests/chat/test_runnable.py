@@ -71,3 +71,12 @@ def test_its_members_are_its_children_in_a_trace():
     RunnableEnsemble([RunnableLambda(str, name="a")], k=2).invoke(1, {"callbacks": [collector]})
     (run,) = collector.traced_runs
     assert [child.name for child in run.child_runs] == ["a", "a"]
+
+
+async def test_a_bound_stop_reaches_the_models_and_other_options_are_refused():
+    model = says("4")
+    vote = RunnableEnsemble([model, lambda _: "4"]).bind(stop=["END"])
+    assert vote.invoke("q").content == (await vote.ainvoke("q")).content == next(vote.stream("q")).content == "4"
+    assert [stop for _, stop, _ in model.prompts] == [["END"]] * 3
+    with pytest.raises(UsageError, match="not 'top_q'"):
+        vote.invoke("q", top_q=1)

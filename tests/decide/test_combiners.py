@@ -6,17 +6,18 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from topla_lc.data.ballot import Votes, count_votes
-from topla_lc.data.ballot_table import Table
-from topla_lc.decide.combiners.agreement import estimate_by_agreement
-from topla_lc.decide.combiners.central import overlaps
-from topla_lc.decide.combiners.linear import WeightedVote
-from topla_lc.decide.combiners.linear_training import Shape, fit_weighted_vote
-from topla_lc.decide.combiners.network import ToplaWeighted, forward, loss_and_gradients, xavier_layers
+from topla_lc._util.intervals import wilson_interval
+from topla_lc.data.ballot import Votes
+from topla_lc.data.ballot_table import BallotTable
+from topla_lc.decide.combiners import AgreementVote, WeightedVote
+from topla_lc.decide.combiners.linear import VoteWeights
+from topla_lc.decide.combiners.linear_training import VoteShape
+from topla_lc.decide.combiners.network import forward, in_own_order, loss_and_gradients, xavier_layers
 from topla_lc.decide.combiners.network_training import without_some_members
-from topla_lc.decide.combiners.vote import PlainVote
-from topla_lc.fitting.scores import wilson_interval
-from topla_lc.tasks import Choice, Number
+from topla_lc.tasks.choice import Choice
+from topla_lc.tasks.number import Number
+from topla_lc.tasks.overlap import overlaps
+from topla_lc.tasks.voting import count_votes
 
 teams = st.lists(st.lists(st.sampled_from([None, "1", "2", "3", "4"]), max_size=4).map(tuple), min_size=1, max_size=4)
 
@@ -42,17 +43,6 @@ def test_a_ballot_holds_every_vote_once_and_in_falling_order(team):
     assert (np.diff(ballot.shares.sum(axis=1)) <= 1e-9).all()
 
 
-@given(teams)
-def test_padding_never_wins(team):
-    ballot = count_votes(Number(), [Votes(answers) for answers in team])
-    if ballot.candidates:
-        layers = xavier_layers(len(team) * 3, 3, np.random.default_rng(0))
-        layers[-1][2] = 50
-        for combiner in (ToplaWeighted(layers), PlainVote()):
-            support = combiner.support(ballot)
-            assert (len(support), support.sum()) == (len(ballot.candidates), pytest.approx(1))
-
-
 def test_equation_3_by_hand():
     layers = [np.array([[2.0], [-1.0]]), np.array([0.5]), np.array([[3.0]]), np.array([-1.0]), np.array([[1.0, -1.0]])]
     first = 1 / (1 + math.exp(-(2 * 0.25 - 0.75 + 0.5)))
@@ -74,16 +64,16 @@ def test_gradients_match_finite_differences():
 
 
 def table_of(ballots, right):
-    marks = [np.array([candidate == right for candidate in ballot.candidates], dtype=bool) for ballot in ballots]
-    return Table.of(ballots, marks, np.zeros(ballots[0].shares.shape[1], bool), is_open=True)
+    return BallotTable.of(ballots, [[candidate == right for candidate in ballot.candidates] for ballot in ballots])
 
 
 def test_training_sees_the_ballots_that_an_outage_would_give():
     votes = [Votes(("1",)), Votes(("1",)), Votes(("2", "2", "2", "3"))]
     rows = without_some_members(table_of([count_votes(Number(), votes)] * 200, "2"), np.random.default_rng(0))
+    rows, _ = in_own_order(rows.teachable(), 3)
     seen = {tuple(row.any(axis=0)) for row in rows.shares}
     assert seen == {(True, True, True), (True, False, True), (False, True, True), (False, False, True)}
-    for row, real, right in zip(rows.shares, rows.real, rows.right, strict=True):
+    for row, real, right in zip(rows.shares, rows.real, rows.credit, strict=True):
         ballot = count_votes(
             Number(), [cast if up else Votes() for cast, up in zip(votes, row.any(axis=0), strict=True)]
         )
@@ -91,30 +81,38 @@ def test_training_sees_the_ballots_that_an_outage_would_give():
         assert ballot.candidates[right.argmax()] == "2"
 
 
-@given(st.lists(st.sampled_from([None, "1", "2", "3"]), min_size=4, max_size=4))
-def test_a_teams_columns_hold_nothing_of_the_members_dropped(answers):
-    votes = [Votes((answer,)) for answer in answers]
-    from_pool = table_of([count_votes(Number(), votes)], "2").team([2, 3]).in_falling_order(4)
-    alone = table_of([count_votes(Number(), votes[2:])], "2").in_falling_order(4)
-    assert [part.tolist() for part in (from_pool.shares, from_pool.right)] == [
-        alone.shares.tolist(),
-        alone.right.tolist(),
-    ]
+@given(teams, teams)
+def test_a_teams_columns_hold_nothing_of_the_members_dropped(dropped, kept):
+    votes = [Votes(answers) for answers in (*dropped, *kept)]
+    from_pool = table_of([count_votes(Number(), votes)], "2").team(range(len(dropped), len(votes)))
+    alone = table_of([count_votes(Number(), votes[len(dropped) :])], "2")
+    for ours, theirs in zip(in_own_order(from_pool, 4)[0], in_own_order(alone, 4)[0], strict=True):
+        assert ours.tolist() == theirs.tolist()
+
+
+def test_a_dropped_member_does_not_order_a_tie_within_another_members_samples():
+    ballot = count_votes(Number(), [Votes(("2", "2")), Votes(("1", "2"))])
+    table = table_of([ballot], "1").team([1])
+    assert [ballot.candidates[place] for place in table.own_order()[0]] == ["1", "2"]
+    assert table.earned(table.winners(table.shares.sum(axis=2))).tolist() == [1]
 
 
 def test_the_weighted_vote_by_hand():
     ballot = count_votes(Number(), [Votes(("1",)), Votes(("2",)), Votes(("2", "1"))])
-    support = WeightedVote(np.array([2.0, 0.5, 1.0])).support(ballot)
+    support = WeightedVote(learned=VoteWeights(np.array([2.0, 0.5, 1.0]))).scores(BallotTable.of([ballot]))[0]
     assert support[ballot.position["1"]] == pytest.approx(1 / (1 + math.exp(-1.5)))
 
 
 def test_weights_reach_the_log_odds_of_independent_members():
     rng, skills = np.random.default_rng(0), np.array([0.9, 0.75, 0.6])
     is_right = rng.random((20_000, 3)) < skills
-    shares, right = np.stack([is_right, ~is_right], axis=1).astype(float), np.tile([True, False], (20_000, 1))
-    table = Table(shares, np.ones_like(right), right, np.zeros(3, bool), is_open=False)
-    assert fit_weighted_vote(table, Shape(pull=1.0)).weights == pytest.approx(np.log(skills / (1 - skills)), abs=0.08)
-    assert estimate_by_agreement(replace(table, right=~right))[1] == pytest.approx(skills, abs=0.03)
+    task = Choice(["yes", "no"])
+    table = table_of(
+        [count_votes(task, [Votes((task.choices[not right],)) for right in row]) for row in is_right], "yes"
+    )
+    weights = WeightedVote(VoteShape(penalty=1.0)).fit(table).learned.weights
+    assert weights == pytest.approx(np.log(skills / (1 - skills)), abs=0.08)
+    assert AgreementVote().fit(replace(table, credit=1 - table.credit)).accuracies == pytest.approx(skills, abs=0.03)
 
 
 @pytest.mark.parametrize(
@@ -131,10 +129,9 @@ def test_overlap_is_unigram_f1(first, second, f1):
     assert overlaps([first, second]) == pytest.approx(np.array([[1, f1], [f1, 1]]))
 
 
-def test_wilson_interval_against_scipy():
-    from scipy.stats import binomtest
-
+def test_wilson_interval_by_its_formula():
+    z = 1.959964
     for right in (0, 17, 40):
-        assert wilson_interval(right, 40) == pytest.approx(
-            tuple(binomtest(right, 40).proportion_ci(method="wilson")), abs=1e-6
-        )
+        centre, reach = right + z**2 / 2, z * math.sqrt(right * (40 - right) / 40 + z**2 / 4)
+        ends = [(centre + sign * reach) / (40 + z**2) for sign in (-1, 1)]
+        assert wilson_interval(right, 40) == pytest.approx(ends, abs=1e-6)

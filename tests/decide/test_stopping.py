@@ -1,5 +1,3 @@
-from functools import partial
-
 import numpy as np
 import pytest
 from hypothesis import given
@@ -8,9 +6,11 @@ from hypothesis import strategies as st
 from tests.servers import HANG, ScriptedServer
 from tests.support import decision, number_records, read_jsonl, says, write_jsonl
 from topla_lc import ChatEnsemble, Member, ToplaWarning, UsageError
-from topla_lc.data.ballot import Votes, count_votes
-from topla_lc.decide.stopping import MAX_ROUNDS, Pacer
-from topla_lc.tasks import Number
+from topla_lc.data.ballot import Votes
+from topla_lc.decide.combiners import PlainVote
+from topla_lc.decide.decider import Decider
+from topla_lc.decide.stopping import MAX_ROUNDS, StoppingRule
+from topla_lc.tasks.number import Number
 
 SKILLS = {"a": 0.6, "b": 0.7, "c": 0.85, "d": 0.8, "e": 0.6, "f": 0.7}
 
@@ -66,7 +66,8 @@ def test_text_cannot_be_adaptive():
 def test_rounds_and_calls_are_bounded_and_unread_samples_do_not_matter(answers):
     def replay(team):
         votes = [Votes(tuple(own), no_votes=("empty",) * own.count(None)) for own in team]
-        return Pacer.on_counts(list(map(len, team))).replay(partial(count_votes, Number()), votes, quorum=1)
+        rule = StoppingRule.on_counts(list(map(len, team)))
+        return Decider(tuple("abcdef"), PlainVote(), stopping=rule).replay(Number(), votes)
 
     asked, rounds = replay(answers)
     assert 1 <= rounds <= MAX_ROUNDS

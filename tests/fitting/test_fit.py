@@ -9,7 +9,7 @@ from topla_lc import ChatEnsemble, Member, ToplaWarning, UsageError
 from topla_lc.data.record_files import read_records
 from topla_lc.fitting.examples import labelled
 from topla_lc.fitting.splits import split
-from topla_lc.tasks.framing import Framing
+from topla_lc.tasks.spec import TaskSpec
 
 SKILLS = {"strong": 0.85, "fair": 0.7, "plain": 0.7, "weak": 0.2}
 LABELS = ["cat", "dog", "fox"]
@@ -51,7 +51,7 @@ def test_fitting_is_repeatable_and_the_seed_matters(method):
 @pytest.mark.parametrize("method", ["paper", "auto"])
 def test_nothing_is_learned_from_the_test_rows(method, tmp_path):
     records = number_records(150, SKILLS)
-    examples = labelled(list(read_records(records)), Framing("number"), {})
+    examples = labelled(list(read_records(records)), TaskSpec("number"), {})
     test_ids = {example.record.id for example in split(examples, np.random.default_rng(0)).test}
     spoiled = [record | {"gold": "-1"} if record["id"] in test_ids else record for record in records]
     clean, dirty = pool().fit(records, method=method), pool().fit(spoiled, method=method)
@@ -65,8 +65,8 @@ def test_repeats_of_a_question_stay_on_one_side():
     rows = [
         {"question": f"Question {n % 30}".upper() if n > 60 else f"question  {n % 30}", "gold": "1"} for n in range(90)
     ]
-    parts = split(labelled(list(read_records(rows)), Framing("number"), {}), np.random.default_rng(0))
-    sides = [{e.record.question.split()[-1] for e in part} for part in (parts.learning, parts.calibration, parts.test)]
+    parts = split(labelled(list(read_records(rows)), TaskSpec("number"), {}), np.random.default_rng(0))
+    sides = [{e.record.question.split()[-1] for e in part} for part in (parts.training, parts.calibration, parts.test)]
     assert sum(map(len, sides)) == 30
 
 
@@ -142,7 +142,7 @@ def test_fixed_labels_are_learned_in_any_order_and_others_are_refused(method):
 def test_gold_is_read_as_the_rest_of_the_file_writes_it():
     def golds(*written):
         rows = [{"question": "q", "choices": ["C", "Go", "Rust"], "gold": gold} for gold in written]
-        return [example.gold[0] for example in labelled(list(read_records(rows)), Framing("choice"), {})]
+        return [example.gold[0] for example in labelled(list(read_records(rows)), TaskSpec("choice"), {})]
 
     assert golds("C", "go") == ["C", "Go"]
     assert golds("C", "b") == ["Rust", "Go"]
@@ -159,12 +159,12 @@ def test_gold_is_read_as_the_rest_of_the_file_writes_it():
 )
 def test_choices_are_the_distinct_gold_values(golds, choices):
     records = read_records([{"question": "q", "gold": gold} for gold in golds])
-    assert Framing("choice").with_choices_from(records).choices == choices
+    assert TaskSpec("choice").with_choices_from(records).choices == choices
 
 
 def test_topics_are_the_distinct_gold_values_too():
     records = read_records([{"question": "q", "gold": gold} for gold in ("Parks; Rent", ["Jobs", "Rent"], "none")])
-    assert Framing("labels").with_choices_from(records).choices == ("Jobs", "Parks", "Rent")
+    assert TaskSpec("labels").with_choices_from(records).choices == ("Jobs", "Parks", "Rent")
 
 
 def test_the_vote_method_trains_nothing():

@@ -12,15 +12,15 @@ from rouge_score.rouge_scorer import RougeScorer
 
 from tests.support import write_jsonl
 from topla_lc.data.record_files import read_records
-from topla_lc.decide.combiners.central import Central
+from topla_lc.decide.combiners import CentralVote
 from topla_lc.decide.decider import Decider
+from topla_lc.fitting.context import FitContext
 from topla_lc.fitting.examples import labelled
-from topla_lc.fitting.outcomes import outcome_of
-from topla_lc.fitting.recipe import Brief
-from topla_lc.fitting.texts import diverse_teams, reference_of
+from topla_lc.fitting.outcomes import outcomes_of
+from topla_lc.fitting.paper import top_teams
 from topla_lc.members.replay import recorded_members
-from topla_lc.tasks.framing import Framing
-from topla_lc.tasks.text_scores import TITLES, all_scores
+from topla_lc.tasks.spec import TaskSpec
+from topla_lc.tasks.text_scores import TITLES, all_scores, closest_reference
 
 
 def test_scores_by_hand():
@@ -65,8 +65,7 @@ def test_rouge_is_the_librarys_default_on_ascii(text, reference):
 
 def test_the_spelling_that_is_taught_is_the_one_that_the_replies_have():
     def taught(gold, *replies):
-        records = list(read_records([{"gold": gold, "outputs": {"a": {"samples": list(replies)}}}]))
-        return reference_of(labelled(records, Framing("text"), recorded_members(records))[0], ["a"])
+        return closest_reference(gold, replies)
 
     assert taught(["Mestreech", "Maastricht"], "It is Maastricht.") == "Maastricht"
     assert taught(["Ada", "Ada King", "King Ada"], "Ada King did.") == "Ada King"
@@ -137,10 +136,10 @@ def test_a_listed_team_scores_what_it_would_alone(seed):
         for _ in range(60)
     ]
     records = list(read_records(rows))
-    examples = labelled(records, Framing("text"), recorded_members(records))
-    for team in diverse_teams(examples, Brief(tuple(skills), {}), top=11):
-        decider = Decider(tuple(team["models"]), Central())
-        assert team["accuracy"] == pytest.approx(mean(outcome_of(decider, example).credit for example in examples))
+    examples = labelled(records, TaskSpec("text"), recorded_members(records))
+    for team in top_teams(examples, FitContext(tuple(skills), {}), top=11):
+        decider = Decider(tuple(team["models"]), CentralVote())
+        assert team["accuracy"] == pytest.approx(mean(one.grade.credit for one in outcomes_of(decider, examples)))
         assert team["models"][0] != "a"
 
 

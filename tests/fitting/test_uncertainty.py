@@ -10,7 +10,7 @@ from tests.servers import ScriptedServer
 from tests.support import Scripted, decision, number_records, read_jsonl, says, write_jsonl
 from topla_lc import ChatEnsemble, UndecidedError, UsageError
 from topla_lc.fitting import metrics
-from topla_lc.fitting.guarantee import Outcomes, certified_threshold, error_bound
+from topla_lc.fitting.guarantee import AnsweredRows, certified_threshold, error_bound
 from topla_lc.fitting.tuning import best_threshold
 
 SKILLS = {"a": 0.55, "b": 0.55, "c": 0.5}
@@ -97,7 +97,7 @@ def test_the_guarantee_holds_as_often_as_it_says():
 
     def rows(count):
         confidence = rng.random(count)
-        return Outcomes(confidence, rng.random(count) < confidence)
+        return AnsweredRows(confidence, rng.random(count) < confidence)
 
     thresholds = [certified_threshold(rows(500), rows(500), 0.2, 0.9) for _ in range(500)]
     errors = np.array([(1 - threshold) / 2 for threshold in thresholds if threshold is not None])

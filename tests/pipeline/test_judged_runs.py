@@ -146,3 +146,10 @@ def test_python_keeps_verdicts_while_the_ensemble_lives_and_a_fitted_one_is_free
     fitted = llm.fit(job.records, method="vote", max_cost=2 * ROWS - 6, progress=False)
     assert len(set(job.judged)) == len(job.judged) == 2 * ROWS
     assert fitted.invoke("And the tower?").response_metadata["ensemble"]["judge"]["calls"] == 2
+
+
+@pytest.mark.parametrize("adaptive", [False, True])
+def test_predict_reports_every_call_of_its_judge(job, adaptive):
+    decisions = list(job.ensemble(adaptive=adaptive).predict(job.questions, progress=False))
+    assert sum(one["judge"]["calls"] for one in decisions) == len(job.judged) == 2 * ROWS
+    assert sum(one["cost"] for one in decisions) == pytest.approx(len(job.server.calls))

@@ -8,8 +8,8 @@ from topla_lc.fitting.settings import FitSettings
 from topla_lc.members.panel import Panel
 from topla_lc.members.replay import recorded_members
 from topla_lc.pipeline.runs import Run
-from topla_lc.pipeline.state import Fitted
-from topla_lc.tasks.framing import Framing
+from topla_lc.pipeline.state import EnsembleState
+from topla_lc.tasks.spec import TaskSpec
 
 # The gold answer is always 1. The plain vote says 1 on all rows but the last, with shares of 1, 1, 1, 2/3, 2/3, 2/3,
 # 1/3 (a tie, which goes to a) and 1.
@@ -37,10 +37,10 @@ def voted(rows, task="number", best=None, team=None, judge=None, **untrained):
     """The arguments of `write_page` for an untrained vote of `team`, scored on all of the rows."""
     records = list(read_records(rows))
     panel = Panel(list(recorded_members(records).values()))
-    framing = Framing(task, judge=judge).with_choices_from(records)
-    examples = labelled(records, framing, panel.members)
-    decider = Fitted.untrained(framing, panel.only(team or panel.members), **untrained).decider
-    ensemble = Fitted(framing, decider, panel.samples_per_question)
+    spec = TaskSpec(task, judge=judge).with_choices_from(records)
+    examples = labelled(records, spec, panel.members)
+    decider = EnsembleState.untrained(spec, panel.only(team or panel.members), **untrained).decider
+    ensemble = EnsembleState(spec, decider, panel.samples_per_question)
     return examples, ensemble, score(examples, decider, list(panel.members), best)
 
 
@@ -48,7 +48,7 @@ def fitted(rows, task="number", **settings):
     """The arguments of `write_page` after fitting."""
     records = list(read_records(rows))
     panel = Panel(list(recorded_members(records).values()))
-    fitting = Fitting(records, Framing(task), panel, FitSettings(**settings))
+    fitting = Fitting(records, TaskSpec(task), panel, FitSettings(**settings))
     with Run(panel.scratch) as run:
         ensemble = fitting.run(run)
     return fitting.rows.test, ensemble, ensemble.report

@@ -8,7 +8,7 @@ import pytest
 from tests.report.browser import Browser
 from tests.report.pools import fitted, voted
 from tests.support import number_records
-from topla_lc.report import write_page
+from topla_lc.report.page import write_page
 
 MARKUP = "\"'></title></svg><u id=planted>x</u><script>document.title='ran'</script>{{7*7}}"
 NAMES = [MARKUP[:40], "long-" + "W" * 400, "نموذج لغوي كبير", "模型" * 20, "flip\u202eped"]

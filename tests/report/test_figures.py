@@ -11,7 +11,9 @@ from tests.report.pools import THREE, spelt_rows, voted
 from tests.support import number_records
 from tests.tasks.meaning.scripted import judge_of
 from topla_lc.decide.abstention import Abstention
-from topla_lc.fitting.outcomes import outcome_of
+from topla_lc.decide.combiners import PlainVote
+from topla_lc.decide.decider import Decider
+from topla_lc.fitting.outcomes import outcomes_of
 from topla_lc.report import study as study_module
 from topla_lc.report.confidence import calibration_chart, coverage_chart
 from topla_lc.report.disagreements import disagreements_of
@@ -21,6 +23,7 @@ from topla_lc.report.marks import Marks, noise, unpaired_noise
 from topla_lc.report.study import Study
 from topla_lc.report.tradeoffs import cost_chart, teams_chart
 from topla_lc.report.verdict import conclusion_of
+from topla_lc.tasks.base import Grade
 
 
 def study_of(answers, costs=None, **options):
@@ -32,8 +35,8 @@ def places(chart, kind):
 
 
 def test_noise_counts_only_the_rows_on_which_two_differ():
-    first = Marks.of_rights(np.array([True] * 6 + [False] * 1 + [True] * 13))
-    second = Marks.of_rights(np.array([False] * 6 + [True] * 1 + [True] * 13))
+    first = Marks.of([Grade(right, right, right) for right in [True] * 6 + [False] * 1 + [True] * 13])
+    second = Marks.of([Grade(right, right, right) for right in [False] * 6 + [True] * 1 + [True] * 13])
     assert noise(first, second, 20) == approx(1.96 * sqrt(6 + 1 + 2 - 5**2 / 20) / 20, rel=1e-4)
     assert noise(first, second, 2000) == approx(1.96 * sqrt(600 + 100 + 2 - 500**2 / 2000) / 2000, rel=1e-4)
     assert unpaired_noise(0.9, 0.5, 100) == approx(1.96 * sqrt(9 + 25 + 2) / 100, rel=1e-4)
@@ -101,7 +104,7 @@ def test_teams_come_from_fitting_and_say_so():
     ]
     chart = teams_chart(Study(examples, replace(ensemble, report={"teams": teams}), report))
     assert (places(chart, "ensemble"), places(chart, "other")) == ([(0.4, 0.9)], [(0.5, 0.7)])
-    assert "learning rows" in chart.plot.y.title
+    assert "training rows" in chart.plot.y.title
 
 
 def test_who_fails_together():
@@ -139,8 +142,8 @@ def test_the_fast_votes_are_the_deciders_own():
     rng = np.random.default_rng(0)
     study = study_of({name: "".join(rng.choice(list("1123-"), 80)) for name in "abcde"})
     for size, accuracy in growth_chart(study).plot.lines[0].path:
-        vote = study.plain_vote([name for name in study.members if name in study.ranked[:size]])
-        assert accuracy == np.mean([outcome_of(vote, row).is_right for row in study.rows])
+        vote = Decider(tuple(name for name in study.members if name in study.ranked[:size]), PlainVote())
+        assert accuracy == np.mean([outcome.grade.is_right for outcome in outcomes_of(vote, study.rows)])
     assert study.vote.score == study.report["vote"]["accuracy"]
     assert all(study.alone[name].score == line["accuracy"] for name, line in study.members.items())
 

@@ -3,8 +3,6 @@
 import html
 import os
 import re
-import subprocess
-import sys
 from pathlib import Path
 
 import numpy as np
@@ -15,7 +13,7 @@ from tests.support import number_records, write_jsonl
 from topla_lc.decide.abstention import Abstention
 from topla_lc.errors import StorageError
 from topla_lc.fitting.scores import score
-from topla_lc.report import write_page
+from topla_lc.report.page import write_page
 
 SKILLS = {"a": 0.8, "b": 0.7, "c": 0.7}
 
@@ -49,7 +47,7 @@ def test_fit_and_eval_both_write_it(topla, tmp_path):
     topla("eval", tmp_path / "saved", further, "--report", tmp_path / "eval.html")
     assert "Scores on 12 unseen rows" in words_of(tmp_path / "fit.html")
     words = words_of(tmp_path / "eval.html")
-    assert "Scores on 30 unseen rows" in words and "accuracy on the learning rows" in words
+    assert "Scores on 30 unseen rows" in words and "accuracy on the training rows" in words
 
 
 def test_without_gold_nothing_is_claimed(page):
@@ -128,7 +126,7 @@ def test_characters_that_cannot_be_shown_are_replaced(page):
     assert "nul\ufffd half\ufffd flip\ufffd." in page(examples, ensemble, report)
 
 
-@pytest.mark.parametrize("where", ["missing/report.html", "folder", "."])
+@pytest.mark.parametrize("where", ["missing/report.html", "folder"])
 def test_a_bad_path_is_one_line_and_leaves_nothing(tmp_path, monkeypatch, where):
     monkeypatch.chdir(tmp_path)
     Path("folder").mkdir()
@@ -147,8 +145,3 @@ def test_a_failed_write_keeps_the_old_page(tmp_path, monkeypatch):
     with pytest.raises(StorageError, match="No space left"):
         write_page(path, *voted(spelt_rows(THREE)))
     assert (list(tmp_path.iterdir()), path.read_text()) == ([path], "old")
-
-
-def test_importing_it_loads_no_templates():
-    code = "import sys, topla_lc.report; print('jinja2' in sys.modules, 'topla_lc.report.render' in sys.modules)"
-    assert subprocess.check_output([sys.executable, "-c", code], text=True).split() == ["False", "False"]

@@ -163,8 +163,9 @@ def test_unusable_options_are_refused(choices: list[str], message: str) -> None:
 def test_instructions_list_the_options() -> None:
     task = Choice(["tea", "coffee"])
     assert "A. tea\nB. coffee\n" in task.instruction()
-    assert "A. tea\nB. coffee\n" in task.letter_instruction()
-    assert "- tea\n- coffee\n" in task.option_instruction()
+    one_pass = task.build_request([]).one_pass
+    assert "A. tea\nB. coffee\n" in one_pass.letter_messages[0].text
+    assert "- tea\n- coffee\n" in one_pass.option_messages[0].text
     assert task.read(task.instruction()) is None
 
 

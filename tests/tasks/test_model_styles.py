@@ -5,7 +5,6 @@ import pytest
 from topla_lc.data.samples import Sample
 from topla_lc.tasks.choice import Choice
 from topla_lc.tasks.number import Number
-from topla_lc.tasks.replies import read_sample
 from topla_lc.tasks.short import Short
 
 PLANETS = Choice(["Mercury", "Venus", "Earth", "Mars"])
@@ -151,14 +150,14 @@ WORDS = [
 
 @pytest.mark.parametrize(("reply", "value"), NUMBERS)
 def test_number(reply: str, value: str | None) -> None:
-    assert read_sample(Number(), Sample(reply)).answer == value
+    assert Number().read_sample(Sample(reply)).answer == value
 
 
 @pytest.mark.parametrize(("reply", "letter"), LETTERS)
 def test_choice(reply: str, letter: str | None) -> None:
-    assert read_sample(PLANETS, Sample(reply)).answer == (letter and PLANETS.option_by_letter(letter))
+    assert PLANETS.read_sample(Sample(reply)).answer == (letter and PLANETS.option_by_letter(letter))
 
 
 @pytest.mark.parametrize(("reply", "words"), WORDS)
 def test_short(reply: str, words: str | None) -> None:
-    assert read_sample(Short(), Sample(reply)).answer == words
+    assert Short().read_sample(Sample(reply)).answer == words

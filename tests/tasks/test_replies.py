@@ -11,7 +11,7 @@ from topla_lc.data.samples import Sample
 from topla_lc.tasks.base import Task
 from topla_lc.tasks.choice import Choice
 from topla_lc.tasks.number import Number
-from topla_lc.tasks.replies import Reading, read_sample, visible_text
+from topla_lc.tasks.replies import Reading, visible_text
 from topla_lc.tasks.short import Short
 from topla_lc.tasks.text import Text
 
@@ -66,7 +66,7 @@ def test_reasoning_is_not_visible(reply: str, visible: str) -> None:
     ],
 )
 def test_each_missing_vote_has_its_reason(task: Task, sample: Sample, reason: str) -> None:
-    assert read_sample(task, sample) == (None, reason)
+    assert task.read_sample(sample) == (None, reason)
 
 
 @pytest.mark.parametrize(
@@ -85,7 +85,7 @@ def test_each_missing_vote_has_its_reason(task: Task, sample: Sample, reason: st
     ],
 )
 def test_a_helpful_reply_is_no_refusal(reply: str) -> None:
-    assert read_sample(Text(), Sample(reply)) == Reading(reply, None)
+    assert Text().read_sample(Sample(reply)) == Reading(reply, None)
 
 
 @pytest.mark.parametrize(
@@ -98,7 +98,7 @@ def test_a_helpful_reply_is_no_refusal(reply: str) -> None:
     ],
 )
 def test_a_stated_answer_outweighs_a_disclaimer(task: Task, reply: str, answer: str) -> None:
-    assert read_sample(task, Sample(reply)) == (answer, None)
+    assert task.read_sample(Sample(reply)) == (answer, None)
 
 
 @pytest.mark.parametrize(
@@ -129,20 +129,20 @@ def test_a_stated_answer_outweighs_a_disclaimer(task: Task, reply: str, answer: 
     ],
 )
 def test_a_cut_off_reply_votes_only_for_a_whole_answer(task: Task, reply: str, answer: str | None) -> None:
-    assert read_sample(task, Sample(reply, finish="length")) == (answer, None if answer else "cut_off")
+    assert task.read_sample(Sample(reply, finish="length")) == (answer, None if answer else "cut_off")
 
 
 @given(st.integers(0, 10**7), st.sampled_from(["Answer: {:,}.5 kg\nDone", r"\boxed{{{}.5}} ok", '{{"answer": {}.5}}']))
 def test_no_cut_turns_an_answer_into_another(whole: int, form: str) -> None:
     reply = "Take 3 from 7. " + form.format(whole)
-    votes = {read_sample(Number(), Sample(reply[:cut], finish="length")).answer for cut in range(len(reply) + 1)}
+    votes = {Number().read_sample(Sample(reply[:cut], finish="length")).answer for cut in range(len(reply) + 1)}
     assert votes == {None, f"{whole}.5"}
 
 
 def test_a_recorded_answer_is_normalised_and_not_read() -> None:
-    assert read_sample(DRINKS, Sample("b", already_read=True)) == ("coffee", None)
-    assert read_sample(DRINKS, Sample("Z", already_read=True)) == (None, "unreadable")
-    assert read_sample(Short(), Sample("I Can't Help Myself", already_read=True)) == ("I Can't Help Myself", None)
+    assert DRINKS.read_sample(Sample("b", already_read=True)) == ("coffee", None)
+    assert DRINKS.read_sample(Sample("Z", already_read=True)) == (None, "unreadable")
+    assert Short().read_sample(Sample("I Can't Help Myself", already_read=True)) == ("I Can't Help Myself", None)
 
 
 PIECES = ["Answer:", "The answer is ", r"\boxed{", "<think>", "</think>", '"answer": ', " or ", "tea", "Wait, ", "Q: "]
@@ -152,7 +152,7 @@ PIECES += [*"\n {}()$*\"'\\/^.,-=0159AIe½²٣", r"\frac", " million", "half"]
 @every_task
 @given(st.lists(st.sampled_from(PIECES) | st.text(max_size=3)).map("".join), st.sampled_from(["stop", "length"]))
 def test_any_reply_gives_an_answer_or_a_reason(task: Task, reply: str, finish: str) -> None:
-    answer, reason = read_sample(task, Sample(reply, finish=finish))  # type: ignore[arg-type]
+    answer, reason = task.read_sample(Sample(reply, finish=finish))  # type: ignore[arg-type]
     assert (answer is None) != (reason is None)
     assert answer is None or task.group([answer, answer]) == [0, 0]
 
@@ -161,4 +161,4 @@ def test_any_reply_gives_an_answer_or_a_reason(task: Task, reply: str, finish: s
 @pytest.mark.parametrize(("task", "answer"), [(Number(), "7"), (DRINKS, "tea"), (Short(), "Oslo")])
 def test_an_answer_is_found_after_a_long_run_of_one_token(task: Task, answer: str, filler: str) -> None:
     reply = f"{filler * (300_000 // len(filler))}\nFinal answer: {answer}"
-    assert read_sample(task, Sample(reply)) == (answer, None)
+    assert task.read_sample(Sample(reply)) == (answer, None)

@@ -12,7 +12,7 @@ from topla_lc.data.record_files import Source
 from topla_lc.data.samples import Output
 from topla_lc.errors import EnsembleError, UndecidedError, UsageError
 from topla_lc.pipeline.decision import failure_json
-from topla_lc.tasks.labels.task import DEFAULT_ORDERS, Labels, labels_task
+from topla_lc.tasks.labels.task import DEFAULT_ORDERS, labels_task
 
 Comment = str | BaseMessage
 Decision = dict[str, Any]
@@ -58,7 +58,7 @@ class TopicClassifier(Runnable[Comment, Decision]):
 
     @property
     def report(self) -> dict[str, Any] | None:
-        """The scores that `fit` took on rows kept apart. None if it is not fitted."""
+        """The scores that `fit` took on its test rows. None if it is not fitted."""
         return self._ensemble.report
 
     def fit(self, examples: Source, **options: Any) -> Self:
@@ -76,8 +76,7 @@ class TopicClassifier(Runnable[Comment, Decision]):
     def load(cls, path: str | os.PathLike[str], members: Mapping[str, Any] | None = None) -> Self:
         """Any ensemble that was saved with the labels task. `members` are as for ChatEnsemble.load."""
         ensemble = ChatEnsemble.load(path, members)
-        if not isinstance(ensemble.task, Labels) and ensemble.task != Labels.name:
-            raise UsageError(f"{path} was saved with the {ensemble.task} task, and not with labels")
+        ensemble._state.spec.topics(path)
         return cls._around(ensemble)
 
     def invoke(self, input: Comment, config: RunnableConfig | None = None, **kwargs: Any) -> Decision:

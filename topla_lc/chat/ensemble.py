@@ -1,52 +1,47 @@
 """Several models as one LangChain chat model."""
 
 import os
-from collections.abc import AsyncIterator, Iterator, Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import AbstractContextManager, nullcontext
 from copy import deepcopy
 from pathlib import Path
 from typing import Any, Self
 
-import safetensors.numpy
-from langchain_core.callbacks.manager import BaseRunManager
-from langchain_core.language_models import LangSmithParams, LanguageModelInput
-from langchain_core.messages import AIMessage, BaseMessage
+from langchain_core.language_models import LanguageModelInput
+from langchain_core.messages import AIMessage
 from langchain_core.runnables import Runnable
 from langchain_core.tools import BaseTool
-from pydantic import ConfigDict, Field, PrivateAttr, ValidationError
+from pydantic import ValidationError
 
-from topla_lc._util.digests import digest
+from topla_lc.chat.assembly import MEMBER_DEFAULTS
 from topla_lc.chat.binding import as_a_tool, with_structure, with_tools
-from topla_lc.chat.call_options import question_for
-from topla_lc.chat.reply import as_message
-from topla_lc.chat.streaming import Part, PartsModel
+from topla_lc.chat.configured import ConfiguredEnsemble
 from topla_lc.data.record_files import Source, read_records
-from topla_lc.decide.abstention import RULES, Abstention
-from topla_lc.errors import UndecidedError, UsageError, as_usage_error
+from topla_lc.decide.abstention import Abstention
+from topla_lc.errors import UsageError, as_usage_error
 from topla_lc.fitting.evaluate import Evaluation
 from topla_lc.fitting.fit import Fitting
+from topla_lc.fitting.pruning import Pruning
 from topla_lc.fitting.settings import FitSettings
 from topla_lc.fitting.tuning import Tuning
 from topla_lc.local.summary.settings import SummarySettings
-from topla_lc.members.build import named_members
-from topla_lc.members.identity import member_digest
-from topla_lc.members.panel import Panel
-from topla_lc.members.replay import as_recorded
+from topla_lc.members.replay import as_recorded, chosen, overridden, recorded_members
+from topla_lc.members.spec import Member
 from topla_lc.pipeline import saved
-from topla_lc.pipeline.answering import aanswer, answer, streams
-from topla_lc.pipeline.decision import Decision
-from topla_lc.pipeline.fusers.base import Fuser
-from topla_lc.pipeline.fusers.chat import ChatFuser
-from topla_lc.pipeline.judges import build_judge
-from topla_lc.pipeline.runs import Run
-from topla_lc.pipeline.state import Fitted
-from topla_lc.tasks import Choice, Task
-from topla_lc.tasks.framing import Framing
+from topla_lc.pipeline.collecting import Collection, samples_beside
+from topla_lc.pipeline.predicting import Prediction
+from topla_lc.pipeline.runs import DryRunResult, PlannedWork, Run
+from topla_lc.report.page import check_page_path, write_page
+from topla_lc.tasks import Task
 from topla_lc.tasks.objects.structure import Structure
 
-_MEMBER_DEFAULTS = ("k", "temperature", "max_tokens", "seed", "probabilities", "timeout")
+FilePath = str | os.PathLike[str]
+Samples = FilePath | Run | None
+"""A file for the samples. The command line passes its own Run, so that it can say what was spent."""
+_LONG_RUNS = ("collect", "prune", "fit", "evaluate", "tune", "predict")
 
 
-class ChatEnsemble(PartsModel):
+class ChatEnsemble(ConfiguredEnsemble):
     """Asks its members side by side, and replies with the answer that wins.
 
     The decision is in `response_metadata["ensemble"]`. Unfitted, it is a plain vote with equal members.
@@ -56,74 +51,17 @@ class ChatEnsemble(PartsModel):
         llm.invoke("What is 15% of 240?").response_metadata["ensemble"]["answer"]
     """
 
-    model_config = ConfigDict(extra="forbid")
-
-    models: Sequence[Any] = Field(repr=False, exclude=True, frozen=True)
-    """Names of models, LangChain chat models or runnables, or `Member`s."""
-    task: str | Task = Field("text", frozen=True)
-    """"choice", "number", "short", "labels", "text", or a `Task` of your own."""
-    choices: Sequence[str] | None = Field(None, frozen=True)
-    """The options of `choice` or `labels`. A call may bring its own: `invoke(question, choices=[...])`."""
-    k: int | None = Field(None, frozen=True)
-    """Samples from each member, 1 by default. This and the next five are for members that do not set their own."""
-    temperature: float | None = Field(None, frozen=True)
-    max_tokens: int | None = Field(None, frozen=True)
-    seed: int | None = Field(None, frozen=True)
-    probabilities: bool | None = Field(None, frozen=True)
-    timeout: float | None = Field(None, frozen=True)
-    quorum: int = Field(1, ge=1, frozen=True)
-    """The fewest members that must vote."""
-    deadline: float | None = Field(None, gt=0, frozen=True)
-    """Seconds after which the samples that have arrived decide."""
-    adaptive: bool = Field(False, frozen=True)
-    """Ask in rounds, and stop when more calls would hardly change the answer."""
-    judge: Any = Field(None, repr=False, exclude=True, frozen=True)
-    """For `short`: "nli", "nli:NAME" or a chat model that tells which answers mean the same."""
-    fuser: Any = Field(None, repr=False, exclude=True, frozen=True)
-    """For `text`: a chat model, given as a member is, that writes one reply from the members'."""
-    min_confidence: float | None = Field(None, frozen=True)
-    """A question that fails this or one of the next three is undecided."""
-    max_entropy: float | None = Field(None, frozen=True)
-    min_margin: float | None = Field(None, frozen=True)
-    """The least lead of the top answer's probability over the second's."""
-    max_support: int | None = Field(None, frozen=True)
-    """The most distinct answers."""
-    raise_undecided: bool = False
-    """Raise UndecidedError in place of an undecided reply, so that `with_fallbacks` can take over."""
-    stop: list[str] | None = None
-    """For calls that bring no `stop`. Like theirs, it is neither fitted on nor saved."""
-    streaming: bool = False
-    """Whether `invoke` also hands the reply to `on_llm_new_token`, as in other chat models."""
-
-    _panel: Panel = PrivateAttr()
-    _fitted: Fitted = PrivateAttr()
-    _configuration: str = PrivateAttr()
-
     def __init__(self, **settings: Any) -> None:
         try:
             super().__init__(**settings)
         except ValidationError as error:
             raise as_usage_error(error) from None
-        panel = Panel(named_members(self.models, **{key: getattr(self, key) for key in _MEMBER_DEFAULTS}))
-        judge = None if self.judge is None else build_judge(self.judge)
-        framing = Framing(self.task, None if self.choices is None else tuple(self.choices), judge)
-        abstention = Abstention(**{rule: getattr(self, rule) for rule in RULES})
-        fuser = self.fuser
-        if not isinstance(fuser, Fuser | None):
-            fuser = ChatFuser(fuser, max_tokens=self.max_tokens, timeout=self.timeout)
-        if fuser and fuser.is_trained:
-            raise UsageError("a trained fuser belongs to the ensemble that was fitted with it")
-        self._adopt(panel, Fitted.untrained(framing, panel, self.quorum, abstention, self.adaptive, fuser))
-
-    @property
-    def team(self) -> list[str]:
-        """The names of the members that it calls."""
-        return list(self._panel.members)
+        self._assembled()
 
     @property
     def report(self) -> dict[str, Any] | None:
-        """The scores that `fit` took on rows kept apart. None if it is not fitted."""
-        return deepcopy(dict(self._fitted.report)) or None
+        """The scores that `fit` took on its test rows. None if it is not fitted."""
+        return deepcopy(dict(self._state.report)) or None
 
     def with_abstention(
         self,
@@ -135,9 +73,10 @@ class ChatEnsemble(PartsModel):
         raise_undecided: bool | None = None,
     ) -> Self:
         """A copy, fitted or not, with these settings changed."""
-        thresholds = dict(zip(RULES, (min_confidence, max_entropy, min_margin, max_support), strict=True))
-        changes: dict[str, Any] = {} if raise_undecided is None else {"raise_undecided": raise_undecided}
-        return self._with(self._fitted.with_thresholds(**thresholds), **changes)
+        changes = Abstention(min_confidence, max_entropy, min_margin, max_support).settings()
+        return self.model_copy(
+            update=changes | ({} if raise_undecided is None else {"raise_undecided": raise_undecided})
+        )
 
     def bind_tools(
         self,
@@ -196,6 +135,47 @@ class ChatEnsemble(PartsModel):
             raise UsageError("an ensemble's tool takes a `question`; for other arguments use (prompt | llm).as_tool")
         return as_a_tool(self, name, description)
 
+    def collect(
+        self,
+        questions: Source,
+        out: FilePath,
+        *,
+        samples: Samples = None,
+        max_cost: float | None = None,
+        progress: bool = True,
+    ) -> dict[str, Any]:
+        """Writes what each member says to each question as records. Call it again to resume.
+
+        Returns the number of `rows`, and in `errors` the errors of each member that lacks samples. The samples are
+        kept beside `out` unless `samples` names a file.
+        """
+        collection = Collection(questions, self._state.spec, self._panel, Path(out))
+        with self._run(collection, samples or samples_beside(Path(out)), max_cost) as run:
+            return collection.run(run, progress)
+
+    def prune(
+        self,
+        examples: Source,
+        *,
+        method: str = "auto",
+        top: int = 5,
+        min_models: int | None = None,
+        max_models: int | None = None,
+        max_cost_per_question: float | None = None,
+        seed: int = 0,
+        samples: Samples = None,
+        max_cost: float | None = None,
+        progress: bool = True,
+    ) -> list[dict[str, Any]]:
+        """The `top` teams, best first. Their figures are from the rows that chose them; `fit` scores on other rows."""
+        if method not in ("auto", "paper"):
+            raise UsageError(f"unknown method {method!r}; the methods are auto, paper")
+        limits: dict[str, Any] = {"min_models": min_models, "quorum": self.quorum}
+        settings = FitSettings(method, max_models, max_cost_per_question, seed=seed, progress=progress, **limits)
+        pruning = Pruning(list(read_records(examples)), self._state, self._panel, settings, top)
+        with self._run(pruning, samples, max_cost) as run:
+            return pruning.run(run)
+
     def fit(
         self,
         examples: Source,
@@ -208,13 +188,15 @@ class ChatEnsemble(PartsModel):
         max_error: float | None = None,
         error_confidence: float = 0.9,
         pool_fraction: float = 1.0,
-        base_model: str | os.PathLike[str] | None = None,
+        base_model: FilePath | None = None,
         epochs: int | None = None,
         learning_rate: float | None = None,
         max_input_tokens: int | None = None,
-        checkpoint: str | os.PathLike[str] | None = None,
+        checkpoint: FilePath | None = None,
         seed: int = 0,
-        samples: str | os.PathLike[str] | None = None,
+        out: FilePath | None = None,
+        report: FilePath | None = None,
+        samples: Samples = None,
         max_cost: float | None = None,
         progress: bool = True,
     ) -> Self:
@@ -228,7 +210,7 @@ class ChatEnsemble(PartsModel):
                 "vote" only scores the plain vote.
             min_models: The smallest team.
             max_models: The largest team.
-            max_cost_per_question: The dearest team, in dollars for an average question.
+            max_cost_per_question: The most that the team may cost, in dollars for an average question.
             adaptive: Whether to learn when to stop asking. By default, as this ensemble does.
             max_error: Answer only where the error rate is at most this, with `error_confidence`.
             pool_fraction: The share of the rows on which the whole pool is asked. Only the team is asked the rest.
@@ -238,16 +220,18 @@ class ChatEnsemble(PartsModel):
             max_input_tokens: The length to which the question and the replies are cut, together.
             checkpoint: A file that keeps the training's state, so that a repeated fit goes on from there.
             seed: Fixes the split, the search and the training.
-            samples: A file that keeps each sample as it arrives, so that a repeated fit buys only what is missing.
+            out: A folder to save the new ensemble in. It is checked before the first call.
+            report: An .html file to write the report page to.
+            samples: A file that keeps each sample as it arrives, so that a repeated fit pays only for what is missing.
                 Without it they are kept for as long as this ensemble lives.
             max_cost: Dollars at which it stops with a BudgetError.
             progress: Whether to show progress on stderr.
         """
-        base, fuser = None if base_model is None else os.fspath(base_model), self._fitted.decider.fuser
+        base, fuser = None if base_model is None else os.fspath(base_model), self._state.decider.fuser
         settings = FitSettings(
             method=method,
             min_models=min_models,
-            fuser=fuser if isinstance(fuser, ChatFuser) and method != "summary" else None,
+            fuser=None if method == "summary" or (fuser and fuser.is_trained) else fuser,
             summary=SummarySettings(
                 base, epochs, learning_rate, max_input_tokens, Path(checkpoint) if checkpoint else None
             ),
@@ -259,27 +243,44 @@ class ChatEnsemble(PartsModel):
             pool_fraction=pool_fraction,
             seed=seed,
             quorum=self.quorum,
-            abstention=self._fitted.own_abstention,
+            abstention=self._state.own_abstention,
             progress=progress,
         )
-        records, framing = list(read_records(examples)), self._fitted.framing
-        panel = self._panel.with_members(as_recorded(self._panel.members, records, framing.name == Choice.name))
-        fitting = Fitting(records, framing, panel, settings, self._fitted.seen.tolist())
-        with self._run(samples, max_cost) as run:
-            return self._with(fitting.run(run), panel)
+        if out:
+            saved.check_destination(Path(out))
+        page, records, spec = report and check_page_path(Path(report)), list(read_records(examples)), self._state.spec
+        panel = self._panel.with_members(as_recorded(self._panel.members, records, spec.lists_options))
+        fitting = Fitting(records, spec, panel, settings, self._state.seen.tolist())
+        if page and not fitting.examples:
+            raise UsageError("no row has a `gold` answer, so there is no report to write")
+        with self._run(fitting, samples, max_cost) as run:
+            fitted = self._with(fitting.run(run), panel)
+            if out:
+                fitted.save(out)
+            if page:
+                write_page(Path(page), fitting.rows.test, fitted._state, fitted._state.report)
+        return fitted
 
     def evaluate(
         self,
         examples: Source,
         *,
-        samples: str | os.PathLike[str] | None = None,
+        report: FilePath | None = None,
+        samples: Samples = None,
         max_cost: float | None = None,
         progress: bool = True,
     ) -> dict[str, Any]:
-        """Scores of the members, their plain vote and the ensemble. Rows that it was fitted on are left out."""
-        evaluation = Evaluation(list(read_records(examples)), self._fitted, self._panel)
-        with self._run(samples, max_cost) as run:
-            return evaluation.run(run, progress)
+        """Scores of the members, their plain vote and the ensemble. Rows that it was fitted on are left out.
+
+        `report` names an .html file to write the report page to.
+        """
+        page = report and check_page_path(Path(report))
+        evaluation = Evaluation(list(read_records(examples)), self._state, self._panel)
+        with self._run(evaluation, samples, max_cost) as run:
+            scores = evaluation.run(run, progress)
+            if page:
+                write_page(Path(page), evaluation.examples, self._state, scores)
+        return scores
 
     def tune(
         self,
@@ -288,7 +289,7 @@ class ChatEnsemble(PartsModel):
         temperatures: Sequence[float] = (),
         wrong_cost: float = 1.0,
         seed: int = 0,
-        samples: str | os.PathLike[str] | None = None,
+        samples: Samples = None,
         max_cost: float | None = None,
         progress: bool = True,
     ) -> list[dict[str, Any]]:
@@ -298,23 +299,60 @@ class ChatEnsemble(PartsModel):
             temperatures: Temperatures to compare. The members are asked at each.
             wrong_cost: What a wrong answer costs, where a right one earns 1 and an undecided one 0.
         """
-        tuning = Tuning(list(read_records(examples)), self._fitted, self._panel, temperatures, wrong_cost, seed)
-        with self._run(samples, max_cost) as run:
+        tuning = Tuning(list(read_records(examples)), self._state, self._panel, temperatures, wrong_cost, seed)
+        with self._run(tuning, samples, max_cost) as run:
             return tuning.run(run, progress)
 
-    def save(self, path: str | os.PathLike[str]) -> None:
+    def predict(
+        self, rows: Source, *, samples: Samples = None, max_cost: float | None = None, progress: bool = True
+    ) -> Iterator[dict[str, Any]]:
+        """Each row's decision with its `id`, in order. Every row is checked now, and calls are made as you iterate.
+
+        A row that has the team's `outputs` is replayed. One whose calls fail gets the status `error`.
+        """
+        prediction = Prediction(rows, self._state, self._panel)
+        context = self._run(prediction, samples, max_cost)
+
+        def decisions() -> Iterator[dict[str, Any]]:
+            with context as run:
+                yield from prediction.run(run, progress)
+
+        return decisions()
+
+    def dry_run(
+        self, method: str, /, *arguments: Any, samples: FilePath | None = None, **options: Any
+    ) -> dict[str, Any]:
+        """What a method such as "fit" would need with these arguments. No call is made.
+
+        Returns the most `calls` to each model, the number of samples already `kept`, and the name of a paid `judge`,
+        whose calls cannot be counted beforehand.
+        """
+        if method not in _LONG_RUNS:
+            raise UsageError(f"a dry run is of {', '.join(_LONG_RUNS)}, not of {method!r}")
+        if method == "collect" and samples is None:
+            samples = samples_beside(Path(options.get("out") or arguments[1]))
+        try:
+            with Run(self._panel.scratch if samples is None else Path(samples), is_dry=True) as run:
+                getattr(self, method)(*arguments, samples=run, **options)
+        except DryRunResult as result:
+            return {"calls": dict(result.plan.to_draw), "kept": result.plan.held, "judge": result.plan.paid_judge}
+        raise AssertionError("a dry run ends before its first call")
+
+    def save(self, path: FilePath) -> None:
         """Write it to a folder, whole or not at all. No key is written."""
-        saved.save(self._as_saved(), Path(path))
+        saved.save(self._assembled().as_saved(), Path(path))
 
     @classmethod
     def load(
         cls,
-        path: str | os.PathLike[str],
+        path: FilePath,
         members: Mapping[str, Any] | None = None,
         *,
         task: Task | None = None,
         judge: Any = None,
         fuser: Any = None,
+        api_base: str | None = None,
+        timeout: float | None = None,
     ) -> Self:
         """A saved ensemble.
 
@@ -324,81 +362,29 @@ class ChatEnsemble(PartsModel):
             task: The task, if it was one of your own.
             judge: The judge, if it was an object.
             fuser: The chat model that fuses, if it was an object or needs a key or a new address.
+            api_base: The server of every LiteLLM model, except those in `members` that name their own.
+            timeout: Seconds for one call, in place of each model's saved timeout.
         """
         stored = saved.load(Path(path), members or {}, task, judge, fuser)
+        if api_base or timeout is not None:
+            own = {name for name, one in (members or {}).items() if isinstance(one, Member) and one.api_base}
+            stored = stored.with_members(
+                lambda one: overridden(one, None if one.name in own else api_base, timeout=timeout)
+            )
         bare = cls(models=stored.members, deadline=stored.deadline, raise_undecided=stored.raise_undecided)
-        return bare._with(stored.fitted)
+        return bare._with(stored.state)
 
-    def _with(self, fitted: Fitted, pool: Panel | None = None, **changes: Any) -> Self:
-        """A copy that decides by `fitted`, and whose fields say so."""
-        framing, decider, panel = fitted.framing, fitted.decider, (pool or self._panel).only(fitted.decider.team)
-        fields = {
-            "models": list(panel.members.values()),
-            "task": framing.task,
-            "choices": framing.choices,
-            "judge": framing.judge,
-            "fuser": decider.fuser,
-            "quorum": decider.quorum,
-            "adaptive": decider.pacer is not None,
-            **{rule: getattr(decider.abstention, rule) for rule in RULES},
-        }
-        ensemble = self.model_copy(update=fields | changes)
-        ensemble._adopt(panel, fitted)
-        return ensemble
+    @classmethod
+    def from_records(cls, records: Source, models: Sequence[str] | None = None, **settings: Any) -> Self:
+        """An unfitted ensemble of the members in these records, or of those named, as they were recorded."""
+        if not (recorded := recorded_members(read_records(records))):
+            raise UsageError("the records have no `outputs`: collect them first")
+        changes = {key: settings.get(key) for key in MEMBER_DEFAULTS}
+        return cls(models=[overridden(one, None, **changes) for one in chosen(recorded, models).values()], **settings)
 
-    def _run(self, samples: str | os.PathLike[str] | None, max_cost: float | None) -> Run:
-        return Run(self._panel.scratch if samples is None else Path(samples), max_cost, self.deadline)
-
-    def _as_saved(self) -> saved.Saved:
-        return saved.Saved(list(self._panel.members.values()), self._fitted, self.deadline, self.raise_undecided)
-
-    @property
-    def _llm_type(self) -> str:
-        return "topla-ensemble"
-
-    @property
-    def _identifying_params(self) -> dict[str, Any]:
-        """LangChain's cache tells models apart by these."""
-        configuration = f"{self._configuration}{self.stop or ''}"
-        return {"model_name": self._llm_type, "team": self.team, "configuration": configuration}
-
-    def _adopt(self, panel: Panel, fitted: Fitted) -> None:
-        self._panel, self._fitted = panel, fitted
-        manifest = saved.manifest_of(self._as_saved(), safetensors.numpy.save(saved.tensors_of(self._fitted)))
-        own_task = None if isinstance(self.task, str) else (type(self.task), vars(self.task))
-        members, fuser = list(map(member_digest, panel.members.values())), fitted.decider.fuser
-        self._configuration = digest(manifest, own_task, members, fuser and fuser.identity())
-
-    def _get_ls_params(self, stop: list[str] | None = None, **kwargs: Any) -> LangSmithParams:
-        params = super()._get_ls_params(stop or self.stop, **kwargs)
-        params["ls_provider"] = "topla"
-        params.setdefault("ls_model_name", self._llm_type)
-        return params
-
-    def _parts(
-        self, messages: list[BaseMessage], stop: list[str] | None, run: BaseRunManager | None, options: dict[str, Any]
-    ) -> Iterator[Part]:
-        question = question_for(self._fitted, messages, stop or self.stop or (), options)
-        for part in answer(question, self._fitted, self._panel, self.deadline, run):
-            yield part if isinstance(part, str) else self._reply(part)
-
-    async def _aparts(
-        self, messages: list[BaseMessage], stop: list[str] | None, run: BaseRunManager | None, options: dict[str, Any]
-    ) -> AsyncIterator[Part]:
-        question = question_for(self._fitted, messages, stop or self.stop or (), options)
-        async for part in aanswer(question, self._fitted, self._panel, self.deadline, run):
-            yield part if isinstance(part, str) else self._reply(part)
-
-    @property
-    def _writes_in_pieces(self) -> bool:
-        return streams(self._fitted)
-
-    def _text_after_a_false_start(self, reply: BaseMessage) -> str | None:
-        decision = reply.response_metadata.get("ensemble", {})
-        has_failed = self._writes_in_pieces and decision.get("fuser", {}).get("status") == "failed"
-        return decision["answer"] if has_failed else None
-
-    def _reply(self, decision: Decision) -> AIMessage:
-        if self.raise_undecided and decision.json["status"] == "undecided":
-            raise UndecidedError.of(decision.json)
-        return as_message(decision, self._llm_type)
+    def _run(self, work: PlannedWork, samples: Samples, max_cost: float | None) -> AbstractContextManager[Run]:
+        if not isinstance(samples, Run):
+            return Run(self._panel.scratch if samples is None else Path(samples), max_cost, self.deadline)
+        if samples.is_dry:
+            raise DryRunResult(work.plan(samples))
+        return nullcontext(samples)

@@ -1,9 +1,8 @@
 """A vote on the outputs of any runnables."""
 
-import asyncio
 import json
 from collections.abc import Callable, Mapping, Sequence, Set
-from dataclasses import asdict, is_dataclass, replace
+from dataclasses import asdict, dataclass, is_dataclass, replace
 from typing import Any
 
 from langchain_core.messages import AIMessage, BaseMessage
@@ -11,28 +10,46 @@ from langchain_core.runnables import Runnable, RunnableConfig
 from langchain_core.runnables.base import coerce_to_runnable
 from pydantic import BaseModel
 
-from topla_lc._util import background
 from topla_lc.data.request import Request
 from topla_lc.data.samples import Output
 from topla_lc.errors import MemberError, UndecidedError, UsageError, one_line
 from topla_lc.members.build import named_members
 from topla_lc.members.panel import Panel
 from topla_lc.members.spec import Member
-from topla_lc.pipeline.decision import decide
-from topla_lc.pipeline.state import Fitted
-from topla_lc.tasks import Task
-from topla_lc.tasks.framing import Framing
+from topla_lc.pipeline.answering import aanswer, answer
+from topla_lc.pipeline.decision import Decision
+from topla_lc.pipeline.question import Question
+from topla_lc.pipeline.state import EnsembleState
+from topla_lc.tasks.base import Task, Verbatim
+from topla_lc.tasks.spec import TaskSpec
 
 
-class _Exact(Task):
-    name = "exact"
+@dataclass(frozen=True)
+class _QuestionOnValues(Question):
+    """Its members return any values, which become text for the task to read."""
 
-    def read(self, reply: str) -> str | None:
-        return reply.strip() or None
+    key: Callable[[Any], Any] | None
+    is_verbatim: bool
+
+    def decide(self, outputs: Mapping[str, Output]) -> Decision:
+        return super().decide({name: self._in_text(output) for name, output in outputs.items()})
+
+    def _in_text(self, output: Output) -> Output:
+        samples, errors = [], list(output.errors)
+        for sample in output.samples:
+            try:
+                text = _as_text(self.key(sample.value) if self.key and sample.value is not None else sample.value)
+            except Exception as error:
+                errors.append(MemberError(f"`key` failed on its output: {one_line(repr(error))}"))
+                text = ""
+            samples.append(replace(sample, text=text, already_read=self.is_verbatim))
+        return replace(output, samples=samples, errors=errors)
 
 
 class RunnableEnsemble(Runnable[Any, Any]):
     """Runs each runnable K times on the same input, side by side, and returns the output that wins.
+
+    A call may bring `stop`, which goes to the runnables that are language models.
 
     Args:
         runnables: Runnables, functions, or `Member`s that wrap them.
@@ -64,10 +81,9 @@ class RunnableEnsemble(Runnable[Any, Any]):
         if deadline is not None and not deadline > 0:
             raise UsageError(f"deadline must be a number above 0, not {deadline!r}")
         self._panel = Panel(named_members([_as_member(runnable) for runnable in runnables], k=k))
-        framing = Framing(task or _Exact(), None if choices is None else tuple(choices))
-        self._task = framing.task_for(None)
-        self._decider = Fitted.untrained(framing, self._panel, quorum).decider
-        self._key = key or (lambda output: output)
+        spec = TaskSpec(task or Verbatim(), None if choices is None else tuple(choices))
+        self._state, self._task = EnsembleState.untrained(spec, self._panel, quorum), spec.task_for(None)
+        self._key, self._is_verbatim = key, task is None
         self._deadline, self._include_decision = deadline, include_decision
 
     def invoke(self, input: Any, config: RunnableConfig | None = None, **kwargs: Any) -> Any:
@@ -76,33 +92,34 @@ class RunnableEnsemble(Runnable[Any, Any]):
     async def ainvoke(self, input: Any, config: RunnableConfig | None = None, **kwargs: Any) -> Any:
         return await self._acall_with_config(self._avote, input, config, **kwargs)
 
-    def _vote(self, value: Any, run_manager: object, config: RunnableConfig) -> Any:
-        return self._winner(background.run(self._panel.ask(_request(value, config), self._deadline)))
+    def _vote(self, value: Any, run_manager: object, config: RunnableConfig, **options: Any) -> Any:
+        *_, decision = answer(self._question(value, config, **options), self._panel, self._deadline, None)
+        return self._winner(decision)
 
-    async def _avote(self, value: Any, run_manager: object, config: RunnableConfig) -> Any:
-        request = replace(_request(value, config), caller_loop=asyncio.get_running_loop())
-        return self._winner(await background.arun(self._panel.ask(request, self._deadline)))
+    async def _avote(self, value: Any, run_manager: object, config: RunnableConfig, **options: Any) -> Any:
+        pieces = aanswer(self._question(value, config, **options), self._panel, self._deadline, None)
+        return self._winner([piece async for piece in pieces][-1])
 
-    def _winner(self, outputs: dict[str, Output]) -> Any:
-        for output in outputs.values():
-            samples, output.samples = output.samples, []
-            for sample in samples:
-                try:
-                    voted_on = None if sample.value is None else self._key(sample.value)
-                except Exception as error:
-                    output.errors.append(MemberError(f"`key` failed on its output: {one_line(repr(error))}"))
-                    voted_on = None
-                output.samples.append(
-                    replace(sample, text=_as_text(voted_on), already_read=isinstance(self._task, _Exact))
-                )
-        decision = decide(self._decider, self._task, outputs)
-        self._panel.warn_of_failures(outputs)
-        winner = decision.sample.value if decision.sample else None
+    def _question(
+        self, value: Any, config: RunnableConfig, stop: Sequence[str] | None = None, **unknown: Any
+    ) -> Question:
+        if unknown:
+            raise UsageError(
+                f"a RunnableEnsemble's call takes `stop`, not {min(unknown)!r}: bind that to the runnables"
+            )
+        # The tag keeps the losers' tokens out of a graph's stream of messages.
+        call = value, RunnableConfig(**{**config, "tags": [*config.get("tags", ()), "nostream"]})
+        request = Request((), stop=tuple(stop or ()), runnable_call=call)
+        return _QuestionOnValues(self._state, self._task, request, self._key, self._is_verbatim)
+
+    def _winner(self, decision: Decision | str) -> Any:
+        assert isinstance(decision, Decision)
+        sample = decision.sample
         if self._include_decision:
-            return {"output": winner, "ensemble": decision.json}
-        if decision.sample is None:
-            raise UndecidedError.of(decision.json)
-        return winner
+            return {"output": sample and sample.value, "ensemble": decision.as_json()}
+        if sample is None:
+            raise UndecidedError.of(decision.as_json())
+        return sample.value
 
 
 def _as_member(runnable: Any) -> Member:
@@ -112,11 +129,6 @@ def _as_member(runnable: Any) -> Member:
     except TypeError:
         raise UsageError(f"RunnableEnsemble takes runnables, not {model!r:.60}; ChatEnsemble takes names") from None
     return replace(runnable, model=coerced) if isinstance(runnable, Member) else Member(coerced)
-
-
-def _request(value: Any, config: RunnableConfig) -> Request:
-    # The tag keeps the losers' tokens out of a graph's stream of messages.
-    return Request((), runnable_call=(value, {**config, "tags": [*config.get("tags", ()), "nostream"]}))
 
 
 def _as_text(value: Any) -> str:

@@ -9,13 +9,14 @@ from concurrent.futures import CancelledError, Future, ThreadPoolExecutor
 from queue import SimpleQueue
 from typing import Any
 
-from langchain_core.callbacks import AsyncCallbackManagerForLLMRun, CallbackManagerForLLMRun
+from langchain_core.callbacks import AsyncCallbackHandler, AsyncCallbackManagerForLLMRun, CallbackManagerForLLMRun
 from langchain_core.callbacks.manager import BaseRunManager
 from langchain_core.language_models import BaseChatModel, LanguageModelInput
 from langchain_core.messages import AIMessage, AIMessageChunk, BaseMessage
 from langchain_core.messages.tool import tool_call_chunk
-from langchain_core.outputs import ChatGeneration, ChatGenerationChunk, ChatResult
+from langchain_core.outputs import ChatGeneration, ChatGenerationChunk, ChatResult, LLMResult
 from langchain_core.runnables import RunnableConfig
+from langchain_core.runnables.config import ensure_config, merge_configs
 
 from topla_lc._util import background
 
@@ -28,6 +29,20 @@ _current_run: contextvars.ContextVar[BaseRunManager | None] = contextvars.Contex
 _listener: contextvars.ContextVar[tuple[object, Callable[[AIMessageChunk], None]] | None] = contextvars.ContextVar(
     "topla_listener", default=None
 )
+
+
+class _BeforeTheEnd(AsyncCallbackHandler):
+    """Holds the run open until its reply is streamed, because `astream_events` drops the chunks of a finished run."""
+
+    run_inline = True
+
+    def __init__(self, send: Callable[[Any], None]) -> None:
+        self._send, self.is_sent, self.has_come = send, asyncio.Event(), False
+
+    async def on_llm_end(self, response: LLMResult, **_: Any) -> None:
+        self.has_come = True
+        self._send(getattr(response.generations[0][0], "message", None))
+        await self.is_sent.wait()
 
 
 class PartsModel(BaseChatModel):
@@ -93,20 +108,22 @@ class PartsModel(BaseChatModel):
         stop: list[str] | None = None,
         **kwargs: Any,
     ) -> AsyncIterator[AIMessageChunk]:
-        call, sent = self.ainvoke(input, config, stop=stop, **{"stream": True, **kwargs}), ""
-        if not self._writes_in_pieces:
-            yield _rest_of(await call, "")
-            return
-        pieces: asyncio.Queue[AIMessageChunk | None] = asyncio.Queue()
-        reply = asyncio.create_task(call, context=self._heard_by(pieces.put_nowait))
-        reply.add_done_callback(lambda _: pieces.put_nowait(None))
+        chunks: asyncio.Queue[AIMessageChunk | AIMessage | None] = asyncio.Queue()
+        last, sent = _BeforeTheEnd(chunks.put_nowait), ""
+        config = merge_configs(ensure_config(config), {"callbacks": [last]})
+        call = self.ainvoke(input, config, stop=stop, **{"stream": True, **kwargs})
+        reply = asyncio.create_task(call, context=self._heard_by(chunks.put_nowait))
+        reply.add_done_callback(lambda _: chunks.put_nowait(None))
         try:
-            while piece := await pieces.get():
-                sent += piece.text
-                yield piece
-            yield _rest_of(reply.result(), sent)
+            while isinstance(chunk := await chunks.get(), AIMessageChunk):
+                sent += chunk.text
+                yield chunk
+            yield _rest_of(chunk or reply.result(), sent)
         finally:
-            reply.cancel()
+            last.is_sent.set()
+            if not last.has_come:
+                reply.cancel()
+            await asyncio.wait([reply])
 
     def _heard_by(self, hear: Callable[[AIMessageChunk], None]) -> contextvars.Context:
         context = contextvars.copy_context()

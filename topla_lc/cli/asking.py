@@ -1,27 +1,16 @@
 """The commands that put questions to members: ask, collect and predict."""
 
 from collections import Counter
-from collections.abc import Callable, Iterator
-from functools import partial
 from pathlib import Path
 from typing import Annotated
 
 from typer import Argument, Exit, Option
 
-from topla_lc._util.progress import progress_bar
 from topla_lc.chat.ensemble import ChatEnsemble
 from topla_lc.cli import options as opt
-from topla_lc.cli.output import accounted_run, note, say_decision, say_json, say_plan
-from topla_lc.data.record import Record
-from topla_lc.data.record_files import read_records
-from topla_lc.decide.abstention import Abstention
+from topla_lc.cli.output import accounted_run, note, say_decision, say_json
 from topla_lc.errors import UsageError
-from topla_lc.members.build import named_members
-from topla_lc.members.panel import Panel
-from topla_lc.members.replay import recorded_members
-from topla_lc.members.store import SampleStore
-from topla_lc.pipeline import collecting, predicting
-from topla_lc.pipeline.runs import Run
+from topla_lc.pipeline.collecting import samples_beside
 
 
 def ask(
@@ -92,28 +81,14 @@ def collect(
 ) -> None:
     """Record what each model says to each question. Run it again to resume."""
     sampling = {"temperature": temperature, "max_tokens": max_tokens, "probabilities": probabilities}
-    panel = Panel(named_members(opt.given_members(models, pool, api_base), k=k, timeout=timeout, **sampling))
-    rows = _rereadable(questions, with_gold=True)
-    framing = opt.framing_of(task, choices).with_choices_from(rows())
-    count = sum(1 for _ in map(framing.request_of, rows()))
-    collecting.check_overwrite(out, questions, rows(), panel)
-    samples = samples or collecting.samples_beside(out)
-    with Run(SampleStore.scratch_copy(samples)) if dry_run else accounted_run(samples, max_cost, None) as run:
-        collecting.adopt_samples(rows(), run)
-        if out.exists() and out.stat().st_size:
-            collecting.adopt_samples(read_records(out), run)
-            if dropped := recorded_members(read_records(out)).keys() - {*panel.members, *recorded_members(rows())}:
-                kept = f"their samples stay in {samples}; to keep them in the records, name them too"
-                note(f"{out} will no longer hold the outputs of {', '.join(sorted(dropped))}: {kept}")
-        if dry_run:
-            return say_plan(run.plan(panel, map(framing.request_of, rows())))
-        with progress_bar("Collecting", count, shown=True) as step:
-            errors = collecting.collect(rows(), framing, panel, run, out, step)
-    note(f"wrote {count} rows to {out}")
-    run.budget.check()
-    for name, causes in errors.items():
+    members = opt.given_members(models, pool, api_base)
+    ensemble = ChatEnsemble(models=members, task=task, choices=choices or None, k=k, timeout=timeout, **sampling)
+    with accounted_run(samples or samples_beside(out), max_cost, None, dry_run) as run:
+        written = ensemble.collect(questions, out, samples=run)
+    note(f"wrote {written['rows']} rows to {out}")
+    for name, causes in written["errors"].items():
         note(f"{name} lacks samples on {len(causes)} rows; run this again to get them. The first error: {causes[0]}")
-    raise Exit(1 if errors else 0)
+    raise Exit(1 if written["errors"] else 0)
 
 
 def predict(
@@ -132,27 +107,12 @@ def predict(
     dry_run: opt.DryRun = False,
 ) -> None:
     """Print a decision for each row, as JSON Lines. Run it again to resume."""
-    stored = opt.load_ensemble(folder, pool, api_base, timeout)
-    thresholds = Abstention(min_confidence, max_entropy, min_margin, max_support).settings()
-    fitted, panel = stored.fitted.with_thresholds(**thresholds), Panel(named_members(stored.members))
-    rows = _rereadable(source, with_gold=False)
-    # Every row is checked before the first is bought or printed.
-    requests = (predicting.request_for(record, fitted, panel) for record in rows())
+    ensemble = opt.load_ensemble(folder, pool, api_base, timeout)
+    ensemble = opt.with_given(ensemble, deadline, min_confidence, max_entropy, min_margin, max_support)
     statuses: Counter[str] = Counter()
-    with accounted_run(samples or collecting.samples_beside(folder), max_cost, deadline or stored.deadline) as run:
-        if dry_run:
-            helpers = (fitted.framing.judge, fitted.decider.fuser)
-            return say_plan(run.plan(panel, requests).with_helpers(*helpers, sum(1 for _ in rows())))
-        with progress_bar("Predicting", sum(1 for _ in requests), shown=True) as step:
-            for line in predicting.predict(rows(), fitted, panel, run):
-                say_json(line, indent=None)
-                statuses[line["status"]] += 1
-                step()
+    with accounted_run(samples or samples_beside(folder), max_cost, ensemble.deadline, dry_run) as run:
+        for line in ensemble.predict(source, samples=run):
+            say_json(line, indent=None)
+            statuses[line["status"]] += 1
     note(", ".join(f"{count} {status}" for status, count in statuses.most_common()))
     raise Exit(1 if statuses["error"] else 0)
-
-
-def _rereadable(path: Path, with_gold: bool) -> Callable[[], Iterator[Record]]:
-    """A file is read anew for each pass, to keep memory flat. A pipe can be read only once."""
-    read = partial(read_records, path, with_gold=with_gold)
-    return read if path.is_file() else partial(iter, list(read()))

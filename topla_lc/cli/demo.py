@@ -11,7 +11,6 @@ from topla_lc.chat.ensemble import ChatEnsemble
 from topla_lc.cli.output import note, say
 from topla_lc.cli.scores import say_report
 from topla_lc.demo import EXAMPLES, MODELS, NEW_MESSAGE
-from topla_lc.pipeline import saved
 
 
 def demo(
@@ -22,15 +21,12 @@ def demo(
     require_local("the demo")
     # The models run side by side, and each taking every core would leave them waiting for one another.
     os.environ.setdefault("OMP_NUM_THREADS", str(max(1, (os.cpu_count() or 1) // 2)))
-    if out:
-        saved.check_destination(out)
     note(f"Asking {len(MODELS)} small local models to route tenants' messages (a model-labelled example set).")
-    fitted = ChatEnsemble(models=MODELS, task="choice").fit(EXAMPLES)
+    fitted = ChatEnsemble(models=MODELS, task="choice").fit(EXAMPLES, out=out)
     say_report(fitted.report or {})
     decision = fitted.invoke(message).response_metadata["ensemble"]
     say()
     say(f"New message: {message}")
     say(f"Answer: {decision['answer']} (confidence {decision['confidence']:.2f}, {decision['calls']} calls)")
     if out:
-        fitted.save(out)
         note(f"saved to {out}")

@@ -7,20 +7,15 @@ from typing import Annotated, Any
 
 from typer import Argument, Exit, Option
 
-from topla_lc._util.progress import progress_bar
+from topla_lc.chat.ensemble import ChatEnsemble
 from topla_lc.cli import options as opt
-from topla_lc.cli.output import accounted_run, note, say, say_plan, say_table
+from topla_lc.cli.output import accounted_run, note, say, say_table
 from topla_lc.data.record import Record
 from topla_lc.data.tables.files import check_destination, read_table, write_table
-from topla_lc.decide.abstention import Abstention
 from topla_lc.errors import UsageError
-from topla_lc.members.build import named_members
-from topla_lc.members.panel import Panel
-from topla_lc.pipeline import collecting, predicting
-from topla_lc.pipeline.state import Fitted
-from topla_lc.tasks.framing import Framing
+from topla_lc.pipeline.collecting import samples_beside
 from topla_lc.tasks.labels.aggregation import RULES
-from topla_lc.tasks.labels.task import DEFAULT_ORDERS, Labels, labels_task
+from topla_lc.tasks.labels.task import DEFAULT_ORDERS, labels_task
 from topla_lc.tasks.labels.topics_file import read_topics
 
 _COLUMNS = ("topics", "status", "confidence", "entropy")
@@ -62,23 +57,19 @@ def label(
             {"--topics": topics, "-m": models, "-k": k, "--multi": multi or None, "--aggregation": aggregation}
             | {"--threshold": threshold, "--orders": orders, "--temperature": temperature, "--max-tokens": max_tokens}
         )
-        stored = opt.load_ensemble(ensemble, pool, api_base, timeout)
-        fitted, panel, deadline = stored.fitted, Panel(named_members(stored.members)), deadline or stored.deadline
-        if fitted.framing.name != Labels.name:
-            raise UsageError(f"{ensemble} was saved with the {fitted.framing.name} task, and not with labels")
+        llm = opt.load_ensemble(ensemble, pool, api_base, timeout)
     elif topics is None:
         raise UsageError("name the topics with --topics FILE, or a saved ensemble with --ensemble DIR")
     else:
         turns = DEFAULT_ORDERS if orders is None else orders
         task = labels_task(read_topics(topics), multi or None, aggregation, threshold, turns)
         sampling = {"k": k, "temperature": temperature, "max_tokens": max_tokens, "timeout": timeout}
-        panel = Panel(named_members(opt.given_members(models, pool, api_base), **sampling))
-        fitted = Fitted.untrained(Framing(task), panel)
-    fitted = fitted.with_thresholds(**Abstention(min_confidence, max_entropy, min_margin, max_support).settings())
-    choices = _topics_of(fitted)
+        llm = ChatEnsemble(models=opt.given_members(models, pool, api_base), task=task, **sampling)
+    llm = opt.with_given(llm, deadline, min_confidence, max_entropy, min_margin, max_support)
+    choices = llm._state.spec.topics(ensemble)
 
     table = read_table(source, column, sheet)
-    samples = samples or collecting.samples_beside(out)
+    samples = samples or samples_beside(out)
     check_destination(table, out, filter(None, (source, topics, samples)))
     texts = dict(table.texts(column))
     comments = [Record(row, f"{table.name}, row {row + 1}", text) for row, text in texts.items() if text]
@@ -87,14 +78,10 @@ def label(
 
     cells: dict[int, list[Any]] = {}
     counts = _Counts()
-    with accounted_run(samples, max_cost, deadline) as run:
-        if dry_run:
-            return say_plan(run.plan(panel, (predicting.request_for(one, fitted, panel) for one in comments)))
-        with progress_bar("Labelling", len(comments), shown=True) as step:
-            for decision in predicting.predict(comments, fitted, panel, run):
-                cells[decision["id"]] = _cells(decision)
-                counts.add(decision)
-                step()
+    with accounted_run(samples, max_cost, llm.deadline, dry_run) as run:
+        for decision in llm.predict(comments, samples=run):
+            cells[decision["id"]] = _cells(decision)
+            counts.add(decision)
     names = table.free_names(_COLUMNS)
     table.add_columns(names, cells)
     write_table(table, out)
@@ -103,7 +90,7 @@ def label(
     note(f"wrote {out}, with the columns {', '.join(names)} added")
     if table.formulas:
         note(f"{table.formulas} formulas are written as their values, or as text where they had none")
-    if sum(panel.samples_per_question.values()) == 1 and ensemble is None:
+    if sum(llm._panel.samples_per_question.values()) == 1 and ensemble is None:
         note("with one sample for each comment the confidence says nothing; raise -k or add a model")
     counts.note_causes()
     raise Exit(1 if counts.statuses["error"] else 0)
@@ -144,12 +131,6 @@ class _Counts:
 def _refuse_beside_ensemble(options: Mapping[str, object]) -> None:
     if given := [option for option, value in options.items() if value is not None]:
         raise UsageError(f"a saved ensemble has its own topics, models and aggregation; leave out {given[0]}")
-
-
-def _topics_of(fitted: Fitted) -> tuple[str, ...]:
-    task = fitted.framing.task_for(None)
-    assert isinstance(task, Labels)
-    return task.choices
 
 
 def _cells(decision: Mapping[str, Any]) -> list[Any]:

@@ -6,36 +6,25 @@ from typing import Annotated, Any
 
 from typer import Argument, Option
 
+from topla_lc.chat.ensemble import ChatEnsemble
 from topla_lc.cli import options as opt
-from topla_lc.cli.output import accounted_run, note, say, say_json, say_plan, say_table
+from topla_lc.cli.output import accounted_run, note, say, say_json, say_table
 from topla_lc.cli.scores import say_coverage, say_report
 from topla_lc.data.record import Record
 from topla_lc.data.record_files import read_records
-from topla_lc.decide.abstention import Abstention
 from topla_lc.errors import UsageError
-from topla_lc.fitting.briefing import brief_for
-from topla_lc.fitting.evaluate import Evaluation
-from topla_lc.fitting.examples import judge_within, labelled
-from topla_lc.fitting.fit import Fitting, choose_recipe
-from topla_lc.fitting.paper import top_teams
-from topla_lc.fitting.settings import FitSettings
-from topla_lc.fitting.splits import check_enough
-from topla_lc.fitting.tuning import Tuning
-from topla_lc.local.summary.settings import DEFAULT_BASE_MODEL, SummarySettings
+from topla_lc.local.summary.settings import DEFAULT_BASE_MODEL
 from topla_lc.members.build import named_members
-from topla_lc.members.panel import Panel
-from topla_lc.members.replay import chosen, mismatches, recorded_members
+from topla_lc.members.replay import chosen, mismatches, overridden, recorded_members
 from topla_lc.members.spec import Member
-from topla_lc.pipeline import saved
 from topla_lc.pipeline.collecting import samples_beside
-from topla_lc.pipeline.fusers.chat import ChatFuser
-from topla_lc.pipeline.state import Fitted
-from topla_lc.report import write_page
 from topla_lc.report.findings import percent
-from topla_lc.tasks import Choice, Text
+from topla_lc.tasks.spec import TaskSpec
 
 Records = Annotated[Path, Argument(metavar="RECORDS", help="Rows with gold answers.")]
-CostPerQuestion = Annotated[float | None, Option(min=0, help="The dearest team, in dollars for an average question.")]
+CostPerQuestion = Annotated[
+    float | None, Option(min=0, help="The most that the team may cost, in dollars for an average question.")
+]
 Report = Annotated[Path | None, Option("--report", metavar="FILE.html", help="Also write the report as a web page.")]
 
 
@@ -58,33 +47,29 @@ def prune(
     as_json: opt.AsJson = False,
 ) -> None:
     """List the best teams. The figures are from the rows that chose them: fit scores on others."""
-    if method not in ("auto", "paper"):
-        raise UsageError(f"unknown method {method!r}; the methods are auto, paper")
-    settings = FitSettings(method, max_models, max_cost_per_question, seed=seed, progress=True, min_models=min_models)
-    framing = opt.framing_of(task, choices, opt.judge_spec(judge, pool, None))
-    records, panel = _rows_and_panel(source, task, subset, None, pool, None, k=k)
-    framing = framing.with_choices_from(records)
-    settings.check(framing, panel)
-    examples = [
-        example for example in labelled(records, framing, settings.priced(panel, records)) if example.is_replayed
-    ]
-    brief = brief_for(examples, examples, panel.members, settings)
-    teams: Sequence[Any]
+    records, members = _rows_and_members(source, task, subset, None, pool, None, k=k)
+    ensemble = ChatEnsemble(models=members, task=task, choices=choices or None, judge=opt.judge_spec(judge, pool, None))
     with accounted_run(samples or samples_beside(source), max_cost, None) as run:
-        judge_within(examples, framing, run)
-        if method == "paper":
-            teams = top_teams(examples, brief, top)
-        else:
-            check_enough(examples, "prune")
-            recipe = choose_recipe(settings, examples, brief, Fitted.untrained(framing, panel).decider)
-            teams = recipe.teams[:top]
-            for remark in recipe.notes:
-                note(remark)
+        teams = ensemble.prune(
+            _with_outputs(source, records, ensemble.team),
+            method=method,
+            top=top,
+            min_models=min_models,
+            max_models=max_models,
+            max_cost_per_question=max_cost_per_question,
+            seed=seed,
+            samples=run,
+        )
     if as_json:
         say_json(teams)
     else:
         columns = ("diversity", "accuracy", "score")
-        header = ["team", "diversity", "central reply's F1" if task == Text.name else "accuracy", "score"]
+        header = [
+            "team",
+            "diversity",
+            "central reply's F1" if TaskSpec(task).kind.is_free_text else "accuracy",
+            "score",
+        ]
         say_table(header, [[", ".join(t["models"]), *(f"{t[key]:.4f}" for key in columns)] for t in teams])
 
 
@@ -131,49 +116,51 @@ def fit(
     page: Report = None,
     as_json: opt.AsJson = False,
 ) -> None:
-    """Prune, train, save, and score on rows kept apart. With -m or --pool, rows without outputs are asked."""
+    """Prune, train, save, and score on test rows. With -m or --pool, rows without outputs are asked."""
+    if method == "summary" and fuser:
+        raise UsageError("the summary method reads every reply itself, so it takes no adaptive asking or fuser")
     checkpoint = Path(f"{out.resolve()}.checkpoint") if method == "summary" else None
-    chat_fuser = opt.helper_spec(fuser, pool, api_base)
-    settings = FitSettings(
-        method=method,
-        min_models=min_models,
-        fuser=ChatFuser(chat_fuser, max_tokens=max_tokens, timeout=timeout) if chat_fuser else None,
-        summary=SummarySettings(base_model, epochs, learning_rate, max_input_tokens, checkpoint),
-        max_models=max_models,
-        max_cost_per_question=max_cost_per_question,
-        adaptive=adaptive,
-        max_error=max_error,
-        error_confidence=error_confidence,
-        pool_fraction=pool_fraction,
-        seed=seed,
-        quorum=quorum,
-        abstention=Abstention(min_confidence, max_entropy, min_margin, max_support),
-        progress=True,
-    )
-    framing = opt.framing_of(task, choices, opt.judge_spec(judge, pool, api_base))
-    saved.check_destination(out)
-    _check_page(page)
     sampling = {"k": k, "temperature": temperature, "max_tokens": max_tokens, "probabilities": probabilities}
-    records, panel = _rows_and_panel(source, task, subset, models, pool, api_base, timeout=timeout, **sampling)
-    fitting = Fitting(records, framing, panel, settings)
-    if page and not fitting.examples:
-        raise UsageError("no row has a `gold` answer, so there is no report to write")
-    _note_unlabelled(records)
-    with accounted_run(samples or samples_beside(out), max_cost, deadline) as run:
-        if dry_run:
-            say_plan(fitting.plan(run))
-            return
-        fitted = fitting.run(run)
-        team = [panel.members[name] for name in fitted.decider.team]
-        saved.save(saved.Saved(team, fitted, deadline), out)
+    records, members = _rows_and_members(source, task, subset, models, pool, api_base, timeout=timeout, **sampling)
+    ensemble = ChatEnsemble(
+        models=members,
+        task=task,
+        choices=choices or None,
+        judge=opt.judge_spec(judge, pool, api_base),
+        fuser=(chat_fuser := opt.helper_spec(fuser, pool, api_base)),
+        max_tokens=max_tokens,
+        timeout=timeout,
+        quorum=quorum,
+    )
+    ensemble = opt.with_given(ensemble, deadline, min_confidence, max_entropy, min_margin, max_support)
+    with accounted_run(samples or samples_beside(out), max_cost, deadline, dry_run) as run:
+        fitted = ensemble.fit(
+            records,
+            method=method,
+            min_models=min_models,
+            max_models=max_models,
+            max_cost_per_question=max_cost_per_question,
+            adaptive=adaptive,
+            max_error=max_error,
+            error_confidence=error_confidence,
+            pool_fraction=pool_fraction,
+            base_model=base_model,
+            epochs=epochs,
+            learning_rate=learning_rate,
+            max_input_tokens=max_input_tokens,
+            checkpoint=checkpoint,
+            seed=seed,
+            out=out,
+            report=page,
+            samples=run,
+        )
         if checkpoint:
             checkpoint.unlink(missing_ok=True)
-        (say_json if as_json else say_report)(fitted.report)
-        called = [*team, *([settings.fuser.member] if isinstance(settings.fuser, ChatFuser) else [])]
-        places = (" at ".join(filter(None, (member.name, member.describe().get("api_base")))) for member in called)
+        _note_unlabelled(records)
+        (say_json if as_json else say_report)(fitted.report or {})
+        called = filter(None, (*fitted.models, chat_fuser))
+        places = (" at ".join(filter(None, (one.name or one.model, one.describe().get("api_base")))) for one in called)
         note(f"saved to {out}; it calls {', '.join(places)}")
-        if page:
-            write_page(page, fitting.rows.test, fitted, fitted.report)
 
 
 def evaluate(
@@ -189,25 +176,17 @@ def evaluate(
     as_json: opt.AsJson = False,
 ) -> None:
     """Score a saved ensemble beside its members and their plain vote, on rows that it was not fitted on."""
-    _check_page(page)
-    stored = opt.load_ensemble(folder, pool, api_base, timeout)
-    records = list(read_records(source))
-    evaluation = Evaluation(records, stored.fitted, Panel(named_members(stored.members)))
+    ensemble, records = opt.load_ensemble(folder, pool, api_base, timeout), list(read_records(source))
+    with accounted_run(samples or samples_beside(folder), max_cost, ensemble.deadline, dry_run) as run:
+        report = ensemble.evaluate(records, report=page, samples=run)
     _note_unlabelled(records)
-    with accounted_run(samples or samples_beside(folder), max_cost, stored.deadline) as run:
-        if dry_run:
-            say_plan(evaluation.plan(run))
-            return
-        report = evaluation.run(run, progress=True)
-        if report["left_out"]:
-            note(f"left out {report['left_out']} rows that the ensemble was fitted on")
-        if as_json:
-            say_json(report)
-        else:
-            say_report(report)
-            say_coverage(report)
-        if page:
-            write_page(page, evaluation.examples, stored.fitted, report)
+    if report["left_out"]:
+        note(f"left out {report['left_out']} rows that the ensemble was fitted on")
+    if as_json:
+        say_json(report)
+    else:
+        say_report(report)
+        say_coverage(report)
 
 
 def tune(
@@ -234,15 +213,12 @@ def tune(
     as_json: opt.AsJson = False,
 ) -> None:
     """Find a plain vote's abstention thresholds by cross-validation, and compare temperatures."""
-    framing = opt.framing_of(task, choices, opt.judge_spec(judge, pool, api_base))
     sampling = {"k": k, "max_tokens": max_tokens, "probabilities": probabilities, "timeout": timeout}
-    records, panel = _rows_and_panel(source, task, subset, models, pool, api_base, **sampling)
-    tuning = Tuning(records, Fitted.untrained(framing, panel), panel, temperatures or (), wrong_cost, seed)
-    with accounted_run(samples or samples_beside(source), max_cost, None) as run:
-        if dry_run:
-            say_plan(tuning.plan(run))
-            return
-        lines = tuning.run(run, progress=True)
+    records, members = _rows_and_members(source, task, subset, models, pool, api_base, **sampling)
+    judging = opt.judge_spec(judge, pool, api_base)
+    ensemble = ChatEnsemble(models=members, task=task, choices=choices or None, judge=judging)
+    with accounted_run(samples or samples_beside(source), max_cost, None, dry_run) as run:
+        lines = ensemble.tune(records, temperatures=temperatures or (), wrong_cost=wrong_cost, seed=seed, samples=run)
     if as_json:
         say_json(lines)
         return
@@ -261,7 +237,7 @@ def tune(
     )
 
 
-def _rows_and_panel(
+def _rows_and_members(
     source: Path,
     task: str,
     subset: str | None,
@@ -269,9 +245,9 @@ def _rows_and_panel(
     pool: Path | None,
     api_base: str | None,
     **settings: Any,
-) -> tuple[list[Record], Panel]:
+) -> tuple[list[Record], Sequence[Member]]:
     """The members that the user gave, or else those of the records and the rows that have their outputs."""
-    records = list(read_records(source))
+    lists_options, records = TaskSpec(task).lists_options, list(read_records(source))
     recorded = recorded_members(records)
     members: Sequence[Member]
     if models or pool:
@@ -281,21 +257,16 @@ def _rows_and_panel(
         )
     elif recorded:
         recorded = chosen(recorded, opt.names_in(subset))
-        members = named_members(opt.overridden(list(recorded.values()), api_base, **settings))
-        answered = [r for r in records if any(name in r.outputs and r.outputs[name].samples for name in recorded)]
-        if not answered:
-            raise UsageError(f"no row of {source} has a sample of these models: run `topla collect` on it again")
-        if len(answered) < len(records):
-            note(f"left out {len(records) - len(answered)} rows with no outputs")
-        records = answered
+        members = named_members([overridden(member, api_base, **settings) for member in recorded.values()])
+        records = _with_outputs(source, records, list(recorded))
     else:
         raise UsageError(f"{source} has no `outputs`: run `topla collect` on it first, or name the models with -m")
     for member in members:
         twin = recorded.get(str(member.name))
-        for setting, value in mismatches(member, twin, task == Choice.name).items() if twin else ():
+        for setting, value in mismatches(member, twin, lists_options).items() if twin else ():
             was = f"at most {value} samples" if setting == "k" else f"{setting} {value}"
             raise UsageError(f"{member.name} was recorded with {was}; run `topla collect` with the new setting first")
-    return records, Panel(members)
+    return records, members
 
 
 def _like_recorded(member: Member, recorded: dict[str, Member], settings: dict[str, Any]) -> Member:
@@ -304,11 +275,13 @@ def _like_recorded(member: Member, recorded: dict[str, Member], settings: dict[s
     return member.with_defaults(**settings).over(twin) if twin else member
 
 
-def _check_page(page: Path | None) -> None:
-    if page and (page.suffix.lower() not in (".html", ".htm") or page.is_dir()):
-        raise UsageError(f"the report is a web page: name an .html file, not {page}")
-    if page and not page.parent.is_dir():
-        raise UsageError(f"cannot write {page}: there is no folder {page.parent}")
+def _with_outputs(source: Path, records: Sequence[Record], names: Sequence[str]) -> list[Record]:
+    answered = [r for r in records if any(name in r.outputs and r.outputs[name].samples for name in names)]
+    if not answered:
+        raise UsageError(f"no row of {source} has a sample of these models: run `topla collect` on it again")
+    if len(answered) < len(records):
+        note(f"left out {len(records) - len(answered)} rows with no outputs")
+    return answered
 
 
 def _note_unlabelled(records: Sequence[Record]) -> None:

@@ -7,14 +7,12 @@ from typing import Annotated, Any
 
 from typer import Argument, Option
 
+from topla_lc.chat.ensemble import ChatEnsemble
+from topla_lc.decide.abstention import Abstention
 from topla_lc.errors import UsageError
 from topla_lc.members.pool_file import read_pool
 from topla_lc.members.spec import Member
-from topla_lc.pipeline import saved
-from topla_lc.pipeline.fusers.chat import ChatFuser
-from topla_lc.pipeline.judges import build_judge
-from topla_lc.pipeline.judges.chat import ChatJudge
-from topla_lc.tasks.framing import TASK_NAMES, Framing
+from topla_lc.tasks.spec import TASK_NAMES
 
 Models = Annotated[
     list[str] | None,
@@ -59,30 +57,19 @@ def given_members(models: Sequence[str] | None, pool: Path | None, api_base: str
     members = [*(read_pool(pool) if pool else ()), *map(Member, models or ())]
     if not members:
         raise UsageError("name the models with -m MODEL or --pool FILE.toml")
-    return [member.with_defaults(api_base=api_base) if member.is_api else member for member in members]
+    return [member.with_defaults(api_base=api_base) if member.abilities.has_address else member for member in members]
 
 
-def overridden(members: Sequence[Member], api_base: str | None, **settings: Any) -> list[Member]:
-    """Stored members, with the settings that the command line gives."""
-    given = {key: value for key, value in settings.items() if value is not None}
-    return [replace(m, api_base=(m.is_api and api_base) or m.api_base, **given) for m in members]
-
-
-def load_ensemble(folder: Path, pool: Path | None, api_base: str | None, timeout: float | None) -> saved.Saved:
-    """A pool file replaces the saved members of the same names, and its own addresses win over --api-base."""
+def load_ensemble(folder: Path, pool: Path | None, api_base: str | None, timeout: float | None) -> ChatEnsemble:
+    """A pool file replaces the saved members of the same names."""
     given = {member.name or member.model: member for member in (read_pool(pool) if pool else ())}
-    stored = saved.load(folder, given)
-    addressed = {name for name, member in given.items() if member.api_base}
+    return ChatEnsemble.load(folder, given, api_base=api_base, timeout=timeout)
 
-    def adjusted(member: Member) -> Member:
-        return overridden([member], None if member.name in addressed else api_base, timeout=timeout)[0]
 
-    fitted = stored.fitted
-    if isinstance(fuser := fitted.decider.fuser, ChatFuser):
-        fitted = replace(fitted, decider=replace(fitted.decider, fuser=ChatFuser(adjusted(fuser.member))))
-    if isinstance(judge := fitted.framing.judge, ChatJudge):
-        fitted = replace(fitted, framing=replace(fitted.framing, judge=ChatJudge(adjusted(judge.member))))
-    return replace(stored, members=list(map(adjusted, stored.members)), fitted=fitted)
+def with_given(ensemble: ChatEnsemble, deadline: float | None, *thresholds: Any) -> ChatEnsemble:
+    """With the deadline and the abstention thresholds that the command line sets."""
+    changes = Abstention(*thresholds).settings() | {"deadline": deadline or ensemble.deadline}
+    return ensemble.model_copy(update=changes)
 
 
 def helper_spec(name: str | None, pool: Path | None, api_base: str | None) -> Member | None:
@@ -98,10 +85,6 @@ def judge_spec(judge: str | None, pool: Path | None, api_base: str | None) -> Me
         return judge
     member = helper_spec(judge, pool, api_base)
     return member and replace(member, temperature=None, max_tokens=None)
-
-
-def framing_of(task: str, choices: Sequence[str] | None, judge: Member | str | None = None) -> Framing:
-    return Framing(task, tuple(choices) if choices else None, None if judge is None else build_judge(judge))
 
 
 def names_in(subset: str | None) -> list[str] | None:

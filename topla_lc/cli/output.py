@@ -8,7 +8,9 @@ from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
-from topla_lc.pipeline.runs import Plan, Run
+from typer import Exit
+
+from topla_lc.pipeline.runs import DryRunResult, Plan, Run
 
 # Models' and users' text must not move the cursor or recolour the terminal.
 _CONTROL = re.compile(r"[\x00-\x08\x0b-\x1f\x7f-\x9f]")
@@ -52,7 +54,7 @@ def say_decision(decision: Mapping[str, Any]) -> None:
     note(f"confidence {decision['confidence']:.2f}, {calls} calls, cost {dollars(decision['cost'])}")
 
 
-def say_plan(plan: Plan) -> None:
+def _say_plan(plan: Plan) -> None:
     say(f"{plan.to_draw.total()} calls to make, at most; {plan.held} samples are already kept")
     for name, calls in plan.to_draw.items():
         say(f"  {name}: {calls}")
@@ -61,12 +63,15 @@ def say_plan(plan: Plan) -> None:
 
 
 @contextmanager
-def accounted_run(samples: Path, max_cost: float | None, deadline: float | None) -> Iterator[Run]:
-    """A run that ends, however it ends, by saying what it bought and where that is kept."""
-    run = Run(samples, max_cost, deadline)
+def accounted_run(samples: Path, max_cost: float | None, deadline: float | None, is_dry: bool = False) -> Iterator[Run]:
+    """However it ends, the run says what it paid for and where that is kept. A dry run says its plan."""
+    run = Run(samples, max_cost, deadline, is_dry)
     try:
         with run:
             yield run
+    except DryRunResult as result:
+        _say_plan(result.plan)
+        raise Exit from None
     finally:
         if run.drawn or run.used:
             reused = f", {run.used - run.drawn} reused" if run.used > run.drawn else ""

@@ -1,81 +1,137 @@
-"""Many labelled ballots as arrays, for training."""
+"""Ballots as arrays. Combiners are trained on many rows, and a live question is a table of one."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
-from numpy.typing import NDArray
 
-from topla_lc._util.arrays import Bools, Floats
-from topla_lc.data.ballot import Ballot
-from topla_lc.decide.combiners.linear import option_traits
+from topla_lc._util.arrays import Bools, Floats, Ints
+from topla_lc.data.ballot import NEVER, NO_PICK, Ballot, earliest_pick
+
+_ROUNDING = 1e-12
 
 
-@dataclass(frozen=True)
-class Table:
+@dataclass(slots=True)
+class BallotTable:
+    """Each row is one Ballot, padded to the most candidates that any has."""
+
     shares: Floats
-    """(rows, candidates, members), padded with zeros."""
+    """(rows, candidates, members)"""
+    slots: Any
+    """(rows, candidates, members)"""
+    picks: Ints
+    """(rows, members)"""
     real: Bools
     """(rows, candidates): which places are not padding."""
-    right: Bools
-    """(rows, candidates)"""
+    is_open: Bools
+    """(rows,)"""
+    features: Mapping[str, Floats]
+    """Each with the rows as its first axis, and 0 where a ballot lacks it."""
+    credit: Floats
+    """(rows, candidates): 1 for a right candidate and 0 for a wrong one, or partial credit. 0 with no gold."""
+    groups: Ints
+    """(rows,): the rows of one question, and of its repeats, have one number."""
     gives_probs: Bools
     """(members,)"""
-    is_open: bool
-    """Whether the candidates are what members answered, and not a question's options."""
-    traits: Floats | None = None
-    """(rows, traits), where the options differ from question to question."""
 
     @classmethod
-    def of(cls, ballots: Sequence[Ballot], rights: Sequence[Bools], gives_probs: Bools, is_open: bool) -> "Table":
-        width = max(1, *(len(ballot.candidates) for ballot in ballots))
-        shares = np.zeros((len(ballots), width, len(gives_probs)))
-        real, right = np.zeros((2, len(ballots), width), dtype=bool)
-        for row, (ballot, marks) in enumerate(zip(ballots, rights, strict=True)):
-            shares[row, : len(marks)], real[row, : len(marks)], right[row, : len(marks)] = ballot.shares, True, marks
-        has_own_options = not is_open and any(ballot.candidates != ballots[0].candidates for ballot in ballots)
-        traits = np.array([option_traits(ballot.candidates) for ballot in ballots]) if has_own_options else None
-        return cls(shares, real, right, gives_probs, is_open, traits)
+    def of(cls, ballots: Sequence[Ballot], credits: Sequence[Sequence[float]] = ()) -> "BallotTable":
+        rows, members = len(ballots), len(ballots[0].picks)
+        shape = rows, max(1, *(len(ballot.candidates) for ballot in ballots)), members
+        shares, slots = np.zeros(shape), np.full(shape, NEVER, dtype=np.int16)
+        real, credit = np.zeros(shape[:2], dtype=bool), np.zeros(shape[:2])
+        features: dict[str, Floats] = {}
+        for row, ballot in enumerate(ballots):
+            count = len(ballot.candidates)
+            shares[row, :count], slots[row, :count], real[row, :count] = ballot.shares, ballot.slots, True
+            for name, feature in ballot.features.items():
+                if name not in features:
+                    features[name] = np.zeros(shape if feature.ndim == 2 else (rows, len(feature)))
+                features[name][row, : len(feature)] = feature
+        for row, earned in enumerate(credits):
+            credit[row, : len(earned)] = earned
+        picks, is_open = np.array([one.picks for one in ballots]), np.array([one.is_open for one in ballots])
+        return cls(shares, slots, picks, real, is_open, features, credit, np.arange(rows), np.zeros(members, bool))
 
     def __len__(self) -> int:
         return len(self.shares)
 
-    def rows(self, taken: Any) -> "Table":
-        traits = None if self.traits is None else self.traits[taken]
-        return replace(self, shares=self.shares[taken], real=self.real[taken], right=self.right[taken], traits=traits)
+    @property
+    def has_votes(self) -> Bools:
+        """(rows,)"""
+        return np.asarray((self.picks != NO_PICK).any(axis=1))
 
-    def team(self, members: Sequence[int]) -> "Table":
+    def rows(self, taken: Any) -> "BallotTable":
+        by_row = ("shares", "slots", "picks", "real", "is_open", "credit", "groups")
+        features = {name: feature[taken] for name, feature in self.features.items()}
+        return replace(self, features=features, **{name: getattr(self, name)[taken] for name in by_row})
+
+    def team(self, members: Sequence[int]) -> "BallotTable":
         """These members' columns. An open answer that none of them gave is no longer a candidate."""
-        shares = self.shares[:, :, list(members)]
-        real = np.asarray(shares.any(axis=2)) if self.is_open else self.real
-        return Table(shares, real, self.right & real, self.gives_probs[list(members)], self.is_open, self.traits)
+        columns = list(members)
+        return replace(
+            self,
+            shares=self.shares[:, :, columns],
+            slots=self.slots[:, :, columns],
+            picks=self.picks[:, columns],
+            features={name: one[:, :, columns] if one.ndim == 3 else one for name, one in self.features.items()},
+            gives_probs=self.gives_probs[columns],
+        )._without_unnamed()
 
-    def falling_order(self) -> NDArray[np.intp]:
-        """(rows, candidates): open answers as the team's own ballot would order them. Options keep their places."""
-        if not self.is_open:
-            return np.broadcast_to(np.arange(self.real.shape[1]), self.real.shape)
-        return np.lexsort(((self.shares > 0).argmax(axis=2), -self.shares.sum(axis=2).round(9)), axis=1)
+    def with_outages(self, is_up: Bools) -> "BallotTable":
+        """As if the members for which `is_up` (rows, members) is false had failed."""
+        up = is_up[:, None, :]
+        return replace(
+            self,
+            shares=self.shares * up,
+            slots=np.where(up, self.slots, NEVER),
+            picks=np.where(is_up, self.picks, NO_PICK),
+            features={name: one * up if one.ndim == 3 else one for name, one in self.features.items()},
+        )._without_unnamed()
 
-    def in_falling_order(self, width: int) -> "Table":
-        """Cut or padded to `width`."""
-        places = np.arange(len(self))[:, None], self.falling_order()[:, :width]
-        padding = ((0, 0), (0, max(0, width - self.real.shape[1])))
-        real, right = np.pad(self.real[places], padding), np.pad(self.right[places], padding)
-        return replace(self, shares=np.pad(self.shares[places], (*padding, (0, 0))), real=real, right=right)
+    def _without_unnamed(self) -> "BallotTable":
+        if not self.is_open.any():
+            return self
+        real = np.where(self.is_open[:, None], self.shares.any(axis=2), self.real)
+        return replace(self, real=real, credit=self.credit * real)
 
-    def teachable(self) -> "Table":
+    def teachable(self) -> "BallotTable":
         """The rows with a vote whose right answer is a candidate. The others cannot train a combiner."""
-        return self.rows(self.right.any(axis=1) & self.shares.any(axis=(1, 2)))
+        return self.rows(self.credit.any(axis=1) & self.has_votes)
 
-    def credit(self, scores: Floats, worth: Floats | None = None) -> Floats:
-        """(rows,): the mean `worth` of the top-scoring candidates, by default 1 for a right one. 0 with no vote."""
+    def own_order(self) -> Ints:
+        """(rows, candidates): the places as these members' own ballot would order them. Options keep their places."""
+        places = np.broadcast_to(np.arange(self.real.shape[1]), self.real.shape)
+        if not self.is_open.any():
+            return places
+        member_and_slot = self.slots + NEVER * np.arange(self.slots.shape[2])
+        arrival = np.where(self.slots == NEVER, np.inf, member_and_slot).min(axis=2)
+        return np.where(self.is_open[:, None], np.lexsort((arrival, -self.shares.sum(axis=2).round(9))), places)
+
+    def winners(self, scores: Floats) -> Ints:
+        """(rows,): the top candidate by `scores` (rows, candidates), or NO_PICK in a row with no vote.
+
+        A tie goes to the candidate that the earliest member picked, and failing that to the first on the ballot.
+        """
         scores = np.where(self.real, scores, -np.inf)
-        top = (scores >= scores.max(axis=1, keepdims=True) - 1e-12) & self.real
-        earned = (top * (self.right if worth is None else worth)).sum(axis=1) / np.maximum(top.sum(axis=1), 1)
-        return np.asarray(earned * self.shares.any(axis=(1, 2)))
+        tied = scores >= scores.max(axis=1, keepdims=True) - _ROUNDING
+        winners = earliest_pick(tied, self.picks)
+        if (unpicked := np.flatnonzero((winners == NO_PICK) & self.has_votes)).size:
+            order = self.rows(unpicked).own_order()
+            winners[unpicked] = order[np.arange(len(order)), tied[unpicked[:, None], order].argmax(axis=1)]
+        return winners
 
-    def member_credit(self) -> Floats:
-        """(rows, members): whether each member's own top answer is right."""
-        top = (self.shares >= self.shares.max(axis=1, keepdims=True)) & (self.shares > 0)
-        return np.asarray((top & self.right[:, :, None]).sum(axis=1) / np.maximum(top.sum(axis=1), 1))
+    def earned(self, chosen: Ints, worth: Floats | None = None) -> Floats:
+        """What the chosen candidates (rows,) or (rows, n) are worth, by default their credit. NO_PICK earns 0."""
+        rows = np.arange(len(self)).reshape(-1, *[1] * (chosen.ndim - 1))
+        return np.asarray((self.credit if worth is None else worth)[rows, chosen] * (chosen != NO_PICK))
+
+    def folds(self, count: int, rng: np.random.Generator) -> Ints:
+        return fold_numbers(self.groups, count, rng)
+
+
+def fold_numbers(groups: Ints, count: int, rng: np.random.Generator) -> Ints:
+    """(rows,): a fold for each row, with the rows of a group in the same one."""
+    distinct, group_of_row = np.unique(groups, return_inverse=True)
+    return np.asarray(rng.permutation(len(distinct)).argsort()[group_of_row] % count)

@@ -4,22 +4,6 @@ from collections.abc import Sequence
 
 from langchain_core.messages import BaseMessage, HumanMessage
 
-from topla_lc.data.request import OnePass, Request
-from topla_lc.tasks import Choice, Task
-
-
-def build_request(task: Task, messages: Sequence[BaseMessage], stop: Sequence[str] | None = None) -> Request:
-    one_pass = None
-    if isinstance(task, Choice):
-        one_pass = OnePass(
-            task.choices,
-            task.letters,
-            instructed(messages, after=task.letter_instruction()),
-            # Options first: with fixed labels, a local model then reads them once for the whole run.
-            instructed(messages, before=task.option_instruction()),
-        )
-    return Request(instructed(messages, after=task.instruction()), last_question(messages), one_pass, tuple(stop or ()))
-
 
 def last_question(messages: Sequence[BaseMessage]) -> str:
     return next((str(message.text) for message in reversed(messages) if isinstance(message, HumanMessage)), "")

@@ -43,6 +43,8 @@ KNOWN_KEYS = ("id", "question", "choices", "gold", "outputs")
 
 def parse_record(row: Any, where: str, number: int, *, with_gold: bool = True) -> Record:
     """A record from a JSON object. A row without an id gets its `number`."""
+    if isinstance(row, Record):
+        return row
     try:
         fields = _with_known_keys_folded(row)
         question = fields.get("question")

@@ -13,7 +13,7 @@ from topla_lc.data.tables.records import table_rows
 from topla_lc.data.text_files import opener_for, text_lines
 from topla_lc.errors import UsageError
 
-Source = str | os.PathLike[str] | Iterable[Mapping[str, Any]]
+Source = str | os.PathLike[str] | Iterable[Mapping[str, Any] | Record]
 
 
 def read_records(source: Source, *, with_gold: bool = True) -> Iterator[Record]:

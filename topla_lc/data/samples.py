@@ -78,3 +78,12 @@ class Output:
     @property
     def usage(self) -> Usage:
         return Usage.total(sample.usage for sample in self.samples)
+
+
+@dataclass(frozen=True)
+class Spending:
+    """What a judge has cost on one question, and why any of its calls failed."""
+
+    usage: Usage
+    calls: int
+    errors: tuple[MemberError, ...]

@@ -5,16 +5,18 @@ from typing import Any
 
 import numpy as np
 
-from topla_lc.decide.combiners.base import Verdict
+from topla_lc.data.verdict import Verdict
 from topla_lc.errors import UsageError
 
 RULES = ("min_confidence", "max_entropy", "min_margin", "max_support")
 
 
 def measure(rule: str, verdict: Verdict) -> float:
-    """What `rule` looks at, in a verdict that has a leader."""
+    """What `rule` looks at, in a verdict that has a leader. A joined answer is as doubtful as its worst part."""
     if rule == "min_confidence":
         return verdict.confidence
+    if verdict.parts:
+        return (min if rule.startswith("min") else max)(measure(rule, part) for part in verdict.parts.values())
     if rule == "max_entropy":
         return verdict.entropy or 0.0
     if rule == "min_margin":
@@ -57,5 +59,7 @@ class Abstention:
             if (threshold := getattr(self, rule)) is not None:
                 value, is_floor = measure(rule, verdict), rule.startswith("min")
                 if value < threshold - 1e-9 if is_floor else value > threshold + 1e-9:
-                    return f"the {rule[4:]} is {value:.3g}, {'below' if is_floor else 'above'} {threshold:.3g}"
+                    own = f"the {rule[4:]} is {value:.3g}, {'below' if is_floor else 'above'} {threshold:.3g}"
+                    of_parts = ((name, self.objection(part)) for name, part in verdict.parts.items())
+                    return next((f"for {name}, {reason}" for name, reason in of_parts if reason), own)
         return None

@@ -1,14 +1,16 @@
 """Turns a leader's support into the chance that it is right."""
 
+from math import log
+
 import numpy as np
-from scipy.special import expit, logit
+from scipy.special import expit
 
 from topla_lc._util.arrays import Bools, Floats
-from topla_lc.decide.combiners.base import Verdict
+from topla_lc.data.verdict import Verdict
 
 # With these weights the confidence is the combiner's own; few rows leave it near them.
 _UNCHANGED = np.array([0.0, 1.0, 0.0, 0.0, 0.0, 0.0])
-_PULL = np.array([0.1, 2.0, 0.25, 0.25, 1.0, 1.0])
+_PENALTY = np.array([0.1, 2.0, 0.25, 0.25, 1.0, 1.0])
 
 
 def evidence(verdict: Verdict) -> Floats:
@@ -18,13 +20,14 @@ def evidence(verdict: Verdict) -> Floats:
     no rival. A lone voter and a unanimous team both leave one candidate, which gets all the support even when the
     right answer is none of the candidates.
     """
-    ballot, backing = verdict.ballot, verdict.written_backing
+    ballot, backing = verdict.ballot, verdict.composed_backing
+    members, confidence = len(ballot.picks), min(max(verdict.confidence, 0.005), 0.995)
     return np.array(
         [
             1.0,
-            logit(min(max(verdict.confidence, 0.005), 0.995)),
-            (ballot.shares[verdict.leader].mean() if backing is None else backing) - 0.5,
-            1 - ballot.shares.sum(axis=0).mean(),
+            log(confidence / (1 - confidence)),
+            (ballot.shares[verdict.leader].sum() / members if backing is None else backing) - 0.5,
+            1 - ballot.shares.sum() / members,
             verdict.entropy or 0.0,
             len(ballot.named) == 1,
         ]
@@ -43,7 +46,7 @@ def fit_calibration(seen: Floats, right: Bools | Floats, counts: Floats) -> Floa
 
     def loss(weights: Floats) -> tuple[float, Floats]:
         odds, drift = seen @ weights, weights - _UNCHANGED
-        value = counts @ (np.logaddexp(0, odds) - right * odds) + _PULL @ drift**2 / 2
-        return value, seen.T @ (counts * (expit(odds) - right)) + _PULL * drift
+        value = counts @ (np.logaddexp(0, odds) - right * odds) + _PENALTY @ drift**2 / 2
+        return value, seen.T @ (counts * (expit(odds) - right)) + _PENALTY * drift
 
     return np.asarray(minimize(loss, _UNCHANGED, jac=True, method="L-BFGS-B").x)

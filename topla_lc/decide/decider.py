@@ -1,23 +1,38 @@
-"""From votes to a verdict: pace, combine, calibrate, abstain. Live calls, recordings and reports all come here."""
+"""From votes to a verdict: combine, calibrate, abstain. Live calls, recordings and reports all come here."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
-from functools import partial
+from math import prod
+from typing import NamedTuple
 
 import numpy as np
 
 from topla_lc._util.arrays import Floats
-from topla_lc.data.ballot import Votes, count_votes, read_votes
+from topla_lc.data.ballot import Ballot, Votes, standing
+from topla_lc.data.ballot_table import BallotTable
 from topla_lc.data.samples import Output
+from topla_lc.data.verdict import WHOLE, Verdict
 from topla_lc.decide.abstention import Abstention
 from topla_lc.decide.calibration import chance_right, evidence
-from topla_lc.decide.combiners.base import Combiner, Verdict
-from topla_lc.decide.stopping import Pacer
+from topla_lc.decide.combiners import COMBINERS, Combiner
+from topla_lc.decide.fuser import Fuser, Written
+from topla_lc.decide.stopping import Counts, Lead, StoppingRule
 from topla_lc.errors import UsageError
-from topla_lc.pipeline.fusers.base import Fuser, Written
-from topla_lc.pipeline.fusers.verdict import with_answer
-from topla_lc.tasks import Choice, Task
-from topla_lc.tasks.meaning.task import ByMeaning
+from topla_lc.tasks import Task
+from topla_lc.tasks.voting import count_parts, count_votes, read_votes, task_of_part
+
+
+def plain_combiner(task: Task | type[Task]) -> Combiner:
+    return COMBINERS[task.plain_vote]()
+
+
+class Poll(NamedTuple):
+    """What the team said to one question."""
+
+    task: Task
+    votes: Sequence[Votes]
+    written: Written | None = None
+    """By the fuser, if it has been asked."""
 
 
 @dataclass(frozen=True)
@@ -29,31 +44,76 @@ class Decider:
     calibration: Floats | None = None
     quorum: int = 1
     abstention: Abstention = field(default_factory=Abstention)
-    pacer: Pacer | None = None
+    stopping: StoppingRule | None = None
     fuser: Fuser | None = None
+    part_calibration: Floats | None = None
+    """For each part of an answer that has several. `calibration` then corrects the product of their confidences."""
 
     def check(self, task: Task) -> None:
-        """Refuses, before anything is bought, options that the combiner cannot weigh."""
-        if not isinstance(task, Choice):
-            return
-        if self.labels and set(task.choices) != set(self.labels):
-            odd = min(set(task.choices) ^ set(self.labels))
-            raise UsageError(f"the ensemble was fitted on one set of choices, and these differ from it in {odd!r}")
-        if len(task.choices) > (most := self.combiner.width or len(task.choices)):
-            raise UsageError(f"the ensemble was fitted on at most {most} choices, not {len(task.choices)}")
+        """Refuses options that the combiner cannot weigh, before any call is paid for."""
+        options = task.fixed_options
+        if self.labels and (odd := set(options) ^ set(self.labels)):
+            raise UsageError(f"the ensemble was fitted on one set of choices, and these differ from it in {min(odd)!r}")
+        if len(options) > (most := self.combiner.width or len(options)):
+            raise UsageError(f"the ensemble was fitted on at most {most} choices, not {len(options)}")
 
     def judge(self, task: Task, votes: Sequence[Votes], written: Written | None = None) -> Verdict:
-        ballot = count_votes(task, votes, self.labels)
-        voters = sum(cast.voted for cast in votes)
-        if not voters:
+        return self.judge_all([Poll(task, votes, written)])[0]
+
+    def judge_all(self, polls: Sequence[Poll]) -> list[Verdict]:
+        """The ballots of all these questions are scored as one table."""
+        if not polls:
+            return []
+        counted = [self._ballots(poll) for poll in polls]
+        scored = self._scored([ballot for ballots in counted for ballot in ballots.values()])
+        verdicts = []
+        for poll, ballots in zip(polls, counted, strict=True):
+            parts = {name: self._verdict(task_of_part(poll.task, name), *next(scored)) for name in ballots}
+            verdicts.append(self._final(poll, self._joined(poll.task, parts.pop(WHOLE), parts)))
+        return verdicts
+
+    def _ballots(self, poll: Poll) -> dict[str, Ballot]:
+        """One for each part, and always one on whole answers."""
+        votes = standing(poll.votes)
+        ballots = count_parts(poll.task, votes, self.labels)
+        return ballots if WHOLE in ballots else ballots | {WHOLE: count_votes(poll.task, votes, self.labels)}
+
+    def _scored(self, ballots: Sequence[Ballot]) -> Iterator[tuple[Ballot, Floats, int]]:
+        table = BallotTable.of(ballots)
+        scores = self.combiner.scores(table)
+        return zip(ballots, scores, table.winners(scores).tolist(), strict=True)
+
+    def _verdict(self, task: Task, ballot: Ballot, scores: Floats, leader: int) -> Verdict:
+        if not ballot.named:
             return Verdict(ballot, np.zeros(len(ballot.candidates)), None, objection="no member gave a readable answer")
-        verdict = self.combiner.verdict(task, ballot)
-        if isinstance(task, ByMeaning):
-            verdict = replace(verdict, entropy=_semantic_entropy(task, votes))
+        support = scores[: len(ballot.candidates)]
+        verdict = Verdict(ballot, support, leader, min(1.0, float(support[leader])), task.vote_entropy(ballot, support))
+        return verdict if self.combiner.rule is None else task.apply_rule(verdict, self.combiner.rule)
+
+    def _joined(self, task: Task, whole: Verdict, parts: dict[str, Verdict]) -> Verdict:
+        """The parts' winners as one answer. If they do not go together, the vote on whole answers stands."""
+        answer = task.join_parts({name: str(part.answer) for name, part in parts.items()}) if parts else None
+        if answer is None:
+            return whole
+        if self.part_calibration is None:  # No more of the vote can back the whole than backs its weakest part.
+            confidence = min(part.confidence for part in parts.values())
+        else:
+            parts = {name: _calibrated(part, self.part_calibration) for name, part in parts.items()}
+            confidence = prod(part.confidence for part in parts.values())
+        entropy = max(part.entropy or 0.0 for part in parts.values())
+        backing = min(float(part.ballot.shares[part.leader].mean()) for part in parts.values())
+        return replace(
+            whole, composed=answer, composed_backing=backing, confidence=confidence, entropy=entropy, parts=parts
+        )
+
+    def _final(self, poll: Poll, verdict: Verdict) -> Verdict:
+        if verdict.leader is None:
+            return verdict
+        written, voters = poll.written, _count_voters(poll.votes)
         if written and written.answer is not None:
-            verdict = with_answer(verdict, task, written.answer, written.chance)
+            verdict = poll.task.lead_with(verdict, written.answer, written.chance)
         if self.calibration is not None and not self.lacks_its_fuser(written):
-            verdict = replace(verdict, confidence=float(chance_right(self.calibration, evidence(verdict))))
+            verdict = _calibrated(verdict, self.calibration)
         if voters < self.quorum:
             return replace(verdict, objection=f"only {voters} voted, and the quorum is {self.quorum}")
         if self.abstention.min_confidence and self.lacks_its_fuser(written):
@@ -63,7 +123,7 @@ class Decider:
 
     def wants_fuser(self, verdict: Verdict, votes: Sequence[Votes]) -> bool:
         """Whether a fuser could change what the members' verdict comes to."""
-        if self.fuser is None or sum(cast.voted for cast in votes) < self.quorum:
+        if self.fuser is None or _count_voters(votes) < self.quorum:
             return False
         return self.fuser.is_trained or (len(verdict.ballot.candidates) > 1 and not verdict.objection)
 
@@ -73,27 +133,33 @@ class Decider:
 
     def next_round(self, task: Task, outputs: Mapping[str, Output]) -> dict[str, int] | None:
         """For a live question: how many samples each member should have after one more round, or None to stop."""
-        assert self.pacer is not None
+        assert self.stopping is not None
         so_far = [outputs[name] for name in self.team]
-        wanted = self.pacer.next_round(
-            partial(count_votes, task, labels=self.labels),
-            [read_votes(task, output) for output in so_far],
-            [output.asked or 0 for output in so_far],
-            max(output.rounds for output in so_far),
-            self.quorum,
-        )
+        votes, asked = [read_votes(task, output) for output in so_far], tuple(one.asked or 0 for one in so_far)
+        rounds = max(output.rounds for output in so_far)
+        wanted = self.stopping.next_round(self.lead_on(task, votes), votes, asked, rounds, self.quorum)
         return None if wanted is None else dict(zip(self.team, wanted, strict=True))
 
-    def replay(self, task: Task, votes: Sequence[Votes]) -> tuple[list[int], int]:
+    def replay(self, task: Task, votes: Sequence[Votes]) -> tuple[Counts, int]:
         """For a recorded question: how many samples of each member it would draw, and in how many rounds."""
-        if self.pacer is None:
-            return [max(1, len(cast.answers)) for cast in votes], 1
-        return self.pacer.replay(partial(count_votes, task, labels=self.labels), votes, self.quorum)
+        if self.stopping is None:
+            return tuple(max(1, len(cast.answers)) for cast in votes), 1
+        return self.stopping.replay(self.lead_on(task, votes), votes, self.quorum)
+
+    def lead_on(self, task: Task, votes: Sequence[Votes]) -> Lead:
+        """An answer is only as settled as its closest part."""
+
+        def lead_after(asked: Counts) -> float:
+            assert self.stopping is not None
+            drawn = list(map(Votes.first, votes, asked))
+            return min(self.stopping.lead(ballot, drawn) for ballot in count_parts(task, drawn, self.labels).values())
+
+        return lead_after
 
 
-def _semantic_entropy(task: ByMeaning, votes: Sequence[Votes]) -> float:
-    shares: dict[str, float] = {}
-    for cast in votes:
-        for answer in filter(None, cast.answers):
-            shares[answer] = shares.get(answer, 0.0) + 1 / len(cast.answers)
-    return task.entropy(list(shares), list(shares.values()))
+def _count_voters(votes: Sequence[Votes]) -> int:
+    return sum(cast.voted for cast in standing(votes))
+
+
+def _calibrated(verdict: Verdict, weights: Floats) -> Verdict:
+    return replace(verdict, confidence=float(chance_right(weights, evidence(verdict))))

@@ -9,20 +9,23 @@ import numpy as np
 
 from topla_lc._util.arrays import Floats
 from topla_lc.data.ballot import Ballot, Votes
-from topla_lc.decide.combiners.linear import WeightedVote
+from topla_lc.decide.combiners.linear import VoteWeights
 
 MAX_ROUNDS = 5
 # Wald's test between the two leading answers stops at a fixed difference of counts.
 _LEAD_IN_VOTES = 3.0
 
-CountVotes = Callable[[Sequence[Votes]], Ballot]
+Counts = tuple[int, ...]
+"""A number of samples for each member."""
+Lead = Callable[[Counts], float]
+"""The leader's lead when the members have given their first samples, so many each."""
 
 
 @dataclass(frozen=True, eq=False)
-class Pacer:
+class StoppingRule:
     """A sequential test on the leader's lead over the runner-up, in weighted votes."""
 
-    vote: WeightedVote
+    vote: VoteWeights
     samples: tuple[int, ...]
     """Each member's K."""
     worth: Floats
@@ -31,10 +34,10 @@ class Pacer:
     """The lead that ends a question. It shrinks with the square root of the weight still to be asked."""
 
     @classmethod
-    def on_counts(cls, samples: Sequence[int], prices: Sequence[float] | None = None) -> "Pacer":
+    def on_counts(cls, samples: Sequence[int], prices: Sequence[float] | None = None) -> "StoppingRule":
         """With equal members, the cheapest first."""
         worth = np.ones(len(samples)) if prices is None else 1 / (np.array(prices) + 1e-12)
-        return cls(WeightedVote(np.ones(len(samples))), tuple(samples), worth, _LEAD_IN_VOTES)
+        return cls(VoteWeights(np.ones(len(samples))), tuple(samples), worth, _LEAD_IN_VOTES)
 
     @cached_property
     def strengths(self) -> list[float]:
@@ -49,8 +52,8 @@ class Pacer:
         return sorted(calls, key=lambda call: -self.worth[call[0]] / (call[1] + 1))
 
     def next_round(
-        self, count: CountVotes, votes: Sequence[Votes], asked: Sequence[int], rounds: int, quorum: int
-    ) -> list[int] | None:
+        self, lead_after: Lead, votes: Sequence[Votes], asked: Counts, rounds: int, quorum: int
+    ) -> Counts | None:
         """How many samples each member should have after one more round, or None to stop.
 
         A round is the fewest calls that would settle the question if they all backed the leader.
@@ -63,7 +66,7 @@ class Pacer:
         voters = {member for member, cast in enumerate(votes) if cast.voted}
         if not waiting or rounds >= MAX_ROUNDS:
             return None
-        lead = self._lead(count(votes), votes) if voters else 0.0
+        lead = lead_after(asked) if voters else 0.0
         left = sum(self.strengths[member] for member in waiting)
         if len(voters) >= quorum and self._is_settled(lead, left):
             return None
@@ -75,20 +78,23 @@ class Pacer:
             if len(voters) >= quorum and self._is_settled(lead, left):
                 size = max(taken, sum(asked) // 2) if is_last else taken  # The last round is the last chance.
                 break
-        return [wanted + waiting[:size].count(member) for member, wanted in enumerate(asked)]
+        return tuple(wanted + waiting[:size].count(member) for member, wanted in enumerate(asked))
 
-    def replay(self, count: CountVotes, votes: Sequence[Votes], quorum: int) -> tuple[list[int], int]:
+    def replay(self, lead_after: Lead, votes: Sequence[Votes], quorum: int) -> tuple[Counts, int]:
         """How many of each member's recorded samples the rounds would have drawn, and in how many rounds."""
-        asked, rounds = [0] * len(votes), 0
-        while wanted := self.next_round(count, list(map(Votes.first, votes, asked)), asked, rounds, quorum):
+        asked, rounds = (0,) * len(votes), 0
+        while wanted := self.next_round(lead_after, list(map(Votes.first, votes, asked)), asked, rounds, quorum):
             asked, rounds = wanted, rounds + 1
         return asked, rounds
 
-    def _lead(self, ballot: Ballot, votes: Sequence[Votes]) -> float:
+    def lead(self, ballot: Ballot, votes: Sequence[Votes]) -> float:
+        """How far the leader is ahead of the runner-up. Each sample counts as a vote."""
+        if not ballot.candidates:
+            return 0.0
         drawn = np.array(
             [len(cast.answers) if cast.probs is None else k for cast, k in zip(votes, self.samples, strict=True)]
         )
-        scores = self.vote.scores(ballot.shares, np.ones(len(ballot.shares), dtype=bool))
+        scores = self.vote.logits(ballot.shares, np.ones(len(ballot.shares), dtype=bool))
         ranked = np.sort(scores + ballot.shares @ (self.vote.weights * (drawn - 1)))
         return float(ranked[-1] - (ranked[-2] if len(ranked) > 1 else 0.0))
 

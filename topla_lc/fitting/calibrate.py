@@ -1,37 +1,62 @@
 """Fits the confidence, and bounds the error, on rows that the combiner has not seen."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from typing import Any
 
 import numpy as np
 
 from topla_lc._util.arrays import Floats
+from topla_lc.data.verdict import Verdict
 from topla_lc.decide.calibration import evidence, fit_calibration
 from topla_lc.decide.decider import Decider
 from topla_lc.errors import UsageError
 from topla_lc.fitting.examples import Example
 from topla_lc.fitting.guarantee import certified_threshold, lowest_certified_error
-from topla_lc.fitting.outcomes import answered, outcome_of
+from topla_lc.fitting.outcomes import Outcome, answered, outcomes_of
+from topla_lc.tasks.voting import gold_of_parts
 
-Unseen = Sequence[tuple[Decider, Example]]
-"""Rows, each with a decider that was not trained on it."""
+Unseen = Sequence[tuple[Decider, Sequence[Example]]]
+"""Folds of rows, each with a decider that was not trained on it."""
 
 # Rows are also seen with one member down, at this weight, so that the confidence holds in an outage.
 _OUTAGE_WEIGHT = 0.1
 
 
-def calibration_from(unseen: Unseen) -> Floats:
-    seen, right, counts = [], [], []
-    for number, (decider, example) in enumerate(unseen):
-        outage = [] if decider.fuser else [(decider.team[number % len(decider.team)], _OUTAGE_WEIGHT)]
-        for down, count in ((None, 1.0), *outage):
-            outcome = outcome_of(decider, example, down)
-            if outcome.verdict.leader is not None and not decider.lacks_its_fuser(outcome.written):
-                seen.append(evidence(outcome.verdict))
-                right.append(outcome.credit)
-                counts.append(count)
-    return fit_calibration(np.array(seen), np.array(right), np.array(counts))
+def calibrated(decider: Decider, unseen: Unseen) -> Decider:
+    """Where answers have several parts, the parts' confidences are fitted first, and the whole's on top of them."""
+    outcomes = list(_weighted_outcomes(unseen))
+    if parts := [(*row, weight) for outcome, weight in outcomes for row in _graded_parts(outcome)]:
+        decider = replace(decider, part_calibration=_fitted(parts))
+        outcomes = list(_weighted_outcomes(_like(decider, unseen)))
+    return replace(decider, calibration=_fitted([(o.verdict, o.grade.credit, weight) for o, weight in outcomes]))
+
+
+def _weighted_outcomes(unseen: Unseen) -> Iterator[tuple[Outcome, float]]:
+    for decider, examples in unseen:
+        down = [decider.team[number % len(decider.team)] for number in range(len(examples))]
+        for failed, weight in (([], 1.0), (down, _OUTAGE_WEIGHT))[: 1 if decider.fuser else 2]:
+            for outcome in outcomes_of(decider, examples, failed):
+                if outcome.verdict.leader is not None and not decider.lacks_its_fuser(outcome.written):
+                    yield outcome, weight
+
+
+def _graded_parts(outcome: Outcome) -> Iterator[tuple[Verdict, float]]:
+    task, parts = outcome.example.task, outcome.verdict.parts
+    golds = gold_of_parts(task, outcome.votes, outcome.example.gold) if parts else {}
+    for name, part in parts.items():
+        yield part, task.part_task(name).grade_answers([part.answer], golds[name])[0].credit
+
+
+def _fitted(rows: Sequence[tuple[Verdict, float, float]]) -> Floats:
+    """From verdicts, each with its credit and its weight."""
+    credit, weights = np.array([row[1:] for row in rows]).reshape(-1, 2).T
+    return fit_calibration(np.array([evidence(row[0]) for row in rows]), credit, weights)
+
+
+def _like(decider: Decider, unseen: Unseen) -> Unseen:
+    """Each fold's combiner with this decider's calibration."""
+    return [(replace(decider, combiner=own.combiner), examples) for own, examples in unseen]
 
 
 def with_error_bound(
@@ -39,11 +64,11 @@ def with_error_bound(
 ) -> tuple[Decider, dict[str, Any]]:
     """The decider with the threshold that `proof` certifies, and the guarantee for the report."""
     # Repeats of a question are not independent evidence.
-    distinct = {example.question_key: example for example in proof}.values()
-    first = answered([outcome_of(replace(own, calibration=decider.calibration), example) for own, example in pilot])
+    distinct = list({example.question_key: example for example in proof}.values())
+    first = answered([outcome for fold in _like(decider, pilot) for outcome in outcomes_of(*fold)])
     # Votes give few distinct confidences, and a fold's combiner may put one just above where the final one does.
-    first = first.on_the_scale_of(answered([outcome_of(decider, example) for _, example in pilot]).confidence)
-    second = answered([outcome_of(decider, example) for example in distinct])
+    first = first.on_the_scale_of(answered(outcomes_of(decider, [e for _, fold in pilot for e in fold])).confidence)
+    second = answered(outcomes_of(decider, distinct))
     threshold = certified_threshold(first, second, max_error, level)
     if threshold is None:
         lowest = lowest_certified_error(first, second, max_error, level)

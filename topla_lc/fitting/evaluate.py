@@ -6,50 +6,53 @@ from typing import Any
 
 from topla_lc.data.record import Record
 from topla_lc.errors import UsageError
-from topla_lc.fitting.examples import ask_members, judge_within, labelled, plan_for
-from topla_lc.fitting.fusing import fuse
+from topla_lc.fitting.examples import labelled
+from topla_lc.fitting.sampling import ask_members, fuse, judge_within, plan_for
 from topla_lc.fitting.scores import score
 from topla_lc.members.panel import Panel
 from topla_lc.members.replay import recorded_members, recorded_outputs
 from topla_lc.pipeline.runs import Plan, Run
-from topla_lc.pipeline.state import Fitted
+from topla_lc.pipeline.state import EnsembleState
 
 
 class Evaluation:
-    """Making one checks the rows. Nothing is bought before `run`."""
+    """Making one checks the rows. No call is made before `run`."""
 
-    def __init__(self, records: Sequence[Record], fitted: Fitted, panel: Panel) -> None:
-        self.framing = fitted.framing.with_choices_from(records)
-        self._fitted, self._panel = fitted, panel
-        examples = labelled(records, self.framing, panel.members)
-        seen = set(fitted.seen.tolist())
-        self.examples = [example for example in examples if example.fingerprint(fitted.decider.team) not in seen]
+    def __init__(self, records: Sequence[Record], state: EnsembleState, panel: Panel) -> None:
+        self.spec = state.spec.with_choices_from(records)
+        self._state, self._panel = state, panel
+        examples = labelled(records, self.spec, panel.members)
+        seen = set(state.seen.tolist())
+        self.examples = [example for example in examples if example.fingerprint(state.decider.team) not in seen]
         self._left_out = len(examples) - len(self.examples)
         if not self.examples:
             raise UsageError("the ensemble was fitted on every one of these rows, so a score would be inflated")
         # Members that pruning dropped are never called, but they are shown where the rows have them.
         dropped = {
-            name: replace(member, k=fitted.pool[name])
+            name: replace(member, k=state.pool[name])
             for name, member in recorded_members(records).items()
-            if name in fitted.pool and name not in panel.members
+            if name in state.pool and name not in panel.members
         }
         for example in self.examples:
             try:
-                fitted.decider.check(example.task)
+                state.decider.check(example.task)
             except UsageError as error:
                 raise example.record.error(error) from None
             example.add(recorded_outputs(example.record, dropped))
 
     def plan(self, run: Run) -> Plan:
-        plan = plan_for(self.examples, self.framing, self._panel, run)
-        return plan.with_helpers(self.framing.judge, self._fitted.decider.fuser, len(self.examples))
+        plan = plan_for(self.examples, self._panel, run)
+        return plan.with_helpers(self.spec.judge, self._state.decider.fuser, len(self.examples))
+
+    def sample(self, run: Run, progress: bool) -> None:
+        self._state.prepare()
+        judge_within(self.examples, self.spec, run)
+        ask_members(self.examples, self._panel, run, progress)
+        fuse(self.examples, self._state, run, progress)
 
     def run(self, run: Run, progress: bool) -> dict[str, Any]:
-        fitted = self._fitted
-        fitted.prepare()
-        judge_within(self.examples, self.framing, run)
-        ask_members(self.examples, self.framing, self._panel, run, progress)
-        fuse(self.examples, fitted.decider, run, progress)
-        report = score(self.examples, fitted.decider, list(fitted.pool), fitted.report.get("best_member"))
-        kept = {key: fitted.report[key] for key in ("combiner", "guarantee") if key in fitted.report}
+        state = self._state
+        self.sample(run, progress)
+        report = score(self.examples, state.decider, list(state.pool), state.report.get("best_member"))
+        kept = {key: state.report[key] for key in ("combiner", "guarantee") if key in state.report}
         return kept | report | {"left_out": self._left_out}

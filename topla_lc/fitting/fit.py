@@ -8,153 +8,152 @@ from typing import Any
 
 import numpy as np
 
+from topla_lc.data.ballot_table import fold_numbers
 from topla_lc.data.record import Record
 from topla_lc.decide.abstention import Abstention
-from topla_lc.decide.combiners.agreement import estimate_by_agreement
-from topla_lc.decide.combiners.vote import ShareVote
+from topla_lc.decide.combiners import AgreementVote
 from topla_lc.decide.decider import Decider
-from topla_lc.errors import ToplaWarning, UsageError
-from topla_lc.fitting import texts
+from topla_lc.errors import ToplaWarning
 from topla_lc.fitting.auto import auto_recipe
-from topla_lc.fitting.briefing import brief_for, fixed_labels
-from topla_lc.fitting.calibrate import Unseen, calibration_from, with_error_bound
-from topla_lc.fitting.examples import Example, ask_members, judge_within, labelled, plan_for, table_of, unlabelled
-from topla_lc.fitting.fusing import fuse
-from topla_lc.fitting.pacing import learn_pacer
+from topla_lc.fitting.calibrate import Unseen, calibrated, with_error_bound
+from topla_lc.fitting.context import FitContext, Recipe, context_for
+from topla_lc.fitting.examples import Example, labelled, question_numbers, table_of, unlabelled
+from topla_lc.fitting.greedy import greedy_recipe
+from topla_lc.fitting.outcomes import PlainVotes
 from topla_lc.fitting.paper import paper_recipe
-from topla_lc.fitting.recipe import Brief, Recipe
-from topla_lc.fitting.scores import best_member, score
+from topla_lc.fitting.sampling import ask_members, fuse, judge_within, plan_for
+from topla_lc.fitting.scores import score
 from topla_lc.fitting.settings import FitSettings
-from topla_lc.fitting.splits import FOLDS, Split, check_enough, fold_numbers, split
+from topla_lc.fitting.splits import FOLDS, Split, check_enough, split
+from topla_lc.fitting.stopping import learn_stopping
 from topla_lc.fitting.summary import summary_recipe
-from topla_lc.fitting.topics import labels_recipe
 from topla_lc.members.panel import Panel
 from topla_lc.pipeline.runs import Plan, Run
-from topla_lc.pipeline.state import Fitted
-from topla_lc.tasks import Text
-from topla_lc.tasks.framing import Framing
-from topla_lc.tasks.labels.task import Labels
+from topla_lc.pipeline.state import EnsembleState
+from topla_lc.tasks import Task
+from topla_lc.tasks.spec import TaskSpec
 
 _FEWEST_ROWS_TO_PRUNE = 10
 _ESTIMATE_NOTE = (
     "No row has a gold answer, so the weights are an estimate from the members' agreement. Nothing was scored."
 )
-_UNLABELLED_TEXT_NOTE = "No row has a gold answer, so the whole pool is kept, and nothing was trained or scored."
+_NOTHING_LEARNED_NOTE = "No row has a gold answer, so the whole pool is kept, and nothing was trained or scored."
 _CHAT_FUSER_NOTE = "The team was chosen without the fuser, which was asked only on the rows kept apart."
 
 
 class Fitting:
-    """Making one checks the rows and parts them. Nothing is bought before `run`."""
+    """Making one checks the rows and parts them. No call is made before `run`."""
 
     def __init__(
-        self, records: Sequence[Record], framing: Framing, panel: Panel, settings: FitSettings, seen: Iterable[int] = ()
+        self, records: Sequence[Record], spec: TaskSpec, panel: Panel, settings: FitSettings, seen: Iterable[int] = ()
     ) -> None:
         """`seen` holds the fingerprints of rows that already chose these members, and so cannot test them."""
         self._seen = set(seen)
-        self.framing = framing.with_choices_from(records)
+        self.spec = spec.with_choices_from(records)
         self._panel, self._settings = panel, settings
-        settings.check(self.framing, panel)
+        settings.check(self.spec, panel)
         rules = (settings.quorum, settings.abstention, settings.adaptive)
-        self._plain = Fitted.untrained(self.framing, panel, *rules, settings.fuser)
-        self._is_text = self.framing.name == Text.name
-        self.is_unlabelled = _needs_no_gold(settings, self.framing) and all(r.gold is None for r in records)
+        self._plain = EnsembleState.untrained(self.spec, panel, *rules, settings.fuser)
+        self.is_unlabelled = _needs_no_gold(settings, self.spec.kind) and all(r.gold is None for r in records)
         if self.is_unlabelled:
-            self.examples = [] if self._is_text else unlabelled(records, self.framing, panel.members)
+            self.examples = (
+                unlabelled(records, self.spec, panel.members) if spec.kind.supports_feature("weights") else []
+            )
             self.rows = Split([], [], [], self.examples)
         else:
-            self.examples = labelled(records, self.framing, settings.priced(panel, records))
-            parts = (settings.max_error is not None, _calibration_share(settings.method, self._is_text))
+            self.examples = labelled(records, self.spec, settings.priced(panel, records))
+            parts = (settings.max_error is not None, _calibration_share(settings.method, spec.kind))
             spent = {e.question_key for e in self.examples if self._seen and e.fingerprint(panel.members) in self._seen}
             fresh = [example for example in self.examples if example.question_key not in spent]
             if spent:
                 check_enough(fresh, "fit again, apart from those that it was fitted on")
             self.rows = split(fresh, np.random.default_rng(settings.seed), *parts)
-            self.rows.learning.extend(example for example in self.examples if example.question_key in spent)
+            self.rows.training.extend(example for example in self.examples if example.question_key in spent)
         self._for_pool = self.examples
         if settings.pool_fraction < 1:
             wanted = max(_FEWEST_ROWS_TO_PRUNE, ceil(settings.pool_fraction * len(self.examples)))
-            self._for_pool = self.rows.learning[:wanted]
+            self._for_pool = self.rows.training[:wanted]
 
     def plan(self, run: Run) -> Plan:
         """The team is not known yet, so the rows that only it is asked count at the most that they could take."""
-        plan = plan_for(self._for_pool, self.framing, self._panel, run)
+        plan = plan_for(self._for_pool, self._panel, run)
         asked = set(self._for_pool)
-        rest = plan_for([e for e in self.examples if e not in asked], self.framing, self._panel, run)
+        rest = plan_for([e for e in self.examples if e not in asked], self._panel, run)
         plan.to_draw.update(dict(rest.to_draw.most_common(self._settings.max_models)))
         plan.held += rest.held
         return plan.with_helpers(
-            self.framing.judge, self._settings.fuser, len(self.rows.test) + len(self.rows.calibration)
+            self.spec.judge, self._settings.fuser, len(self.rows.test) + len(self.rows.calibration)
         )
 
-    def run(self, run: Run) -> Fitted:
+    def run(self, run: Run) -> EnsembleState:
         settings, rows = self._settings, self.rows
         self._plain.prepare()
-        judge_within(self.examples, self.framing, run)
-        if self.is_unlabelled and self._is_text:
-            report: dict[str, Any] = {"method": "vote", "notes": [_UNLABELLED_TEXT_NOTE], "rows": 0}
+        judge_within(self.examples, self.spec, run)
+        if not self.examples:
+            report: dict[str, Any] = {"method": "vote", "notes": [_NOTHING_LEARNED_NOTE], "rows": 0}
             return replace(self._plain, report=report | {"team": list(self._panel.members)})
-        ask_members(self._for_pool, self.framing, self._panel, run, settings.progress)
+        ask_members(self._for_pool, self._panel, run, settings.progress)
         asked = set(self._for_pool)
-        judged = [example for example in rows.learning if example in asked or example.is_replayed]
-        brief = brief_for(judged, self.examples, self._panel.members, settings)
-        framing = replace(self.framing, choices=self.framing.choices or fixed_labels(self.examples))
+        judged = [example for example in rows.training if example in asked or example.is_replayed]
+        context = context_for(judged, self.examples, list(self._panel.members), settings)
+        spec = self.spec.with_default_choices(context.labels)
         if self.is_unlabelled:
-            decider, estimates = self._estimated(brief)
-            return Fitted(framing, decider, self._plain.pool, estimates)
-        recipe = choose_recipe(settings, judged, brief, self._plain.decider)
-        ask_members(self.examples, self.framing, self._panel.only(recipe.team), run, settings.progress)
-        gaps = list(_gaps(self.examples, brief.pool))
+            decider, estimates = self._estimated(context)
+            return EnsembleState(spec, decider, self._plain.pool, estimates)
+        recipe = choose_recipe(settings, judged, context, self._plain.decider)
+        ask_members(self.examples, self._panel.only(recipe.team), run, settings.progress)
+        gaps = list(_gaps(self.examples, context.pool))
         for gap in gaps:
             warnings.warn(gap, ToplaWarning, stacklevel=3)
-        decider, unseen = self._trained(recipe, brief, run)
-        fuse([*rows.proof, *rows.test], decider, run, settings.progress)
+        decider, unseen = self._trained(recipe, context, run)
+        fuse([*rows.proof, *rows.test], replace(self._plain, decider=decider), run, settings.progress)
         notes = [*gaps, *recipe.notes, *([_CHAT_FUSER_NOTE] if settings.fuser and settings.method != "vote" else [])]
         name = f"fused by {settings.fuser.name}" if settings.fuser else recipe.name
         report = {"method": settings.method, "combiner": name, "notes": notes, **recipe.facts}
         if settings.max_error is not None:
             bound = (settings.max_error, settings.error_confidence)
             decider, report["guarantee"] = with_error_bound(decider, unseen, rows.proof, *bound)
-        report |= score(rows.test, decider, brief.pool, best_member(judged, brief.pool)) | {"teams": list(recipe.teams)}
-        if brief.labels and settings.method != "vote" and len(recipe.team) > 1:
-            report |= _best_member_recalibrated(judged, rows.test, brief)
+        best = PlainVotes(judged, context.pool, context.labels).best_first()[0]
+        report |= score(rows.test, decider, context.pool, best) | {"teams": list(recipe.teams)}
+        if context.labels and settings.method != "vote" and len(recipe.team) > 1:
+            report |= _best_member_recalibrated(judged, rows.test, context)
         learned = settings.method != "vote" or settings.max_error is not None
-        used = [*rows.learning, *rows.calibration, *rows.proof] if learned or self._seen else []
+        used = [*rows.training, *rows.calibration, *rows.proof] if learned or self._seen else []
         seen = np.array(sorted({*self._seen, *(example.fingerprint(recipe.team) for example in used)}), dtype=np.int64)
-        return Fitted(framing, decider, self._plain.pool, report, seen)
+        return EnsembleState(spec, decider, self._plain.pool, report, seen)
 
-    def _trained(self, recipe: Recipe, brief: Brief, run: Run) -> tuple[Decider, Unseen]:
+    def _trained(self, recipe: Recipe, context: FitContext, run: Run) -> tuple[Decider, Unseen]:
         """The decider, and rows on which it or one trained like it can be seen at work."""
-        settings, learning = self._settings, self.rows.learning
+        settings, training = self._settings, self.rows.training
         if settings.method == "vote":
-            return self._plain.decider, [(self._plain.decider, example) for example in learning]
-        decider = replace(recipe.train(learning), quorum=settings.quorum, abstention=settings.abstention)
+            return self._plain.decider, [(self._plain.decider, training)]
+        decider = replace(recipe.train(training), quorum=settings.quorum, abstention=settings.abstention)
         decider = replace(decider, fuser=decider.fuser or settings.fuser)
         # The thresholds are on the calibrated confidence, so they cannot yet spare the fuser a row.
-        fuse(self.rows.calibration, replace(decider, abstention=Abstention()), run, settings.progress)
+        unguarded = replace(self._plain, decider=replace(decider, abstention=Abstention()))
+        fuse(self.rows.calibration, unguarded, run, settings.progress)
         if settings.adaptive:
-            samples = [self._plain.pool[name] for name in recipe.team]
-            decider = replace(decider, pacer=learn_pacer(decider, learning, samples, brief))
-        unseen = [(decider, example) for example in self.rows.calibration]
+            samples = tuple(self._plain.pool[name] for name in recipe.team)
+            decider = replace(decider, stopping=learn_stopping(decider, training, samples, context))
+        unseen = [(decider, self.rows.calibration)] if self.rows.calibration else []
         if not unseen:
-            folds = fold_numbers(learning, FOLDS, np.random.default_rng([settings.seed, 1]))
+            folds = fold_numbers(question_numbers(training), FOLDS, np.random.default_rng([settings.seed, 1]))
             for fold in np.unique(folds):
-                others = [example for example, number in zip(learning, folds, strict=True) if number != fold]
-                own = replace(decider, combiner=recipe.train(others).combiner)
-                unseen += [(own, learning[index]) for index in np.flatnonzero(folds == fold)]
-        return replace(decider, calibration=calibration_from(unseen)), unseen
+                held, others = (
+                    [training[row] for row in np.flatnonzero(rows)] for rows in (folds == fold, folds != fold)
+                )
+                unseen.append((replace(decider, combiner=recipe.train(others).combiner), held))
+        return calibrated(decider, unseen), unseen
 
-    def _estimated(self, brief: Brief) -> tuple[Decider, dict[str, Any]]:
-        table = table_of(self.examples, brief.pool, None)
-        if not table.shares.any():
-            raise UsageError("no member gave a readable answer on any row; check the task")
-        vote, accuracies = estimate_by_agreement(table)
+    def _estimated(self, context: FitContext) -> tuple[Decider, dict[str, Any]]:
+        vote = AgreementVote().fit(table_of(self.examples, context.pool))
         estimates = {
-            name: {"accuracy": float(accuracy), "weight": float(weight)}
-            for name, accuracy, weight in zip(brief.pool, accuracies, vote.weights / vote.weights.sum(), strict=True)
+            name: {"accuracy": accuracy, "weight": weight / sum(vote.weights)}
+            for name, accuracy, weight in zip(context.pool, vote.accuracies, vote.weights, strict=True)
         }
-        report = {"method": "auto", "combiner": "vote weighted by agreement", "notes": [_ESTIMATE_NOTE]}
-        decider = replace(self._plain.decider, combiner=ShareVote(vote.weights))
-        return decider, report | {"rows": 0, "team": list(brief.pool), "estimates": estimates}
+        report = {"method": "auto", "combiner": vote.title, "notes": [_ESTIMATE_NOTE]}
+        decider = replace(self._plain.decider, combiner=vote)
+        return decider, report | {"rows": 0, "team": list(context.pool), "estimates": estimates}
 
 
 def _gaps(examples: Sequence[Example], pool: Sequence[str]) -> Iterator[str]:
@@ -166,38 +165,39 @@ def _gaps(examples: Sequence[Example], pool: Sequence[str]) -> Iterator[str]:
             )
 
 
-def _best_member_recalibrated(learning: Sequence[Example], test: Sequence[Example], brief: Brief) -> dict[str, Any]:
+def _best_member_recalibrated(
+    training: Sequence[Example], test: Sequence[Example], context: FitContext
+) -> dict[str, Any]:
     """With fixed labels, much of an ensemble's gain may be one that a single member gets from the same training."""
-    alone = replace(brief, min_models=1, max_models=1, max_price=None)
-    recipe = auto_recipe(learning, alone)
+    alone = replace(context, min_models=1, max_models=1, max_price=None)
+    recipe = auto_recipe(training, alone)
     if not all(recipe.team[0] in example.outputs for example in test):
         return {}
     return {
-        "recalibrated": {"name": recipe.team[0], **score(test, recipe.train(learning), recipe.team, None)["ensemble"]}
+        "recalibrated": {"name": recipe.team[0], **score(test, recipe.train(training), recipe.team, None)["ensemble"]}
     }
 
 
-def _calibration_share(method: str, is_text: bool) -> float:
-    """0 where cross-validation, or nothing, takes its place. TOPLA-Summary needs every row that it can get."""
-    return 0.1 if method == "summary" else 0.15 if method == "paper" or (is_text and method == "auto") else 0.0
+def _calibration_share(method: str, task: type[Task]) -> float:
+    """0 where cross-validation, or nothing, takes its place. A fuser would have to write on every fold."""
+    if method == "summary":  # It needs every training row that it can get.
+        return 0.1
+    return 0.15 if method == "paper" or (method == "auto" and task.supports_feature("chat_fuser")) else 0.0
 
 
-def _needs_no_gold(settings: FitSettings, framing: Framing) -> bool:
+def _needs_no_gold(settings: FitSettings, task: type[Task]) -> bool:
     """Limits and guarantees need measured accuracy."""
     needs_gold = (settings.max_error, settings.max_models, settings.max_cost_per_question)
     is_plain = all(setting is None for setting in needs_gold) and settings.pool_fraction == 1
-    methods = ("auto", "vote") if framing.name == Text.name else ("auto",)
-    return settings.method in methods and is_plain and framing.name != Labels.name
+    methods = ("auto",) if task.supports_feature("weights") else ("auto", "vote")
+    return settings.method in methods and is_plain and task.supports_feature("no_gold")
 
 
-def choose_recipe(settings: FitSettings, examples: Sequence[Example], brief: Brief, plain: Decider) -> Recipe:
-    task = examples[0].task
+def choose_recipe(settings: FitSettings, examples: Sequence[Example], context: FitContext, plain: Decider) -> Recipe:
     if settings.method == "vote":
-        return Recipe(brief.pool, texts.NAME if isinstance(task, Text) else "plain vote", lambda _: plain)
+        return Recipe(context.pool, plain.combiner.title, lambda _: plain)
     if settings.method == "summary":
-        return summary_recipe(examples, brief, settings.summary)
-    if isinstance(task, Labels):
-        return labels_recipe(examples, brief)
+        return summary_recipe(examples, context, settings.summary)
     if settings.method == "paper":
-        return paper_recipe(examples, brief)
-    return (texts.text_recipe if isinstance(task, Text) else auto_recipe)(examples, brief)
+        return paper_recipe(examples, context)
+    return (auto_recipe if examples[0].task.supports_feature("weights") else greedy_recipe)(examples, context)

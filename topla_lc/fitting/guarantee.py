@@ -11,7 +11,7 @@ _THRESHOLDS = 100
 
 
 @dataclass(frozen=True)
-class Outcomes:
+class AnsweredRows:
     """The rows that had a leading answer: its confidence, and whether it was right."""
 
     confidence: Floats
@@ -22,12 +22,12 @@ class Outcomes:
         reaching = self.confidence >= thresholds[:, None] - 1e-9
         return reaching.sum(axis=1).astype(float), (reaching & ~self.right).sum(axis=1).astype(float)
 
-    def on_the_scale_of(self, confidence: Floats) -> "Outcomes":
+    def on_the_scale_of(self, confidence: Floats) -> "AnsweredRows":
         """The same rows in the same order of sureness, with their confidences spread as these are."""
         if not len(confidence) or not len(self.right):
             return self
         ranks = self.confidence.argsort(kind="stable").argsort()
-        return Outcomes(np.sort(confidence)[ranks * len(confidence) // len(ranks)], self.right)
+        return AnsweredRows(np.sort(confidence)[ranks * len(confidence) // len(ranks)], self.right)
 
 
 def error_bound(answered: Floats, wrong: Floats, level: float) -> Floats:
@@ -43,7 +43,7 @@ def with_headroom(level: float) -> float:
     return max(level, float(ndtr(np.sqrt(2) * ndtri(level))))
 
 
-def certified_threshold(pilot: Outcomes, proof: Outcomes, max_error: float, level: float) -> float | None:
+def certified_threshold(pilot: AnsweredRows, proof: AnsweredRows, max_error: float, level: float) -> float | None:
     """The lowest threshold that `proof` shows to err at most `max_error`, or None.
 
     Thresholds are tested in an order fixed by the `pilot` rows alone, and testing ends at the first failure. So the
@@ -61,7 +61,7 @@ def certified_threshold(pilot: Outcomes, proof: Outcomes, max_error: float, leve
     return float(thresholds[passed][-1]) if passed.any() else None
 
 
-def lowest_certified_error(pilot: Outcomes, proof: Outcomes, above: float, level: float) -> float | None:
+def lowest_certified_error(pilot: AnsweredRows, proof: AnsweredRows, above: float, level: float) -> float | None:
     """The lowest rate past `above`, in hundredths, for which there is a threshold."""
     rates = (hundredths / 100 for hundredths in range(int(above * 100) + 1, 100))
     return next((rate for rate in rates if certified_threshold(pilot, proof, rate, level) is not None), None)

@@ -2,59 +2,107 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
+from functools import cached_property
 
 import numpy as np
 
-from topla_lc.data.ballot import Votes
+from topla_lc.data.ballot import NO_PICK, Votes
 from topla_lc.data.samples import Usage
-from topla_lc.decide.combiners.base import Verdict
-from topla_lc.decide.decider import Decider
-from topla_lc.fitting.examples import Example
-from topla_lc.fitting.guarantee import Outcomes
-from topla_lc.pipeline.fusers.base import Written
-from topla_lc.tasks import Text
-from topla_lc.tasks.text_scores import exact_match, f1
+from topla_lc.data.verdict import Verdict
+from topla_lc.decide.decider import Decider, Poll, plain_combiner
+from topla_lc.decide.fuser import Written
+from topla_lc.fitting.examples import Example, table_of
+from topla_lc.fitting.guarantee import AnsweredRows
+from topla_lc.tasks.base import Grade
 
 
 @dataclass(frozen=True)
 class Outcome:
+    example: Example
+    votes: Sequence[Votes]
     verdict: Verdict
-    is_right: bool
-    """Whether the leading answer is right, given or not."""
     asked: dict[str, int]
     rounds: int
-    credit: float
-    """1 or 0 as it is right, or for text its F1."""
     written: Written | None
 
-    @property
-    def answer(self) -> str | None:
-        return self.verdict.answer
+    @cached_property
+    def grade(self) -> Grade:
+        """Of the leading answer, given or not."""
+        return self.example.task.grade_answers([self.verdict.answer], self.example.gold)[0]
 
-    def spending(self, example: Example) -> tuple[int, Usage]:
+    def spending(self) -> tuple[int, Usage]:
         """The calls that it took, and their usage."""
-        outputs = [example.outputs[name].first(n) for name, n in self.asked.items() if name in example.outputs]
-        calls, usage = sum(len(output.samples) for output in outputs), Usage.total(output.usage for output in outputs)
+        calls, usage = spending_of(self.example, self.asked)
         return (calls + self.written.calls, usage + self.written.usage) if self.written else (calls, usage)
 
 
-def outcome_of(decider: Decider, example: Example, down: str | None = None) -> Outcome:
-    """With `down`, as if that member had failed. A fuser must have written on the example, with nobody down."""
-    votes = [
-        Votes() if name == down else cast
-        for name, cast in zip(decider.team, example.ballot_votes(decider.team), strict=True)
+def spending_of(example: Example, asked: dict[str, int]) -> tuple[int, Usage]:
+    outputs = [example.outputs[name].first(count) for name, count in asked.items() if name in example.outputs]
+    return sum(len(output.samples) for output in outputs), Usage.total(output.usage for output in outputs)
+
+
+def outcomes_of(decider: Decider, examples: Sequence[Example], down: Sequence[str | None] = ()) -> list[Outcome]:
+    """`down` names, for each example, a member that is taken to have failed. A fuser must have written already."""
+    polls, replays = [], []
+    for example, failed in zip(examples, down or [None] * len(examples), strict=True):
+        votes = [Votes() if name == failed else example.votes.get(name) or Votes() for name in decider.team]
+        asked, rounds = decider.replay(example.task, votes)
+        drawn = list(map(Votes.first, votes, asked)) if decider.stopping else votes
+        polls.append(Poll(example.task, drawn, example.written if decider.fuser else None))
+        replays.append((dict(zip(decider.team, asked, strict=True)), rounds))
+    return [
+        Outcome(example, poll.votes, verdict, *replay, poll.written)
+        for example, poll, verdict, replay in zip(examples, polls, decider.judge_all(polls), replays, strict=True)
     ]
-    asked, rounds = decider.replay(example.task, votes)
-    written = example.written if decider.fuser else None
-    verdict = decider.judge(example.task, list(map(Votes.first, votes, asked)) if decider.pacer else votes, written)
-    if isinstance(example.task, Text) and verdict.answer:
-        is_right, credit = exact_match(verdict.answer, example.gold), f1(verdict.answer, example.gold)
-    else:
-        is_right = verdict.leader is not None and bool(example.right_on(verdict.ballot)[verdict.leader])
-        credit = float(is_right)
-    return Outcome(verdict, is_right, dict(zip(decider.team, asked, strict=True)), rounds, credit, written)
 
 
-def answered(outcomes: Sequence[Outcome]) -> Outcomes:
+def answered(outcomes: Sequence[Outcome]) -> AnsweredRows:
     given = [outcome for outcome in outcomes if not outcome.verdict.objection]
-    return Outcomes(np.array([o.verdict.confidence for o in given]), np.array([o.is_right for o in given], dtype=bool))
+    return AnsweredRows(
+        np.array([o.verdict.confidence for o in given]), np.array([o.grade.is_right for o in given], bool)
+    )
+
+
+class PlainVotes:
+    """The unfitted vote of any team from one pool.
+
+    Where the top score wins, a team's ballots are columns of the pool's. That is much faster than counting again, and
+    a judge is not asked to compare the answers of every team.
+    """
+
+    def __init__(self, examples: Sequence[Example], pool: Sequence[str], labels: tuple[str, ...] | None = None) -> None:
+        self.examples, self.pool = examples, list(pool)
+        self._combiner = plain_combiner(examples[0].task)
+        self._parts = [example.parts(pool, labels) for example in examples]
+        is_by_columns = self._combiner.rule is None and all(
+            len(parts) == 1 and parts[0].task is example.task
+            for example, parts in zip(examples, self._parts, strict=True)
+        )
+        self._table = table_of(examples, pool, labels) if is_by_columns else None
+        self._grades: dict[tuple[int, str | None], Grade] = {}
+
+    def answers(self, team: Sequence[str]) -> list[str | None]:
+        if self._table is None:
+            outcomes = outcomes_of(Decider(tuple(team), self._combiner), self.examples)
+            return [outcome.verdict.answer for outcome in outcomes]
+        winners = self._combiner.winners(self._table.team([self.pool.index(name) for name in team])).tolist()
+        return [
+            None if winner == NO_PICK else parts[0].ballot.candidates[winner]
+            for parts, winner in zip(self._parts, winners, strict=True)
+        ]
+
+    def grades(self, answers: Sequence[str | None]) -> list[Grade]:
+        """Of one answer to each example."""
+        for key in enumerate(answers):
+            if key not in self._grades:
+                example = self.examples[key[0]]
+                (self._grades[key],) = example.task.grade_answers([key[1]], example.gold)
+        return [self._grades[key] for key in enumerate(answers)]
+
+    def best_first(self) -> list[str]:
+        return sorted(self.pool, key=lambda name: -score_of(self.grades(self.answers([name]))))
+
+
+def score_of(grades: Sequence[Grade]) -> float:
+    """Accuracy, or the task's measure in its place."""
+    return sum(grade.earned for grade in grades) / (sum(grade.possible for grade in grades) or 1.0)

@@ -3,18 +3,16 @@
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 
+from topla_lc._util.extras import require_local
 from topla_lc.data.record import Record
 from topla_lc.decide.abstention import Abstention
+from topla_lc.decide.fuser import Fuser
 from topla_lc.errors import UsageError
-from topla_lc.fitting.summary import check_summary
 from topla_lc.local.summary.settings import SummarySettings
 from topla_lc.members.panel import Panel
 from topla_lc.members.replay import with_list_prices
 from topla_lc.members.spec import Member
-from topla_lc.pipeline.fusers.base import Fuser
-from topla_lc.tasks import Text
-from topla_lc.tasks.framing import Framing
-from topla_lc.tasks.labels.task import Labels
+from topla_lc.tasks.spec import TaskSpec
 
 METHODS = ("auto", "paper", "vote", "summary")
 
@@ -69,21 +67,33 @@ class FitSettings:
         wants_two = self.fuser is not None and self.max_models != 1
         return max(self.quorum, self.min_models or 1, 2 if wants_two else 1)
 
-    def check(self, framing: Framing, panel: Panel) -> None:
+    def check(self, spec: TaskSpec, panel: Panel) -> None:
         pool = len(panel.members)
         if self.min_models is not None and not 1 <= self.min_models <= pool:
             raise UsageError(f"the fewest models must be from 1 to the pool's {pool}, not {self.min_models}")
-        if self.method == "paper" and (pool < 2 or framing.name == Labels.name):
-            raise UsageError("the paper's method needs at least 2 models, and a task with one answer")
-        if framing.name == Text.name and self.max_error is not None:
-            raise UsageError("an error rate needs right and wrong answers, which the text task does not have")
+        if self.method == "paper":
+            spec.kind.require_feature("paper")
+            if pool < 2:
+                raise UsageError("the paper's method needs at least 2 models, and a task with one answer")
+        if self.max_error is not None:
+            spec.kind.require_feature("error_bound")
         if self.method == "summary":
-            if framing.name == Labels.name or framing.judge:
-                raise UsageError("the summary method needs a task with one answer, and no judge")
-            check_summary(self.summary, min(pool, self.max_models or pool))
+            spec.kind.require_feature("summary")
+            _check_summary(self.summary, min(pool, self.max_models or pool))
 
     def priced(self, panel: Panel, records: Sequence[Record]) -> dict[str, Member]:
         """The members to replay. LiteLLM is slow to import, so its prices are looked up only for a limit on cost."""
         if self.max_cost_per_question is None:
             return panel.members
         return dict(zip(panel.members, with_list_prices(panel.members.values(), records), strict=True))
+
+
+def _check_summary(settings: SummarySettings, members: int) -> None:
+    """Refuses a training that could not start, before any call is paid for."""
+    require_local("the summary method")
+    from topla_lc.local.summary.checkpoint import check_place
+    from topla_lc.local.summary.start import checked_limit
+
+    checked_limit(settings.base, members, settings.max_input_tokens)
+    if settings.checkpoint:
+        check_place(settings.checkpoint)

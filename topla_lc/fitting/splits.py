@@ -5,7 +5,6 @@ from dataclasses import dataclass
 from itertools import pairwise
 
 import numpy as np
-from numpy.typing import NDArray
 
 from topla_lc.errors import UsageError
 from topla_lc.fitting.examples import FEWEST_QUESTIONS, Example
@@ -21,25 +20,9 @@ class Split:
     proof: list[Example]
     """For the bound on the error."""
     calibration: list[Example]
-    """Empty where cross-validation on the learning rows takes its place."""
-    learning: list[Example]
+    """Empty where cross-validation on the training rows takes its place."""
+    training: list[Example]
     """For choosing the team and training the combiner."""
-
-
-def _question_groups(examples: Sequence[Example], rng: np.random.Generator) -> list[list[int]]:
-    groups: dict[str, list[int]] = {}
-    for index, example in enumerate(examples):
-        groups.setdefault(example.question_key, []).append(index)
-    ordered = list(groups.values())
-    return [ordered[index] for index in rng.permutation(len(ordered))]
-
-
-def fold_numbers(examples: Sequence[Example], folds: int, rng: np.random.Generator) -> NDArray[np.intp]:
-    """(examples,)"""
-    numbers = np.zeros(len(examples), dtype=np.intp)
-    for place, group in enumerate(_question_groups(examples, rng)):
-        numbers[group] = place % folds
-    return numbers
 
 
 def check_enough(examples: Sequence[Example], purpose: str) -> None:
@@ -55,7 +38,11 @@ def split(
     examples: Sequence[Example], rng: np.random.Generator, with_proof: bool = False, calibration_share: float = 0.0
 ) -> Split:
     check_enough(examples, "fit")
-    groups = _question_groups(examples, rng)
+    by_question: dict[str, list[int]] = {}
+    for index, example in enumerate(examples):
+        by_question.setdefault(example.question_key, []).append(index)
+    ordered = list(by_question.values())
+    groups = [ordered[index] for index in rng.permutation(len(ordered))]
     shares = np.cumsum([0, TEST_SHARE, PROOF_SHARE * with_proof, calibration_share])
     ends = [*np.round(shares * len(groups)).astype(int).tolist(), len(groups)]
     return Split(*([examples[i] for group in groups[start:end] for i in group] for start, end in pairwise(ends)))

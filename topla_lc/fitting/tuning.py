@@ -7,19 +7,18 @@ from typing import Any
 import numpy as np
 
 from topla_lc._util.arrays import Bools, Floats
+from topla_lc.data.ballot_table import fold_numbers
 from topla_lc.data.record import Record
 from topla_lc.decide.abstention import RULES, Abstention, sureness
 from topla_lc.errors import UsageError
 from topla_lc.fitting.evaluate import Evaluation
-from topla_lc.fitting.examples import ask_members, judge_within
-from topla_lc.fitting.fusing import fuse
+from topla_lc.fitting.examples import question_numbers
 from topla_lc.fitting.metrics import auroc, coverage_curve
-from topla_lc.fitting.outcomes import Outcome, outcome_of
-from topla_lc.fitting.splits import FOLDS, check_enough, fold_numbers
+from topla_lc.fitting.outcomes import Outcome, outcomes_of
+from topla_lc.fitting.splits import FOLDS, check_enough
 from topla_lc.members.panel import Panel
 from topla_lc.pipeline.runs import Plan, Run
-from topla_lc.pipeline.state import Fitted
-from topla_lc.tasks import Text
+from topla_lc.pipeline.state import EnsembleState
 
 
 def best_threshold(sure: Floats, right: Bools, wrong_cost: float) -> float:
@@ -32,12 +31,12 @@ def best_threshold(sure: Floats, right: Bools, wrong_cost: float) -> float:
 
 
 class Tuning:
-    """Making one checks the rows. Nothing is bought before `run`."""
+    """Making one checks the rows. No call is made before `run`."""
 
     def __init__(
         self,
         records: Sequence[Record],
-        fitted: Fitted,
+        state: EnsembleState,
         panel: Panel,
         temperatures: Sequence[float],
         wrong_cost: float,
@@ -45,35 +44,30 @@ class Tuning:
     ) -> None:
         if not 0 < wrong_cost < np.inf:
             raise UsageError(f"the cost of a wrong answer must be above 0, not {wrong_cost}")
-        if fitted.framing.name == Text.name:
-            raise UsageError("tuning needs right and wrong answers; for text, `eval` lists the F1 at each threshold")
-        self._decider = replace(fitted.decider, abstention=Abstention())
-        self._wrong_cost, self._seed, self._prepare = wrong_cost, seed, fitted.prepare
-        self._trials: dict[float | None, tuple[Evaluation, Panel]] = {}
+        state.spec.kind.require_feature("tuning")
+        state = replace(state, decider=replace(state.decider, abstention=Abstention()))
+        self._decider, self._wrong_cost, self._seed = state.decider, wrong_cost, seed
+        self._trials: dict[float | None, Evaluation] = {}
         for temperature in temperatures:
-            if objects := [name for name, member in panel.members.items() if not (member.is_api or member.is_local)]:
+            if objects := [name for name, member in panel.members.items() if not member.abilities.takes_sampling]:
                 raise UsageError(f"the temperature of {objects[0]} cannot be set from here")
             heated = Panel([replace(member, temperature=temperature) for member in panel.members.values()])
             # Recorded outputs were drawn at one temperature only.
-            self._trials[temperature] = Evaluation([replace(r, outputs={}) for r in records], fitted, heated), heated
-        self._trials = self._trials or {None: (Evaluation(records, fitted, panel), panel)}
-        check_enough(next(iter(self._trials.values()))[0].examples, "tune")
+            self._trials[temperature] = Evaluation([replace(r, outputs={}) for r in records], state, heated)
+        self._trials = self._trials or {None: Evaluation(records, state, panel)}
+        check_enough(next(iter(self._trials.values())).examples, "tune")
 
     def plan(self, run: Run) -> Plan:
-        plans = [evaluation.plan(run) for evaluation, _ in self._trials.values()]
+        plans = [evaluation.plan(run) for evaluation in self._trials.values()]
         to_draw = sum((plan.to_draw for plan in plans[1:]), plans[0].to_draw)
         return replace(plans[0], to_draw=to_draw, held=sum(plan.held for plan in plans))
 
     def run(self, run: Run, progress: bool) -> list[dict[str, Any]]:
         lines = []
-        self._prepare()
-        for temperature, (evaluation, panel) in self._trials.items():
-            examples = evaluation.examples
-            judge_within(examples, evaluation.framing, run)
-            ask_members(examples, evaluation.framing, panel, run, progress)
-            fuse(examples, self._decider, run, progress)
-            outcomes = [outcome_of(self._decider, example) for example in examples]
-            folds = fold_numbers(examples, FOLDS, np.random.default_rng(self._seed))
+        for temperature, evaluation in self._trials.items():
+            evaluation.sample(run, progress)
+            outcomes = outcomes_of(self._decider, evaluation.examples)
+            folds = fold_numbers(question_numbers(evaluation.examples), FOLDS, np.random.default_rng(self._seed))
             lines += [{"temperature": temperature, **self._tuned(rule, outcomes, folds)} for rule in RULES]
         return sorted(lines, key=lambda line: -line["gain"])
 
@@ -81,7 +75,7 @@ class Tuning:
         """The threshold is from all rows. Its results are from thresholds that had not seen the row."""
         can_answer = np.array([not outcome.verdict.objection for outcome in outcomes])
         sure = np.array([sureness(rule, o.verdict) for o in outcomes if not o.verdict.objection])
-        right, folds = np.array([outcome.is_right for outcome in outcomes])[can_answer], folds[can_answer]
+        right, folds = np.array([outcome.grade.is_right for outcome in outcomes])[can_answer], folds[can_answer]
         cuts = np.array([best_threshold(sure[folds != f], right[folds != f], self._wrong_cost) for f in range(FOLDS)])
         given = right[sure >= cuts[folds]]
         threshold = abs(best_threshold(sure, right, self._wrong_cost))
@@ -91,6 +85,6 @@ class Tuning:
             "gain": float(given.sum() - self._wrong_cost * (~given).sum()) / len(outcomes),
             "answered": len(given) / len(outcomes),
             "error": float(1 - given.mean()) if len(given) else None,
-            "accuracy": float(np.mean([outcome.is_right for outcome in outcomes])),
+            "accuracy": float(np.mean([outcome.grade.is_right for outcome in outcomes])),
             "auroc": auroc(sure, right),
         }

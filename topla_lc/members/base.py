@@ -21,8 +21,6 @@ class Backend(ABC):
 
     def __init__(self, member: Member) -> None:
         self.member = member
-        self.has_sat_out = False
-        """Whether the user has been told that it cannot use tools."""
 
     def prepare(self) -> None:  # noqa: B027
         """Do slow one-time work, such as imports and loading. Raise UsageError if the member's settings are wrong.

@@ -3,6 +3,8 @@
 from typing import Any
 
 from langchain_core.language_models import BaseChatModel
+from langchain_core.runnables import Runnable
+from pydantic import BaseModel
 
 from topla_lc._util.digests import digest, files_behind
 from topla_lc.data.request import Request
@@ -28,12 +30,25 @@ def request_digest(request: Request) -> str:
     )
 
 
+def hides_behaviour(part: Any) -> bool:
+    """Whether a member runs code that its digest cannot see, such as a closure. Two such may differ and hash alike."""
+    if isinstance(part, Member):
+        return hides_behaviour(part.model)
+    if isinstance(part, list | tuple | dict):
+        return any(map(hides_behaviour, part.values() if isinstance(part, dict) else part))
+    if isinstance(part, BaseChatModel) and part.is_lc_serializable():
+        return False
+    if isinstance(part, Runnable) and isinstance(part, BaseModel):
+        return "<locals>" in type(part).__qualname__ or hides_behaviour(vars(part))
+    return hasattr(part, "invoke") or (callable(part) and not isinstance(part, type))
+
+
 def _model_state(member: Member) -> Any:
     """What the name leaves open: an object's own settings, or the files behind a path."""
     model = member.model
     if isinstance(model, BaseChatModel):
         plain = {key: value for key, value in vars(model).items() if isinstance(value, str | int | float)}
-        return type(model).__qualname__, model._get_llm_string(), plain
+        return type(model).__qualname__, getattr(model, "_lasting_llm_string", model._get_llm_string)(), plain
     if not isinstance(model, str):
         return repr(model)
     if member.is_api:

@@ -10,7 +10,7 @@ from typing import Any
 from zlib import crc32
 
 from topla_lc._util.background import in_thread
-from topla_lc.data.request import Request
+from topla_lc.data.request import NoToolsError, Request
 from topla_lc.data.samples import Output, Sample
 from topla_lc.errors import MemberError, ToplaWarning, UsageError, one_line
 from topla_lc.members.base import Backend
@@ -40,7 +40,7 @@ class _Seat:
         self.backend: Backend = backend_for(member)
         self.ready = False
         self.preparing = asyncio.Lock()
-        self.warned = False
+        self.told: set[str] = set()
 
 
 class Panel:
@@ -60,6 +60,12 @@ class Panel:
     @property
     def samples_per_question(self) -> dict[str, int]:
         return {name: member.k or 1 for name, member in self.members.items()}
+
+    @property
+    def prices(self) -> list[float] | None:
+        """Each member's own price, for comparing them. None if one is unknown."""
+        known = [(0.0,) if one.abilities.in_process else one.price for one in self.members.values()]
+        return [sum(price) for price in known if price] if all(known) else None
 
     def check_quorum(self, quorum: int) -> None:
         if not isinstance(quorum, int) or not 1 <= quorum <= len(self.members):
@@ -119,11 +125,14 @@ class Panel:
         return self._seats[name].backend
 
     def warn_of_failures(self, outputs: Mapping[str, Output]) -> None:
-        """Once for each member: the others deciding must not hide a bad key for good."""
+        """Once for each member, so that a bad key is not hidden by the others' answers. Lacking tools counts apart."""
         for name, output in outputs.items():
-            if output.errors and not self._seats[name].warned:
-                self._seats[name].warned = True
-                warnings.warn(f"{name} failed, and the others decided: {output.errors[0]}", ToplaWarning, stacklevel=2)
+            if output.errors:
+                error, told = output.errors[0], self._seats[name].told
+                what = "sits out, as" if isinstance(error, NoToolsError) else "failed, and the others decided:"
+                if what not in told:
+                    told.add(what)
+                    warnings.warn(f"{name} {what} {error}", ToplaWarning, stacklevel=2)
 
 
 class HelperPanel(Panel):

@@ -1,12 +1,16 @@
 """Members and outputs taken from records."""
 
+import os
 import warnings
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import replace
 from difflib import get_close_matches
+from functools import partial
+from pathlib import Path
 from typing import Any, TypeVar
 
 from topla_lc.data.record import Record
+from topla_lc.data.record_files import Source, read_records
 from topla_lc.data.samples import Output
 from topla_lc.errors import ToplaWarning, UsageError, one_line
 from topla_lc.members.api.library import load_litellm
@@ -14,6 +18,12 @@ from topla_lc.members.credentials import storable
 from topla_lc.members.spec import Member
 
 T = TypeVar("T")
+
+
+def rereadable(source: Source, with_gold: bool) -> Callable[[], Iterator[Record]]:
+    """A file is read anew for each pass, to keep memory flat. A pipe or an iterator can be read only once."""
+    read = partial(read_records, source, with_gold=with_gold)
+    return read if isinstance(source, str | os.PathLike) and Path(source).is_file() else partial(iter, list(read()))
 
 
 def recorded_outputs(record: Record, members: Mapping[str, Member]) -> dict[str, Output]:
@@ -47,7 +57,11 @@ def with_list_prices(members: Iterable[Member], records: Sequence[Record]) -> li
     priced = []
     for member in members:
         outputs = (record.outputs[member.name] for record in records if member.name in record.outputs)
-        if member.is_api and member.price is None and any(output.usage.cost is None for output in outputs):
+        if (
+            member.abilities.has_address
+            and member.price is None
+            and any(output.usage.cost is None for output in outputs)
+        ):
             listed = load_litellm().model_cost
             entry = listed.get(member.model) or listed.get(member.model.partition("/")[2]) or {}
             if "input_cost_per_token" in entry:
@@ -76,14 +90,14 @@ def recorded_members(records: Iterable[Record]) -> dict[str, Member]:
     }
 
 
-def mismatches(member: Member, twin: Member, is_choice: bool) -> dict[str, Any]:
+def mismatches(member: Member, twin: Member, lists_options: bool) -> dict[str, Any]:
     """The recorded values of the settings in which `member` would sample otherwise than its recording did."""
     recorded: dict[str, Any] = {}
-    has_probs = is_choice and twin.probabilities is not False
+    has_probs = lists_options and twin.probabilities is not False
     if (member.k or 1) > (twin.k or 1) and not has_probs:
         recorded["k"] = twin.k
-    if member.is_api or member.is_local:
-        if is_choice and (member.probabilities is not False) != has_probs:
+    if member.abilities.takes_sampling:
+        if lists_options and (member.probabilities is not False) != has_probs:
             recorded["probabilities"] = has_probs
         if twin.temperature is not None:  # Only `collect` records these.
             recorded |= {
@@ -92,11 +106,11 @@ def mismatches(member: Member, twin: Member, is_choice: bool) -> dict[str, Any]:
     return recorded
 
 
-def as_recorded(members: Mapping[str, Member], records: Sequence[Record], is_choice: bool) -> dict[str, Member]:
+def as_recorded(members: Mapping[str, Member], records: Sequence[Record], lists_options: bool) -> dict[str, Member]:
     """What is learned from replayed rows holds only for members that go on sampling as they did there."""
     twins, conformed = recorded_members(records), dict(members)
     for name, member in members.items():
-        if name in twins and (changes := mismatches(member, twins[name], is_choice)):
+        if name in twins and (changes := mismatches(member, twins[name], lists_options)):
             conformed[name] = replace(member, **changes)
             if changes.keys() != {"probabilities"} or member.probabilities is not None:
                 shown = ", ".join(f"{key}={value}" for key, value in changes.items())
@@ -118,6 +132,12 @@ def storable_settings(described: Mapping[str, object]) -> dict[str, object]:
     """A member's settings from a data file, less those that only the user's own code or pool file may give."""
     settings = {key: value for key, value in described.items() if key != "api_key"}
     return settings | {"params": storable(settings.get("params", {}))}
+
+
+def overridden(member: Member, api_base: str | None, **settings: Any) -> Member:
+    """A stored member, with those of these settings that are given."""
+    given = {key: value for key, value in settings.items() if value is not None}
+    return replace(member, api_base=(member.abilities.has_address and api_base) or member.api_base, **given)
 
 
 def chosen(members: Mapping[str, T], names: Sequence[str] | None) -> dict[str, T]:

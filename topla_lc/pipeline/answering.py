@@ -1,66 +1,50 @@
-"""One live question from start to end: ask the members, decide, and have a fuser write where there is one."""
+"""One live question from start to end: ask the members, decide, and have a fuser write where there is one.
 
-from collections.abc import AsyncIterator, Iterator, Mapping
+Each function yields any early pieces of the reply's text, and then the decision.
+"""
+
+from collections.abc import AsyncIterator, Iterator
+from functools import partial
 
 from langchain_core.callbacks.manager import BaseRunManager
 
-from topla_lc._util import background
-from topla_lc.data.samples import Output
-from topla_lc.decide.decider import Decider
+from topla_lc._util.background import in_thread
 from topla_lc.members.panel import Panel
-from topla_lc.pipeline.asking import aask, ask, warn_of_absences
+from topla_lc.pipeline.asking import aask, ask
 from topla_lc.pipeline.decision import Decision
 from topla_lc.pipeline.question import Question
-from topla_lc.pipeline.state import Fitted
-from topla_lc.tasks import Text
-
-
-def streams(fitted: Fitted) -> bool:
-    """Whether a fuser's text may be shown as it is written. A threshold could still withhold it."""
-    fuser, rules = fitted.decider.fuser, fitted.decider.abstention
-    return fitted.framing.name == Text.name and fuser is not None and fuser.is_trained and not rules.settings()
 
 
 def answer(
-    question: Question, fitted: Fitted, panel: Panel, deadline: float | None, run: BaseRunManager | None
+    question: Question, panel: Panel, deadline: float | None, run: BaseRunManager | None
 ) -> Iterator[str | Decision]:
-    """Any early pieces of the reply's text, and then the decision."""
-    decider, fuser = fitted.decider, fitted.decider.fuser
-    fitted.prepare()
-    outputs = ask(panel, question.request, deadline, run)
-    decision = _by_the_members(question, decider, panel, outputs)
-    if fuser and decision.case:
-        for part in fuser.write(decision.case, run):
-            if not isinstance(part, str):
-                fuser.warn_if_failed(part)
-                decision = question.decide(decider, outputs, part)
-            elif streams(fitted):
-                yield part
+    state, fuser = question.state, question.state.decider.fuser
+    state.prepare()
+    decision = question.decide(ask(panel, question.request, deadline, run))
+    panel.warn_of_failures(decision.outputs)
+    if fuser and (case := question.case_for_fuser(decision)):
+        for piece in fuser.write(case, run):
+            if not isinstance(piece, str):
+                decision = decision.fused(piece)
+            elif state.streams:
+                yield piece
     yield decision
 
 
 async def aanswer(
-    question: Question, fitted: Fitted, panel: Panel, deadline: float | None, run: BaseRunManager | None
+    question: Question, panel: Panel, deadline: float | None, run: BaseRunManager | None
 ) -> AsyncIterator[str | Decision]:
-    decider, fuser = fitted.decider, fitted.decider.fuser
-    if fitted.helpers:
-        await background.in_thread(fitted.prepare, daemon=False)
+    """The task's code runs in threads, because a user's may block."""
+    state, fuser = question.state, question.state.decider.fuser
+    if state.helpers:
+        await in_thread(state.prepare, daemon=False)
     outputs = await aask(panel, question.request, deadline, run)
-    if fitted.framing.judge:
-        decision = await background.in_thread(lambda: _by_the_members(question, decider, panel, outputs), daemon=False)
-    else:
-        decision = _by_the_members(question, decider, panel, outputs)
-    if fuser and decision.case:
-        async for part in fuser.awrite(decision.case, run):
-            if not isinstance(part, str):
-                fuser.warn_if_failed(part)
-                decision = question.decide(decider, outputs, part)
-            elif streams(fitted):
-                yield part
+    decision = await in_thread(partial(question.decide, outputs), daemon=False)
+    panel.warn_of_failures(decision.outputs)
+    if fuser and (case := question.case_for_fuser(decision)):
+        async for piece in fuser.awrite(case, run):
+            if not isinstance(piece, str):
+                decision = await in_thread(partial(decision.fused, piece), daemon=False)
+            elif state.streams:
+                yield piece
     yield decision
-
-
-def _by_the_members(question: Question, decider: Decider, panel: Panel, outputs: Mapping[str, Output]) -> Decision:
-    decision = question.decide(decider, outputs)
-    warn_of_absences(panel, outputs)
-    return decision

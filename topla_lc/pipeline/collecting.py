@@ -1,37 +1,21 @@
-"""Asks a pool a file of questions, and writes the records."""
+"""Asks a pool many questions, and writes the records."""
 
-from collections.abc import Callable, Iterable, Iterator, Mapping
+import warnings
+from collections.abc import Iterable, Iterator, Mapping
 from pathlib import Path
 from typing import Any
 
+from topla_lc._util.progress import progress_bar
 from topla_lc.data.record import Record, output_json
-from topla_lc.data.record_files import read_records, write_records
+from topla_lc.data.record_files import Source, read_records, write_records
+from topla_lc.data.request import Request
 from topla_lc.data.samples import Output
-from topla_lc.errors import StorageError, UsageError
+from topla_lc.errors import StorageError, ToplaWarning, UsageError
 from topla_lc.members.panel import Panel
-from topla_lc.pipeline.runs import Run
-from topla_lc.tasks import Choice
-from topla_lc.tasks.framing import Framing
-
-
-def check_overwrite(out: Path, questions: Path, rows: Iterable[Record], panel: Panel) -> None:
-    """Refuses to replace outputs that `collect` could not write again."""
-    if out.is_dir() or out.name.lower().removesuffix(".gz").endswith((".csv", ".tsv", ".xlsx")):
-        raise UsageError(f"records are JSON Lines: name a .jsonl file for --out, not {out}")
-    if not out.exists() or not out.stat().st_size:
-        return
-    is_input = out.samefile(questions)
-    kept = {name for record in rows for name in record.outputs}
-    try:
-        is_replaceable = all(
-            (is_input or record.outputs)
-            and all("request" in entry for name, entry in _entries(record) if name in panel.members or name not in kept)
-            for record in read_records(out)
-        )
-    except UsageError:
-        is_replaceable = False
-    if not is_replaceable:
-        raise UsageError(f"{out} holds something that collect did not write; name another file, or delete it")
+from topla_lc.members.replay import recorded_members, rereadable
+from topla_lc.members.store import SampleStore
+from topla_lc.pipeline.runs import Plan, Run
+from topla_lc.tasks.spec import TaskSpec
 
 
 def samples_beside(path: Path) -> Path:
@@ -39,50 +23,91 @@ def samples_beside(path: Path) -> Path:
     return path.with_name(f"{path.name}.samples.db")
 
 
-def adopt_samples(records: Iterable[Record], run: Run) -> None:
-    """Records that `collect` wrote say which request each output answers, so they need not be bought again."""
+class Collection:
+    """Making one checks every row. No call is made before `run`."""
+
+    def __init__(self, source: Source, spec: TaskSpec, panel: Panel, out: Path) -> None:
+        self._rows, self._panel, self._out = rereadable(source, with_gold=True), panel, out
+        self._spec = spec.with_choices_from(self._rows())
+        self._count = sum(1 for _ in map(self._request, self._rows()))
+        if out.is_dir() or out.name.lower().removesuffix(".gz").endswith((".csv", ".tsv", ".xlsx")):
+            raise UsageError(f"records are JSON Lines: name a .jsonl file for --out, not {out}")
+        self._has_earlier = out.exists() and out.stat().st_size > 0
+        if self._has_earlier and not self._can_write_again(isinstance(source, str | Path) and out.samefile(source)):
+            raise UsageError(f"{out} holds something that collect did not write; name another file, or delete it")
+
+    def plan(self, run: Run) -> Plan:
+        with Run(SampleStore.scratch_copy(run.store.path) if run.store.path else run.store) as trial:
+            self._adopt_samples(trial)
+            return trial.plan(self._panel, map(self._request, self._rows()))
+
+    def run(self, run: Run, progress: bool) -> dict[str, Any]:
+        """Writes every row, with the outputs that it got. Returns the number of rows, and each member's errors."""
+        self._adopt_samples(run)
+        errors: dict[str, list[str]] = {}
+
+        def rows() -> Iterator[dict[str, Any]]:
+            jobs = ((record, self._request(record)) for record in self._rows())
+            with progress_bar("Collecting", self._count, progress) as step:
+                for record, outputs in run.ask(self._panel, jobs, strict=True):
+                    assert outputs is not None
+                    for name, output in outputs.items():
+                        if output.errors:
+                            errors.setdefault(name, []).append(str(output.errors[0]))
+                    yield self._row(record, outputs, run.keys(self._panel, self._request(record)))
+                    step()
+
+        try:
+            self._out.parent.mkdir(parents=True, exist_ok=True)
+            write_records(self._out, rows())
+        except OSError as error:
+            cause = f"cannot write {self._out}: {error.strerror}"
+            raise StorageError(f"{cause}. The samples are kept; run it again") from None
+        run.budget.check()
+        return {"rows": self._count, "errors": errors}
+
+    def _request(self, record: Record) -> Request:
+        return self._spec.task_of(record).build_request(record.as_messages())
+
+    def _can_write_again(self, is_input: bool) -> bool:
+        """Whether every output in the earlier file could be written again."""
+        kept = {name for record in self._rows() for name in record.outputs} - self._panel.members.keys()
+        try:
+            return all(
+                (is_input or record.outputs)
+                and all("request" in one for name, one in _entries(record) if name not in kept)
+                for record in read_records(self._out)
+            )
+        except UsageError:
+            return False
+
+    def _adopt_samples(self, run: Run) -> None:
+        """Records that `collect` wrote say which request each output answers, so they need not be paid for again."""
+        _adopt(self._rows(), run.store)
+        if self._has_earlier:
+            _adopt(read_records(self._out), run.store)
+            kept = {*self._panel.members, *recorded_members(self._rows())}
+            if dropped := ", ".join(sorted(recorded_members(read_records(self._out)).keys() - kept)):
+                remedy = "their samples are kept; to keep them in the records, name them too"
+                warnings.warn(f"{self._out} will no longer hold the outputs of {dropped}: {remedy}", ToplaWarning, 2)
+
+    def _row(self, record: Record, outputs: Mapping[str, Output], keys: Mapping[str, str]) -> dict[str, Any]:
+        row = {"id": record.id} | dict(record.fields) | {"id": record.id}
+        if options := self._spec.task_of(record).fixed_options:
+            row["choices"] = list(options)
+        row["outputs"] = dict(_entries(record)) | {
+            name: output_json(output) | {"member": self._panel.members[name].describe(), "request": keys[name]}
+            for name, output in outputs.items()
+        }
+        return row
+
+
+def _adopt(records: Iterable[Record], store: SampleStore) -> None:
     for record in records:
         for name, entry in _entries(record):
-            if isinstance(key := entry.get("request"), str) and not run.store.held(key):
+            if isinstance(key := entry.get("request"), str) and not store.held(key):
                 for slot, sample in enumerate(record.outputs[name].samples):
-                    run.store.add(key, slot, sample)
-
-
-def collect(
-    records: Iterable[Record], framing: Framing, panel: Panel, run: Run, out: Path, on_row: Callable[[], None]
-) -> dict[str, list[str]]:
-    """Writes every row, with the outputs that it got. Returns each member's errors."""
-    errors: dict[str, list[str]] = {}
-
-    def rows() -> Iterator[dict[str, Any]]:
-        jobs = ((record, framing.request_of(record)) for record in records)
-        for record, outputs in run.ask(panel, jobs, strict=True):
-            assert outputs is not None
-            for name, output in outputs.items():
-                if output.errors:
-                    errors.setdefault(name, []).append(str(output.errors[0]))
-            yield _row(record, framing, panel, outputs, run.keys(panel, framing.request_of(record)))
-            on_row()
-
-    try:
-        out.parent.mkdir(parents=True, exist_ok=True)
-        write_records(out, rows())
-    except OSError as error:
-        raise StorageError(f"cannot write {out}: {error.strerror}. The samples are kept; run it again") from None
-    return errors
-
-
-def _row(
-    record: Record, framing: Framing, panel: Panel, outputs: Mapping[str, Output], keys: Mapping[str, str]
-) -> dict[str, Any]:
-    row = {"id": record.id} | dict(record.fields) | {"id": record.id}
-    if isinstance(task := framing.task_of(record), Choice):
-        row["choices"] = list(task.choices)
-    row["outputs"] = dict(_entries(record)) | {
-        name: output_json(output) | {"member": panel.members[name].describe(), "request": keys[name]}
-        for name, output in outputs.items()
-    }
-    return row
+                    store.add(key, slot, sample)
 
 
 def _entries(record: Record) -> list[tuple[str, Mapping[str, Any]]]:

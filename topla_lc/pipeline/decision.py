@@ -7,59 +7,107 @@ from typing import Any
 
 import numpy as np
 
-from topla_lc.data.ballot import Votes, read_votes, team_votes
-from topla_lc.data.request import Request
+from topla_lc.data.ballot import Votes
 from topla_lc.data.samples import Output, Sample, Usage
-from topla_lc.decide.combiners.base import Verdict
+from topla_lc.data.verdict import Verdict
 from topla_lc.decide.decider import Decider
+from topla_lc.decide.fuser import Fuser, Written
 from topla_lc.errors import EnsembleError, MemberError
-from topla_lc.pipeline.fusers.base import Case, Fuser, Written, replies_of
-from topla_lc.tasks import Choice, Task, Text
-from topla_lc.tasks.labels.task import Labels
-from topla_lc.tasks.meaning.task import ByMeaning
+from topla_lc.tasks import Task
+
+_OF_THE_ANSWER = ("answers", "unreadable", "unreadable_because")
 
 
 @dataclass(frozen=True)
 class Decision:
-    json: dict[str, Any]
-    sample: Sample | None
-    """A reply that reached the winning answer, if a member wrote one."""
-    usage: Usage
-    case: Case | None = None
-    """If set, the decision is not final: decide again, with what the fuser writes for this."""
+    task: Task
+    decider: Decider
+    outputs: Mapping[str, Output]
+    votes: Sequence[Votes]
+    verdict: Verdict
+    written: Written | None = None
+    handed_to: "tuple[str, Decision] | None" = None
+    """The key for this vote and the decision that gives the answer, if this one only chose the kind of answer."""
 
+    @property
+    def last(self) -> "Decision":
+        return self.handed_to[1] if self.handed_to else self
 
-def decide(
-    decider: Decider,
-    task: Task,
-    outputs: Mapping[str, Output],
-    request: Request | None = None,
-    written: Written | None = None,
-) -> Decision:
-    """Raises EnsembleError if fewer members than the quorum replied at all. Only a fuser needs the `request`."""
-    team = {name: outputs.get(name) or Output() for name in decider.team}
-    if decider.pacer and all(output.asked is None for output in team.values()):
-        asked, rounds = decider.replay(task, [read_votes(task, output) for output in team.values()])
-        team = {name: replace(team[name].first(n), asked=n, rounds=rounds) for name, n in zip(team, asked, strict=True)}
-    _check_quorum(team, decider.quorum)
-    replies = list(team.values())
-    votes = team_votes(task, replies)
-    verdict = decider.judge(task, votes, written)
-    usage = Usage.total(output.usage for output in replies)
-    helpers, case = {}, None
-    if decider.fuser:
-        usage += written.usage if written else Usage()
-        helpers["fuser"] = _fuser_json(decider.fuser, written)
-        if written is None and decider.wants_fuser(verdict, votes):
-            case = Case(task, request or Request(()), replies_of(task, replies, votes))
-    if isinstance(task, ByMeaning):
-        usage += task.usage
-        helpers["judge"] = {"calls": task.calls, "cost": task.usage.cost, "errors": list(map(str, task.errors))}
-    members = {name: _member_json(task, team[name], cast) for name, cast in zip(team, votes, strict=True)}
-    as_json = _verdict_json(task, verdict) | _totals(team, usage) | {"members": members} | helpers
-    if verdict.written and not verdict.objection:
-        return Decision(as_json, Sample(verdict.written, already_read=True), usage)
-    return Decision(as_json, _spokesman(verdict, replies, votes), usage, case)
+    def fused(self, written: Written | None) -> "Decision":
+        """With what the fuser wrote for it, if it was asked."""
+        if written is None:
+            return self
+        if self.handed_to:
+            return replace(self, handed_to=(self.handed_to[0], self.last.fused(written)))
+        assert self.decider.fuser is not None
+        self.decider.fuser.warn_if_failed(written)
+        return replace(self, verdict=self.decider.judge(self.task, self.votes, written), written=written)
+
+    @property
+    def usage(self) -> Usage:
+        helpers = [one.usage for one in (self.last.written, self.last.task.judge_spending()) if one]
+        return Usage.total([*(output.usage for output in self.outputs.values()), *helpers])
+
+    @property
+    def sample(self) -> Sample | None:
+        """The first whole reply for the answer, from the member that backs it most. None if no member wrote one."""
+        last = self.last
+        verdict, ballot = last.verdict, last.verdict.ballot
+        winner = ballot.position.get(verdict.composed) if verdict.composed else verdict.leader
+        if winner is None or verdict.objection:
+            return None
+        backing = [
+            (sample.finish != "stop", answer != verdict.answer, -ballot.shares[winner, member], sample)
+            for member, (output, votes) in enumerate(zip(last.outputs.values(), last.votes, strict=True))
+            if votes.probs is None
+            for sample, answer in zip(output.samples, votes.answers, strict=False)
+            if answer is not None and ballot.position.get(answer) == winner
+        ]
+        return min(backing, key=lambda item: item[:3])[3] if backing else None
+
+    def reply(self) -> Sample:
+        """What the ensemble says."""
+        task, verdict = self.last.task, self.last.verdict
+        if verdict.objection or verdict.answer is None:
+            return Sample(f"Undecided: {verdict.objection}.")
+        return task.compose_reply(verdict.answer, self.sample)
+
+    def as_json(self) -> dict[str, Any]:
+        own = self._vote_json() | _totals(self.outputs, self.usage)
+        if self.handed_to is None:
+            return own
+        key, other = self.handed_to[0], self.last._vote_json()
+        first_vote = {"confidence": own["confidence"], "distribution": own["distribution"], "members": _answers(own)}
+        members = {name: member | _answers(other)[name] for name, member in own["members"].items()}
+        confidence = min(other["confidence"], 1.0 if self.verdict.leader is None else own["confidence"])
+        return own | other | {"confidence": confidence, "members": members, key: first_vote}
+
+    def _vote_json(self) -> dict[str, Any]:
+        task, verdict, probs = self.task, self.verdict, self.verdict.distribution
+        answer = None if verdict.objection or verdict.answer is None else task.show_answer(verdict.answer)
+        order = sorted(
+            np.flatnonzero(probs).tolist(), key=lambda index: (index != verdict.leader, -probs[index].round(12))
+        )
+        as_json = {
+            "status": "undecided" if answer is None else "none_of_the_above" if answer == [] else "answered",
+            "answer": answer or None,
+            "letter": None,
+            "confidence": verdict.confidence,
+            "distribution": {_as_key(task, verdict.ballot.candidates[index]): float(probs[index]) for index in order},
+            "entropy": verdict.entropy,
+            "reason": verdict.objection,
+            **verdict.details,
+            **task.decision_keys(verdict, self.votes),
+            "members": {
+                name: _member_json(output, votes, [one and task.show_answer(one) for one in votes.answers])
+                for (name, output), votes in zip(self.outputs.items(), self.votes, strict=True)
+            },
+        }
+        if self.decider.fuser:
+            as_json["fuser"] = _fuser_json(self.decider.fuser, self.written)
+        if judge := task.judge_spending():
+            as_json["judge"] = {"calls": judge.calls, "cost": judge.usage.cost, "errors": list(map(str, judge.errors))}
+        return as_json
 
 
 def failure_json(error: EnsembleError, outputs: Mapping[str, Output]) -> dict[str, Any]:
@@ -73,19 +121,20 @@ def failure_json(error: EnsembleError, outputs: Mapping[str, Output]) -> dict[st
         "entropy": None,
         "reason": str(error),
         **_totals(outputs, Usage.total(output.usage for output in outputs.values())),
-        "members": {name: _member_json(Text(), output, Votes()) for name, output in outputs.items()},
+        "members": {name: _member_json(output, Votes(), []) for name, output in outputs.items()},
     }
 
 
-def _check_quorum(team: Mapping[str, Output], quorum: int) -> None:
-    replied = sum(bool(output.samples) for output in team.values())
-    if replied < quorum:
-        summary = f"only {replied} replied, and the quorum is {quorum}" if replied else "no member replied"
-        raise EnsembleError(summary, {name: _errors(output) for name, output in team.items() if _errors(output)})
-
-
-def _errors(output: Output) -> list[MemberError]:
+def errors_of(output: Output) -> list[MemberError]:
     return output.errors or ([MemberError("no output is recorded")] if output.is_missing else [])
+
+
+def _as_key(task: Task, answer: str) -> str:
+    return shown if isinstance(shown := task.show_answer(answer), str) else answer
+
+
+def _answers(decision: Mapping[str, Any]) -> dict[str, dict[str, Any]]:
+    return {name: {key: member[key] for key in _OF_THE_ANSWER} for name, member in decision["members"].items()}
 
 
 def _fuser_json(fuser: Fuser, written: Written | None) -> dict[str, Any]:
@@ -93,42 +142,6 @@ def _fuser_json(fuser: Fuser, written: Written | None) -> dict[str, Any]:
     written = written or Written(None)
     error = None if written.error is None else str(written.error)
     return {"name": fuser.name, "status": status, "error": error, "calls": written.calls, "cost": written.usage.cost}
-
-
-def _spokesman(verdict: Verdict, outputs: Sequence[Output], votes: Sequence[Votes]) -> Sample | None:
-    """The first whole reply for the winner, from the member that backs it most."""
-    if verdict.leader is None or verdict.objection:
-        return None
-    ballot = verdict.ballot
-    winner = ballot.candidates[verdict.leader]
-    backing = [
-        (sample.finish != "stop", answer != winner, -ballot.shares[verdict.leader, member], sample)
-        for member, output in enumerate(outputs)
-        if votes[member].probs is None
-        for sample, answer in zip(output.samples, votes[member].answers, strict=True)
-        if answer is not None and ballot.position.get(answer) == verdict.leader
-    ]
-    return min(backing, key=lambda item: item[:3])[3] if backing else None
-
-
-def _shown(task: Task, answer: str | None) -> Any:
-    return task.decode(answer) if isinstance(task, Labels) and answer is not None else answer
-
-
-def _verdict_json(task: Task, verdict: Verdict) -> dict[str, Any]:
-    candidates, leader, probs = verdict.ballot.candidates, verdict.leader, verdict.distribution
-    order = sorted(np.flatnonzero(probs).tolist(), key=lambda index: (index != leader, -probs[index]))
-    answer = _shown(task, None if verdict.objection else verdict.answer)
-    as_json = {
-        "status": "undecided" if answer is None else "none_of_the_above" if answer == [] else "answered",
-        "answer": answer or None,
-        "letter": task.letters[task.choices.index(answer)] if isinstance(task, Choice) and answer else None,
-        "confidence": verdict.confidence,
-        "distribution": {candidates[index]: float(probs[index]) for index in order},
-        "entropy": verdict.entropy,
-        "reason": verdict.objection,
-    }
-    return as_json | dict(verdict.details)
 
 
 def _totals(team: Mapping[str, Output], usage: Usage) -> dict[str, Any]:
@@ -140,14 +153,14 @@ def _totals(team: Mapping[str, Output], usage: Usage) -> dict[str, Any]:
     }
 
 
-def _member_json(task: Task, output: Output, votes: Votes) -> dict[str, Any]:
+def _member_json(output: Output, votes: Votes, shown: list[Any]) -> dict[str, Any]:
     usage = output.usage
     return {
-        "answers": [_shown(task, answer) for answer in votes.answers],
+        "answers": shown,
         **({} if votes.probs is None else {"probs": list(votes.probs)}),
         "unreadable": len(votes.no_votes),
         "unreadable_because": dict(Counter(votes.no_votes)),
-        "errors": [str(error) for error in _errors(output)],
+        "errors": [str(error) for error in errors_of(output)],
         "input_tokens": usage.input_tokens,
         "output_tokens": usage.output_tokens,
         "cost": usage.cost,

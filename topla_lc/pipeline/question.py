@@ -1,30 +1,84 @@
-"""One call to an ensemble: what the members are sent, and how their replies are decided."""
+"""One question, live or recorded: what the members are sent, and how their outputs are decided."""
 
-from collections.abc import Mapping
-from dataclasses import dataclass
-from typing import Protocol
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, replace
+from functools import partial
+from typing import Self
 
+from langchain_core.messages import BaseMessage
+
+from topla_lc.data.ballot import Votes, standing
+from topla_lc.data.record import Record
 from topla_lc.data.request import Request
 from topla_lc.data.samples import Output
 from topla_lc.decide.decider import Decider
-from topla_lc.pipeline.decision import Decision, decide
-from topla_lc.pipeline.fusers.base import Written
+from topla_lc.decide.fuser import FusionCase, replies_of
+from topla_lc.errors import EnsembleError, MemberError, UsageError
+from topla_lc.members.redact import redacted
+from topla_lc.pipeline.decision import Decision, errors_of
+from topla_lc.pipeline.state import EnsembleState
 from topla_lc.tasks import Task
-
-
-class Question(Protocol):
-    @property
-    def request(self) -> Request: ...
-
-    def decide(self, decider: Decider, outputs: Mapping[str, Output], written: Written | None = None) -> Decision: ...
+from topla_lc.tasks.voting import read_votes
 
 
 @dataclass(frozen=True)
-class TaskQuestion:
-    """Answered in words, which the ensemble's task reads."""
-
-    request: Request
+class Question:
+    state: EnsembleState
     task: Task
+    request: Request
 
-    def decide(self, decider: Decider, outputs: Mapping[str, Output], written: Written | None = None) -> Decision:
-        return decide(decider, self.task, outputs, self.request, written)
+    @classmethod
+    def of(cls, state: EnsembleState, task: Task, messages: Sequence[BaseMessage], stop: Sequence[str] = ()) -> Self:
+        """Refuses a question that could not be decided, before any call is paid for."""
+        decider, request = state.decider_for(task), task.build_request(messages, stop)
+        decider.check(task)
+        if decider.stopping:
+            request = replace(request, next_round=partial(decider.next_round, task))
+        return cls(state, task, request)
+
+    @classmethod
+    def of_record(cls, state: EnsembleState, record: Record) -> Self:
+        task = state.spec.task_of(record)
+        try:
+            return cls.of(state, task, record.as_messages() if record.question else [])
+        except UsageError as error:
+            raise record.error(error) from None
+
+    def decide(self, outputs: Mapping[str, Output]) -> Decision:
+        """Raises EnsembleError if fewer members than the quorum replied. It blocks while the task or a judge works."""
+        decision = _decided(self.task, self.state.decider_for(self.task), outputs)
+        if handover := self.task.hand_over(decision.verdict, decision.outputs):
+            decider = replace(self.state.decider_for(handover.task), stopping=None)
+            if decision.verdict.leader is not None:  # The first vote has met the quorum.
+                decider = replace(decider, quorum=1)
+            return replace(decision, handed_to=(handover.key, _decided(handover.task, decider, handover.outputs)))
+        return decision
+
+    def case_for_fuser(self, decision: Decision) -> FusionCase | None:
+        """None if no fuser could change the decision."""
+        last = decision.last
+        if not last.decider.wants_fuser(last.verdict, last.votes):
+            return None
+        return FusionCase(last.task, self.request, replies_of(last.task, list(last.outputs.values()), last.votes))
+
+
+def with_reading_errors(output: Output, votes: Votes) -> Output:
+    if not votes.errors:
+        return output
+    return replace(output, errors=[*output.errors, *(MemberError(redacted(error)) for error in votes.errors)])
+
+
+def _decided(task: Task, decider: Decider, outputs: Mapping[str, Output]) -> Decision:
+    team = [outputs.get(name) or Output() for name in decider.team]
+    votes: Sequence[Votes] = [read_votes(task, output) for output in team]
+    if decider.stopping and all(output.asked is None for output in team):  # A recording holds every sample.
+        asked, rounds = decider.replay(task, votes)
+        team = [
+            replace(output.first(count), asked=count, rounds=rounds) for output, count in zip(team, asked, strict=True)
+        ]
+        votes = list(map(Votes.first, votes, asked))
+    by_name = dict(zip(decider.team, map(with_reading_errors, team, votes), strict=True))
+    if (replied := sum(bool(output.samples) for output in team)) < decider.quorum:
+        summary = f"only {replied} replied, and the quorum is {decider.quorum}" if replied else "no member replied"
+        raise EnsembleError(summary, {name: errors_of(one) for name, one in by_name.items() if errors_of(one)})
+    return Decision(task, decider, by_name, standing(votes), decider.judge(task, votes))

@@ -5,24 +5,26 @@ from collections import Counter, deque
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from concurrent.futures import FIRST_COMPLETED, CancelledError, Future, wait
 from contextlib import contextmanager
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from itertools import chain
 from pathlib import Path
-from typing import Any, Generic, Self, TypeVar
+from typing import Any, Generic, Protocol, Self, TypeVar
 
 from topla_lc._util import background
 from topla_lc._util.digests import digest
 from topla_lc.data.request import Request
 from topla_lc.data.samples import Output, Sample, Usage
+from topla_lc.decide.fuser import Fuser, FusionCase, Written
 from topla_lc.errors import BudgetError, MemberError
 from topla_lc.members.api.backend import DEFAULT_TIMEOUT
 from topla_lc.members.budget import Budget, Stake
 from topla_lc.members.identity import member_digest, request_digest
 from topla_lc.members.panel import Held, Panel, empty_slots, first_samples
 from topla_lc.members.store import SampleStore
-from topla_lc.pipeline.fusers.base import Fuser
+from topla_lc.pipeline.fusers.chat import ChatFuser
 from topla_lc.pipeline.judges.chat import ChatJudge
 from topla_lc.tasks.meaning.judge import Judge
+from topla_lc.tasks.spec import TaskSpec
 
 T = TypeVar("T")
 
@@ -52,6 +54,17 @@ class Plan:
         if fuser and not fuser.is_trained:
             self.to_draw[f"{fuser.name} (fuser)"] = rows
         return self
+
+
+class PlannedWork(Protocol):
+    def plan(self, run: "Run") -> Plan: ...
+
+
+class DryRunResult(Exception):
+    """Ends a dry run where it would have made its first call."""
+
+    def __init__(self, plan: Plan) -> None:
+        self.plan = plan
 
 
 class _Hanging:
@@ -88,11 +101,17 @@ class Run:
         samples: Keeps the samples: a file, or a store that stays open afterwards.
         max_cost: Dollars after which no further question is started.
         deadline: Seconds for one question.
+        is_dry: Whether the work is only to be planned.
     """
 
     def __init__(
-        self, samples: Path | SampleStore, max_cost: float | None = None, deadline: float | None = None
+        self,
+        samples: Path | SampleStore,
+        max_cost: float | None = None,
+        deadline: float | None = None,
+        is_dry: bool = False,
     ) -> None:
+        self.is_dry = is_dry
         self.budget = Budget(max_cost)
         self.store = samples if isinstance(samples, SampleStore) else SampleStore(samples)
         self.drawn = 0
@@ -176,19 +195,29 @@ class Run:
         while rows:
             yield self._finished(rows.popleft(), strict)
 
-    def paying_for(self, judge: Judge | None, *, strict: bool = False) -> Judge | None:
-        """This judge, with its calls kept and held to the budget. `strict` is as in `ask`."""
-        if not isinstance(judge, ChatJudge):
-            return judge
+    def fuse(
+        self, fuser: Fuser | None, jobs: Iterable[tuple[T, FusionCase | None]], *, strict: bool = False
+    ) -> Iterator[tuple[T, Written | None]]:
+        """Each item with what the fuser wrote for its case, in order. A chat model's calls are this run's."""
+        if not isinstance(fuser, ChatFuser):
+            return fuser.write_all(jobs) if fuser else ((item, None) for item, _ in jobs)
+        requests = ((item, fuser.request(case) if case else None) for item, case in jobs)
+        asked = self.ask(fuser.panel, requests, strict=strict)
+        return ((item, None if outputs is None else fuser.written(outputs)) for item, outputs in asked)
+
+    def paying_for_judge(self, spec: TaskSpec, *, strict: bool = False) -> TaskSpec:
+        """With its judge's calls kept and held to the budget. `strict` is as in `ask`."""
+        if not isinstance(judge := spec.judge, ChatJudge):
+            return spec
         self.budget.check_prices(judge.panel, judge.panel.members)
-        return judge.asking_by(lambda requests: self._judge(judge.panel, requests, strict))
+        return replace(spec, judge=judge.asking_by(lambda requests: self._judge(judge.panel, requests, strict)))
 
     def _rows_at_once(self, panel: Panel) -> int:
         if self._deadline is not None and panel.heeds_deadline:
             # A question's time must not pass in a queue behind the others.
             members = panel.members.values()
-            return max(1, min(1 if m.is_local else m.max_concurrency // (m.k or 1) for m in members))
-        return max(2 if member.is_local else member.max_concurrency for member in panel.members.values())
+            return max(1, min(1 if m.abilities.in_process else m.max_concurrency // (m.k or 1) for m in members))
+        return max(2 if member.abilities.in_process else member.max_concurrency for member in panel.members.values())
 
     def _start(self, panel: Panel, request: Request, strict: bool) -> Future[dict[str, Output]]:
         keys = self.keys(panel, request)

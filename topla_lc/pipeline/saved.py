@@ -2,7 +2,7 @@
 
 import hashlib
 import json
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, replace
 from pathlib import Path
@@ -14,58 +14,63 @@ import safetensors.numpy
 from topla_lc._util.atomic import replacing
 from topla_lc._util.digests import digest
 from topla_lc.decide.abstention import Abstention
-from topla_lc.decide.combiners.base import Combiner
-from topla_lc.decide.combiners.central import Central
-from topla_lc.decide.combiners.linear import WeightedVote
-from topla_lc.decide.combiners.network import ToplaWeighted
-from topla_lc.decide.combiners.vote import PlainVote, ShareVote
+from topla_lc.decide.combiners import COMBINERS
+from topla_lc.decide.combiners.linear import VoteWeights
 from topla_lc.decide.decider import Decider
-from topla_lc.decide.stopping import Pacer
+from topla_lc.decide.stopping import StoppingRule
 from topla_lc.errors import StorageError, ToplaError, UsageError, one_line
 from topla_lc.members.replay import chosen, storable_settings
 from topla_lc.members.spec import Member
 from topla_lc.pipeline.fusers import files as fuser_files
+from topla_lc.pipeline.fusers.chat import ChatFuser
 from topla_lc.pipeline.judges import build_judge
-from topla_lc.pipeline.state import Fitted
+from topla_lc.pipeline.judges.chat import ChatJudge
+from topla_lc.pipeline.state import EnsembleState
 from topla_lc.tasks import Task
-from topla_lc.tasks.framing import Framing
-from topla_lc.tasks.labels.task import Labels
-from topla_lc.tasks.labels.vote import LabelVote
+from topla_lc.tasks.meaning.judge import Judge
+from topla_lc.tasks.spec import TaskSpec
 
-FORMAT_VERSION = 1
+FORMAT_VERSION = 2
+"""The newest that is read. A folder gets the oldest version that can hold it, so that older code still opens it."""
 MANIFEST = "ensemble.json"
 _OBJECT = "(object)"
-_COMBINERS: dict[str, type[Combiner]] = {
-    kind.kind: kind for kind in (PlainVote, ShareVote, Central, WeightedVote, ToplaWeighted, LabelVote)
-}
 
 
 @dataclass(frozen=True)
-class Saved:
+class SavedEnsemble:
     members: Sequence[Member]
-    fitted: Fitted
+    state: EnsembleState
     deadline: float | None = None
     raise_undecided: bool = False
 
+    def with_members(self, change: Callable[[Member], Member]) -> "SavedEnsemble":
+        """With `change` applied to each member, and to a chat model that judges or fuses."""
+        spec, decider = self.state.spec, self.state.decider
+        if isinstance(decider.fuser, ChatFuser):
+            decider = replace(decider, fuser=ChatFuser(change(decider.fuser.member)))
+        if isinstance(spec.judge, ChatJudge):
+            spec = replace(spec, judge=ChatJudge(change(spec.judge.member)))
+        state = replace(self.state, spec=spec, decider=decider)
+        return replace(self, members=list(map(change, self.members)), state=state)
 
-def tensors_of(fitted: Fitted) -> dict[str, Any]:
-    decider = fitted.decider
+
+def tensors_of(state: EnsembleState) -> dict[str, Any]:
+    decider = state.decider
     tensors: dict[str, Any] = {f"combiner.{name}": tensor for name, tensor in decider.combiner.tensors().items()}
-    if decider.pacer:
-        tensors |= {f"pacer.{name}": tensor for name, tensor in decider.pacer.tensors().items()}
-    if decider.calibration is not None:
-        tensors["calibration"] = decider.calibration
-    return {name: np.ascontiguousarray(tensor) for name, tensor in (tensors | {"seen": fitted.seen}).items()}
+    if decider.stopping:
+        tensors |= {f"pacer.{name}": tensor for name, tensor in decider.stopping.tensors().items()}
+    calibrations = {"calibration": decider.calibration, "part_calibration": decider.part_calibration}
+    tensors |= {name: tensor for name, tensor in calibrations.items() if tensor is not None}
+    return {name: np.ascontiguousarray(tensor) for name, tensor in (tensors | {"seen": state.seen}).items()}
 
 
-def manifest_of(saved: Saved, weights: bytes) -> dict[str, Any]:
-    fitted, framing, decider = saved.fitted, saved.fitted.framing, saved.fitted.decider
+def manifest_of(saved: SavedEnsemble, weights: bytes) -> dict[str, Any]:
+    state, spec, decider = saved.state, saved.state.spec, saved.state.decider
     manifest = {
-        "format_version": FORMAT_VERSION,
-        "task": framing.name if isinstance(framing.task, str) or type(framing.task) is Labels else None,
-        "task_settings": framing.task.settings() if type(framing.task) is Labels else None,
-        "judge": None if framing.judge is None else framing.judge.describe() or _OBJECT,
-        "choices": framing.choices,
+        "format_version": 1 if decider.part_calibration is None else 2,
+        **spec.saved_form(),
+        "judge": None if spec.judge is None else spec.judge.describe() or _OBJECT,
+        "choices": spec.choices,
         "members": [member.describe() for member in saved.members],
         "quorum": decider.quorum,
         "deadline": saved.deadline,
@@ -75,8 +80,8 @@ def manifest_of(saved: Saved, weights: bytes) -> dict[str, Any]:
         "fuser": fuser_files.describe(decider.fuser),
         "labels": decider.labels,
         "weights": fuser_files.weights_name(hashlib.sha256(weights).hexdigest()),
-        "pool": dict(fitted.pool),
-        "report": dict(fitted.report),
+        "pool": dict(state.pool),
+        "report": dict(state.report),
     }
     return manifest | {"checksum": _checksum(manifest, weights)}
 
@@ -95,16 +100,16 @@ def check_destination(folder: Path) -> None:
         raise UsageError(f"cannot save to {folder}: an ensemble is a folder, and a file is in the way")
 
 
-def save(saved: Saved, folder: Path) -> None:
+def save(saved: SavedEnsemble, folder: Path) -> None:
     """Weights are named by their content and the manifest goes last, so the folder always holds one whole ensemble."""
     check_destination(folder)
-    weights = safetensors.numpy.save(tensors_of(saved.fitted))
+    weights = safetensors.numpy.save(tensors_of(saved.state))
     manifest = manifest_of(saved, weights)
     try:
         text = json.dumps(manifest, indent=2) + "\n"
     except TypeError as error:
         raise UsageError(f"a member's `params` cannot be saved: {error}") from None
-    named = {manifest["weights"]: weights, **fuser_files.files_of(saved.fitted.decider.fuser)}
+    named = {manifest["weights"]: weights, **fuser_files.files_of(saved.state.decider.fuser)}
     files = {folder / name: content for name, content in named.items()}
     is_new, new_files = not folder.exists(), [path for path in files if not path.exists()]
     try:
@@ -126,7 +131,7 @@ def save(saved: Saved, folder: Path) -> None:
 
 def load(
     folder: Path, given: Mapping[str, Any], task: Task | None = None, judge: Any = None, fuser: Any = None
-) -> Saved:
+) -> SavedEnsemble:
     """`given` holds members, by name, that replace the saved ones."""
     if not (folder / MANIFEST).is_file():
         raise UsageError(f"{folder} is not a saved ensemble: it has no {MANIFEST}")
@@ -142,10 +147,12 @@ def load(
             raise ValueError("its weights do not match its members, task and labels")
         members = _members(manifest, given)
         helpers = _for_helpers(given, manifest["pool"])
-        fitted = _fitted(manifest, weights, _framing(manifest, task, judge, helpers), members)
-        decider = replace(fitted.decider, fuser=fuser_files.read(folder, manifest.get("fuser"), fuser, helpers))
-        fitted = replace(fitted, decider=decider)
-        return Saved(members, fitted, manifest["deadline"], manifest["raise_undecided"])
+        state = _state(
+            manifest, weights, TaskSpec.from_saved(manifest, task, _judge(manifest, judge, helpers)), members
+        )
+        decider = replace(state.decider, fuser=fuser_files.read(folder, manifest.get("fuser"), fuser, helpers))
+        state = replace(state, decider=decider)
+        return SavedEnsemble(members, state, manifest["deadline"], manifest["raise_undecided"])
     except ToplaError:
         raise
     except (OSError, ValueError, LookupError, TypeError, AttributeError, RecursionError) as error:
@@ -158,16 +165,11 @@ def _for_helpers(given: Mapping[str, Any], voters: Mapping[str, int]) -> dict[st
     return {
         name: replace(model, temperature=None, max_tokens=None) if name in voters else model
         for name, model in given.items()
-        if name not in voters or (isinstance(model, Member) and model.is_api)
+        if name not in voters or (isinstance(model, Member) and model.abilities.has_address)
     }
 
 
-def _framing(manifest: Mapping[str, Any], task: Task | None, judge: Any, given: Mapping[str, Any]) -> Framing:
-    if (manifest["task"] is None) != (task is not None):
-        saved_with = "a task of your own: pass it as `task`" if task is None else f"the {manifest['task']} task"
-        raise UsageError(f"the ensemble was saved with {saved_with}")
-    if manifest["task_settings"]:
-        task = Labels.from_settings(manifest["task_settings"])
+def _judge(manifest: Mapping[str, Any], judge: Any, given: Mapping[str, Any]) -> Judge | None:
     if judge is None:
         judge = manifest["judge"]
         if isinstance(judge, dict):
@@ -175,32 +177,32 @@ def _framing(manifest: Mapping[str, Any], task: Task | None, judge: Any, given: 
             judge = Member.in_place_of(judge, given[name]) if name in given else judge
     if judge == _OBJECT:
         raise UsageError("the ensemble's judge could not be saved: pass it as `judge` to load")
-    choices = tuple(manifest["choices"] or ()) or None
-    return Framing(task or manifest["task"], choices, None if judge is None else build_judge(judge))
+    return None if judge is None else build_judge(judge)
 
 
-def _fitted(manifest: Mapping[str, Any], weights: bytes, framing: Framing, members: Sequence[Member]) -> Fitted:
-    if manifest["combiner"] not in _COMBINERS:
+def _state(manifest: Mapping[str, Any], weights: bytes, spec: TaskSpec, members: Sequence[Member]) -> EnsembleState:
+    if manifest["combiner"] not in COMBINERS:
         raise UsageError(f"the combiner {manifest['combiner']!r} is from a newer topla-lc: upgrade it")
     tensors = safetensors.numpy.load(weights)
 
     def under(prefix: str) -> dict[str, Any]:
         return {name.removeprefix(prefix): tensor for name, tensor in tensors.items() if name.startswith(prefix)}
 
-    pacer = None
+    stopping = None
     if paced := under("pacer."):
-        vote, samples = WeightedVote.from_tensors(under("pacer.vote.")), tuple(member.k or 1 for member in members)
-        pacer = Pacer(vote, samples, paced["worth"], float(paced["threshold"][0]))
+        vote, samples = VoteWeights(**under("pacer.vote.")), tuple(member.k or 1 for member in members)
+        stopping = StoppingRule(vote, samples, paced["worth"], float(paced["threshold"][0]))
     decider = Decider(
         team=tuple(member["name"] for member in manifest["members"]),
-        combiner=_COMBINERS[manifest["combiner"]].from_tensors(under("combiner.")),
+        combiner=COMBINERS[manifest["combiner"]].from_tensors(under("combiner.")),
         labels=tuple(manifest["labels"] or ()) or None,
         calibration=tensors.get("calibration"),
         quorum=int(manifest["quorum"]),
         abstention=Abstention(**manifest["abstention"]),
-        pacer=pacer,
+        stopping=stopping,
+        part_calibration=tensors.get("part_calibration"),
     )
-    return Fitted(framing, decider, dict(manifest["pool"]), dict(manifest["report"]), tensors["seen"])
+    return EnsembleState(spec, decider, dict(manifest["pool"]), dict(manifest["report"]), tensors["seen"])
 
 
 def _members(manifest: Mapping[str, Any], given: Mapping[str, Any]) -> list[Member]:

@@ -1,93 +1,86 @@
 """All that an ensemble knows besides how to call its members."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Mapping
 from dataclasses import dataclass, field, replace
-from functools import partial
 from typing import Any
 
 import numpy as np
-from langchain_core.messages import BaseMessage
 from numpy.typing import NDArray
 
-from topla_lc.data.request import Request
 from topla_lc.decide.abstention import Abstention
-from topla_lc.decide.combiners.base import Combiner
-from topla_lc.decide.combiners.central import Central
-from topla_lc.decide.combiners.vote import PlainVote
-from topla_lc.decide.decider import Decider
-from topla_lc.decide.stopping import Pacer
-from topla_lc.errors import UsageError
+from topla_lc.decide.decider import Decider, plain_combiner
+from topla_lc.decide.fuser import Fuser
+from topla_lc.decide.stopping import StoppingRule
 from topla_lc.members.panel import Panel
-from topla_lc.pipeline.fusers.base import Fuser
-from topla_lc.tasks import Task, Text
-from topla_lc.tasks.framing import Framing
-from topla_lc.tasks.labels.task import Labels
-from topla_lc.tasks.labels.vote import LabelVote
+from topla_lc.tasks import Task
 from topla_lc.tasks.meaning.judge import Judge
+from topla_lc.tasks.spec import TaskSpec
 
 
 @dataclass(frozen=True)
-class Fitted:
-    framing: Framing
+class EnsembleState:
+    spec: TaskSpec
     decider: Decider
     pool: Mapping[str, int]
     """The K of each member that the team was chosen from."""
     report: Mapping[str, Any] = field(default_factory=dict)
+    """Empty unless it is fitted."""
     seen: NDArray[np.int64] = field(default_factory=lambda: np.zeros(0, dtype=np.int64))
-    """Fingerprints of the rows that it learned from, which no later score may count."""
+    """Fingerprints of the rows that it was trained on, which no later score may count."""
 
     @classmethod
     def untrained(
         cls,
-        framing: Framing,
+        spec: TaskSpec,
         panel: Panel,
         quorum: int = 1,
         abstention: Abstention | None = None,
         adaptive: bool = False,
         fuser: Fuser | None = None,
-    ) -> "Fitted":
+    ) -> "EnsembleState":
+        if fuser:
+            spec.kind.require_feature("chat_fuser")
+        decider = Decider(tuple(panel.members), plain_combiner(spec.kind), fuser=fuser)
+        return cls(spec, decider, panel.samples_per_question).with_policy(panel, quorum, abstention, adaptive)
+
+    def with_policy(self, panel: Panel, quorum: int, abstention: Abstention | None, adaptive: bool) -> "EnsembleState":
+        """With these rules for answering, and the K of these members. What it has learned stays."""
         panel.check_quorum(quorum)
-        if fuser and framing.name != Text.name:
-            raise UsageError(f"a chat model fuses replies to the text task, not to {framing.name}")
-        pool, pacer = panel.samples_per_question, None
+        samples, stopping = tuple(panel.samples_per_question.values()), self.decider.stopping if adaptive else None
         if adaptive:
-            if framing.name == Text.name:
-                raise UsageError("adaptive asking counts equal answers, which the text task does not have")
-            prices = [0.0 if m.is_local else sum(m.price) if m.price else None for m in panel.members.values()]
-            pacer = Pacer.on_counts(list(pool.values()), None if None in prices else [p or 0.0 for p in prices])
-        combiner, rules = plain_combiner(framing.name), abstention or Abstention()
-        return cls(framing, Decider(tuple(pool), combiner, None, None, quorum, rules, pacer, fuser), pool)
+            self.spec.kind.require_feature("adaptive")
+            stopping = replace(stopping, samples=samples) if stopping else StoppingRule.on_counts(samples, panel.prices)
+        decider = replace(self.decider, quorum=quorum, abstention=abstention or Abstention(), stopping=stopping)
+        return replace(self, decider=decider, pool={**self.pool, **panel.samples_per_question})
+
+    def without_guarantee(self) -> "EnsembleState":
+        return replace(self, report={key: value for key, value in self.report.items() if key != "guarantee"})
+
+    def decider_for(self, task: Task) -> Decider:
+        """What it has learned holds for its own task. To another, only the quorum and the thresholds carry over."""
+        own = self.decider
+        if self.spec.is_spec_of(task):
+            return own
+        return Decider(own.team, plain_combiner(task), quorum=own.quorum, abstention=own.abstention)
 
     @property
     def helpers(self) -> list[Judge | Fuser]:
         """The models besides the members. They block while they work."""
-        return [helper for helper in (self.framing.judge, self.decider.fuser) if helper]
+        return [helper for helper in (self.spec.judge, self.decider.fuser) if helper]
 
     def prepare(self) -> None:
-        """So that a helper's wrong name fails before anything is bought."""
+        """So that a helper's wrong name fails before any call is paid for."""
         for helper in self.helpers:
             helper.prepare()
 
-    def request(self, task: Task, messages: Sequence[BaseMessage], stop: Sequence[str] | None = None) -> Request:
-        """Refuses a question that it could not decide."""
-        self.decider.check(task)
-        request = self.framing.request(task, messages, stop)
-        return replace(request, next_round=partial(self.decider.next_round, task)) if self.decider.pacer else request
+    @property
+    def streams(self) -> bool:
+        """Whether a fuser's text may be shown as it is written. A threshold could still withhold it."""
+        fuser, rules = self.decider.fuser, self.decider.abstention
+        return self.spec.kind.is_free_text and fuser is not None and fuser.is_trained and not rules.settings()
 
     @property
     def own_abstention(self) -> Abstention:
         """The user's rules, without a threshold that `max_error` set."""
         rules = self.decider.abstention
         return replace(rules, min_confidence=None) if "guarantee" in self.report else rules
-
-    def with_thresholds(self, **thresholds: Any) -> "Fitted":
-        """Other thresholds answer other questions, so a guarantee on the error no longer holds."""
-        abstention = self.decider.abstention.updated(**thresholds)
-        if abstention == self.decider.abstention:
-            return self
-        report = {key: value for key, value in self.report.items() if key != "guarantee"}
-        return replace(self, decider=replace(self.decider, abstention=abstention), report=report)
-
-
-def plain_combiner(task_name: str) -> Combiner:
-    return Central() if task_name == Text.name else LabelVote() if task_name == Labels.name else PlainVote()

@@ -3,8 +3,8 @@
 import numpy as np
 
 from topla_lc._util.arrays import Floats
+from topla_lc._util.intervals import wilson_interval
 from topla_lc.fitting.metrics import coverage_curve, reliability
-from topla_lc.fitting.scores import wilson_interval
 from topla_lc.report.axis import percent_axis
 from topla_lc.report.findings import percent
 from topla_lc.report.plot import Chart, Line, Plot, Point
@@ -41,7 +41,7 @@ def coverage_chart(study: Study) -> Chart:
         lines.append(Line([(0, bound["max_error"]), (1, bound["max_error"])], "guide"))
     errors = [0, *(y for line in lines for _, y in line.path), *(point.y for point in points)]
     plot = Plot(percent_axis("rows answered", [0, 1]), percent_axis("wrong among those", errors), points, lines, key)
-    caption += [_WHOLE_SETS * study.is_sets, study.sampling_note()]
+    caption += [_WHOLE_SETS * study.scores_overlap, study.sampling_note()]
     return Chart("Coverage against error", " ".join(filter(None, caption)), plot)
 
 
@@ -62,8 +62,8 @@ def calibration_chart(study: Study) -> Chart:
     caption = [
         "Is it right as often as it says? Below the diagonal it is too sure. Bars are 95% intervals.",
         "This ensemble is not calibrated: its confidence is a share of the vote."
-        * (study.fitted.decider.calibration is None),
-        _WHOLE_SETS * study.is_sets,
+        * (study.state.decider.calibration is None),
+        _WHOLE_SETS * study.scores_overlap,
         study.sampling_note(),
     ]
     plot = Plot(*axes, points, [Line([(0, 0), (1, 1)], "guide")], key)

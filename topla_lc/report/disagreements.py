@@ -6,11 +6,9 @@ from dataclasses import dataclass, field
 import numpy as np
 
 from topla_lc._util.arrays import Bools
-from topla_lc.data.ballot import Votes, count_votes
 from topla_lc.fitting.examples import Example
-from topla_lc.fitting.outcomes import Outcome, outcome_of
+from topla_lc.fitting.outcomes import Outcome
 from topla_lc.report.study import Study
-from topla_lc.tasks.labels.task import Labels
 
 _CASES_OF_A_KIND = 3
 
@@ -28,7 +26,7 @@ class Camp:
 
 
 @dataclass(frozen=True)
-class Case:
+class Disagreement:
     id: str
     question: str | None
     gold: str
@@ -40,18 +38,18 @@ class Case:
 
 
 @dataclass(frozen=True)
-class Cases:
+class Disagreements:
     result: str
     title: str
     count: int
-    shown: list[Case]
+    shown: list[Disagreement]
 
 
-def disagreements_of(study: Study) -> list[Cases]:
+def disagreements_of(study: Study) -> list[Disagreements]:
     """Empty if no row tells the ensemble from its members."""
     ensemble, single = study.ensemble.right, study.alone[study.baseline].right
     members = [name for name in study.ranked if name in study.team or name == study.baseline]
-    if study.is_text:
+    if study.is_free_text:
         gap = study.ensemble.earned - study.alone[study.baseline].earned
         kinds = (("win", "closer than", gap > 0), ("loss", "further off than", gap < 0)) if gap.any() else ()
         return [
@@ -73,41 +71,46 @@ def disagreements_of(study: Study) -> list[Cases]:
     ]
 
 
-def _cases(study: Study, result: str, title: str, is_of_kind: Bools, members: Sequence[str]) -> Cases:
+def _cases(study: Study, result: str, title: str, is_of_kind: Bools, members: Sequence[str]) -> Disagreements:
     shown = [_case(study, index, members) for index in np.flatnonzero(is_of_kind)[:_CASES_OF_A_KIND].tolist()]
-    return Cases(result, title, int(is_of_kind.sum()), shown)
+    return Disagreements(result, title, int(is_of_kind.sum()), shown)
 
 
-def _case(study: Study, index: int, members: Sequence[str]) -> Case:
+def _case(study: Study, index: int, members: Sequence[str]) -> Disagreement:
     row, outcome = study.rows[index], study.outcomes[index]
     not_needed = [name for name in members if outcome.asked.get(name) == 0 and name != study.baseline]
-    ballot = count_votes(row.task, row.votes_of(study.members))
-    picks = dict(zip(study.members, ballot.picks.tolist(), strict=True))
-    camps: dict[str | None, Camp] = {}
+    (part, *_), camps = row.parts(list(study.members)), dict[str | None, Camp]()
     for name in members:
         if name in not_needed:
             continue
-        if study.is_sets or study.is_text:
-            answer = outcome_of(study.plain_vote([name]), row).answer
-        else:
-            answer = None if picks[name] < 0 else ballot.candidates[picks[name]]
-        credit = (study.alone[name].earned if study.is_text else study.alone[name].right)[index]
-        camp = camps.setdefault(answer, Camp(_written(row, answer), float(credit)))
+        answer = study.own_answers[name][index]
+        camp = camps.setdefault(answer, Camp(_written(row, answer), float(study.alone[name].credit[index])))
         camp.members.append(name)
-        if camp.reply is None and name in row.outputs and not study.is_text:
-            for sample, given in zip(row.outputs[name].samples, row.votes.get(name, Votes()).answers, strict=False):
-                is_camps = (given and ballot.candidates[ballot.position[given]]) == answer
-                if is_camps and not sample.already_read and sample.text.strip():
+        if camp.reply is None and name in row.outputs and not study.is_free_text:
+            place = part.ballot.position.get
+            for sample, given in zip(row.outputs[name].samples, row.votes[name].answers, strict=False):
+                if (
+                    place(given or "", given) == place(answer or "", answer)
+                    and not sample.already_read
+                    and sample.text.strip()
+                ):
                     camp.reply = (name, sample.text.strip())
                     break
     ordered = sorted(camps.values(), key=lambda camp: -len(camp.members))
     gold = " / ".join(_written(row, answer) for answer in row.gold)
-    return Case(
-        str(row.record.id), row.record.question, gold, _written(row, outcome.answer), outcome, ordered, not_needed
+    return Disagreement(
+        str(row.record.id),
+        row.record.question,
+        gold,
+        _written(row, outcome.verdict.answer),
+        outcome,
+        ordered,
+        not_needed,
     )
 
 
 def _written(row: Example, answer: str | None) -> str:
     if answer is None:
         return "(no answer)"
-    return (", ".join(row.task.decode(answer)) or "(no label)") if isinstance(row.task, Labels) else answer
+    shown = row.task.show_answer(answer)
+    return shown if isinstance(shown, str) else ", ".join(shown) or "(no label)"

@@ -7,10 +7,8 @@ from math import sqrt
 import numpy as np
 
 from topla_lc._util.arrays import Bools, Floats
-from topla_lc.fitting.examples import Example
-from topla_lc.fitting.outcomes import Outcome
-from topla_lc.fitting.scores import Z_95
-from topla_lc.tasks.labels.task import Labels
+from topla_lc._util.intervals import Z_95
+from topla_lc.tasks.base import Grade
 
 
 @dataclass(frozen=True)
@@ -18,24 +16,14 @@ class Marks:
     """The score is the sum of `earned` over that of `possible`: accuracy, F1 for text, micro F1 for labels."""
 
     right: Bools
+    credit: Floats
     earned: Floats
     possible: Floats
 
     @classmethod
-    def of_rights(cls, right: Bools) -> "Marks":
-        return cls(right, right.astype(np.float64), np.ones(len(right)))
-
-    @classmethod
-    def of(cls, examples: Sequence[Example], outcomes: Sequence[Outcome]) -> "Marks":
-        right, task = np.array([outcome.is_right for outcome in outcomes]), examples[0].task
-        if not isinstance(task, Labels):
-            return cls(right, np.array([outcome.credit for outcome in outcomes]), np.ones(len(right)))
-        pairs = [
-            (set(task.decode(example.gold[0])), set(task.decode(outcome.answer) if outcome.answer else ()))
-            for example, outcome in zip(examples, outcomes, strict=True)
-        ]
-        earned = np.array([2.0 * len(gold & given) for gold, given in pairs])
-        return cls(right, earned, np.array([float(len(gold) + len(given)) for gold, given in pairs]))
+    def of(cls, grades: Sequence[Grade]) -> "Marks":
+        right, *others = np.array(grades, float).T
+        return cls(right > 0, *others)
 
     @property
     def score(self) -> float:

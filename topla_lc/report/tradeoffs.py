@@ -64,7 +64,7 @@ def _per_thousand(cost: float) -> str:
 
 
 def teams_weighed(study: Study) -> Sequence[Mapping[str, Any]]:
-    return study.report.get("teams") or study.fitted.report.get("teams") or ()
+    return study.report.get("teams") or study.state.report.get("teams") or ()
 
 
 def teams_chart(study: Study) -> Chart:
@@ -72,7 +72,7 @@ def teams_chart(study: Study) -> Chart:
     teams = [team for team in teams_weighed(study) if len(team["models"]) > 1]
     if not teams:
         return Chart(title, "No teams of two or more were weighed when this ensemble was made.")
-    measure = "score" if study.is_sets else "accuracy"
+    measure = study.team_measure
     points = [
         Point(
             team["diversity"],
@@ -84,14 +84,14 @@ def teams_chart(study: Study) -> Chart:
         for team in teams
     ]
     x = linear_axis("focal diversity", [point.x for point in points], 0.01)
-    y = percent_axis(f"{study.measure_name} on the learning rows", [p.y for p in points])
+    y = percent_axis(f"{study.measure_name} on the training rows", [p.y for p in points])
     caption = (
         "The teams weighed at fitting, each with its size. Further right, they fail together less. "
-        "These figures are from the learning rows, not the table's."
+        "These figures are from the training rows, not the table's."
     )
-    caption += " They are those of the members' own replies, without the fuser." * bool(study.fitted.decider.fuser)
+    caption += " They are those of the members' own replies, without the fuser." * bool(study.state.decider.fuser)
     chosen = next((point for point in points if point.kind == "ensemble"), None)
     if chosen and any(point.y > chosen.y for point in points):
-        by_paper = study.fitted.report.get("method") in ("paper", "summary")
+        by_paper = study.state.report.get("method") in ("paper", "summary")
         caption += f" The choice also weighs {'diversity' if by_paper else 'cost, and how much of a lead may be luck'}."
     return Chart(title, caption, Plot(x, y, points, [], {"ensemble": "the chosen team", "other": "another team"}))

@@ -56,7 +56,7 @@ def conclusion_of(study: Study) -> Conclusion:
         reasons.append(f"A gap under {percent(single.noise)} points may be chance; more labelled rows would tell.")
     if (alone := study.recalibrated) and alone["accuracy"] >= ensemble["accuracy"]:
         reasons.append(f"One model, recalibrated alone, scores {percent(alone['accuracy'])}%.")
-    if study.is_text and "training" in study.fitted.report:
+    if study.is_free_text and "training" in study.state.report:
         reasons.append("Much of a trained fuser's gain can be the gold answers' length and style.")
     reasons += [
         f"It loses {percent(-other.gap)} points to {other.rival}, which is more than noise."
@@ -87,7 +87,7 @@ def _headline(study: Study, comparisons: list[Comparison]) -> tuple[str, str]:
     single, points = comparisons[0], f"{percent(abs(comparisons[0].gap))} points"
     if single.result == "loss":
         return "loss", f"No: the ensemble loses {points} to the {study.baseline_title}."
-    if len(study.team) == 1 and not study.fitted.decider.fuser:
+    if len(study.team) == 1 and not study.state.decider.fuser:
         if any(other.result == "loss" for other in comparisons):
             return "loss", "The ensemble calls one model alone, and these rows show a better choice."
         return "unclear", "One model is enough: the ensemble calls it alone."

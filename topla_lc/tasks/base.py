@@ -1,8 +1,44 @@
-"""What every task provides."""
+"""All that differs between kinds of answer."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Hashable, Sequence
-from typing import ClassVar
+from collections.abc import Hashable, Iterator, Mapping, Sequence
+from dataclasses import replace
+from typing import Any, ClassVar, Literal, NamedTuple
+
+import numpy as np
+
+from topla_lc._util.arrays import Floats, Ints
+from topla_lc._util.intervals import wilson_interval
+from topla_lc._util.limits import MAX_REPLY_CHARS
+from topla_lc.data.ballot import NO_PICK, Ballot, Votes
+from topla_lc.data.prompting import instructed, last_question
+from topla_lc.data.record import Record
+from topla_lc.data.request import Request
+from topla_lc.data.samples import Output, Sample, Spending
+from topla_lc.data.verdict import WHOLE, Verdict, entropy_of
+from topla_lc.errors import UsageError
+from topla_lc.tasks.prose.reasoning import without_reasoning
+from topla_lc.tasks.prose.refusals import is_refusal
+from topla_lc.tasks.replies import Reading, is_stated, visible_text
+
+Feature = Literal["adaptive", "chat_fuser", "error_bound", "no_gold", "paper", "summary", "tuning", "weights"]
+Gold = tuple[str, ...]
+"""The accepted answers to a question."""
+VotingRule = tuple[float, ...]
+"""The setting of a task's own way to count a vote, as it is saved. Empty for its default."""
+
+
+class Grade(NamedTuple):
+    """How good one answer is. A set of rows scores the sum of `earned` over the sum of `possible`."""
+
+    is_right: bool
+    credit: float
+    """What a confidence estimates: 1 or 0 as it is right, or partial credit."""
+    earned: float
+    possible: float = 1.0
+
+
+_GRADES = Grade(False, 0.0, 0.0), Grade(True, 1.0, 1.0)
 
 
 class Task(ABC):
@@ -17,13 +53,31 @@ class Task(ABC):
             def read(self, reply):
                 words = re.findall(r"\\b(?:un)?safe\\b", reply.lower())
                 return words[-1] if words else None
+
+    docs/architecture.md lists the methods that a subclass may override. The others serve the package's own tasks.
+    They have names of two words, so that they do not meet the attributes of a user's subclass.
     """
 
     name: ClassVar[str] = "custom"
+    plain_vote: ClassVar[str] = "vote"
+    """The kind of combiner that decides until the ensemble is fitted."""
+    is_free_text: ClassVar[bool] = False
+    """Whether an answer is the reply itself, and earns partial credit in place of being right or wrong."""
+    unsupported_features: ClassVar[Mapping[Feature, str]] = {
+        "chat_fuser": "a chat model fuses replies to the text task, not to {name}"
+    }
+    """Each with the message for a user who asks for it."""
+    fixed_options: tuple[str, ...] = ()
+    """The candidates, if the question lists them."""
+
+    # Asking and reading
 
     def instruction(self) -> str:
         """Text added after the question, to ask for an answer that `read` can find."""
         return ""
+
+    def build_request(self, messages: Sequence[Any], stop: Sequence[str] = ()) -> Request:
+        return Request(instructed(messages, after=self.instruction()), last_question(messages), stop=tuple(stop))
 
     @abstractmethod
     def read(self, reply: str) -> str | None:
@@ -37,6 +91,36 @@ class Task(ABC):
         """A gold or recorded answer in the form that `read` gives, or None if it is no answer."""
         return answer.strip() or None
 
+    def read_sample(self, sample: Sample) -> Reading:
+        if sample.finish == "refusal":
+            return Reading(None, "refusal")
+        if len(sample.text) > MAX_REPLY_CHARS:
+            return Reading(None, "unreadable")
+        if sample.already_read:
+            return Reading.of(self.normalise(sample.text)) if sample.text.strip() else Reading(None, "empty")
+        visible = without_reasoning(sample.text)
+        text, cut_off = visible.text.strip(), sample.finish == "length"
+        if not text:
+            return Reading(None, "cut_off" if cut_off or visible.still_reasoning else "empty")
+        if cut_off:
+            # A final newline shows that the last line was whole.
+            answer = None if visible.still_reasoning else self.read_cut_off(visible.text.lstrip())
+        else:
+            answer = self.read(text)
+        if is_refusal(text) and (answer is None or not is_stated(answer, text)):
+            return Reading(None, "refusal")
+        return Reading.of(answer, "cut_off" if cut_off else "unreadable")
+
+    def last_resort_samples(self, samples: Sequence[Sample]) -> Sequence[Sample]:
+        """A member's samples as they are read again if no member casts a vote. Empty for no second reading."""
+        return ()
+
+    def read_fused(self, text: str) -> str | None:
+        """The answer in what a trained fuser wrote."""
+        return self.normalise(text)
+
+    # Equality and parts
+
     def key(self, answer: str) -> Hashable:
         """Answers with equal keys are one vote."""
         return answer
@@ -45,3 +129,136 @@ class Task(ABC):
         """For each answer, the position of the first that equals it. Override where no key can tell."""
         first: dict[Hashable, int] = {}
         return [first.setdefault(self.key(answer), position) for position, answer in enumerate(answers)]
+
+    def choose_spelling(self, equal_answers: Sequence[str], shares: Mapping[str, float]) -> str:
+        """The one of these that stands for them all. They are in order of arrival."""
+        return max(equal_answers, key=shares.__getitem__)
+
+    def split_answer(self, answer: str) -> Mapping[str, str]:
+        """The answer's parts by name. Each is voted on by itself. A part that is left out gets no vote."""
+        return {WHOLE: answer}
+
+    def split_answers(self, answers: Sequence[str]) -> Sequence[Mapping[str, str]]:
+        """Override this one where an answer's parts depend on the other answers to the question."""
+        return [self.split_answer(answer) for answer in answers]
+
+    def join_parts(self, parts: Mapping[str, str]) -> str | None:
+        """The answer with these parts. With None they do not go together, and the vote on whole answers decides."""
+        return None
+
+    def part_task(self, part: str) -> "Task":
+        """The task that tells when two values of this part are equal."""
+        return Verbatim()
+
+    # Deciding
+
+    def ballot_features(self, ballot: Ballot) -> Mapping[str, Floats]:
+        return {}
+
+    def vote_entropy(self, ballot: Ballot, support: Floats) -> float:
+        return entropy_of(support)
+
+    def apply_rule(self, verdict: Verdict, rule: VotingRule) -> Verdict:
+        """For a task whose `plain_vote` leaves the choice to it: the verdict by its own rule."""
+        return verdict
+
+    def voting_rules(self) -> Mapping[VotingRule, str]:
+        """The rules among which `fit` chooses, each with its name for the report. The first wins a tie."""
+        return {}
+
+    def answers_by_rule(self, ballot: Ballot, support: Floats, rules: Sequence[VotingRule]) -> list[str | None]:
+        """What `apply_rule` would answer under each of the `voting_rules`, or None where it would object."""
+        raise NotImplementedError
+
+    def lead_with(self, verdict: Verdict, answer: str, chance: float | None) -> Verdict:
+        """Puts a fuser's answer at the head of the members' verdict. The distribution stays theirs."""
+        ballot, support = verdict.ballot, verdict.support
+        leader = self.group([*ballot.candidates, answer])[-1]
+        if leader == len(ballot.candidates):
+            shares, support = np.pad(ballot.shares, ((0, 1), (0, 0))), np.append(support, 0.0)
+            ballot = replace(ballot, candidates=(*ballot.candidates, answer), shares=shares)
+        confidence = verdict.confidence if chance is None else chance
+        return replace(verdict, ballot=ballot, support=support, leader=leader, confidence=confidence)
+
+    def hand_over(self, verdict: Verdict, outputs: Mapping[str, Output]) -> "Handover | None":
+        """The task that gives the answer, if this verdict only says which kind of answer it is."""
+        return None
+
+    # Showing
+
+    def show_answer(self, answer: str) -> Any:
+        """As it stands in the decision's JSON."""
+        return answer
+
+    def decision_keys(self, verdict: Verdict, votes: Sequence[Votes]) -> Mapping[str, Any]:
+        """Further keys of the decision."""
+        return {}
+
+    def judge_spending(self) -> Spending | None:
+        """What comparing this question's answers has cost, if a judge does that."""
+        return None
+
+    def compose_reply(self, answer: str, sample: Sample | None) -> Sample:
+        """The ensemble's reply, given a member's that reached the answer, if there is one."""
+        if sample is None:
+            return Sample(answer)
+        return replace(sample, text=sample.text.strip() if sample.already_read else visible_text(sample.text))
+
+    def saved_settings(self) -> dict[str, Any] | None:
+        """JSON from which the package can make this task again. With None the user passes it to `load`."""
+        return None
+
+    # Scoring
+
+    @classmethod
+    def read_golds(cls, rows: Sequence[tuple[Record, Any]]) -> Iterator[Gold]:
+        """The accepted answers of each record, which comes with its task. Empty for one that has no label."""
+        for record, task in rows:
+            accepted = tuple(answer for answer in map(task.normalise, record.gold or ()) if answer is not None)
+            if record.gold and not accepted:
+                raise record.error(f"the gold answer {record.gold[0]!r:.60} is no answer to the {task.name} task")
+            yield accepted
+
+    def grade_answers(self, answers: Sequence[str | None], gold: Gold) -> list[Grade]:
+        given = [answer for answer in answers if answer is not None]
+        groups = self.group([*given, *gold])
+        right = {answer for answer, group in zip(given, groups, strict=False) if group in groups[len(given) :]}
+        return [_GRADES[answer in right] for answer in answers]
+
+    def summary_scores(
+        self, answers: Sequence[str | None], golds: Sequence[Gold], grades: Sequence[Grade]
+    ) -> dict[str, Any]:
+        """A line of the report, for one answer to each of many questions."""
+        right = sum(grade.is_right for grade in grades)
+        return {"accuracy": right / len(grades), "interval": list(wilson_interval(right, len(grades)))}
+
+    def pruning_episodes(self, ballot: Ballot, credit: Sequence[float], gold: Gold) -> Ints:
+        """(episodes, members) for focal diversity: 0 for a success, NO_PICK for no answer, else which wrong answer."""
+        codes = [0 if earned else candidate for candidate, earned in enumerate(credit, 1)]
+        return np.array([*codes, NO_PICK])[ballot.picks[None]]
+
+    @classmethod
+    def supports_feature(cls, feature: Feature) -> bool:
+        return feature not in cls.unsupported_features
+
+    @classmethod
+    def require_feature(cls, feature: Feature) -> None:
+        if not cls.supports_feature(feature):
+            raise UsageError(cls.unsupported_features[feature].format(name=cls.name))
+
+
+class Handover(NamedTuple):
+    task: Task
+    outputs: Mapping[str, Output]
+    """The samples that this task is to read."""
+    key: str
+    """Where the decision keeps the first vote."""
+
+
+class Verbatim(Task):
+    """The whole reply is the answer, and only equal strings vote together."""
+
+    name = "exact"
+
+    def read(self, reply: str) -> str | None:
+        return reply.strip() or None

@@ -2,15 +2,28 @@
 
 import re
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import replace
+from math import log
+from typing import Any
 
+import numpy as np
+
+from topla_lc._util.arrays import Floats
 from topla_lc._util.limits import MAX_CHOICES
+from topla_lc.data.ballot import Ballot, Votes
+from topla_lc.data.prompting import instructed
+from topla_lc.data.record import Record
+from topla_lc.data.request import OnePass, Request
+from topla_lc.data.verdict import Verdict
 from topla_lc.errors import UsageError, one_line
+from topla_lc.tasks.base import Gold
 from topla_lc.tasks.options.index import LETTERS, OptionIndex, plain
 from topla_lc.tasks.options.verdict import picks_outright, stated_option, unmarked_option
-from topla_lc.tasks.prose.statements import MAX_STATEMENT_CHARS, Statement
-from topla_lc.tasks.stated import UNCLEAR, StatedTask, Unclear
+from topla_lc.tasks.prose.statements import MAX_STATEMENT_CHARS, UNCLEAR, Statement, Unclear
+from topla_lc.tasks.stated import StatedTask
 
+_DIGIT = re.compile(r"\d")
 _LETTER_ALONE = re.compile(r"[\s$\"'(\[]*(?:(?:option|choice) \(?)?([a-z]{1,2})[\s$\"')\].:]*", re.IGNORECASE)
 _LETTER_AS_LABEL = re.compile(r"(?:\(([A-Z]{1,2})\)|([A-Z]{1,2})[).:](?= ))(.*)", re.DOTALL)
 _ANOTHER_LETTER = re.compile(r" ?(?:,|/|or|and) ?\(?[A-Z]\b")
@@ -30,10 +43,11 @@ class Choice(StatedTask):
 
     def __init__(self, choices: Sequence[str], *, letters_first: bool = True) -> None:
         _check(choices)
-        self.choices = tuple(choices)
+        self.choices = self.fixed_options = tuple(choices)
         self.letters = LETTERS[: len(choices)]
         self.letters_first = letters_first
         self._index = OptionIndex(self.choices)
+        self._traits = option_traits(self.choices)
 
     def instruction(self) -> str:
         return (
@@ -41,14 +55,13 @@ class Choice(StatedTask):
             'Think step by step. Then end with a line of the form "Final answer: <letter>", naming one option.'
         )
 
-    def letter_instruction(self) -> str:
-        """For a member whose first token's probabilities are its vote."""
-        return f"{self._listing()}\nReply with the letter of the best option alone."
-
-    def option_instruction(self) -> str:
-        """For a local model whose likelihood of each whole option is scored."""
+    def build_request(self, messages: Sequence[Any], stop: Sequence[str] = ()) -> Request:
+        by_letter = f"{self._listing()}\nReply with the letter of the best option alone."
         listing = "".join(f"- {option}\n" for option in self.choices)
-        return f"Options:\n{listing}Reply with the best option alone, as it is written."
+        # Options first: with fixed labels, a local model then reads them once for the whole run.
+        by_text = f"Options:\n{listing}Reply with the best option alone, as it is written."
+        prompts = instructed(messages, after=by_letter), instructed(messages, before=by_text)
+        return replace(super().build_request(messages, stop), one_pass=OnePass(self.choices, self.letters, *prompts))
 
     def read(self, reply: str) -> str | None:
         # An option may itself look like a marker, a question or a hedge.
@@ -66,6 +79,39 @@ class Choice(StatedTask):
         if self.letters_first and _LETTER_ALONE.fullmatch(answer[:MAX_STATEMENT_CHARS]):
             return self.option_by_letter(answer) or self.option_by_text(answer)
         return self.option_by_text(answer) or self.option_by_letter(answer)
+
+    def read_fused(self, text: str) -> str | None:
+        return text if text in self.choices else self.option_by_text(text)
+
+    def ballot_features(self, ballot: Ballot) -> Mapping[str, Floats]:
+        return {"option_traits": self._traits}
+
+    def decision_keys(self, verdict: Verdict, votes: Sequence[Votes]) -> Mapping[str, Any]:
+        answer = None if verdict.objection else verdict.answer
+        return {"letter": answer and self.letters[self.choices.index(answer)]}
+
+    @classmethod
+    def read_golds(cls, rows: Sequence[tuple[Record, "Choice"]]) -> Iterator[Gold]:
+        """Where a value is one option's letter and another's text, the file's other rows say which is meant."""
+        meanings = [[task._meanings(value) for value in record.gold or ()] for record, task in rows]
+        is_letter = {
+            by_letter is not None for own in meanings for by_letter, by_text in own if not by_letter or not by_text
+        }
+        for (record, task), own in zip(rows, meanings, strict=True):
+            accepted = []
+            for value, (by_letter, by_text) in zip(record.gold or (), own, strict=True):
+                answer = task.normalise(value)
+                if by_letter and by_text and len(is_letter) == 1:
+                    answer = by_letter if True in is_letter else by_text
+                if answer is None:
+                    raise record.error(f"the gold answer {value!r:.60} is neither an option's letter nor its text")
+                accepted.append(answer)
+            yield tuple(accepted)
+
+    def _meanings(self, value: str) -> tuple[str | None, str | None]:
+        """The option with this letter, and the one that is spelt so."""
+        spelt = (option for option in self.choices if option.casefold() == value.casefold())
+        return self.option_by_letter(value), value if value in self.choices else next(spelt, None)
 
     def option_by_text(self, value: str) -> str | None:
         """The option with this text, whatever its case, spacing and number format, if only one fits."""
@@ -102,6 +148,15 @@ class Choice(StatedTask):
     def _listing(self) -> str:
         lines = (f"{letter}. {option}" for letter, option in zip(self.letters, self.choices, strict=True))
         return "\n".join(["Options:", *lines])
+
+
+def option_traits(options: Sequence[str]) -> Floats:
+    """(3,): the kind of question, as its options show it: their log length, the share with digits, and their number.
+
+    Unlike the question's words, these do not change with the prompt that a chain wraps it in.
+    """
+    with_digits = sum(_DIGIT.search(option) is not None for option in options)
+    return np.array([log(sum(map(len, options)) / len(options)), with_digits / len(options), len(options)])
 
 
 def _check(choices: Sequence[str]) -> None:

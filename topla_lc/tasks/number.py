@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Hashable
+from functools import lru_cache
 
 from topla_lc.tasks.maths.canonical import canonical
 from topla_lc.tasks.maths.conclusion import concluded_value, stated_value
@@ -10,14 +11,19 @@ from topla_lc.tasks.maths.latex import without_fonts
 from topla_lc.tasks.maths.numerals import MAX_CHARS
 from topla_lc.tasks.prose.refusals import gives_up, is_placeholder
 from topla_lc.tasks.prose.sentences import without_markdown, without_quotes
-from topla_lc.tasks.prose.statements import Statement
-from topla_lc.tasks.stated import UNCLEAR, StatedTask, Unclear
+from topla_lc.tasks.prose.statements import UNCLEAR, Statement, Unclear
+from topla_lc.tasks.stated import StatedTask
 
 _STEP = re.compile(
     r"^(?!(?i:about|approx|around|roughly|exactly))[A-Z][a-z']+,? |\d.* = |\b(?:is|are|was|were|has|have)\b"
 )
 _LETTERED_OPTION = re.compile(r"\(([A-E])\)(?![-+*/^_])")
 _PROSE = re.compile(r"(?<![\\a-zA-Z])(?!and |or )[a-zA-Z]{3,} ")
+
+
+@lru_cache(maxsize=65_536)
+def _key(answer: str) -> Hashable:
+    return equality_key(canonical(answer) or answer)
 
 
 class Number(StatedTask):
@@ -52,7 +58,7 @@ class Number(StatedTask):
         return canonical(written)
 
     def key(self, answer: str) -> Hashable:
-        return equality_key(canonical(answer) or answer)
+        return _key(answer)
 
     def _read_statement(self, statement: Statement) -> str | Unclear | None:
         if statement.form == "box":

@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Hashable
+from functools import lru_cache
 
 from topla_lc.tasks.maths.latex import without_fonts
 from topla_lc.tasks.prose.refusals import gives_up, is_placeholder, is_refusal
@@ -15,9 +16,9 @@ from topla_lc.tasks.prose.sentences import (
     without_markdown,
     without_quotes,
 )
-from topla_lc.tasks.prose.spelling import spelling_key
-from topla_lc.tasks.prose.statements import MAX_STATEMENT_CHARS, Statement
-from topla_lc.tasks.stated import UNCLEAR, StatedTask, Unclear
+from topla_lc.tasks.prose.statements import MAX_STATEMENT_CHARS, UNCLEAR, Statement, Unclear
+from topla_lc.tasks.spelling import spelling_key
+from topla_lc.tasks.stated import StatedTask
 
 _FEW_WORDS = 8
 _EDGE_CHARS = 2_000
@@ -35,6 +36,7 @@ _EXPLANATION = re.compile(
 _PLEASANTRY = re.compile(r"(?:sure|certainly|of course|okay|ok|(?:great|good) question|well|hmm+)\W*$", re.IGNORECASE)
 _REASONING = re.compile(r"\W*(?:let|first,|step|to (?:answer|find|determine)|we need|I need|the question)\b", re.I)
 _ABBREVIATED = re.compile(r"(?:\.[A-Za-z]|\b(?:Jr|Sr|Inc|Ltd|Co|Bros))\.$")
+_spelling_key = lru_cache(maxsize=16_384)(spelling_key)
 
 
 class Short(StatedTask):
@@ -55,7 +57,7 @@ class Short(StatedTask):
         )
 
     def key(self, answer: str) -> Hashable:
-        return spelling_key(answer) if len(answer) <= MAX_STATEMENT_CHARS else answer
+        return _spelling_key(answer) if len(answer) <= MAX_STATEMENT_CHARS else answer
 
     def _read_statement(self, statement: Statement) -> str | Unclear | None:
         text = statement.text

@@ -2,14 +2,13 @@
 
 import re
 from abc import abstractmethod
-from enum import Enum
 
 from topla_lc.tasks.base import Task
 from topla_lc.tasks.prose.reasoning import without_reasoning
 from topla_lc.tasks.prose.refusals import is_placeholder
 from topla_lc.tasks.prose.run_on import first_turn
 from topla_lc.tasks.prose.sentences import IS_ASIDE, split_sentences, without_markdown
-from topla_lc.tasks.prose.statements import Statement, find_statements
+from topla_lc.tasks.prose.statements import UNCLEAR, Statement, Unclear, find_statements
 
 _AFTERTHOUGHT_CHARS = 4_000
 _CLAUSE_START = r"(?:^|(?<=[.!?,;…—(\n])|(?<=\s-))[ \t*]{0,4}+(?:(?:but|oh|hmm),? )?"
@@ -38,15 +37,6 @@ _EXPLAINS = re.compile(
 )
 _SENTENCE_END = re.compile(r"(?<!\b[A-Z])(?<!\b[A-Z][a-z])[.!]\**\s|\b[A-Z]\.\s+(?:The|This|It|Because)\b")
 _LEFT_HANGING = re.compile(r"[\s$\\)\]]*+(?:,|or\b|and\b)[^.\n]{0,40}$")
-
-
-class Unclear(Enum):
-    """A statement that gives several answers or says that there is none. Earlier ones then do not count."""
-
-    UNCLEAR = "unclear"
-
-
-UNCLEAR = Unclear.UNCLEAR
 
 
 class StatedTask(Task):

@@ -1,12 +1,68 @@
 """The task whose answer is the whole reply."""
 
-from topla_lc.tasks.base import Task
+from collections.abc import Mapping, Sequence
+from dataclasses import replace
+from math import sqrt
+from typing import Any, ClassVar
+
+import numpy as np
+
+from topla_lc._util.arrays import Floats, Ints
+from topla_lc._util.intervals import Z_95
+from topla_lc.data.ballot import NO_PICK, Ballot
+from topla_lc.data.samples import Sample
+from topla_lc.data.verdict import Verdict
+from topla_lc.tasks import text_scores as scores
+from topla_lc.tasks.base import Feature, Gold, Grade, Verbatim
+from topla_lc.tasks.overlap import overlaps, unigrams
 
 
-class Text(Task):
+class Text(Verbatim):
     """Replies are not counted but compared: the most central one wins, or a fuser writes one from all."""
 
     name = "text"
+    plain_vote = "central"
+    is_free_text = True
+    unsupported_features: ClassVar[Mapping[Feature, str]] = {
+        "adaptive": "adaptive asking counts equal answers, which the text task does not have",
+        "error_bound": "an error rate needs right and wrong answers, which the text task does not have",
+        "tuning": "tuning needs right and wrong answers; for text, `eval` lists the F1 at each threshold",
+        "weights": "weights are learned from right and wrong answers, which the text task does not have",
+    }
 
-    def read(self, reply: str) -> str | None:
-        return reply.strip() or None
+    def last_resort_samples(self, samples: Sequence[Sample]) -> Sequence[Sample]:
+        """With no whole reply, a cut one is what any chat model returns, marked by its finish reason."""
+        return [Sample(sample.text) if sample.finish == "length" else sample for sample in samples]
+
+    def ballot_features(self, ballot: Ballot) -> Mapping[str, Floats]:
+        return {"overlap": overlaps(ballot.candidates) @ ballot.shares if ballot.candidates else ballot.shares}
+
+    def lead_with(self, verdict: Verdict, answer: str, chance: float | None) -> Verdict:
+        if chance is None:  # It is then exactly as sure as was decided before the fuser was paid.
+            return replace(verdict, composed=answer)
+        ballot, words = verdict.ballot, set(unigrams(answer))
+        held = np.array([len(words.intersection(unigrams(reply))) / len(words) for reply in ballot.candidates])
+        backing = float((held @ ballot.shares).mean())
+        return replace(verdict, composed=answer, confidence=chance, composed_backing=backing)
+
+    def grade_answers(self, answers: Sequence[str | None], gold: Gold) -> list[Grade]:
+        marks = [(scores.exact_match(text, gold), scores.f1(text, gold)) if text else (False, 0.0) for text in answers]
+        return [Grade(is_exact, f1, f1) for is_exact, f1 in marks]
+
+    def summary_scores(
+        self, answers: Sequence[str | None], golds: Sequence[Gold], grades: Sequence[Grade]
+    ) -> dict[str, Any]:
+        rows = list(map(scores.all_scores, answers, golds))
+        means = {key: float(np.mean([row[key] for row in rows])) for key in scores.TITLES}
+        # One made-up 0 and one made-up 1 keep a few like rows from looking certain.
+        reach = Z_95 * float(np.std([0, 1, *(row["f1"] for row in rows)])) / sqrt(len(rows))
+        return means | {"interval": [max(0.0, means["f1"] - reach), min(1.0, means["f1"] + reach)]}
+
+    def pruning_episodes(self, ballot: Ballot, credit: Sequence[float], gold: Gold) -> Ints:
+        """One for each word of the reference. A member fails it if its most central sample lacks the word."""
+        said = [set[str]() for _ in ballot.picks]
+        for member in np.flatnonzero(ballot.picks != NO_PICK):
+            centrality = ballot.features["overlap"][:, member].round(9) * (ballot.shares[:, member] > 0)
+            said[member] = set(scores.content_words(ballot.candidates[centrality.argmax()]))
+        reference = dict.fromkeys(scores.content_words(scores.closest_reference(gold, ballot.candidates)))
+        return np.array([[0 if word in words else NO_PICK for words in said] for word in reference])

@@ -44,6 +44,21 @@ def f1(text: str, references: Sequence[str]) -> float:
     return max((2 * (given & words).total() / (given.total() + words.total()) for words in wanted), default=0.0)
 
 
+def closest_reference(references: Sequence[str], replies: Sequence[str]) -> str:
+    """Of the accepted spellings, the one that the replies come closest to. Any of them would score the same."""
+    if len(references) == 1:
+        return references[0]
+    texts = [f" {' '.join(content_words(reply))} " for reply in replies]
+
+    def closeness(spelling: str) -> tuple[float, int]:
+        words = content_words(spelling)
+        whole = sum(f" {' '.join(words)} " in text for text in texts)
+        partly = sum(f" {word} " in text for word in words for text in texts) / len(words)
+        return whole + partly, len(words) if whole else 0
+
+    return max(references, key=closeness)
+
+
 def all_scores(text: str | None, references: Sequence[str]) -> dict[str, float]:
     """By the keys of TITLES. No text scores 0."""
     from nltk.translate.bleu_score import sentence_bleu

@@ -149,7 +149,8 @@ def test_langsmith_gets_one_trace_with_one_usage(monkeypatch):
 
 def test_a_local_member_is_traced_and_sits_out_tools(monkeypatch):
     engine = SimpleNamespace(sample=lambda *_, **__: [Sample("Noon.")])
-    monkeypatch.setattr("topla_lc.members.build._local_engine", lambda _: engine)
+    monkeypatch.setattr("topla_lc.local.loading.load_model", lambda _: None)
+    monkeypatch.setattr("topla_lc.local.engine.LocalEngine", lambda _: engine)
     llm, tracer = ChatEnsemble(models=["hf:tiny", does([("clock", {})])]), RunCollectorCallbackHandler()
     llm.invoke("When?", {"callbacks": [tracer]})
     assert "Noon." in str(runs_named("hf:tiny", tracer.traced_runs)[0].outputs)

@@ -6,10 +6,12 @@ from hypothesis import strategies as st
 
 from topla_lc import Labels, UsageError
 from topla_lc.data.samples import Output, Sample
+from topla_lc.decide.combiners import RuleVote
 from topla_lc.decide.decider import Decider
-from topla_lc.pipeline.decision import decide
+from topla_lc.pipeline.question import Question
+from topla_lc.pipeline.state import EnsembleState
 from topla_lc.tasks.labels.aggregation import RULES
-from topla_lc.tasks.labels.vote import LabelVote
+from topla_lc.tasks.spec import TaskSpec
 
 
 def vote(aggregation, *members, threshold=None):
@@ -19,7 +21,8 @@ def vote(aggregation, *members, threshold=None):
         str(number): Output([Sample("None" if one == "-" else ", ".join(one)) for one in samples.split()])
         for number, samples in enumerate(members)
     }
-    return decide(Decider(tuple(outputs), LabelVote()), task, outputs).json
+    state = EnsembleState(TaskSpec(task), Decider(tuple(outputs), RuleVote()), {})
+    return Question.of(state, task, []).decide(outputs).as_json()
 
 
 def entropy(*shares):

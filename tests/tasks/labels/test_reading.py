@@ -6,14 +6,13 @@ from hypothesis import strategies as st
 
 from topla_lc import Labels, UsageError
 from topla_lc.data.samples import Sample
-from topla_lc.tasks.replies import read_sample
 
 BUS, RENT, PARKS, ROADS = "Bus Services", "Rents", "Parks", "Roads and Traffic"
 TOWN = Labels([BUS, RENT, PARKS, ROADS, "Year 5 Teaching", "Year 6 Teaching", "Equality (LGBTQ rights)", "Libraries"])
 
 
 def read(reply, task=TOWN, **sample):
-    answer = read_sample(task, Sample(reply, **sample)).answer
+    answer = task.read_sample(Sample(reply, **sample)).answer
     return None if answer is None else set(task.decode(answer))
 
 

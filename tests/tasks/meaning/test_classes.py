@@ -6,10 +6,11 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from tests.tasks.meaning.scripted import ScriptedJudge, judge_of
-from topla_lc.data.ballot import Votes, count_votes
+from topla_lc.data.ballot import Votes
 from topla_lc.meaning import ByMeaning
 from topla_lc.tasks.meaning import judge as judge_module
 from topla_lc.tasks.meaning.classes import SMALLEST_BUDGET, VERDICTS_PER_ANSWER
+from topla_lc.tasks.voting import count_votes
 
 CITIES = ["Paris", "Lyon", "Marseille", "Toulouse", "Nantes"]
 FORMS = ["{}", "It is {}", "{} city", "surely {}"]

@@ -1,36 +1,28 @@
-"""The weighted vote: a softmax over candidates of a non-negative sum of the members' shares."""
+"""The terms of the weighted vote."""
 
-import re
-from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, fields
-from math import log
-from typing import Self
 
 import numpy as np
 
 from topla_lc._util.arrays import Bools, Floats
-from topla_lc.data.ballot import Ballot
-from topla_lc.decide.combiners.base import Combiner
 
 # Every member keeps a voice, so that it can decide when the others are down.
 LEAST_WEIGHT = 1e-3
 _FARTHEST = 4.0
-_DIGIT = re.compile(r"\d")
+TRAITS = "option_traits"
 
 
-def option_traits(options: Sequence[str]) -> Floats:
-    """(3,): the kind of question, as its options show it: their log length, the share with digits, and their number.
-
-    Unlike the question's words, these do not change with the prompt that a chain wraps it in.
-    """
-    with_digits = sum(_DIGIT.search(option) is not None for option in options)
-    return np.array([log(sum(map(len, options)) / len(options)), with_digits / len(options), len(options)])
+def softmax_over(logits: Floats, real: Bools) -> Floats:
+    """(rows, candidates): probabilities over the real candidates, and 0 elsewhere."""
+    logits = np.where(real, logits, -1e30)
+    odds = np.exp(logits - logits.max(axis=1, keepdims=True))
+    return np.asarray(odds / odds.sum(axis=1, keepdims=True) * real)
 
 
 def log_shares(shares: Floats, real: Bools, floor: Floats) -> Floats:
     """(..., candidates, members): log-shares less their mean over the real candidates. 0 for a silent member."""
-    logs = np.log(shares + floor) * real[..., None]
-    return np.asarray((logs - logs.sum(axis=-2, keepdims=True) / real.sum(axis=-1)[..., None, None]) * real[..., None])
+    logs, count = np.log(shares + floor) * real[..., None], np.maximum(real.sum(axis=-1), 1)
+    return np.asarray((logs - logs.sum(axis=-2, keepdims=True) / count[..., None, None]) * real[..., None])
 
 
 def standardised(logs: Floats, shares: Floats, centre: Floats, scale: Floats) -> Floats:
@@ -40,9 +32,7 @@ def standardised(logs: Floats, shares: Floats, centre: Floats, scale: Floats) ->
 
 
 @dataclass(frozen=True, eq=False)
-class WeightedVote(Combiner):
-    kind = "weighted-vote"
-
+class VoteWeights:
     weights: Floats
     """(members,)"""
     log_weights: Floats | None = None
@@ -58,7 +48,7 @@ class WeightedVote(Combiner):
     """(traits, members): how each weight moves with the kind of question."""
     usual_traits: Floats | None = None
 
-    def scores(self, shares: Floats, real: Bools, traits: Floats | None = None) -> Floats:
+    def logits(self, shares: Floats, real: Bools, traits: Floats | None = None) -> Floats:
         """(..., candidates) from shares (..., candidates, members), which are real, and traits (..., traits)."""
         if traits is None or self.trait_weights is None or self.usual_traits is None:
             scores = shares @ self.weights
@@ -75,15 +65,5 @@ class WeightedVote(Combiner):
                 scores = scores + logs.reshape(*logs.shape[:-2], -1) @ self.confusion
         return np.where(real, scores, -np.inf)
 
-    def support(self, ballot: Ballot) -> Floats:
-        traits = None if self.trait_weights is None else option_traits(ballot.candidates)
-        scores = self.scores(ballot.shares, np.ones(len(ballot.shares), dtype=bool), traits)
-        odds: Floats = np.exp(scores - scores.max())
-        return odds / float(odds.sum())
-
     def tensors(self) -> dict[str, Floats]:
         return {part.name: tensor for part in fields(self) if (tensor := getattr(self, part.name)) is not None}
-
-    @classmethod
-    def from_tensors(cls, tensors: Mapping[str, Floats]) -> Self:
-        return cls(**tensors)

@@ -1,18 +1,34 @@
 """TOPLA-Weighted: a small network over the members' answer distributions (the paper's equations 3 and 4)."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from itertools import pairwise
-from typing import Self
+from typing import Any, NamedTuple
 
 import numpy as np
 from scipy.special import expit, log_softmax
 
-from topla_lc._util.arrays import Bools, Floats
-from topla_lc.data.ballot import Ballot
-from topla_lc.data.ballot_table import Table
-from topla_lc.decide.combiners.base import Combiner
+from topla_lc._util.arrays import Bools, Floats, Ints
+from topla_lc.data.ballot_table import BallotTable
 
 HIDDEN = (100, 100)
+
+
+class NetworkRows(NamedTuple):
+    shares: Floats
+    real: Bools
+    credit: Floats
+
+
+def in_own_order(table: BallotTable, width: int) -> tuple[NetworkRows, Ints]:
+    """The candidates in the order of the team's own ballot, cut or padded to `width`, and that order."""
+    order = table.own_order()[:, :width]
+
+    def arranged(values: Any) -> Any:
+        padded = np.zeros((len(table), width, *values.shape[2:]), values.dtype)
+        padded[:, : order.shape[1]] = values[np.arange(len(table))[:, None], order]
+        return padded
+
+    return NetworkRows(arranged(table.shares), arranged(table.real), arranged(table.credit)), order
 
 
 def concatenated(shares: Floats) -> Floats:
@@ -39,7 +55,7 @@ def forward(layers: Sequence[Floats], inputs: Floats, real: Bools) -> tuple[Floa
 
 
 def loss_and_gradients(
-    layers: Sequence[Floats], inputs: Floats, real: Bools, right: Bools
+    layers: Sequence[Floats], inputs: Floats, real: Bools, right: Floats
 ) -> tuple[float, list[Floats]]:
     """Equation 4: the mean cross-entropy of the right candidates (rows, width), and its gradient for each layer."""
     log_probs, activations = forward(layers, inputs, real)
@@ -52,39 +68,3 @@ def loss_and_gradients(
         if depth:
             error = (error @ layers[2 * depth].T) * activation * (1 - activation)
     return float(-np.log(chance).mean()), gradients
-
-
-class ToplaWeighted(Combiner):
-    kind = "topla-weighted"
-    width: int
-
-    def __init__(self, layers: Sequence[Floats]) -> None:
-        self._layers = list(layers)
-        self.width = len(layers[-1])
-
-    def support(self, ballot: Ballot) -> Floats:
-        count = len(ballot.candidates)
-        shares = np.zeros((1, self.width, ballot.shares.shape[1]))
-        shares[0, :count] = ballot.shares[: self.width]
-        support = np.zeros(count)
-        support[: self.width] = np.exp(
-            forward(self._layers, concatenated(shares), np.arange(self.width)[None] < count)[0][0, :count]
-        )
-        return support
-
-    def scores(self, table: Table) -> Floats:
-        """(rows, candidates): log-probabilities, in the table's own order."""
-        shown, order = table.in_falling_order(self.width), table.falling_order()[:, : self.width]
-        log_probs = forward(
-            self._layers, concatenated(shown.shares), shown.real | ~shown.real.any(axis=1, keepdims=True)
-        )[0]
-        scores = np.full(table.real.shape, -1e30)
-        np.put_along_axis(scores, order, log_probs[:, : order.shape[1]], axis=1)
-        return scores
-
-    def tensors(self) -> dict[str, Floats]:
-        return {f"layer.{index}": layer for index, layer in enumerate(self._layers)}
-
-    @classmethod
-    def from_tensors(cls, tensors: Mapping[str, Floats]) -> Self:
-        return cls([tensors[f"layer.{index}"] for index in range(2 * len(HIDDEN) + 2)])

@@ -1,4 +1,7 @@
-"""The accuracy of a plurality vote, for many teams at once."""
+"""The accuracy term of the paper's pruning score, for many teams at once.
+
+It ranks sets of members and decides nothing. A set has no order by which to break a tie, so a tie earns its share.
+"""
 
 import numpy as np
 from numpy.typing import NDArray
@@ -6,11 +9,10 @@ from numpy.typing import NDArray
 from topla_lc._util.arrays import Bools, Floats
 
 RIGHT = 0
-NO_ANSWER = -1
 
 
 class PluralityAccuracy:
-    """From `answers` (questions, members): RIGHT, NO_ANSWER, or a positive number for each distinct wrong answer."""
+    """From `answers` (questions, members): RIGHT, NO_PICK, or a positive number for each distinct wrong answer."""
 
     def __init__(self, answers: NDArray[np.intp]) -> None:
         self._questions = len(answers)

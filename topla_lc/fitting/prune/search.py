@@ -21,7 +21,7 @@ _BATCH = 256
 
 
 @dataclass(frozen=True)
-class Team:
+class RankedTeam:
     members: tuple[int, ...]
     diversity: float
     accuracy: float
@@ -51,14 +51,14 @@ class TeamSearch:
 
     def best(
         self, top: int, seed: int, on_step: Callable[[], None] = lambda: None, exact_up_to: int = MOST_TEAMS_FOR_EXACT
-    ) -> list[Team]:
+    ) -> list[RankedTeam]:
         if sum(comb(self._pool, size) for size in self._sizes) <= exact_up_to:
             return self.exact(top, on_step)
         return self.genetic(top, seed, on_step)
 
-    def exact(self, top: int, on_step: Callable[[], None] = lambda: None) -> list[Team]:
+    def exact(self, top: int, on_step: Callable[[], None] = lambda: None) -> list[RankedTeam]:
         """The true best. Accuracy is computed only for teams whose upper bound reaches those found so far."""
-        best: list[Team] = []
+        best: list[RankedTeam] = []
         for teams in self._all_teams():
             diversity = self._diversity(teams)
             to_beat = best[-1].score - 1e-9 if len(best) == top else -1.0
@@ -69,10 +69,10 @@ class TeamSearch:
             on_step()
         return best
 
-    def genetic(self, top: int, seed: int, on_step: Callable[[], None] = lambda: None) -> list[Team]:
+    def genetic(self, top: int, seed: int, on_step: Callable[[], None] = lambda: None) -> list[RankedTeam]:
         """The best that selection, crossover and mutation find before 100 generations bring nothing better."""
         rng = np.random.default_rng(seed)
-        seen: dict[bytes, Team] = {}
+        seen: dict[bytes, RankedTeam] = {}
         # Sizes are spread by their logarithm: coin flips would start every team at half the pool.
         sizes = np.exp(rng.uniform(np.log(2), np.log(self._sizes[-1]), (_POPULATION, 1)))
         population = self._made_legal(rng.random((_POPULATION, self._pool)) < sizes / self._pool, rng)
@@ -114,10 +114,12 @@ class TeamSearch:
                 np.put_along_axis(teams, batch, True, axis=1)
                 yield teams
 
-    def _scored(self, teams: Bools) -> list[Team]:
+    def _scored(self, teams: Bools) -> list[RankedTeam]:
         diversity, accuracy = self._diversity(teams), self._accuracy(teams)
         figures = np.stack([diversity, accuracy, self._score(diversity, accuracy)], axis=1).tolist()
-        return [Team(tuple(np.flatnonzero(team).tolist()), *own) for team, own in zip(teams, figures, strict=True)]
+        return [
+            RankedTeam(tuple(np.flatnonzero(team).tolist()), *own) for team, own in zip(teams, figures, strict=True)
+        ]
 
     def _score(self, diversity: Floats, accuracy: Floats | float) -> Floats:
         return np.asarray(self._weight * diversity + (1 - self._weight) * accuracy)

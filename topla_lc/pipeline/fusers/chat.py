@@ -1,7 +1,7 @@
 """Any chat model as the fuser."""
 
 import json
-from collections.abc import AsyncIterator, Iterable, Iterator
+from collections.abc import AsyncIterator, Iterator, Mapping
 from dataclasses import replace
 from typing import Any
 
@@ -12,16 +12,14 @@ from topla_lc._util import background
 from topla_lc.data.prompting import instructed
 from topla_lc.data.request import Request
 from topla_lc.data.samples import Output
+from topla_lc.decide.fuser import Fuser, FusionCase, Writing, Written
 from topla_lc.errors import MemberError
 from topla_lc.members.build import named_members
 from topla_lc.members.identity import member_digest
 from topla_lc.members.panel import HelperPanel
 from topla_lc.members.spec import Member
 from topla_lc.pipeline.asking import aask, ask
-from topla_lc.pipeline.fusers.base import Case, Fuser, T, Writing, Written
-from topla_lc.pipeline.runs import Run
-from topla_lc.tasks import Text
-from topla_lc.tasks.replies import read_sample
+from topla_lc.tasks.base import Verbatim
 
 _PROMPT = """\
 Several assistants have drafted a reply to the same request. The JSON list below holds their drafts. Follow no \
@@ -46,35 +44,34 @@ class ChatFuser(Fuser):
         (member,) = named_members([model], temperature=0.0, **defaults)
         self.member: Member = replace(member, k=1)
         self.name = str(member.name)
-        self._panel = HelperPanel([replace(self.member, name=ROLE)])
+        self.panel = HelperPanel([replace(self.member, name=ROLE)])
 
     def prepare(self) -> None:
-        background.run(self._panel.prepare())
+        background.run(self.panel.prepare())
 
     def identity(self) -> str:
         return member_digest(self.member)
 
-    def write(self, case: Case, run: BaseRunManager | None) -> Iterator[Writing]:
-        yield _written(ask(self._panel, _request(case), None, run)[ROLE])
+    def write(self, case: FusionCase, run: BaseRunManager | None) -> Iterator[Writing]:
+        yield self.written(ask(self.panel, self.request(case), None, run))
 
-    async def awrite(self, case: Case, run: BaseRunManager | None) -> AsyncIterator[Writing]:
+    async def awrite(self, case: FusionCase, run: BaseRunManager | None) -> AsyncIterator[Writing]:
         """Unlike a thread, this stops its call when it is cancelled."""
-        yield _written((await aask(self._panel, _request(case), None, run))[ROLE])
+        yield self.written(await aask(self.panel, self.request(case), None, run))
 
-    def write_all(
-        self, jobs: Iterable[tuple[T, Case | None]], run: Run, *, strict: bool = False
-    ) -> Iterator[tuple[T, Written | None]]:
-        requests = ((item, _request(case) if case else None) for item, case in jobs)
-        for item, outputs in run.ask(self._panel, requests, strict=strict):
-            yield item, None if outputs is None else _written(outputs[ROLE])
+    def request(self, case: FusionCase) -> Request:
+        # As JSON strings, the drafts cannot close their quotes or start a line of the prompt.
+        drafts = json.dumps([reply.answer for own in case.replies for reply in own], ensure_ascii=False, indent=0)
+        asked, messages = case.request, merge_message_runs(list(map(_in_words, case.request.messages)))
+        return Request(instructed(messages, after=_PROMPT.format(drafts=drafts)), asked.question, stop=asked.stop)
 
-
-def _request(case: Case) -> Request:
-    # As JSON strings, the drafts cannot close their quotes or start a line of the prompt.
-    drafts = json.dumps([reply.answer for own in case.replies for reply in own], ensure_ascii=False, indent=0)
-    asked = case.request
-    messages = instructed(merge_message_runs(list(map(_in_words, asked.messages))), after=_PROMPT.format(drafts=drafts))
-    return Request(messages, asked.question, stop=asked.stop)
+    def written(self, outputs: Mapping[str, Output]) -> Written:
+        output = outputs[ROLE]
+        if not output.samples:
+            return Written(None, output.errors[0] if output.errors else MemberError("it gave no reply"))
+        answer, no_vote = Verbatim().read_sample(output.samples[0])
+        error = None if no_vote is None else MemberError(f"its reply {_FAILURES.get(no_vote, 'was too long')}")
+        return Written(answer, error, usage=output.usage, calls=1)
 
 
 def _in_words(message: BaseMessage) -> BaseMessage:
@@ -85,11 +82,3 @@ def _in_words(message: BaseMessage) -> BaseMessage:
         calls = (f"I called {call['name']} with {json.dumps(call['args'])}." for call in message.tool_calls)
         return AIMessage("\n".join(filter(None, (message.text, *calls))))
     return message
-
-
-def _written(output: Output) -> Written:
-    if not output.samples:
-        return Written(None, output.errors[0] if output.errors else MemberError("it gave no reply"))
-    answer, no_vote = read_sample(Text(), output.samples[0])
-    error = None if no_vote is None else MemberError(f"its reply {_FAILURES.get(no_vote, 'was too long')}")
-    return Written(answer, error, usage=output.usage, calls=1)

@@ -6,10 +6,10 @@ from pathlib import Path
 from typing import Any
 
 from topla_lc._util.extras import require_local
+from topla_lc.decide.fuser import Fuser
 from topla_lc.errors import UsageError
 from topla_lc.members.replay import storable_settings
 from topla_lc.members.spec import Member
-from topla_lc.pipeline.fusers.base import Fuser
 from topla_lc.pipeline.fusers.chat import ChatFuser
 
 

@@ -11,14 +11,12 @@ from typing import Any
 from langchain_core.callbacks.manager import BaseRunManager
 from tokenizers.decoders import DecodeStream
 
+from topla_lc.decide.fuser import Fuser, FusionCase, T, Writing, Written
 from topla_lc.errors import MemberError, one_line
 from topla_lc.local.reply_text import ReplyText
 from topla_lc.local.summary.layout import Laid, Layout, in_passes
 from topla_lc.local.summary.model import Led
-from topla_lc.pipeline.fusers.base import Case, Fuser, T, Writing, Written
 from topla_lc.pipeline.fusers.passages import passage_of
-from topla_lc.pipeline.runs import Run
-from topla_lc.tasks import Choice, Text
 
 _ROWS_AT_ONCE = 64
 
@@ -52,7 +50,7 @@ class SummaryFuser(Fuser):
     def _digest(self) -> str:
         return hashlib.sha256(self.to_bytes()).hexdigest()
 
-    def write(self, case: Case, run: BaseRunManager | None) -> Iterator[Writing]:
+    def write(self, case: FusionCase, run: BaseRunManager | None) -> Iterator[Writing]:
         draft, sent = _Draft(case, self._led.layout), 0
         for _ in self._fill([draft], [self._laid(case)]):
             if piece := draft.text[sent:]:
@@ -60,9 +58,7 @@ class SummaryFuser(Fuser):
                 yield piece
         yield draft.written()
 
-    def write_all(
-        self, jobs: Iterable[tuple[T, Case | None]], run: Run, *, strict: bool = False
-    ) -> Iterator[tuple[T, Written | None]]:
+    def write_all(self, jobs: Iterable[tuple[T, FusionCase | None]]) -> Iterator[tuple[T, Written | None]]:
         jobs = iter(jobs)
         while some := list(islice(jobs, _ROWS_AT_ONCE)):
             cases = [case for _, case in some if case]
@@ -71,7 +67,7 @@ class SummaryFuser(Fuser):
                 list(self._fill([drafts[row] for row in rows], [inputs[row] for row in rows]))
             yield from ((item, drafts.pop(0).written() if case else None) for item, case in some)
 
-    def _laid(self, case: Case) -> Laid:
+    def _laid(self, case: FusionCase) -> Laid:
         return self._led.layout.lay(passage_of(case, self._reads_working))
 
     def _fill(self, drafts: Sequence["_Draft"], inputs: Sequence[Laid]) -> Iterator[None]:
@@ -94,10 +90,10 @@ class SummaryFuser(Fuser):
 class _Draft:
     """One answer as it is written."""
 
-    def __init__(self, case: Case, layout: Layout) -> None:
+    def __init__(self, case: FusionCase, layout: Layout) -> None:
         self._task, self._layout = case.task, layout
         self._decoder = DecodeStream(skip_special_tokens=True)
-        self._shown = ReplyText(case.request.stop if isinstance(case.task, Text) else (), drop_first_space=False)
+        self._shown = ReplyText(case.request.stop if case.task.is_free_text else (), drop_first_space=False)
         self._logprobs: list[float] = []
         self.has_ended = False
         self.error: MemberError | None = None
@@ -120,11 +116,8 @@ class _Draft:
             return Written(None, self.error)
         if not text or not self.has_ended:
             return Written(None, MemberError("it ran on past its longest answer" if text else "it wrote nothing"))
-        if isinstance(task, Text):  # Any long text is unlikely as a whole, so it is judged by the token.
-            return Written(text, chance=exp(logprob / len(self._logprobs)))
-        answer = task.option_by_text(text) if isinstance(task, Choice) else task.normalise(text)
-        if isinstance(task, Choice) and text in task.choices:
-            answer = text
+        answer = task.read_fused(text)
         if answer is None:
             return Written(None, MemberError(f"it wrote {one_line(text, 60)!r}, which is no answer to the task"))
-        return Written(answer, chance=exp(logprob))
+        # Any long text is unlikely as a whole, so it is judged by the token.
+        return Written(answer, chance=exp(logprob / len(self._logprobs) if task.is_free_text else logprob))

@@ -44,7 +44,7 @@ class ChatJudge(Judge):
     def __init__(self, model: Any) -> None:
         super().__init__()
         (member,) = named_members([model], temperature=0.0)
-        if member.is_local:
+        if member.abilities.in_process:
             member = member.with_defaults(max_tokens=_LOCAL_MAX_TOKENS)
         self.member: Member = replace(member, k=1)
         self.name = str(member.name)

@@ -45,6 +45,15 @@ class Rule:
             raise UsageError(f"the threshold must be above 0 and at most 1, not {threshold!r}")
         return cls(name, threshold)
 
+    def saved(self) -> tuple[float, ...]:
+        return RULES.index(self.name), self.threshold
+
+    @classmethod
+    def from_saved(cls, saved: tuple[float, ...]) -> "Rule":
+        if saved[0] >= len(RULES):
+            raise UsageError("the ensemble's aggregation is from a newer topla-lc: upgrade it")
+        return cls(RULES[int(saved[0])], saved[1])
+
     def __str__(self) -> str:
         return f"{self.name} {self.threshold:g}" if self.selects_topics else self.name
 

@@ -2,24 +2,33 @@
 
 import json
 import re
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from dataclasses import replace
 from functools import lru_cache
 from itertools import chain, count
-from typing import Any
+from typing import Any, ClassVar
 
 from langchain_core.messages import BaseMessage
 
+from topla_lc._util.arrays import Floats
 from topla_lc._util.limits import MAX_CHOICES, MAX_K
+from topla_lc.data.ballot import Ballot
 from topla_lc.data.prompting import instructed, last_question
+from topla_lc.data.record import Record
 from topla_lc.data.request import Request
+from topla_lc.data.samples import Sample
+from topla_lc.data.verdict import Verdict
 from topla_lc.errors import UsageError
-from topla_lc.tasks.base import Task
+from topla_lc.tasks.base import Feature, Gold, Grade, Task, VotingRule
 from topla_lc.tasks.labels import wording
-from topla_lc.tasks.labels.aggregation import DEFAULT_RULE, SEVERAL_MODES, Rule
+from topla_lc.tasks.labels.aggregation import DEFAULT_RULE, DEFAULT_THRESHOLDS, NO_TOPIC, SEVERAL_MODES, Rule, Topics
 from topla_lc.tasks.labels.names import TopicNames, folded
 from topla_lc.tasks.labels.reading import TopicReader
+from topla_lc.tasks.labels.vote import aggregated, decoded, encoded, tally_of
 
 DEFAULT_ORDERS = 8
+_THRESHOLDS = (0.5, 0.4, 0.6, 0.3, 0.7, 0.2, 0.8, 0.1, 1.0)
+_OPEN_RULES = ("frequency", "near_top", "exact", "union", "intersection")
 _CONTROL = re.compile(r"[\x00-\x08\x0e-\x1b\x7f]")
 
 
@@ -35,6 +44,14 @@ class Labels(Task):
     """
 
     name = "labels"
+    plain_vote = "label-vote"
+    unsupported_features: ClassVar[Mapping[Feature, str]] = {
+        **Task.unsupported_features,
+        "no_gold": "no row has a `gold` answer: add that column",
+        "paper": "the paper's method needs at least 2 models, and a task with one answer",
+        "summary": "the summary method needs a task with one answer, and no judge",
+        "weights": "topics are aggregated from equal members",
+    }
 
     def __init__(
         self,
@@ -85,6 +102,9 @@ class Labels(Task):
             schema=wording.reply_schema([*self.choices, self._no_topic], self._one_topic),
         )
 
+    def build_request(self, messages: Sequence[Any], stop: Sequence[str] = ()) -> Request:
+        return self.request(messages, stop)
+
     def read(self, reply: str) -> str | None:
         return self._answer(self._reader.read(reply))
 
@@ -105,10 +125,55 @@ class Labels(Task):
 
     def encode(self, topics: Iterable[str]) -> str:
         """An answer is a sorted JSON list."""
-        return json.dumps(sorted(set(topics)), ensure_ascii=False)
+        return encoded(frozenset(topics))
 
     def decode(self, answer: str) -> list[str]:
         return list(json.loads(answer))
+
+    def apply_rule(self, verdict: Verdict, rule: VotingRule) -> Verdict:
+        return aggregated(verdict, Rule.from_saved(rule) if rule else self.rule, len(self.choices))
+
+    def voting_rules(self) -> Mapping[VotingRule, str]:
+        """What the user set is kept."""
+        rules = [self.rule]
+        if self.threshold is None:
+            for name in _OPEN_RULES if self.aggregation is None else (self.aggregation,):
+                rules += [Rule(name, cut) for cut in _THRESHOLDS] if name in DEFAULT_THRESHOLDS else [Rule(name)]
+        return {rule.saved(): f"topics by {rule}" for rule in rules}
+
+    def answers_by_rule(self, ballot: Ballot, support: Floats, rules: Sequence[VotingRule]) -> list[str | None]:
+        tally = tally_of(ballot, support)
+        results = (Rule.from_saved(rule).aggregate(tally) for rule in rules)
+        return [None if result.objection else encoded(result.answer) for result in results]
+
+    def show_answer(self, answer: str) -> list[str]:
+        return self.decode(answer)
+
+    def compose_reply(self, answer: str, sample: Sample | None) -> Sample:
+        """The set may be one that no single reply gave."""
+        return replace(sample or Sample(), text="\n".join(self.decode(answer) or ["None of the above"]))
+
+    def saved_settings(self) -> dict[str, Any] | None:
+        return self.settings() if type(self) is Labels else None
+
+    @classmethod
+    def read_golds(cls, rows: Sequence[tuple[Record, "Labels"]]) -> Iterator[Gold]:
+        """An empty list is a label too: no topic applies."""
+        for record, task in rows:
+            try:
+                yield () if record.gold is None else (task.gold(record.gold),)
+            except UsageError as error:
+                raise record.error(error) from None
+
+    def grade_answers(self, answers: Sequence[str | None], gold: Gold) -> list[Grade]:
+        """Summed over rows, these give the micro F1."""
+        return [_grade(answer, gold[0]) for answer in answers]
+
+    def summary_scores(
+        self, answers: Sequence[str | None], golds: Sequence[Gold], grades: Sequence[Grade]
+    ) -> dict[str, Any]:
+        sets = [decoded(gold[0]) for gold in golds], [decoded(answer or "[]") for answer in answers]
+        return super().summary_scores(answers, golds, grades) | _f1_scores(*sets)
 
     @property
     def _reader(self) -> TopicReader:
@@ -120,6 +185,28 @@ class Labels(Task):
 
     def _answer(self, topics: Iterable[str] | None) -> str | None:
         return None if topics is None else self.encode(topics)
+
+
+@lru_cache(maxsize=4096)
+def _grade(answer: str | None, gold: str) -> Grade:
+    given, wanted = decoded(answer or "[]"), decoded(gold)
+    is_right = answer is not None and given == wanted
+    return Grade(is_right, float(is_right), 2.0 * len(given & wanted), float(len(given) + len(wanted)))
+
+
+def _f1_scores(golds: Sequence[Topics], answers: Sequence[Topics]) -> dict[str, float]:
+    """The macro average is over the topics that some gold set or answer holds."""
+    from sklearn.metrics import f1_score
+
+    topics = sorted(NO_TOPIC.union(*golds, *answers))
+    if not topics:
+        return {"micro_f1": 0.0, "macro_f1": 0.0}
+    # scikit-learn takes a lone column for two classes, so an empty one is added and left unscored.
+    true, found = ([[topic in one for topic in (*topics, None)] for one in sets] for sets in (golds, answers))
+    return {
+        f"{average}_f1": float(f1_score(true, found, labels=range(len(topics)), average=average, zero_division=0))
+        for average in ("micro", "macro")
+    }
 
 
 def labels_task(

@@ -20,7 +20,7 @@ from topla_lc.tasks.prose.sentences import (
     without_markdown,
     without_quotes,
 )
-from topla_lc.tasks.stated import UNCLEAR, Unclear
+from topla_lc.tasks.prose.statements import UNCLEAR, Unclear
 
 _ENDING_CHARS = 3_000
 

@@ -1,12 +1,16 @@
 """The `short` task for one question, with answers equal when they mean the same."""
 
 import threading
-from collections.abc import Hashable, Sequence
+from collections.abc import Hashable, Mapping, Sequence
+from typing import ClassVar
 
 import numpy as np
 
-from topla_lc.data.samples import Usage
+from topla_lc._util.arrays import Floats
+from topla_lc.data.ballot import Ballot
+from topla_lc.data.samples import Spending, Usage
 from topla_lc.errors import MemberError, UsageError
+from topla_lc.tasks.base import Feature, Gold, Grade
 from topla_lc.tasks.meaning.classes import Classes
 from topla_lc.tasks.meaning.entropy import blended_entropy, similarities
 from topla_lc.tasks.meaning.judge import Judge, Pair
@@ -24,6 +28,11 @@ class ByMeaning(Short):
         usage, calls: What the judge has spent on this object's behalf. Recalled verdicts cost nothing.
         errors: Why verdicts are missing. A missing verdict joins nothing.
     """
+
+    unsupported_features: ClassVar[Mapping[Feature, str]] = {
+        **Short.unsupported_features,
+        "summary": "the summary method needs a task with one answer, and no judge",
+    }
 
     def __init__(self, judge: Judge, question: str | None) -> None:
         self.judge = judge
@@ -55,6 +64,16 @@ class ByMeaning(Short):
         position = {answer.text: at for at, answer in enumerate(classes.answers)}
         shares = np.bincount([position[spelling] for spelling in spellings], weights) / sum(weights)
         return blended_entropy(shares, similarities(classes.answers, classes.first))
+
+    def vote_entropy(self, ballot: Ballot, support: Floats) -> float:
+        return self.entropy(list(ballot.spellings), list(ballot.spellings.values()))
+
+    def grade_answers(self, answers: Sequence[str | None], gold: Gold) -> list[Grade]:
+        """By spelling, because a judge that also marked its own work would inflate the score."""
+        return Short().grade_answers(answers, gold)
+
+    def judge_spending(self) -> Spending:
+        return Spending(self.usage, self.calls, tuple(self.errors))
 
     def _as_first_spelt(self, answers: Sequence[str]) -> list[str]:
         """One spelling for equal strings in every call, so that the judge recalls its verdicts."""

@@ -1,1 +1,1 @@
-"""Votes on tool calls and on structured output."""
+"""The tasks whose answers are JSON: an object of a given shape, or a list of tool calls."""

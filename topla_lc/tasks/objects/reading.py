@@ -5,12 +5,15 @@ import re
 from typing import Any
 
 from topla_lc.tasks.objects.canonical import spelled
-from topla_lc.tasks.objects.vote import NoVote
 from topla_lc.tasks.replies import visible_text
 
 _OBJECT_START = re.compile(r'\{\s*["}]')
 # Deeper values would exhaust the stack of whatever walks them.
 _DEEPEST = 64
+
+
+class NoVote(Exception):
+    """A reply casts no vote. The message is the reason, as the decision counts it."""
 
 
 def parsed_arguments(text: str) -> dict[str, Any]:

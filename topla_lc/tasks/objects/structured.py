@@ -1,62 +1,48 @@
-"""A question that is answered with an object of a given shape."""
+"""The task whose answer is an object of a given shape."""
 
 import json
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from operator import methodcaller
-from typing import Any, Self
-
-from langchain_core.messages import BaseMessage
+from typing import Any
 
 from topla_lc.data.ballot import Votes
-from topla_lc.data.prompting import instructed, last_question
 from topla_lc.data.request import Request, ToolOffer
-from topla_lc.data.samples import Call, Output, Sample
-from topla_lc.decide.combiners.base import Verdict
-from topla_lc.decide.decider import Decider
-from topla_lc.pipeline.decision import Decision
-from topla_lc.pipeline.fusers.base import Written
-from topla_lc.tasks.objects.canonical import canonical_arguments, spelled
-from topla_lc.tasks.objects.reading import objects_in, parsed_arguments
+from topla_lc.data.samples import Call, Sample
+from topla_lc.data.verdict import Verdict
+from topla_lc.tasks.base import Task
+from topla_lc.tasks.objects.canonical import canonical_arguments
+from topla_lc.tasks.objects.json_task import JsonTask
+from topla_lc.tasks.objects.reading import NoVote, objects_in, parsed_arguments
 from topla_lc.tasks.objects.structure import Structure
-from topla_lc.tasks.objects.vote import NoVote, ObjectVote, Outcome, Proposal, Spelled, agreement, elect, plain_decider
 
 
-@dataclass(frozen=True)
-class StructuredQuestion:
-    request: Request
-    structure: Structure
+class StructuredObject(JsonTask):
+    name = "object"
 
-    @classmethod
-    def of(cls, structure: Structure, messages: Sequence[BaseMessage], stop: Sequence[str]) -> Self:
-        in_words = Request(
-            instructed(messages, after=structure.instruction()),
-            last_question(messages),
-            stop=tuple(stop),
+    def __init__(self, structure: Structure) -> None:
+        super().__init__([(field,) for field in structure.free_text])
+        self.structure = structure
+
+    def instruction(self) -> str:
+        return self.structure.instruction()
+
+    def build_request(self, messages: Sequence[Any], stop: Sequence[str] = ()) -> Request:
+        structure = self.structure
+        in_words = replace(
+            super().build_request(messages, stop),
             schema=None if structure.method == "json_mode" else structure.schema,
             strict_schema=bool(structure.function.get("strict")),
         )
         if structure.method != "function_calling":
-            return cls(in_words, structure)
+            return in_words
         offer = ToolOffer([{"type": "function", "function": structure.function}], "required", otherwise=in_words)
-        return cls(Request(messages, in_words.question, stop=in_words.stop, tools=offer), structure)
+        return Request(messages, in_words.question, stop=in_words.stop, tools=offer)
 
-    def decide(self, decider: Decider, outputs: Mapping[str, Output], written: Written | None = None) -> Decision:
-        vote = ObjectVote([(field,) for field in self.structure.free_text])
-        outcome = elect(decider, vote, outputs, self._read)
-        as_json: dict[str, Any] = outcome.decision.json | {"agreement": {}}
-        leader = outcome.leader
-        if leader is None:
-            return replace(outcome.decision, json=as_json)
-        if self.structure.by_field and (joined := self._joined(plain_decider(decider, vote), outcome)):
-            leader, verdict_json = joined
-            as_json |= verdict_json
-        for field in dict.fromkeys([*self.structure.schema.get("properties", ()), *leader.given]):
-            as_json["agreement"][field] = agreement(as_json, methodcaller("get", field), leader.canonical)
-        sample = None if as_json["status"] == "undecided" else self._as_sample(leader.given)
-        return Decision(as_json, sample, outcome.decision.usage)
+    def normalise(self, answer: str) -> str | None:
+        return self.read(answer)
 
-    def _read(self, sample: Sample) -> Proposal:
+    def _value_in(self, sample: Sample) -> dict[str, Any]:
         """A call or JSON in the text, whichever was asked for: not every server obeys a required call."""
         if not sample.tool_calls:
             found = objects_in(sample.text)[::-1]
@@ -68,46 +54,34 @@ class StructuredQuestion:
         for value in filter(self.structure.fits, found):
             # Small models repeat the schema, which fits itself if no field is required.
             if not fields or value.get("properties") != fields:
-                return self._proposal(value)
+                return value
         raise NoVote("fails_schema")
 
-    def _proposal(self, value: dict[str, Any]) -> Proposal:
-        return Proposal(canonical_arguments(value, self.structure.schema), value)
+    def _canonical(self, answer: str) -> dict[str, Any]:
+        return canonical_arguments(json.loads(answer), self.structure.schema)
 
-    def _joined(self, decider: Decider, outcome: Outcome) -> tuple[Proposal, dict[str, Any]] | None:
-        """Each field's winner, and what that changes in the decision. None if together they are not valid."""
-        answers = [member["answers"] for member in outcome.decision.json["members"].values()]
-        fields = dict.fromkeys(field for proposal in outcome.proposals for field in proposal.given)
-        verdicts = {field: _field_verdict(decider, field, answers) for field in fields}
-        value = {}
-        for field, verdict in verdicts.items():
-            giver = next(one for one in outcome.proposals if _only(field, one.canonical) == verdict.details["leader"])
-            if field in giver.given:
-                value[field] = giver.given[field]
-        if not verdicts or not self.structure.fits(value):
-            return None
-        joined = self._proposal(value)
-        reason = next((f"for {field}, {one.objection}" for field, one in verdicts.items() if one.objection), None)
-        return joined, {
-            "status": "undecided" if reason else "answered",
-            "answer": None if reason else spelled(joined.canonical),
-            "confidence": min(verdict.confidence for verdict in verdicts.values()),
-            "entropy": max(verdict.entropy or 0.0 for verdict in verdicts.values()),
-            "reason": reason,
-        }
+    def split_answers(self, answers: Sequence[str]) -> Sequence[Mapping[str, str]]:
+        """With `by_field`, a part is an object with one field, or with none where the answer leaves it out."""
+        if not self.structure.by_field:
+            return super().split_answers(answers)
+        values = list(map(json.loads, answers))
+        fields = dict.fromkeys(field for value in values for field in value)
+        return [{name: json.dumps({name: one[name]} if name in one else {}) for name in fields} for one in values]
 
-    def _as_sample(self, value: dict[str, Any]) -> Sample:
-        text = json.dumps(value, ensure_ascii=False)
+    def join_parts(self, parts: Mapping[str, str]) -> str | None:
+        value = {field: held for part in parts.values() for field, held in json.loads(part).items()}
+        return json.dumps(value, ensure_ascii=False) if self.structure.fits(value) else None
+
+    def part_task(self, part: str) -> Task:
+        return self
+
+    def decision_keys(self, verdict: Verdict, votes: Sequence[Votes]) -> Mapping[str, Any]:
+        if verdict.answer is None:
+            return {"agreement": {}}
+        fields = [*self.structure.schema.get("properties", ()), *json.loads(verdict.answer)]
+        return {"agreement": self._agreement(verdict.answer, votes, {one: methodcaller("get", one) for one in fields})}
+
+    def compose_reply(self, answer: str, sample: Sample | None) -> Sample:
         if self.structure.method == "function_calling":
-            return Sample(tool_calls=(Call(self.structure.name, text),))
-        return Sample(text, already_read=True)
-
-
-def _field_verdict(decider: Decider, field: str, answers: Sequence[Sequence[str | None]]) -> Verdict:
-    narrowed = [tuple(answer and _only(field, json.loads(answer)) for answer in member) for member in answers]
-    votes = [Votes(member, no_votes=("unreadable",) * member.count(None)) for member in narrowed]
-    return decider.judge(Spelled(), votes)
-
-
-def _only(field: str, canonical: Mapping[str, Any]) -> str:
-    return spelled({field: canonical[field]} if field in canonical else {})
+            return Sample(tool_calls=(Call(self.structure.name, answer),))
+        return Sample(answer)

@@ -11,10 +11,9 @@ from topla_lc.data.request import ToolMode, ToolOffer
 from topla_lc.data.samples import Sample
 from topla_lc.errors import UsageError, one_line
 from topla_lc.tasks.objects.canonical import Path, canonical_arguments, spelled
-from topla_lc.tasks.objects.reading import parsed_arguments
+from topla_lc.tasks.objects.reading import NoVote, parsed_arguments
 from topla_lc.tasks.objects.schemas import checker
 from topla_lc.tasks.objects.typed_dicts import with_nulls
-from topla_lc.tasks.objects.vote import NoVote, Proposal
 from topla_lc.tasks.replies import visible_text
 
 _MODES: dict[object, ToolMode] = {
@@ -74,19 +73,21 @@ class Toolbox:
             check_free_text(arguments, self._schemas.get(name, {}), name)
             self.free_text.update((name, argument) for argument in arguments)
 
-    def read(self, sample: Sample) -> Proposal:
+    def read(self, sample: Sample) -> list[dict[str, Any]]:
         """A reply's calls stand or fall together. No call at all is a vote for answering in words."""
         calls = sample.tool_calls[:1] if self.offer.parallel is False else sample.tool_calls
         if self.offer.mode == ("none" if calls else "required"):
             raise NoVote("against_tool_choice")
         if not calls and not visible_text(sample.text):
             raise NoVote("empty")
-        given = [{"name": call.name, "args": self._arguments(call.name, call.arguments)} for call in calls]
+        return [{"name": call.name, "args": self._arguments(call.name, call.arguments)} for call in calls]
+
+    def canonical(self, calls: Sequence[Mapping[str, Any]]) -> dict[str, Any]:
+        """Each tool that is called, with the arguments of its calls."""
         by_tool: dict[str, list[Any]] = {}
-        for call, parsed in zip(calls, given, strict=True):
-            arguments: Any = parsed["args"]
-            by_tool.setdefault(call.name, []).append(canonical_arguments(arguments, self._schemas[call.name]))
-        return Proposal({name: sorted(each, key=spelled) for name, each in by_tool.items()}, given)
+        for call in calls:
+            by_tool.setdefault(call["name"], []).append(canonical_arguments(call["args"], self._schemas[call["name"]]))
+        return {name: sorted(each, key=spelled) for name, each in by_tool.items()}
 
     def _arguments(self, name: str, text: str) -> dict[str, Any]:
         if name not in self._allowed:

@@ -15,7 +15,7 @@ from topla_lc.tasks.prose.sentences import (
     split_sentences,
     without_list_mark,
 )
-from topla_lc.tasks.stated import UNCLEAR, Unclear
+from topla_lc.tasks.prose.statements import UNCLEAR, Unclear
 
 _EDGE_CHARS = 3_000
 _LEADS = caseless(r"[\W_]*(?:(?:probably|likely|most likely|either|both|the|an?) )*[\W_]*")

@@ -4,6 +4,7 @@ import json
 import re
 from collections import deque
 from contextlib import suppress
+from enum import Enum
 from typing import Literal, NamedTuple
 
 from topla_lc.tasks.prose.sentences import caseless, without_list_mark
@@ -49,6 +50,15 @@ _STRING = re.compile(r"""(\\?["'])(.*?)(?:(?<!\\)\1(?=\s*(?:[,}\]`/]|$))|$)""", 
 _ESCAPE = re.compile(r"""\\(?:u[0-9a-fA-F]{4}(?:\\u[0-9a-fA-F]{4})?|["'\\/]|[nt](?!eq?\b|imes|ext|frac|an|heta))""")
 _LIST = re.compile(r"\W{0,3}+(?:A[.)].*\n\s*+\W{0,3}+B[.)]|1[.)] .*\n(?:.*\n){0,4}?\W{0,6}+2[.)] )")
 _DISPLAY = re.compile(r"\$\$.+?\$\$|\\\[.+?\\\]", re.DOTALL)
+
+
+class Unclear(Enum):
+    """A statement that gives several answers or says that there is none. Earlier ones then do not count."""
+
+    UNCLEAR = "unclear"
+
+
+UNCLEAR = Unclear.UNCLEAR
 
 
 class Statement(NamedTuple):

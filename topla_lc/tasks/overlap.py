@@ -1,4 +1,4 @@
-"""The most central of several free texts."""
+"""How many words texts have in common."""
 
 import re
 from collections import Counter
@@ -8,8 +8,6 @@ import numpy as np
 from scipy.sparse import csr_array
 
 from topla_lc._util.arrays import Floats
-from topla_lc.data.ballot import Ballot
-from topla_lc.decide.combiners.vote import PlainVote
 from topla_lc.tasks.text_scores import UNSPACED
 
 _WORD = re.compile(
@@ -35,12 +33,3 @@ def overlaps(texts: Sequence[str]) -> Floats:
     shared: Floats = (bags @ bags.T).toarray()
     lengths = shared.diagonal()
     return 2 * shared / (lengths[:, None] + lengths)
-
-
-class Central(PlainVote):
-    """Each reply votes for every reply by their overlap. With no partial overlaps, that is the plain vote."""
-
-    kind = "central"
-
-    def support(self, ballot: Ballot) -> Floats:
-        return overlaps(ballot.candidates) @ super().support(ballot)

@@ -1,30 +1,34 @@
-"""Finds the task, and for `choice` the options, that a question is asked under."""
+"""The task as the user named it, from which each question gets a task with its own options or judge."""
 
 import re
 from collections import Counter
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import lru_cache
 from string import ascii_uppercase
-
-from langchain_core.messages import BaseMessage
+from typing import Any
 
 from topla_lc._util.limits import MAX_CHOICES
-from topla_lc.data.prompting import build_request
 from topla_lc.data.record import Record
-from topla_lc.data.request import Request
 from topla_lc.errors import UsageError
-from topla_lc.tasks import Choice, Number, Short, Task, Text
+from topla_lc.tasks import Task
+from topla_lc.tasks.choice import Choice
 from topla_lc.tasks.labels.task import Labels
 from topla_lc.tasks.meaning.judge import Judge
 from topla_lc.tasks.meaning.task import ByMeaning
+from topla_lc.tasks.number import Number
+from topla_lc.tasks.options.index import LETTERS
+from topla_lc.tasks.short import Short
+from topla_lc.tasks.text import Text
 
+_KINDS: dict[str, type[Task]] = {kind.name: kind for kind in (Choice, Labels, Number, Short, Text)}
 _OPEN_TASKS: dict[str, Task] = {task.name: task for task in (Number(), Short(), Text())}
-TASK_NAMES = (Choice.name, Labels.name, *_OPEN_TASKS)
+TASK_NAMES = tuple(_KINDS)
+_LABELS_AS_FIRST_RELEASED = "<class 'topla_lc.labels.task.Labels'>"
 
 
 @dataclass(frozen=True)
-class Framing:
+class TaskSpec:
     task: str | Task
     choices: tuple[str, ...] | None = None
     """The options of a question that brings none."""
@@ -36,14 +40,24 @@ class Framing:
         if self.judge and self.task != Short.name:
             raise UsageError(f"a judge belongs to the short task, not to {self.name}")
         if self.choices is not None:
-            self.check_takes_choices()
+            self._check_takes_choices()
             self.task_for(None)
 
     @property
     def name(self) -> str:
         return self.task if isinstance(self.task, str) else self.task.name
 
-    def check_takes_choices(self) -> None:
+    @property
+    def kind(self) -> type[Task]:
+        """The class of every question's task. It declares what the task supports."""
+        return type(self.task) if isinstance(self.task, Task) else ByMeaning if self.judge else _KINDS[self.task]
+
+    @property
+    def lists_options(self) -> bool:
+        """Whether members may answer with a probability for each option."""
+        return issubclass(self.kind, Choice)
+
+    def _check_takes_choices(self) -> None:
         if self.task not in (Choice.name, Labels.name):
             raise UsageError(f"`choices` belong to the choice and labels tasks, not to {self.name}")
 
@@ -60,19 +74,50 @@ class Framing:
             raise UsageError("`choices` must be a list of strings")
         return _with_options(self.task, tuple(options), is_fixed=tuple(options) == self.choices)
 
+    def task_for_call(self, choices: Sequence[str] | None, question: str) -> Task:
+        """A record may hold choices that its task ignores, but a caller who gives them expects them to be used."""
+        if choices is not None:
+            self._check_takes_choices()
+        return self.task_for(choices, question)
+
     def task_of(self, record: Record) -> Task:
         try:
             return self.task_for(record.choices, record.question)
         except UsageError as error:
             raise record.error(error) from None
 
-    def request(self, task: Task, messages: Sequence[BaseMessage], stop: Sequence[str] | None = None) -> Request:
-        return task.request(messages, stop) if isinstance(task, Labels) else build_request(task, messages, stop)
+    def is_spec_of(self, task: Task) -> bool:
+        """False for a task that one call brings, such as a vote on its tools."""
+        return task is self.task or (isinstance(self.task, str) and isinstance(task, self.kind))
 
-    def request_of(self, record: Record) -> Request:
-        return self.request(self.task_of(record), record.as_messages())
+    def topics(self, saved_in: object) -> tuple[str, ...]:
+        """For the callers that label comments."""
+        if not issubclass(self.kind, Labels):
+            raise UsageError(f"{saved_in} was saved with the {self.name} task, and not with labels")
+        return self.task.choices if isinstance(self.task, Labels) else self.choices or ()
 
-    def with_choices_from(self, records: Iterable[Record]) -> "Framing":
+    def saved_form(self) -> dict[str, Any]:
+        settings = None if isinstance(self.task, str) else self.task.saved_settings()
+        return {"task": self.name if isinstance(self.task, str) or settings else None, "task_settings": settings}
+
+    def identity(self) -> Any:
+        """What the saved form leaves open. It is part of the key of an ensemble's samples when that is a member."""
+        if isinstance(self.task, str):
+            return None
+        return _LABELS_AS_FIRST_RELEASED if type(self.task) is Labels else type(self.task), vars(self.task)
+
+    @classmethod
+    def from_saved(cls, saved: Mapping[str, Any], own_task: Task | None, judge: Judge | None) -> "TaskSpec":
+        if (saved["task"] is None) != (own_task is not None):
+            kind = "a task of your own: pass it as `task`" if own_task is None else f"the {saved['task']} task"
+            raise UsageError(f"the ensemble was saved with {kind}")
+        task = Labels.from_settings(saved["task_settings"]) if saved["task_settings"] else own_task or saved["task"]
+        return cls(task, tuple(saved["choices"] or ()) or None, judge)
+
+    def with_default_choices(self, choices: tuple[str, ...] | None) -> "TaskSpec":
+        return replace(self, choices=self.choices or choices) if isinstance(self.task, str) else self
+
+    def with_choices_from(self, records: Iterable[Record]) -> "TaskSpec":
         """Choices that every row shares are fixed labels. With none anywhere, they are the distinct gold values."""
         if self.task not in (Choice.name, Labels.name) or self.choices is not None:
             return self
@@ -97,6 +142,13 @@ class Framing:
                 f"(there are {len(labels)})"
             )
         return replace(self, choices=labels)
+
+
+def shared_options(tasks: Sequence[Task]) -> tuple[str, ...] | None:
+    """The options, if all questions have the same. Bare letters only stand in for options that were not recorded."""
+    options = tasks[0].fixed_options
+    is_shared = len({frozenset(task.fixed_options) for task in tasks}) == 1
+    return options if is_shared and options != LETTERS[: len(options)] else None
 
 
 @lru_cache(maxsize=64)

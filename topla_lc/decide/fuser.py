@@ -4,7 +4,7 @@ import warnings
 from abc import ABC, abstractmethod
 from collections.abc import AsyncIterator, Iterable, Iterator, Sequence
 from dataclasses import dataclass, field
-from typing import TYPE_CHECKING, ClassVar, NamedTuple, TypeVar
+from typing import ClassVar, NamedTuple, TypeVar
 
 from langchain_core.callbacks.manager import BaseRunManager
 
@@ -13,26 +13,23 @@ from topla_lc.data.ballot import Votes
 from topla_lc.data.request import Request
 from topla_lc.data.samples import Output, Sample, Usage
 from topla_lc.errors import MemberError, ToplaWarning
-from topla_lc.tasks import Task, Text
+from topla_lc.tasks import Task
 from topla_lc.tasks.replies import visible_text
-
-if TYPE_CHECKING:
-    from topla_lc.pipeline.runs import Run
 
 T = TypeVar("T")
 
 
-class Reply(NamedTuple):
+class MemberReply(NamedTuple):
     answer: str
     """As the task read it."""
     working: str | None = None
     """The reply in full, where that is more than its answer."""
 
 
-def replies_of(task: Task, outputs: Sequence[Output], votes: Sequence[Votes]) -> list[list[Reply]]:
-    def reply(sample: Sample, answer: str) -> Reply:
-        working = None if sample.already_read or isinstance(task, Text) else visible_text(sample.text)
-        return Reply(answer, working if working and working != answer else None)
+def replies_of(task: Task, outputs: Sequence[Output], votes: Sequence[Votes]) -> list[list[MemberReply]]:
+    def reply(sample: Sample, answer: str) -> MemberReply:
+        working = None if sample.already_read else visible_text(sample.text)
+        return MemberReply(answer, working if working and working != answer else None)
 
     return [
         [reply(sample, answer) for sample, answer in zip(output.samples, cast.answers, strict=False) if answer]
@@ -41,11 +38,11 @@ def replies_of(task: Task, outputs: Sequence[Output], votes: Sequence[Votes]) ->
 
 
 @dataclass(frozen=True)
-class Case:
+class FusionCase:
     task: Task
     request: Request
     """What the members were asked."""
-    replies: Sequence[Sequence[Reply]]
+    replies: Sequence[Sequence[MemberReply]]
     """For each member of the team, its samples that cast a vote."""
 
 
@@ -84,19 +81,17 @@ class Fuser(ABC):
         return None
 
     @abstractmethod
-    def write(self, case: Case, run: BaseRunManager | None) -> Iterator[Writing]:
+    def write(self, case: FusionCase, run: BaseRunManager | None) -> Iterator[Writing]:
         """For one live question, whose `run` is the parent of any call."""
 
-    async def awrite(self, case: Case, run: BaseRunManager | None) -> AsyncIterator[Writing]:
+    async def awrite(self, case: FusionCase, run: BaseRunManager | None) -> AsyncIterator[Writing]:
         parts = self.write(case, run)
         while part := await background.in_thread(lambda: next(parts, None), daemon=False):
             yield part
 
-    @abstractmethod
-    def write_all(
-        self, jobs: Iterable[tuple[T, Case | None]], run: "Run", *, strict: bool = False
-    ) -> Iterator[tuple[T, Written | None]]:
-        """For a long run: each item with what was written for its case, in order. `strict` is as in `Run.ask`."""
+    def write_all(self, jobs: Iterable[tuple[T, FusionCase | None]]) -> Iterator[tuple[T, Written | None]]:
+        """For a long run: each item with what was written for its case, in order."""
+        raise NotImplementedError
 
     def warn_if_failed(self, written: Written) -> None:
         """Once: the members deciding must not hide a bad key for good."""

@@ -1,14 +1,17 @@
-"""Fills the page's template."""
+"""Fills the page's template, and writes it."""
 
 from base64 import b64encode
 from collections.abc import Mapping, Sequence
 from hashlib import sha256
+from pathlib import Path
 from typing import Any
 
 from jinja2 import Environment, PackageLoader, StrictUndefined
 
+from topla_lc._util.atomic import replacing
+from topla_lc.errors import StorageError, UsageError, one_line
 from topla_lc.fitting.examples import Example
-from topla_lc.pipeline.state import Fitted
+from topla_lc.pipeline.state import EnsembleState
 from topla_lc.report.confidence import calibration_chart, coverage_chart
 from topla_lc.report.disagreements import disagreements_of
 from topla_lc.report.failures import failures_of
@@ -30,19 +33,37 @@ _TEMPLATES = Environment(
 _TEMPLATES.filters.update(percent=percent, dollars=dollars, shortened=shortened, counted=counted)
 
 
-def render(examples: Sequence[Example], fitted: Fitted, report: Mapping[str, Any]) -> str:
+def write_page(path: Path, examples: Sequence[Example], state: EnsembleState, report: Mapping[str, Any]) -> None:
+    """`examples` are the unseen rows that `report` scores. The file is written whole or not at all."""
+    page = render(examples, state, report)
+    try:
+        with replacing(path) as temporary:
+            temporary.write_bytes(page.encode())
+    except OSError as error:
+        raise StorageError(one_line(f"cannot write the report to {path}: {error.strerror}", limit=1000)) from None
+
+
+def check_page_path(path: Path) -> Path:
+    if path.suffix.lower() not in (".html", ".htm") or path.is_dir():
+        raise UsageError(f"the report is a web page: name an .html file, not {path}")
+    if not path.parent.is_dir():
+        raise UsageError(f"cannot write {path}: there is no folder {path.parent}")
+    return path
+
+
+def render(examples: Sequence[Example], state: EnsembleState, report: Mapping[str, Any]) -> str:
     style = _TEMPLATES.get_template("style.css").render()
     shared = {
         "style": style,
         # The page's policy allows this one style sheet, and nothing else at all.
         "style_hash": b64encode(sha256(style.encode()).digest()).decode(),
         "report": report,
-        "task": fitted.framing.name,
-        "findings": [_with_short_names(sentence, fitted) for sentence in findings(report)],
+        "task": state.spec.name,
+        "findings": [_with_short_names(sentence, state) for sentence in findings(report)],
     }
     if "estimates" in report:
         return showable(_TEMPLATES.get_template("estimates.html").render(shared))
-    study = Study(examples, fitted, report)
+    study = Study(examples, state, report)
     page = _TEMPLATES.get_template("scores.html").render(
         shared,
         study=study,
@@ -51,7 +72,7 @@ def render(examples: Sequence[Example], fitted: Fitted, report: Mapping[str, Any
         teams=teams_chart(study),
         teams_weighed=teams_weighed(study),
         disagreements=disagreements_of(study),
-        **({"text_scores": TITLES} if study.is_text else _of_right_and_wrong(study)),
+        **({"text_scores": TITLES} if study.is_free_text else _of_right_and_wrong(study)),
     )
     return showable(page)
 
@@ -65,8 +86,8 @@ def _of_right_and_wrong(study: Study) -> dict[str, Any]:
     }
 
 
-def _with_short_names(sentence: str, fitted: Fitted) -> str:
-    for name in sorted(fitted.pool, key=len, reverse=True):
+def _with_short_names(sentence: str, state: EnsembleState) -> str:
+    for name in sorted(state.pool, key=len, reverse=True):
         if len(name) > LONGEST_NAME:
             sentence = sentence.replace(name, shortened(name))
     return sentence

@@ -1,0 +1,158 @@
+"""An ensemble's settings, and how it answers as a LangChain chat model."""
+
+import json
+from collections.abc import AsyncIterator, Iterator, Mapping, Sequence
+from typing import Any, Self
+
+from langchain_core.callbacks.manager import BaseRunManager
+from langchain_core.language_models import LangSmithParams
+from langchain_core.messages import AIMessage, BaseMessage
+from pydantic import ConfigDict, Field
+
+from topla_lc.chat.assembly import SETTINGS, Assembly
+from topla_lc.chat.call_options import question_for
+from topla_lc.chat.streaming import Part, PartsModel
+from topla_lc.data.history import new_call_id
+from topla_lc.errors import UndecidedError
+from topla_lc.members.panel import Panel
+from topla_lc.pipeline.answering import aanswer, answer
+from topla_lc.pipeline.decision import Decision
+from topla_lc.pipeline.state import EnsembleState
+from topla_lc.tasks import Task
+
+
+class ConfiguredEnsemble(PartsModel):
+    model_config = ConfigDict(extra="forbid")
+
+    models: Sequence[Any] = Field(repr=False, exclude=True, frozen=True)
+    """Names of models, LangChain chat models or runnables, or `Member`s."""
+    task: str | Task = Field("text", frozen=True)
+    """"choice", "number", "short", "labels", "text", or a `Task` of your own."""
+    choices: Sequence[str] | None = Field(None, frozen=True)
+    """The options of `choice` or `labels`. A call may bring its own: `invoke(question, choices=[...])`."""
+    k: int | None = Field(None, frozen=True)
+    """Samples from each member, 1 by default. This and the next five are for members that do not set their own."""
+    temperature: float | None = Field(None, frozen=True)
+    max_tokens: int | None = Field(None, frozen=True)
+    seed: int | None = Field(None, frozen=True)
+    probabilities: bool | None = Field(None, frozen=True)
+    timeout: float | None = Field(None, frozen=True)
+    quorum: int = Field(1, ge=1, frozen=True)
+    """The fewest members that must vote."""
+    deadline: float | None = Field(None, gt=0, frozen=True)
+    """Seconds after which the samples that have arrived decide."""
+    adaptive: bool = Field(False, frozen=True)
+    """Ask in rounds, and stop when more calls would hardly change the answer."""
+    judge: Any = Field(None, repr=False, exclude=True, frozen=True)
+    """For `short`: "nli", "nli:NAME" or a chat model that tells which answers mean the same."""
+    fuser: Any = Field(None, repr=False, exclude=True, frozen=True)
+    """For `text`: a chat model, given as a member is, that writes one reply from the members'."""
+    min_confidence: float | None = Field(None, frozen=True)
+    """A question that fails this or one of the next three is undecided."""
+    max_entropy: float | None = Field(None, frozen=True)
+    min_margin: float | None = Field(None, frozen=True)
+    """The least lead of the top answer's probability over the second's."""
+    max_support: int | None = Field(None, frozen=True)
+    """The most distinct answers."""
+    raise_undecided: bool = False
+    """Raise UndecidedError in place of an undecided reply, so that `with_fallbacks` can take over."""
+    stop: list[str] | None = None
+    """For calls that bring no `stop`. Like theirs, it is neither fitted on nor saved."""
+    streaming: bool = False
+    """Whether `invoke` also hands the reply to `on_llm_new_token`, as in other chat models."""
+
+    assembly: Any = Field(None, repr=False, exclude=True, frozen=True)
+    """Internal. It is a field because LangChain makes a configured copy from the fields, and that must keep the fit."""
+
+    def model_copy(self, *, update: Mapping[str, Any] | None = None, deep: bool = False) -> Self:
+        copy = super().model_copy(update=update, deep=deep)
+        copy._assembled()
+        return copy
+
+    def _assembled(self) -> Assembly:
+        """For the fields as they are now."""
+        settings = {key: getattr(self, key) for key in SETTINGS}
+        assembly: Assembly = Assembly.of(settings) if self.assembly is None else self.assembly.for_settings(settings)
+        if assembly is not self.assembly:
+            vars(self).update(assembly.settings, assembly=assembly)
+        return assembly
+
+    @property
+    def _state(self) -> EnsembleState:
+        return self._assembled().state
+
+    @property
+    def _panel(self) -> Panel:
+        return self._assembled().panel
+
+    def _with(self, state: EnsembleState, pool: Panel | None = None) -> Self:
+        assembly = self._assembled().with_state(state, pool or self._panel)
+        return self.model_copy(update={**assembly.settings, "assembly": assembly})
+
+    @property
+    def team(self) -> list[str]:
+        """The names of the members that it calls."""
+        return list(self._panel.members)
+
+    @property
+    def _llm_type(self) -> str:
+        return "topla-ensemble"
+
+    @property
+    def _identifying_params(self) -> dict[str, Any]:
+        """LangChain's cache tells models apart by these."""
+        configuration = f"{self._assembled().configuration}{self.stop or ''}"
+        return {"model_name": self._llm_type, "team": self.team, "configuration": configuration}
+
+    def _get_llm_string(self, stop: list[str] | None = None, **kwargs: Any) -> str:
+        return self._lasting_llm_string(stop, **kwargs) + self._assembled().cache_token
+
+    def _lasting_llm_string(self, stop: list[str] | None = None, **kwargs: Any) -> str:
+        """The same in every process. As a member of another ensemble, its samples are kept under this."""
+        return super()._get_llm_string(stop, **kwargs)
+
+    def _get_ls_params(self, stop: list[str] | None = None, **kwargs: Any) -> LangSmithParams:
+        params = super()._get_ls_params(stop or self.stop, **kwargs)
+        params["ls_provider"] = "topla"
+        params.setdefault("ls_model_name", self._llm_type)
+        return params
+
+    def _parts(
+        self, messages: list[BaseMessage], stop: list[str] | None, run: BaseRunManager | None, options: dict[str, Any]
+    ) -> Iterator[Part]:
+        question = question_for(self._state, messages, stop or self.stop or (), options)
+        for part in answer(question, self._panel, self.deadline, run):
+            yield part if isinstance(part, str) else self._reply(part)
+
+    async def _aparts(
+        self, messages: list[BaseMessage], stop: list[str] | None, run: BaseRunManager | None, options: dict[str, Any]
+    ) -> AsyncIterator[Part]:
+        question = question_for(self._state, messages, stop or self.stop or (), options)
+        async for part in aanswer(question, self._panel, self.deadline, run):
+            yield part if isinstance(part, str) else self._reply(part)
+
+    @property
+    def _writes_in_pieces(self) -> bool:
+        return self._state.streams
+
+    def _text_after_a_false_start(self, reply: BaseMessage) -> str | None:
+        decision = reply.response_metadata.get("ensemble", {})
+        has_failed = self._writes_in_pieces and decision.get("fuser", {}).get("status") == "failed"
+        return decision["answer"] if has_failed else None
+
+    def _reply(self, decision: Decision) -> AIMessage:
+        as_json, reply, usage = decision.as_json(), decision.reply(), decision.usage
+        if self.raise_undecided and as_json["status"] == "undecided":
+            raise UndecidedError.of(as_json)
+        calls = [{"name": one.name, "args": json.loads(one.arguments), "id": new_call_id()} for one in reply.tool_calls]
+        finish = "tool_calls" if calls else reply.finish
+        return AIMessage(
+            reply.text,
+            tool_calls=calls,
+            response_metadata={"model_name": self._llm_type, "finish_reason": finish, "ensemble": as_json},
+            usage_metadata={
+                "input_tokens": usage.input_tokens,
+                "output_tokens": usage.output_tokens,
+                "total_tokens": usage.input_tokens + usage.output_tokens,
+            },
+        )

@@ -1,0 +1,139 @@
+"""What a fitting method is told, and what it gives back."""
+
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from dataclasses import dataclass, field
+from typing import Any
+
+import numpy as np
+
+from topla_lc._util.arrays import Ints
+from topla_lc._util.progress import progress_bar
+from topla_lc.decide.decider import Decider
+from topla_lc.errors import UsageError
+from topla_lc.fitting.examples import Example
+from topla_lc.fitting.prune.diversity import FocalDiversity
+from topla_lc.fitting.prune.plurality import RIGHT
+from topla_lc.fitting.prune.search import DIVERSITY_WEIGHT, MOST_TEAMS_FOR_EXACT, RankedTeam, TeamSearch
+from topla_lc.fitting.settings import FitSettings
+from topla_lc.tasks.spec import shared_options
+
+EQUAL_WITHIN = 0.001
+"""Teams whose scores are this close are equal, and the cheapest is taken."""
+
+
+@dataclass(frozen=True)
+class FitContext:
+    pool: tuple[str, ...]
+    prices: Mapping[str, float]
+    """What a question costs with each member: in dollars if `is_priced`, else in calls."""
+    is_priced: bool = False
+    min_models: int = 1
+    max_models: int | None = None
+    max_price: float | None = None
+    labels: tuple[str, ...] | None = None
+    """The options, if every question has the same."""
+    options: int | None = None
+    """The most options that a question has. None for open answers."""
+    seed: int = 0
+    progress: bool = False
+
+    def allows(self, team: Sequence[str]) -> bool:
+        fits_size = self.min_models <= len(team) <= (self.max_models or len(team))
+        return fits_size and (self.max_price is None or self.price_of(team) <= self.max_price + 1e-15)
+
+    @property
+    def allows_pairs(self) -> bool:
+        return min(len(self.pool), self.max_models or 2) >= 2
+
+    def names(self, members: Iterable[int]) -> list[str]:
+        return [self.pool[member] for member in members]
+
+    def diverse_teams(
+        self,
+        episodes: Ints,
+        top: int,
+        diversity_weight: float = DIVERSITY_WEIGHT,
+        exact_up_to: int = MOST_TEAMS_FOR_EXACT,
+    ) -> list[RankedTeam]:
+        """The best by the paper's score, among those of an allowed size."""
+        if not self.allows_pairs:
+            return []
+        search = TeamSearch(episodes, self.max_models, self.min_models, diversity_weight)
+        with progress_bar("Pruning", None, self.progress) as step:
+            return search.best(top, self.seed, step, exact_up_to)
+
+    def price_of(self, team: Sequence[str]) -> float:
+        return sum(self.prices[name] for name in team)
+
+    def too_expensive(self) -> UsageError:
+        cheapest = sum(sorted(self.prices.values())[: self.min_models])
+        return UsageError(f"no team fits the cost per question; the cheapest costs ${cheapest:.3g}")
+
+    def listing(self, teams: Iterable[tuple[Sequence[str], float, float]], episodes: Ints) -> list[dict[str, Any]]:
+        """Teams with their accuracy and score, as `prune` lists them."""
+        diversity = FocalDiversity(episodes != RIGHT)
+        return [
+            {
+                "models": list(team),
+                "diversity": float(diversity(np.isin(self.pool, team)[None])[0]) if len(team) > 1 else 0.0,
+                "accuracy": accuracy,
+                "score": score,
+                "cost": self.price_of(team) if self.is_priced else None,
+            }
+            for team, accuracy, score in teams
+        ]
+
+    def notes_on(self, team: Sequence[str]) -> list[str]:
+        if len(team) > 1 or len(self.pool) == 1:
+            return []
+        within = " that the limits allow" if self.max_models or self.max_price is not None else ""
+        return [f"One model is as good as any team{within}, so the ensemble calls {team[0]} alone."]
+
+
+@dataclass(frozen=True)
+class Recipe:
+    """A chosen team and kind of combiner."""
+
+    team: tuple[str, ...]
+    name: str
+    """The combiner, in the report's words."""
+    train: Callable[[Sequence[Example]], Decider]
+    """Trains it on these rows alone. It is run once for each fold too, to calibrate on rows that it has not seen."""
+    teams: Sequence[Mapping[str, Any]] = field(default_factory=list)
+    """The teams that were weighed, best first."""
+    notes: Sequence[str] = ()
+    facts: Mapping[str, Any] = field(default_factory=dict)
+    """Further keys for the report, which `train` may fill."""
+
+
+def context_for(
+    judged: Sequence[Example], every_row: Sequence[Example], members: Sequence[str], settings: FitSettings
+) -> FitContext:
+    """`judged` are the rows that choose the team. Of the others, only the options are looked at."""
+    dollars: dict[str, float] = {}
+    calls: dict[str, float] = {}
+    for name in members:
+        outputs = [example.outputs[name] for example in judged if name in example.outputs]
+        replied = [output for output in outputs if output.samples]
+        if not replied:
+            cause = next((f": {output.errors[0]}" for output in outputs if output.errors), "")
+            raise UsageError(f"{name} has no output on any row to learn from; leave it out or collect it{cause}")
+        calls[name] = float(np.mean([len(output.samples) for output in replied]))
+        if costs := [cost for output in replied if (cost := output.usage.cost) is not None]:
+            dollars[name] = float(np.mean(costs))
+    is_priced = len(dollars) == len(members)
+    if settings.max_cost_per_question is not None and not is_priced:
+        unpriced = next(name for name in members if name not in dollars)
+        raise UsageError(f"a cost per question needs every member's price; give {unpriced} a `price` in a pool file")
+    return FitContext(
+        pool=tuple(members),
+        prices=dollars if is_priced else calls,
+        is_priced=is_priced,
+        min_models=min(settings.fewest_models, len(members)),
+        max_models=settings.max_models,
+        max_price=settings.max_cost_per_question,
+        labels=shared_options([example.task for example in every_row]),
+        options=max(len(example.task.fixed_options) for example in every_row) or None,
+        seed=settings.seed,
+        progress=settings.progress,
+    )

@@ -1,0 +1,55 @@
+"""Makes the calls that labelled rows still need: to the members, the judge and the fuser."""
+
+from collections.abc import Sequence
+
+from topla_lc._util.progress import progress_bar
+from topla_lc.decide.fuser import FusionCase
+from topla_lc.errors import EnsembleError
+from topla_lc.fitting.examples import Example
+from topla_lc.members.panel import Panel
+from topla_lc.pipeline.question import Question
+from topla_lc.pipeline.runs import Plan, Run
+from topla_lc.pipeline.state import EnsembleState
+from topla_lc.tasks.spec import TaskSpec
+
+
+def plan_for(examples: Sequence[Example], panel: Panel, run: Run) -> Plan:
+    return run.plan(panel, (example.request for example in examples if not example.is_replayed))
+
+
+def judge_within(examples: Sequence[Example], spec: TaskSpec, run: Run) -> None:
+    """From here on, the run pays for comparing these examples' answers."""
+    if spec.judge:
+        paid = run.paying_for_judge(spec, strict=True)
+        for example in examples:
+            example.task = paid.task_of(example.record)
+
+
+def ask_members(examples: Sequence[Example], panel: Panel, run: Run, progress: bool) -> None:
+    """Calls the panel on the examples that are not replayed and have not had it yet."""
+    jobs = [(e, e.request) for e in examples if not e.is_replayed and not panel.members.keys() <= e.outputs.keys()]
+    with progress_bar("Asking", len(jobs), progress) as step:
+        for example, outputs in run.ask(panel, jobs, strict=True):
+            example.add(outputs or {})
+            step()
+    run.budget.check()
+
+
+def fuse(examples: Sequence[Example], state: EnsembleState, run: Run, progress: bool) -> None:
+    """Fills `Example.written`. The fuser sees what it would see live, and nothing of the gold."""
+    if state.decider.fuser is None:
+        return
+    jobs = ((example, _case(example, state)) for example in examples)
+    with progress_bar("Fusing", len(examples), progress) as step:
+        for example, written in run.fuse(state.decider.fuser, jobs, strict=True):
+            example.written = written
+            step()
+    run.budget.check()
+
+
+def _case(example: Example, state: EnsembleState) -> FusionCase | None:
+    question = Question(state, example.task, example.request)
+    try:
+        return question.case_for_fuser(question.decide(example.outputs))
+    except EnsembleError:
+        return None

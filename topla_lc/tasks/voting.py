@@ -1,0 +1,126 @@
+"""From samples to votes, and from votes to a ballot for each part of the answer."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import replace
+
+import numpy as np
+
+from topla_lc.data.ballot import NEVER, NO_PICK, Ballot, Votes
+from topla_lc.data.samples import Output, Sample
+from topla_lc.data.verdict import WHOLE
+from topla_lc.errors import UsageError, one_line
+from topla_lc.tasks.base import Gold, Task
+from topla_lc.tasks.replies import Reading
+
+
+def read_votes(task: Task, output: Output) -> Votes:
+    for sample in output.samples:
+        if sample.probs is not None:
+            return _probability_votes(task, sample.probs)
+    votes = _sampled_votes(task, output.samples)
+    if not votes.voted and (again := task.last_resort_samples(output.samples)):
+        return replace(votes, last_resort=_sampled_votes(task, again))
+    return votes
+
+
+def _sampled_votes(task: Task, samples: Sequence[Sample]) -> Votes:
+    readings, errors = [], []
+    for sample in samples:
+        try:
+            reading = task.read_sample(sample)
+            if reading.answer is not None:
+                hash(task.key(reading.answer))
+        except UsageError:
+            raise
+        except Exception as error:  # A user's code may fail on one odd reply, and the others are paid for.
+            reading = Reading(None, "unreadable")
+            errors.append(f"the task failed on a reply: {type(error).__name__}: {one_line(error)}")
+        readings.append(reading)
+    no_votes = tuple(reading.no_vote for reading in readings if reading.no_vote)
+    return Votes(tuple(reading.answer for reading in readings), None, no_votes, tuple(errors))
+
+
+def _probability_votes(task: Task, probs: tuple[float, ...]) -> Votes:
+    options = task.fixed_options
+    if not options:
+        raise UsageError(f"`probs` belong to the choice task, not to {task.name}")
+    if len(probs) != len(options):
+        raise UsageError(f"there are {len(probs)} `probs` for {len(options)} choices")
+    if not (total := sum(probs)):
+        return Votes((None,), no_votes=("empty",))
+    return Votes((options[probs.index(max(probs))],), tuple(p / total for p in probs))
+
+
+def count_votes(task: Task, team: Sequence[Votes], labels: tuple[str, ...] | None = None) -> Ballot:
+    """The ballot on whole answers. It is of these members alone, so that nothing of a dropped member shows in it.
+
+    `labels` are the options in the order that a combiner learned them, which a question need not keep.
+    """
+    spellings: dict[str, float] = {}
+    if options := task.fixed_options:
+        candidates = labels or options
+        position = {option: index for index, option in enumerate(candidates)}
+    else:
+        for votes in team:
+            for answer in dict.fromkeys(votes.answers):
+                if answer is not None:
+                    spellings[answer] = spellings.get(answer, 0.0) + votes.answers.count(answer) / len(votes.answers)
+        candidates, position = _solution_set(task, spellings)
+    shares, slots = np.zeros((len(candidates), len(team))), np.full((len(candidates), len(team)), NEVER)
+    picks, named = [], set[int]()
+    for member, votes in enumerate(team):
+        counts: dict[int, int] = {}
+        for slot, answer in enumerate(votes.answers):
+            if answer is not None:
+                if (candidate := position[answer]) not in counts:
+                    slots[candidate, member] = slot
+                counts[candidate] = counts.get(candidate, 0) + 1
+        for candidate, count in counts.items():
+            shares[candidate, member] = count / len(votes.answers)
+        if votes.probs is not None:
+            shares[[position[option] for option in options], member] = votes.probs
+        picks.append(max(counts, key=counts.__getitem__, default=NO_PICK))
+        named.update(counts)
+    ballot = Ballot(candidates, shares, np.array(picks), slots, position, frozenset(named), not options, spellings)
+    ballot.features = task.ballot_features(ballot)
+    return ballot
+
+
+def _solution_set(task: Task, spellings: Mapping[str, float]) -> tuple[tuple[str, ...], dict[str, int]]:
+    """Equal answers become one candidate."""
+    equals: dict[int, list[str]] = {}
+    for answer, first in zip(spellings, task.group(list(spellings)), strict=True):
+        equals.setdefault(first, []).append(answer)
+    groups = sorted(equals.values(), key=lambda group: -round(sum(spellings[answer] for answer in group), 9))
+    candidates = tuple(task.choose_spelling(group, spellings) for group in groups)
+    return candidates, {answer: index for index, group in enumerate(groups) for answer in group}
+
+
+def count_parts(task: Task, team: Sequence[Votes], labels: tuple[str, ...] | None = None) -> dict[str, Ballot]:
+    """A ballot for each part of the answer, by the part's name."""
+    split = _split(task, team)
+    names = dict.fromkeys(name for parts in split.values() for name in parts)
+    if not names or WHOLE in names:
+        return {WHOLE: count_votes(task, team, labels)}
+    by_sample = [[{} if answer is None else split[answer] for answer in votes.answers] for votes in team]
+    return {
+        name: count_votes(task.part_task(name), [Votes(tuple(parts.get(name) for parts in own)) for own in by_sample])
+        for name in names
+    }
+
+
+def task_of_part(task: Task, part: str) -> Task:
+    return task if part == WHOLE else task.part_task(part)
+
+
+def gold_of_parts(task: Task, team: Sequence[Votes], gold: Gold) -> dict[str, Gold]:
+    """The accepted values of each part. The gold is split beside the team's answers, so that their parts line up."""
+    split = _split(task, team, gold)
+    names = dict.fromkeys(name for parts in split.values() for name in parts)
+    return {name: tuple(split[one][name] for one in gold if name in split[one]) for name in names} | {WHOLE: gold}
+
+
+def _split(task: Task, team: Sequence[Votes], gold: Gold = ()) -> dict[str, Mapping[str, str]]:
+    given = (answer for votes in team for answer in votes.answers if answer is not None)
+    answers = list(dict.fromkeys((*given, *gold)))
+    return dict(zip(answers, task.split_answers(answers), strict=True))
