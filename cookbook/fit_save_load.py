@@ -10,7 +10,7 @@ from importlib.resources import files
 from topla_lc import ChatEnsemble
 
 models = sys.argv[1:] or ["hf:google/flan-t5-small", "hf:openai-community/gpt2"]
-# Dicts with `question` and `gold`, here some of the demo's. The name of a CSV or JSON Lines file works too.
+# Dicts with `question` and `gold`, here some of the demo's. The name of a CSV, xlsx or JSON Lines file works too.
 examples = list(csv.DictReader((files("topla_lc.demo") / "tenant_messages.csv").read_text().splitlines()))[:50]
 
 # With `samples`, a second run reuses the replies and calls no model twice.

@@ -19,6 +19,11 @@ def pytest_configure(config):
     allow_the_hub(config)
 
 
+def pytest_collection_modifyitems(items):
+    """The install test takes minutes. If it came last, the other workers would sit idle until it ended."""
+    items.sort(key=lambda item: item.get_closest_marker("install") is None)
+
+
 @pytest.fixture
 def topla(capsys):
     from tests.support import Topla

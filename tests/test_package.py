@@ -37,26 +37,27 @@ def test_a_wheel_and_a_git_install_work_from_another_folder(tmp_path):
     records = write_jsonl(tmp_path / "records.jsonl", number_records(60, {"a": 0.8, "b": 0.7, "c": 0.6}))
     run(sys.executable, "-m", "build", "--wheel", "--outdir", tmp_path, ROOT)
     run(sys.executable, "-m", "venv", tmp_path / "venv")
-    installed, wheel = [], next(tmp_path.glob("*.whl"))
-    for source in (wheel, f"git+{ROOT.as_uri()}"):
-        run(*pip, "uninstall", "--yes", "topla-lc")
+    wheel = next(tmp_path.glob("*.whl"))
+
+    def install_and_fit(source, method):
+        """Returns the names of the installed files."""
         run(*pip, "install", "--no-compile", source)
-        method = "auto" if installed else "paper"
         arguments = ("--task", "number", "--method", method, "--out", "saved", "--report", "report.html")
         run(topla, "fit", records, *arguments, cwd=tmp_path)
-        assert len(read_jsonl(run(topla, "predict", "saved", records, cwd=tmp_path).stdout)) == 60
-        (line,) = run(topla, "demo", cwd=tmp_path, status=2).stderr.splitlines()
-        assert "[local]" in line
-        (line,) = run(
-            topla, "fit", records, "--task", "text", "--method", "summary", "--out", "x", cwd=tmp_path, status=2
-        ).stderr.splitlines()
-        assert "[local]" in line
-        assert "ROUGE-L" in run(topla, "fit", records, "--task", "text", "--out", "central", cwd=tmp_path).stdout
         (package,) = tmp_path.glob("venv/lib/*/site-packages/topla_lc")
-        installed.append({path.relative_to(package) for path in package.rglob("*.*") if path.suffix != ".pyc"})
-    assert installed[0] == installed[1] and Path("py.typed") in installed[0]
+        return {path.relative_to(package) for path in package.rglob("*.*") if path.suffix != ".pyc"}
 
-    # Both installs have the same files, so one demo stands for both.
+    from_git = install_and_fit(f"git+{ROOT.as_uri()}", "auto")
+    run(*pip, "uninstall", "--yes", "topla-lc")
+    assert install_and_fit(wheel, "paper") == from_git and Path("py.typed") in from_git
+
+    # Both installs have the same files, so from here on the wheel stands for both.
+    assert len(read_jsonl(run(topla, "predict", "saved", records, cwd=tmp_path).stdout)) == 60
+    assert "ROUGE-L" in run(topla, "fit", records, "--task", "text", "--out", "central", cwd=tmp_path).stdout
+    for needs_torch in (["demo"], ["fit", records, "--task", "text", "--method", "summary", "--out", "x"]):
+        (line,) = run(topla, *needs_torch, cwd=tmp_path, status=2).stderr.splitlines()
+        assert "[local]" in line
+
     run(ROOT / "scripts/install_cpu_torch.sh", python)
     run(*pip, "install", "--no-compile", "-c", ROOT / "constraints.txt", f"{wheel}[local]")
     printed = run(topla, "demo", cwd=tmp_path).stdout
