@@ -17,7 +17,7 @@ from tests.servers import Reply, ScriptedServer
 from tests.support import write_jsonl
 from topla_lc.data.record_files import read_records
 from topla_lc.local.summary import settings
-from topla_lc.members.pool_file import read_pool
+from topla_lc.members.build import read_pool
 
 ROOT = Path(__file__).resolve().parents[1]
 MANUAL = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md")), ROOT / "cookbook/README.md"]

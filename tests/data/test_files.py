@@ -10,7 +10,7 @@ from topla_lc import UsageError
 from topla_lc.data.record import output_json, parse_record
 from topla_lc.data.record_files import read_records
 from topla_lc.data.samples import Output, Sample, Usage
-from topla_lc.members.pool_file import read_pool
+from topla_lc.members.build import read_pool
 
 CLEAN = 'question,gold\n"One, two; three?",é\nNext,18\n'
 

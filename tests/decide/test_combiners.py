@@ -10,13 +10,17 @@ from topla_lc._util.intervals import wilson_interval
 from topla_lc.data.ballot import Votes
 from topla_lc.data.ballot_table import BallotTable
 from topla_lc.decide.combiners import AgreementVote, WeightedVote
-from topla_lc.decide.combiners.linear import VoteWeights
-from topla_lc.decide.combiners.linear_training import VoteShape
-from topla_lc.decide.combiners.network import forward, in_own_order, loss_and_gradients, xavier_layers
-from topla_lc.decide.combiners.network_training import without_some_members
+from topla_lc.decide.combiners.linear import VoteShape, VoteWeights
+from topla_lc.decide.combiners.network import (
+    forward,
+    in_own_order,
+    loss_and_gradients,
+    without_some_members,
+    xavier_layers,
+)
 from topla_lc.tasks.choice import Choice
 from topla_lc.tasks.number import Number
-from topla_lc.tasks.overlap import overlaps
+from topla_lc.tasks.text_scores import overlaps
 from topla_lc.tasks.voting import count_votes
 
 teams = st.lists(st.lists(st.sampled_from([None, "1", "2", "3", "4"]), max_size=4).map(tuple), min_size=1, max_size=4)

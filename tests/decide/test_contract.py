@@ -6,7 +6,7 @@ import pytest
 from topla_lc.data.ballot import NO_PICK, Votes
 from topla_lc.data.ballot_table import BallotTable
 from topla_lc.decide.combiners import COMBINERS, WeightedVote
-from topla_lc.decide.combiners.linear_training import VoteShape
+from topla_lc.decide.combiners.linear import VoteShape
 from topla_lc.decide.decider import Decider, Poll
 from topla_lc.tasks.choice import Choice
 from topla_lc.tasks.short import Short

@@ -7,8 +7,7 @@ from hypothesis import strategies as st
 from hypothesis.extra.numpy import arrays
 
 from tests import literal
-from topla_lc.fitting.prune.diversity import FocalDiversity
-from topla_lc.fitting.prune.plurality import PluralityAccuracy
+from topla_lc.fitting.prune.criteria import FocalDiversity, PluralityAccuracy
 from topla_lc.fitting.prune.search import TeamSearch
 
 answer_tables = arrays(np.intp, st.tuples(st.integers(1, 12), st.integers(2, 5)), elements=st.integers(-1, 3))

@@ -10,7 +10,7 @@ from tests.servers import Reply
 from topla_lc import ChatEnsemble
 from topla_lc.members.api.endpoint import resolve
 from topla_lc.members.api.library import load_litellm
-from topla_lc.members.pool_file import read_pool
+from topla_lc.members.build import read_pool
 
 POOLS = INTEGRATIONS / "pools"
 

@@ -36,16 +36,15 @@ class Assembly:
     panel: Panel
     state: EnsembleState
     has_own_members: bool = False
-    """Whether `models` holds the panel's members, which no longer show which settings the ensemble gave them."""
+    """Whether `models` is from a fit or a file. Those members hold every setting, so a changed one is put on all."""
     token: str = field(default_factory=lambda: uuid4().hex)
 
     @classmethod
     def of(cls, settings: Mapping[str, Any], panel: Panel | None = None) -> "Assembly":
-        panel = panel or Panel(named_members(settings["models"], **{key: settings[key] for key in MEMBER_DEFAULTS}))
+        panel = panel or _panel(settings)
         judge, fuser, choices = settings["judge"], settings["fuser"], settings["choices"]
-        spec = TaskSpec(
-            settings["task"], None if choices is None else tuple(choices), None if judge is None else build_judge(judge)
-        )
+        judge = None if judge is None else build_judge(judge)
+        spec = TaskSpec(settings["task"], None if choices is None else tuple(choices), judge)
         if not isinstance(fuser, Fuser | None):
             fuser = ChatFuser(fuser, max_tokens=settings["max_tokens"], timeout=settings["timeout"])
         if fuser and fuser.is_trained:
@@ -71,19 +70,14 @@ class Assembly:
         if "models" in changed:
             return Assembly.of(settings)
         if defaults:
-            models = (
-                [replace(one, **dict.fromkeys(defaults)) for one in settings["models"]]
-                if self.has_own_members
-                else settings["models"]
-            )
-            panel = Panel(named_members(models, **{key: settings[key] for key in MEMBER_DEFAULTS}))
-            settings = {**settings, "models": list(panel.members.values())} if self.has_own_members else settings
+            if self.has_own_members:
+                unset = [replace(member, **dict.fromkeys(defaults)) for member in panel.members.values()]
+                settings = {**settings, "models": unset}
+            panel = _panel(settings)
         if not state.report and (defaults or set(changed) & set(_FIXED_BY_A_FIT)):
             return replace(Assembly.of(settings, panel), has_own_members=self.has_own_members)
         if sampling := [key for key in changed if key in _SAMPLING]:
-            message = (
-                f"the ensemble was fitted with another `{sampling[0]}`, so its confidence may be off; fit it again"
-            )
+            message = f"the ensemble was fitted with another `{sampling[0]}`, so its confidence may be off"
             warnings.warn(message, ToplaWarning, stacklevel=4)
         if sampling or set(changed) & set(_POLICY):  # It now answers other questions than those that bounded its error.
             state = state.without_guarantee().with_policy(panel, *_policy(settings))
@@ -107,11 +101,12 @@ class Assembly:
         helpers = [getattr(helper, "member", None) for helper in self.state.helpers]
         is_own_judge = judge is not None and judge.describe() is None
         is_own_task = not isinstance(spec.task, str) and spec.task.saved_settings() is None
-        return (
-            self.token
-            if is_own_judge or is_own_task or hides_behaviour([*self.panel.members.values(), *helpers])
-            else ""
-        )
+        has_own_model = hides_behaviour([*self.panel.members.values(), *helpers])
+        return self.token if is_own_judge or is_own_task or has_own_model else ""
+
+
+def _panel(settings: Mapping[str, Any]) -> Panel:
+    return Panel(named_members(settings["models"], **{key: settings[key] for key in MEMBER_DEFAULTS}))
 
 
 def _policy(settings: Mapping[str, Any]) -> tuple[int, Abstention, bool]:

@@ -6,7 +6,7 @@ from typing import Any
 from langchain_core.messages import BaseMessage
 
 from topla_lc.data.history import portable
-from topla_lc.data.prompting import last_question
+from topla_lc.data.request import last_question
 from topla_lc.errors import UsageError
 from topla_lc.pipeline.question import Question
 from topla_lc.pipeline.state import EnsembleState

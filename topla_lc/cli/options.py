@@ -10,7 +10,7 @@ from typer import Argument, Option
 from topla_lc.chat.ensemble import ChatEnsemble
 from topla_lc.decide.abstention import Abstention
 from topla_lc.errors import UsageError
-from topla_lc.members.pool_file import read_pool
+from topla_lc.members.build import read_pool
 from topla_lc.members.spec import Member
 from topla_lc.tasks.spec import TASK_NAMES
 

@@ -1,11 +1,11 @@
-"""What a member is asked."""
+"""What a member is asked, and how a task's instruction joins the conversation."""
 
 from asyncio import AbstractEventLoop
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from typing import Any, Literal
 
-from langchain_core.messages import AIMessage, BaseMessage
+from langchain_core.messages import AIMessage, BaseMessage, HumanMessage
 from langchain_core.runnables import RunnableConfig
 
 from topla_lc.data.samples import Output
@@ -74,3 +74,22 @@ class Request:
 def is_mid_tool_use(messages: Sequence[BaseMessage]) -> bool:
     """Whether the last assistant turn called a tool."""
     return next((bool(message.tool_calls) for message in reversed(messages) if isinstance(message, AIMessage)), False)
+
+
+def last_question(messages: Sequence[BaseMessage]) -> str:
+    return next((str(message.text) for message in reversed(messages) if isinstance(message, HumanMessage)), "")
+
+
+def instructed(messages: Sequence[BaseMessage], before: str = "", after: str = "") -> list[BaseMessage]:
+    """The text joins the last user message, as several chat templates allow no second one in a row."""
+    if not before and not after:
+        return list(messages)
+    if not messages or not isinstance(messages[-1], HumanMessage):
+        return [*messages, HumanMessage(before + after)]
+    *earlier, last = messages
+    if isinstance(last.content, str):
+        content: object = "\n\n".join(filter(None, (before, last.content, after)))
+    else:
+        block = {"type": "text", "text": before + after}
+        content = [block, *last.content] if before else [*last.content, block]
+    return [*earlier, last.model_copy(update={"content": content})]

@@ -11,8 +11,7 @@ from topla_lc._util.arrays import Floats
 from topla_lc._util.progress import progress_bar
 from topla_lc.data.ballot_table import BallotTable
 from topla_lc.decide.combiners import Combiner, PlainVote, ToplaWeighted, WeightedVote
-from topla_lc.decide.combiners.linear import TRAITS
-from topla_lc.decide.combiners.linear_training import VoteShape, fit_vote_weights
+from topla_lc.decide.combiners.linear import TRAITS, VoteShape, fit_vote_weights
 from topla_lc.decide.decider import Decider
 from topla_lc.errors import UsageError
 from topla_lc.fitting.context import EQUAL_WITHIN, FitContext, Recipe

@@ -11,8 +11,7 @@ from topla_lc._util.progress import progress_bar
 from topla_lc.decide.decider import Decider
 from topla_lc.errors import UsageError
 from topla_lc.fitting.examples import Example
-from topla_lc.fitting.prune.diversity import FocalDiversity
-from topla_lc.fitting.prune.plurality import RIGHT
+from topla_lc.fitting.prune.criteria import RIGHT, FocalDiversity
 from topla_lc.fitting.prune.search import DIVERSITY_WEIGHT, MOST_TEAMS_FOR_EXACT, RankedTeam, TeamSearch
 from topla_lc.fitting.settings import FitSettings
 from topla_lc.tasks.spec import shared_options

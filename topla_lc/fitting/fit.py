@@ -3,6 +3,7 @@
 import warnings
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import replace
+from itertools import compress
 from math import ceil
 from typing import Any
 
@@ -38,7 +39,7 @@ _ESTIMATE_NOTE = (
     "No row has a gold answer, so the weights are an estimate from the members' agreement. Nothing was scored."
 )
 _NOTHING_LEARNED_NOTE = "No row has a gold answer, so the whole pool is kept, and nothing was trained or scored."
-_CHAT_FUSER_NOTE = "The team was chosen without the fuser, which was asked only on the rows kept apart."
+_CHAT_FUSER_NOTE = "The team was chosen without the fuser, which was asked only on the held-out rows."
 
 
 class Fitting:
@@ -56,9 +57,8 @@ class Fitting:
         self._plain = EnsembleState.untrained(self.spec, panel, *rules, settings.fuser)
         self.is_unlabelled = _needs_no_gold(settings, self.spec.kind) and all(r.gold is None for r in records)
         if self.is_unlabelled:
-            self.examples = (
-                unlabelled(records, self.spec, panel.members) if spec.kind.supports_feature("weights") else []
-            )
+            learns_weights = spec.kind.supports_feature("weights")
+            self.examples = unlabelled(records, self.spec, panel.members) if learns_weights else []
             self.rows = Split([], [], [], self.examples)
         else:
             self.examples = labelled(records, self.spec, settings.priced(panel, records))
@@ -81,9 +81,8 @@ class Fitting:
         rest = plan_for([e for e in self.examples if e not in asked], self._panel, run)
         plan.to_draw.update(dict(rest.to_draw.most_common(self._settings.max_models)))
         plan.held += rest.held
-        return plan.with_helpers(
-            self.spec.judge, self._settings.fuser, len(self.rows.test) + len(self.rows.calibration)
-        )
+        fused_rows = len(self.rows.test) + len(self.rows.calibration)
+        return plan.with_helpers(self.spec.judge, self._settings.fuser, fused_rows)
 
     def run(self, run: Run) -> EnsembleState:
         settings, rows = self._settings, self.rows
@@ -139,9 +138,7 @@ class Fitting:
         if not unseen:
             folds = fold_numbers(question_numbers(training), FOLDS, np.random.default_rng([settings.seed, 1]))
             for fold in np.unique(folds):
-                held, others = (
-                    [training[row] for row in np.flatnonzero(rows)] for rows in (folds == fold, folds != fold)
-                )
+                held, others = (list(compress(training, rows)) for rows in (folds == fold, folds != fold))
                 unseen.append((replace(decider, combiner=recipe.train(others).combiner), held))
         return calibrated(decider, unseen), unseen
 
@@ -173,9 +170,8 @@ def _best_member_recalibrated(
     recipe = auto_recipe(training, alone)
     if not all(recipe.team[0] in example.outputs for example in test):
         return {}
-    return {
-        "recalibrated": {"name": recipe.team[0], **score(test, recipe.train(training), recipe.team, None)["ensemble"]}
-    }
+    line = score(test, recipe.train(training), recipe.team, None)["ensemble"]
+    return {"recalibrated": {"name": recipe.team[0], **line}}
 
 
 def _calibration_share(method: str, task: type[Task]) -> float:

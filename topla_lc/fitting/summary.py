@@ -17,7 +17,6 @@ from topla_lc.fitting.examples import Example, question_numbers
 from topla_lc.fitting.outcomes import PlainVotes
 from topla_lc.fitting.paper import top_teams
 from topla_lc.local.summary.settings import SummarySettings
-from topla_lc.pipeline.fusers.passages import passage_of
 from topla_lc.tasks.text_scores import closest_reference
 
 _NAME = "TOPLA-Summary"
@@ -42,7 +41,7 @@ def summary_decider(
     examples: Sequence[Example], team: tuple[str, ...], context: FitContext, settings: SummarySettings
 ) -> tuple[Decider, dict[str, Any]]:
     from topla_lc.local.summary.training import Lesson, train
-    from topla_lc.pipeline.fusers.summary import SummaryFuser
+    from topla_lc.pipeline.fusers.summary import SummaryFuser, passage_of
 
     cases = {example: case for example in examples if any((case := _case(example, team)).replies)}
     if len({example.question_key for example in cases}) < _FEWEST_ROWS:

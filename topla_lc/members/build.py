@@ -1,7 +1,9 @@
-"""Builds members from the models that the user gives, and a back end for each member."""
+"""Builds members from the models that the user gives or a pool file lists, and a back end for each member."""
 
+import tomllib
 from collections.abc import Sequence
 from dataclasses import replace
+from pathlib import Path
 from typing import Any
 
 from topla_lc._util.limits import MAX_POOL
@@ -82,3 +84,23 @@ def backend_for(member: Member) -> Backend:
     if member.model.startswith(RECORDING_PREFIX):
         return RecordingBackend(member)
     return LiteLLMBackend(member)
+
+
+def read_pool(path: Path) -> list[Member]:
+    """Each [[members]] table is one Member's settings. Settings above the first table hold for all."""
+    try:
+        shared = tomllib.loads(path.read_text(encoding="utf-8-sig"))
+    except OSError as error:
+        raise UsageError(f"cannot read {path}: {error.strerror}") from None
+    except ValueError as error:
+        raise UsageError(f"{path} is not valid TOML in UTF-8: {error}") from None
+    tables = shared.pop("members", None)
+    if not tables or not isinstance(tables, list) or not all(isinstance(table, dict) for table in tables):
+        raise UsageError(f"{path} needs a [[members]] table for each model")
+    members = []
+    for number, table in enumerate(tables, 1):
+        try:
+            members.append(Member.from_settings(shared | table))
+        except UsageError as error:
+            raise UsageError(f"{path}, member {number}: {error}") from None
+    return members

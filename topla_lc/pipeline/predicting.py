@@ -42,10 +42,8 @@ class Prediction:
             for (record, result), written in run.fuse(state.decider.fuser, self._decided(state, run)):
                 if result is None or (written and isinstance(written.error, BudgetError)):
                     run.budget.check()
-                yield {
-                    "id": record.id,
-                    **(result.fused(written).as_json() if isinstance(result, Decision) else result or {}),
-                }
+                decision = result.fused(written).as_json() if isinstance(result, Decision) else result or {}
+                yield {"id": record.id, **decision}
                 step()
 
     def _jobs(self, state: EnsembleState) -> Iterator[tuple[tuple[Record, Question], Request | None]]:
@@ -72,10 +70,8 @@ class Prediction:
             except EnsembleError as error:
                 if error.is_permanent:
                     raise
-                yield (
-                    (record, failure_json(error, {name: outputs.get(name) or Output() for name in panel.members})),
-                    None,
-                )
+                everyone = {name: outputs.get(name) or Output() for name in panel.members}
+                yield (record, failure_json(error, everyone)), None
             else:
                 panel.warn_of_failures(decision.outputs if asked else {})
                 yield (record, decision), question.case_for_fuser(decision)

@@ -130,7 +130,7 @@ class Run:
 
     def __exit__(self, *exception: object) -> None:
         try:
-            if isinstance(exception[1], BudgetError):  # These were allowed for, and would be bought again.
+            if isinstance(exception[1], BudgetError):  # These were allowed for, and would be paid for again.
                 wait(self._running)
         finally:
             self._is_over = True
@@ -158,7 +158,7 @@ class Run:
         }
 
     def plan(self, panel: Panel, requests: Iterable[Request | None]) -> Plan:
-        """Counts without calling or writing anything. A repeated question is bought once."""
+        """Counts without calling or writing anything. A repeated question is paid for once."""
         plan, seen = Plan(Counter(dict.fromkeys(panel.members, 0))), set()
         for request in filter(None, requests):
             for name, key in self.keys(panel, request).items():

@@ -13,15 +13,16 @@ import safetensors.numpy
 
 from topla_lc._util.atomic import replacing
 from topla_lc._util.digests import digest
+from topla_lc._util.extras import require_local
 from topla_lc.decide.abstention import Abstention
 from topla_lc.decide.combiners import COMBINERS
 from topla_lc.decide.combiners.linear import VoteWeights
 from topla_lc.decide.decider import Decider
+from topla_lc.decide.fuser import Fuser
 from topla_lc.decide.stopping import StoppingRule
 from topla_lc.errors import StorageError, ToplaError, UsageError, one_line
 from topla_lc.members.replay import chosen, storable_settings
 from topla_lc.members.spec import Member
-from topla_lc.pipeline.fusers import files as fuser_files
 from topla_lc.pipeline.fusers.chat import ChatFuser
 from topla_lc.pipeline.judges import build_judge
 from topla_lc.pipeline.judges.chat import ChatJudge
@@ -77,13 +78,23 @@ def manifest_of(saved: SavedEnsemble, weights: bytes) -> dict[str, Any]:
         "abstention": decider.abstention.settings(),
         "raise_undecided": saved.raise_undecided,
         "combiner": decider.combiner.kind,
-        "fuser": fuser_files.describe(decider.fuser),
+        "fuser": decider.fuser and _described(decider.fuser),
         "labels": decider.labels,
-        "weights": fuser_files.weights_name(hashlib.sha256(weights).hexdigest()),
+        "weights": _weights_name(hashlib.sha256(weights).hexdigest()),
         "pool": dict(state.pool),
         "report": dict(state.report),
     }
     return manifest | {"checksum": _checksum(manifest, weights)}
+
+
+def _described(fuser: Fuser) -> dict[str, Any]:
+    if isinstance(fuser, ChatFuser):
+        return {"member": fuser.member.describe()}
+    return {"weights": _weights_name(fuser.identity())}
+
+
+def _weights_name(digest: str) -> str:
+    return f"weights-{digest[:16]}.safetensors"
 
 
 def _checksum(manifest: Mapping[str, Any], weights: bytes) -> str:
@@ -109,8 +120,9 @@ def save(saved: SavedEnsemble, folder: Path) -> None:
         text = json.dumps(manifest, indent=2) + "\n"
     except TypeError as error:
         raise UsageError(f"a member's `params` cannot be saved: {error}") from None
-    named = {manifest["weights"]: weights, **fuser_files.files_of(saved.state.decider.fuser)}
-    files = {folder / name: content for name, content in named.items()}
+    files, fuser = {folder / manifest["weights"]: weights}, saved.state.decider.fuser
+    if fuser and (trained := fuser.to_bytes()):
+        files[folder / manifest["fuser"]["weights"]] = trained
     is_new, new_files = not folder.exists(), [path for path in files if not path.exists()]
     try:
         folder.mkdir(parents=True, exist_ok=True)
@@ -145,13 +157,9 @@ def load(
         weights = (folder / Path(manifest["weights"]).name).read_bytes()
         if version < 1 or _checksum(manifest, weights) != manifest["checksum"]:
             raise ValueError("its weights do not match its members, task and labels")
-        members = _members(manifest, given)
-        helpers = _for_helpers(given, manifest["pool"])
-        state = _state(
-            manifest, weights, TaskSpec.from_saved(manifest, task, _judge(manifest, judge, helpers)), members
-        )
-        decider = replace(state.decider, fuser=fuser_files.read(folder, manifest.get("fuser"), fuser, helpers))
-        state = replace(state, decider=decider)
+        members, helpers = _members(manifest, given), _for_helpers(given, manifest["pool"])
+        spec = TaskSpec.from_saved(manifest, task, _judge(manifest["judge"], judge, helpers))
+        state = _state(manifest, weights, spec, members, _fuser(folder, manifest.get("fuser") or {}, fuser, helpers))
         return SavedEnsemble(members, state, manifest["deadline"], manifest["raise_undecided"])
     except ToplaError:
         raise
@@ -169,18 +177,40 @@ def _for_helpers(given: Mapping[str, Any], voters: Mapping[str, int]) -> dict[st
     }
 
 
-def _judge(manifest: Mapping[str, Any], judge: Any, given: Mapping[str, Any]) -> Judge | None:
-    if judge is None:
-        judge = manifest["judge"]
-        if isinstance(judge, dict):
-            name, judge = judge["name"], storable_settings(judge)
-            judge = Member.in_place_of(judge, given[name]) if name in given else judge
-    if judge == _OBJECT:
+def _restored(described: Mapping[str, Any], given: Any) -> Member:
+    settings = storable_settings(described)
+    return Member.from_settings(settings) if given is None else Member.in_place_of(settings, given)
+
+
+def _judge(described: Any, given: Any, by_name: Mapping[str, Any]) -> Judge | None:
+    if given is None and described == _OBJECT:
         raise UsageError("the ensemble's judge could not be saved: pass it as `judge` to load")
-    return None if judge is None else build_judge(judge)
+    if given is None:
+        given = _restored(described, by_name.get(described["name"])) if isinstance(described, dict) else described
+    return None if given is None else build_judge(given)
 
 
-def _state(manifest: Mapping[str, Any], weights: bytes, spec: TaskSpec, members: Sequence[Member]) -> EnsembleState:
+def _fuser(folder: Path, described: Mapping[str, Any], given: Any, by_name: Mapping[str, Any]) -> Fuser | None:
+    if member := described.get("member"):
+        if given is None and member["model"] is None:
+            raise UsageError("the ensemble's fuser could not be saved: pass it as `fuser` to load")
+        return ChatFuser(_restored(member, by_name.get(member["name"]) if given is None else given))
+    if given is not None:
+        raise UsageError("the ensemble was saved with no chat model as its fuser, so `fuser` has none to replace")
+    if not described:
+        return None
+    require_local("an ensemble fitted with the summary method")
+    from topla_lc.pipeline.fusers.summary import SummaryFuser
+
+    content = (folder / Path(described["weights"]).name).read_bytes()
+    if _weights_name(sha := hashlib.sha256(content).hexdigest()) != described["weights"]:
+        raise ValueError(f"{described['weights']} has changed since it was written")
+    return SummaryFuser.from_bytes(content, sha)
+
+
+def _state(
+    manifest: Mapping[str, Any], weights: bytes, spec: TaskSpec, members: Sequence[Member], fuser: Fuser | None
+) -> EnsembleState:
     if manifest["combiner"] not in COMBINERS:
         raise UsageError(f"the combiner {manifest['combiner']!r} is from a newer topla-lc: upgrade it")
     tensors = safetensors.numpy.load(weights)
@@ -200,20 +230,18 @@ def _state(manifest: Mapping[str, Any], weights: bytes, spec: TaskSpec, members:
         quorum=int(manifest["quorum"]),
         abstention=Abstention(**manifest["abstention"]),
         stopping=stopping,
+        fuser=fuser,
         part_calibration=tensors.get("part_calibration"),
     )
     return EnsembleState(spec, decider, dict(manifest["pool"]), dict(manifest["report"]), tensors["seen"])
 
 
 def _members(manifest: Mapping[str, Any], given: Mapping[str, Any]) -> list[Member]:
-    described = {settings["name"]: storable_settings(settings) for settings in manifest["members"]}
+    described = {settings["name"]: settings for settings in manifest["members"]}
     helpers = (manifest["judge"], (manifest.get("fuser") or {}).get("member"))
     # Members that pruning dropped may be passed too: the caller need not know the team.
     known = [*described, *manifest["pool"], *(helper["name"] for helper in helpers if isinstance(helper, dict))]
     chosen(dict.fromkeys(known), list(given))
     if objects := [name for name, settings in described.items() if settings["model"] is None and name not in given]:
         raise UsageError(f"{', '.join(objects)} could not be saved: pass members={{{objects[0]!r}: model}} to load")
-    return [
-        Member.in_place_of(settings, given[name]) if name in given else Member.from_settings(settings)
-        for name, settings in described.items()
-    ]
+    return [_restored(settings, given.get(name)) for name, settings in described.items()]

@@ -11,9 +11,8 @@ from topla_lc._util.arrays import Floats, Ints
 from topla_lc._util.intervals import wilson_interval
 from topla_lc._util.limits import MAX_REPLY_CHARS
 from topla_lc.data.ballot import NO_PICK, Ballot, Votes
-from topla_lc.data.prompting import instructed, last_question
 from topla_lc.data.record import Record
-from topla_lc.data.request import Request
+from topla_lc.data.request import Request, instructed, last_question
 from topla_lc.data.samples import Output, Sample, Spending
 from topla_lc.data.verdict import WHOLE, Verdict, entropy_of
 from topla_lc.errors import UsageError

@@ -12,9 +12,8 @@ import numpy as np
 from topla_lc._util.arrays import Floats
 from topla_lc._util.limits import MAX_CHOICES
 from topla_lc.data.ballot import Ballot, Votes
-from topla_lc.data.prompting import instructed
 from topla_lc.data.record import Record
-from topla_lc.data.request import OnePass, Request
+from topla_lc.data.request import OnePass, Request, instructed
 from topla_lc.data.verdict import Verdict
 from topla_lc.errors import UsageError, one_line
 from topla_lc.tasks.base import Gold

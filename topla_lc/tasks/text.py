@@ -14,7 +14,7 @@ from topla_lc.data.samples import Sample
 from topla_lc.data.verdict import Verdict
 from topla_lc.tasks import text_scores as scores
 from topla_lc.tasks.base import Feature, Gold, Grade, Verbatim
-from topla_lc.tasks.overlap import overlaps, unigrams
+from topla_lc.tasks.text_scores import overlaps, unigrams
 
 
 class Text(Verbatim):

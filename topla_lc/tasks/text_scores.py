@@ -1,4 +1,4 @@
-"""How close a text comes to a reference. Each score is from 0 to 1, and the best over the accepted spellings."""
+"""How much texts have in common. A score against references is from 0 to 1, and is the best over them."""
 
 import re
 import string
@@ -7,7 +7,11 @@ from collections.abc import Sequence
 from functools import cache
 from typing import Any
 
+import numpy as np
 import regex
+from scipy.sparse import csr_array
+
+from topla_lc._util.arrays import Floats
 
 UNSPACED = "\u0e00-\u0eff\u3040-\u30ff\u3400-\u9fff"
 """Scripts that are written without spaces, and so count by character."""
@@ -27,6 +31,9 @@ _ARTICLE = re.compile(r"\b(?:a|an|the)\b")
 _WORD = re.compile(rf"[{UNSPACED}]|[^\s{UNSPACED}]+")
 # Many scripts write their vowels as marks, which `\w` leaves out.
 _ROUGE_WORD = regex.compile(rf"[{UNSPACED}]|(?:(?![{UNSPACED}])[\p{{L}}\p{{M}}\p{{N}}])+")
+_UNIGRAM = re.compile(
+    rf"[{UNSPACED}]|(?<!\w)-?\d+(?:[.,]\d+)*(?!\w)|[^\s{UNSPACED}!-/:-@\[-`{{-~\u2000-\u206f\u3000-\u303f]+"
+)
 
 
 def content_words(text: str) -> list[str]:
@@ -88,3 +95,23 @@ def _rouge() -> Any:
     from rouge_score.rouge_scorer import RougeScorer
 
     return RougeScorer(["rouge1", "rouge2", "rougeL"], tokenizer=_RougeWords())
+
+
+def unigrams(text: str) -> list[str]:
+    return _UNIGRAM.findall(text.casefold()) or [text]
+
+
+def overlaps(texts: Sequence[str]) -> Floats:
+    """(texts, texts): the unigram F1 of each pair."""
+    # With a column for each word's first, second... use, a dot product counts the words that two texts share.
+    columns: dict[tuple[str, int], int] = {}
+    uses = [
+        (row, columns.setdefault((word, use), len(columns)))
+        for row, text in enumerate(texts)
+        for word, count in Counter(unigrams(text)).items()
+        for use in range(count)
+    ]
+    bags = csr_array((np.ones(len(uses)), tuple(zip(*uses, strict=True))))
+    shared: Floats = (bags @ bags.T).toarray()
+    lengths = shared.diagonal()
+    return 2 * shared / (lengths[:, None] + lengths)

@@ -4,8 +4,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from topla_lc.tasks.meaning.figures import figures_in
-from topla_lc.tasks.meaning.wording import clash, likeness, look_alike, wording_of
+from topla_lc.tasks.meaning.wording import clash, figures_in, likeness, look_alike, wording_of
 
 
 def both(a, b, question="What is it?"):

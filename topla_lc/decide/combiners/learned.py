@@ -9,10 +9,8 @@ import numpy as np
 from topla_lc._util.arrays import Floats
 from topla_lc.data.ballot_table import BallotTable
 from topla_lc.decide.combiners.base import Combiner
-from topla_lc.decide.combiners.linear import TRAITS, VoteWeights, softmax_over
-from topla_lc.decide.combiners.linear_training import VoteShape, fit_vote_weights
-from topla_lc.decide.combiners.network import HIDDEN, concatenated, forward, in_own_order
-from topla_lc.decide.combiners.network_training import train_network
+from topla_lc.decide.combiners.linear import TRAITS, VoteShape, VoteWeights, fit_vote_weights, softmax_over
+from topla_lc.decide.combiners.network import HIDDEN, concatenated, forward, in_own_order, train_network
 from topla_lc.decide.combiners.plain import normalised
 from topla_lc.errors import UsageError
 

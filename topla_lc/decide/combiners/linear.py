@@ -1,15 +1,21 @@
-"""The terms of the weighted vote."""
+"""The terms of the weighted vote, and their fit by penalised maximum likelihood."""
 
-from dataclasses import dataclass, fields
+from dataclasses import dataclass, fields, replace
 
 import numpy as np
+from scipy.special import logit
 
 from topla_lc._util.arrays import Bools, Floats
+from topla_lc.data.ballot_table import BallotTable
 
 # Every member keeps a voice, so that it can decide when the others are down.
 LEAST_WEIGHT = 1e-3
 _FARTHEST = 4.0
 TRAITS = "option_traits"
+_TRAIT_RIDGE = 150.0
+_RIDGE = 0.05
+_BIAS_RIDGE = 2.0
+_MOST_CONFUSION_TERMS = 100_000
 
 
 def softmax_over(logits: Floats, real: Bools) -> Floats:
@@ -67,3 +73,116 @@ class VoteWeights:
 
     def tensors(self) -> dict[str, Floats]:
         return {part.name: tensor for part in fields(self) if (tensor := getattr(self, part.name)) is not None}
+
+
+@dataclass(frozen=True)
+class VoteShape:
+    """Which terms a weighted vote has, and how strongly they are regularised."""
+
+    penalty: float | None
+    """Draws each weight to what the member's accuracy alone would give it. With None all weights are equal."""
+    logs: bool = False
+    label_bias: bool = False
+    confusion_penalty: float | None = None
+    traits: bool = False
+
+
+def fit_vote_weights(table: BallotTable, shape: VoteShape) -> VoteWeights:
+    from scipy.optimize import minimize
+
+    if shape.penalty is None:
+        summed = replace(table, shares=table.shares.sum(axis=2, keepdims=True))
+        return VoteWeights(np.full(table.shares.shape[2], fit_vote_weights(summed, VoteShape(0.0)).weights[0]))
+    residual = shape.penalty * _beyond_accuracy(table) if shape.penalty else np.zeros((table.shares.shape[2],) * 2)
+    rows = table.teachable()
+    count, width, members = rows.shares.shape
+    inputs, normalising = rows.shares, {}
+    if shape.logs:
+        normalising = _normalising(table, shape.label_bias)
+        logs = standardised(
+            log_shares(rows.shares, rows.real, normalising["floor"]),
+            rows.shares,
+            normalising["centre"],
+            normalising["scale"],
+        )
+        inputs = np.concatenate([rows.shares, logs], axis=2)
+    terms = inputs.shape[2]
+    flat = inputs.reshape(-1, terms)
+    has_confusion = shape.confusion_penalty is not None and width * width * members <= _MOST_CONFUSION_TERMS
+    by_row = inputs[:, :, members:].reshape(count, width * members) if has_confusion else np.zeros((count, 0))
+    ends = np.cumsum([terms, width * shape.label_bias])
+    absent = np.where(rows.real, 0.0, -np.inf)
+
+    def loss(parameters: Floats) -> tuple[float, Floats]:
+        weights, bias, confusion = np.split(parameters, ends)
+        scores = (flat @ weights).reshape(count, width) + absent
+        if shape.label_bias:
+            scores += bias + by_row @ confusion.reshape(-1, width)
+        surprise, error = _surprise(scores, rows.credit)
+        penalties = np.concatenate(
+            [
+                (weights.reshape(-1, members) @ residual).ravel() + _RIDGE * weights,
+                _BIAS_RIDGE * bias,
+                (shape.confusion_penalty or 0.0) * confusion,
+            ]
+        )
+        slopes = np.concatenate([error.ravel() @ flat, error.sum(axis=0)[: len(bias)], (by_row.T @ error).ravel()])
+        return float(penalties @ parameters) / 2 + surprise, slopes + penalties
+
+    start = np.zeros(ends[1] + by_row.shape[1] * width)
+    start[:members] = 3 / members
+    bounds = [(LEAST_WEIGHT, None)] * members + [(0, None)] * (terms - members) + [(None, None)] * (len(start) - terms)
+    found = minimize(loss, start, jac=True, method="L-BFGS-B", bounds=bounds, options={"ftol": 1e-6, "maxiter": 200}).x
+    weights, bias, confusion = np.split(found, ends)
+    vote = VoteWeights(
+        weights[:members],
+        weights[members:] if shape.logs else None,
+        bias=bias if shape.label_bias else None,
+        confusion=confusion.reshape(-1, width) if has_confusion else None,
+        **normalising,
+    )
+    return _with_trait_weights(vote, rows) if shape.traits else vote
+
+
+def _surprise(scores: Floats, right: Floats) -> tuple[float, Floats]:
+    """The summed negative log-likelihood of the right candidates, and its slope in the scores (rows, candidates)."""
+    probs = np.exp(scores - scores.max(axis=1, keepdims=True))
+    probs /= probs.sum(axis=1, keepdims=True)
+    hits = probs * right
+    chance = np.maximum(hits.sum(axis=1, keepdims=True), 1e-300)
+    return float(-np.log(chance).sum()), probs - hits / chance
+
+
+def _with_trait_weights(vote: VoteWeights, rows: BallotTable) -> VoteWeights:
+    """Lets a member count for more on sums than on prose, say."""
+    from scipy.optimize import minimize
+
+    traits = rows.features[TRAITS]
+    usual, spread = traits.mean(axis=0), np.maximum(traits.std(axis=0), 0.1)
+    traits, fixed = (traits - usual) / spread, vote.logits(rows.shares, rows.real)
+
+    def loss(flat: Floats) -> tuple[float, Floats]:
+        shifts = traits @ flat.reshape(len(usual), -1)
+        surprise, error = _surprise(fixed + (rows.shares @ shifts[:, :, None])[:, :, 0], rows.credit)
+        slopes = traits.T @ (error[:, None, :] @ rows.shares)[:, 0]
+        return surprise + _TRAIT_RIDGE * float(flat @ flat) / 2, slopes.ravel() + _TRAIT_RIDGE * flat
+
+    found = minimize(loss, np.zeros(len(usual) * len(vote.weights)), jac=True, method="L-BFGS-B", tol=1e-6).x
+    return replace(vote, trait_weights=found.reshape(len(usual), -1) / spread[:, None], usual_traits=usual)
+
+
+def _beyond_accuracy(table: BallotTable) -> Floats:
+    """(members, members): projects weights onto the part that a smooth rise with accuracy does not explain."""
+    skill = logit((table.earned(table.picks).sum(axis=0) + 1) / (len(table) + 2))
+    # A level part serves pools of like strength, and a steep one pools in which a few members stand out.
+    basis = np.stack([np.ones_like(skill), np.exp(3 * (skill - skill.max()))], axis=1)
+    return np.asarray(np.eye(len(skill)) - basis @ np.linalg.pinv(basis))
+
+
+def _normalising(table: BallotTable, per_label: bool) -> dict[str, Floats]:
+    floor = np.where(table.gives_probs, 1e-6, 0.1)
+    logs = log_shares(table.shares, table.real, floor)
+    counted = table.shares.any(axis=1, keepdims=True) & table.real[:, :, None]
+    centre = logs.sum(axis=0) / np.maximum(counted.sum(axis=0), 1) if per_label else np.zeros(len(floor))
+    spread = (((logs - centre) * counted) ** 2).sum(axis=(0, 1)) / np.maximum(counted.sum(axis=(0, 1)), 1)
+    return {"floor": floor, "centre": centre, "scale": np.maximum(np.sqrt(spread), 0.05)}

@@ -9,8 +9,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from topla_lc._util.arrays import Bools, Floats
-from topla_lc.fitting.prune.diversity import FocalDiversity
-from topla_lc.fitting.prune.plurality import RIGHT, PluralityAccuracy
+from topla_lc.fitting.prune.criteria import RIGHT, FocalDiversity, PluralityAccuracy
 
 DIVERSITY_WEIGHT = 0.6
 MOST_TEAMS_FOR_EXACT = 2**20

@@ -9,8 +9,7 @@ from langchain_core.callbacks.manager import BaseRunManager
 from langchain_core.messages import AIMessage, BaseMessage, HumanMessage, ToolMessage, merge_message_runs
 
 from topla_lc._util import background
-from topla_lc.data.prompting import instructed
-from topla_lc.data.request import Request
+from topla_lc.data.request import Request, instructed
 from topla_lc.data.samples import Output
 from topla_lc.decide.fuser import Fuser, FusionCase, Writing, Written
 from topla_lc.errors import MemberError

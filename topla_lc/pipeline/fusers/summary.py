@@ -11,12 +11,12 @@ from typing import Any
 from langchain_core.callbacks.manager import BaseRunManager
 from tokenizers.decoders import DecodeStream
 
-from topla_lc.decide.fuser import Fuser, FusionCase, T, Writing, Written
+from topla_lc.decide.fuser import Fuser, FusionCase, MemberReply, T, Writing, Written
 from topla_lc.errors import MemberError, one_line
 from topla_lc.local.reply_text import ReplyText
-from topla_lc.local.summary.layout import Laid, Layout, in_passes
+from topla_lc.local.summary.layout import Laid, Layout, Passage, in_passes
 from topla_lc.local.summary.model import Led
-from topla_lc.pipeline.fusers.passages import passage_of
+from topla_lc.tasks.options.index import LETTERS
 
 _ROWS_AT_ONCE = 64
 
@@ -121,3 +121,14 @@ class _Draft:
             return Written(None, MemberError(f"it wrote {one_line(text, 60)!r}, which is no answer to the task"))
         # Any long text is unlikely as a whole, so it is judged by the token.
         return Written(answer, chance=exp(logprob / len(self._logprobs) if task.is_free_text else logprob))
+
+
+def passage_of(case: FusionCase, reads_working: bool) -> Passage:
+    """A network that was trained on answers alone must not be shown the working."""
+
+    def shown(reply: MemberReply) -> str:
+        return f"{reply.answer}\n{reply.working}" if reads_working and reply.working else reply.answer
+
+    options = (f"{letter}. {option}" for letter, option in zip(LETTERS, case.task.fixed_options, strict=False))
+    lines = [case.request.question.strip(), *options]
+    return Passage("\n".join(lines), tuple(tuple(map(shown, own)) for own in case.replies))

@@ -13,18 +13,27 @@ from langchain_core.messages import BaseMessage
 from topla_lc._util.arrays import Floats
 from topla_lc._util.limits import MAX_CHOICES, MAX_K
 from topla_lc.data.ballot import Ballot
-from topla_lc.data.prompting import instructed, last_question
 from topla_lc.data.record import Record
-from topla_lc.data.request import Request
+from topla_lc.data.request import Request, instructed, last_question
 from topla_lc.data.samples import Sample
 from topla_lc.data.verdict import Verdict
 from topla_lc.errors import UsageError
 from topla_lc.tasks.base import Feature, Gold, Grade, Task, VotingRule
 from topla_lc.tasks.labels import wording
-from topla_lc.tasks.labels.aggregation import DEFAULT_RULE, DEFAULT_THRESHOLDS, NO_TOPIC, SEVERAL_MODES, Rule, Topics
+from topla_lc.tasks.labels.aggregation import (
+    DEFAULT_RULE,
+    DEFAULT_THRESHOLDS,
+    NO_TOPIC,
+    SEVERAL_MODES,
+    Rule,
+    Topics,
+    aggregated,
+    decoded,
+    encoded,
+    tally_of,
+)
 from topla_lc.tasks.labels.names import TopicNames, folded
 from topla_lc.tasks.labels.reading import TopicReader
-from topla_lc.tasks.labels.vote import aggregated, decoded, encoded, tally_of
 
 DEFAULT_ORDERS = 8
 _THRESHOLDS = (0.5, 0.4, 0.6, 0.3, 0.7, 0.2, 0.8, 0.1, 1.0)

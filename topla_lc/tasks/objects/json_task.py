@@ -16,8 +16,8 @@ from topla_lc.data.verdict import Verdict, entropy_of
 from topla_lc.tasks.base import Task, VotingRule
 from topla_lc.tasks.objects.canonical import Path, leaves, spelled, without
 from topla_lc.tasks.objects.reading import NoVote
-from topla_lc.tasks.overlap import overlaps
 from topla_lc.tasks.replies import Reading
+from topla_lc.tasks.text_scores import overlaps
 
 
 class JsonTask(Task):

@@ -1,15 +1,17 @@
-"""Checks values against a JSON Schema, without the network."""
+"""Checks values against a JSON Schema, without the network, and mends the schemas of TypedDicts."""
 
 import json
 import re
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import suppress
 from functools import lru_cache
-from typing import Any
+from types import NoneType, UnionType
+from typing import Any, Union, get_args, get_origin, get_type_hints
 
 from jsonschema import Draft7Validator, Draft202012Validator, SchemaError, validators
 from referencing import Registry
 from referencing.exceptions import Unresolvable
+from typing_extensions import is_typeddict
 
 from topla_lc.errors import UsageError, one_line
 from topla_lc.tasks.objects.canonical import leaves
@@ -59,3 +61,24 @@ def _pattern(*arguments: Any) -> Iterator[Any]:
     """A pattern that only other languages can read, such as one with \\p{L}, is left to the tool."""
     with suppress(re.error):
         yield from Draft202012Validator.VALIDATORS["pattern"](*arguments)
+
+
+def with_nulls(schema: Any, hint: Any) -> Any:
+    """`schema`, taking null wherever `hint` does."""
+    if not isinstance(schema, dict):
+        return schema
+    origin, arguments = get_origin(hint), get_args(hint)
+    if origin in (Union, UnionType) and NoneType in arguments:
+        others = [argument for argument in arguments if argument is not NoneType]
+        notes = {key: value for key, value in schema.items() if key in ("description", "default")}
+        rest = {key: value for key, value in schema.items() if key not in notes}
+        return {"anyOf": [with_nulls(rest, others[0]) if len(others) == 1 else rest, {"type": "null"}], **notes}
+    if is_typeddict(hint) and "properties" in schema:
+        hints, fields = get_type_hints(hint), schema["properties"]
+        return schema | {"properties": {name: with_nulls(field, hints.get(name)) for name, field in fields.items()}}
+    for keyword in ("items", "additionalProperties"):
+        if arguments and keyword in schema:
+            return schema | {keyword: with_nulls(schema[keyword], arguments[-1])}
+    if len(schema.get("allOf", ())) == 1:
+        return schema | {"allOf": [with_nulls(schema["allOf"][0], hint)]}
+    return schema

@@ -12,8 +12,7 @@ from topla_lc.data.samples import Sample
 from topla_lc.errors import UsageError, one_line
 from topla_lc.tasks.objects.canonical import Path, canonical_arguments, spelled
 from topla_lc.tasks.objects.reading import NoVote, parsed_arguments
-from topla_lc.tasks.objects.schemas import checker
-from topla_lc.tasks.objects.typed_dicts import with_nulls
+from topla_lc.tasks.objects.schemas import checker, with_nulls
 from topla_lc.tasks.replies import visible_text
 
 _MODES: dict[object, ToolMode] = {
