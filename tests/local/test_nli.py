@@ -10,7 +10,7 @@ import transformers
 from topla_lc.errors import UsageError
 from topla_lc.local.nli import load_classifier
 from topla_lc.meaning import ByMeaning, build_judge
-from topla_lc.pipeline.judges.nli import DEFAULT_MODEL
+from topla_lc.pipeline.judges import DEFAULT_MODEL
 
 QUESTION = "What is the capital of France?"
 
@@ -105,5 +105,5 @@ def test_a_missing_folder_is_a_usage_error(tmp_path):
 def test_building_a_judge_imports_no_torch():
     code = "import sys, topla_lc.meaning as m; m.build_judge('nli'); m.build_judge('hf:x'); print(*sys.modules)"
     loaded = subprocess.run([sys.executable, "-c", code], capture_output=True, text=True, check=True).stdout.split()
-    assert "topla_lc.pipeline.judges.nli" in loaded
+    assert "topla_lc.pipeline.judges" in loaded
     assert "torch" not in loaded

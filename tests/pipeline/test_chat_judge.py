@@ -10,7 +10,7 @@ from tests.servers import INPUT_TOKENS, OUTPUT_TOKENS, PATIENCE, Fault, Scripted
 from topla_lc.data.samples import Sample
 from topla_lc.errors import UsageError
 from topla_lc.meaning import ByMeaning, build_judge
-from topla_lc.pipeline.judges.chat import read_verdict
+from topla_lc.pipeline.judges import read_verdict
 
 CITIES = ["Paris", "Lyon", "Nice", "Metz"]
 

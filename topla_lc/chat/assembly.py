@@ -71,8 +71,8 @@ class Assembly:
             return Assembly.of(settings)
         if defaults:
             if self.has_own_members:
-                unset = [replace(member, **dict.fromkeys(defaults)) for member in panel.members.values()]
-                settings = {**settings, "models": unset}
+                unset: dict[str, Any] = dict.fromkeys(defaults)
+                settings = {**settings, "models": [replace(member, **unset) for member in panel.members.values()]}
             panel = _panel(settings)
         if not state.report and (defaults or set(changed) & set(_FIXED_BY_A_FIT)):
             return replace(Assembly.of(settings, panel), has_own_members=self.has_own_members)

@@ -4,6 +4,7 @@ import os
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import AbstractContextManager, nullcontext
 from copy import deepcopy
+from dataclasses import replace
 from pathlib import Path
 from typing import Any, Self
 
@@ -20,17 +21,16 @@ from topla_lc.data.record_files import Source, read_records
 from topla_lc.decide.abstention import Abstention
 from topla_lc.errors import UsageError, as_usage_error
 from topla_lc.fitting.evaluate import Evaluation
-from topla_lc.fitting.fit import Fitting
-from topla_lc.fitting.pruning import Pruning
+from topla_lc.fitting.fit import Fitting, prune
 from topla_lc.fitting.settings import FitSettings
-from topla_lc.fitting.tuning import Tuning
+from topla_lc.fitting.tuning import tune
 from topla_lc.local.summary.settings import SummarySettings
 from topla_lc.members.replay import as_recorded, chosen, overridden, recorded_members
 from topla_lc.members.spec import Member
 from topla_lc.pipeline import saved
 from topla_lc.pipeline.collecting import Collection, samples_beside
 from topla_lc.pipeline.predicting import Prediction
-from topla_lc.pipeline.runs import DryRunResult, PlannedWork, Run
+from topla_lc.pipeline.runs import DryRunResult, Run
 from topla_lc.report.page import check_page_path, write_page
 from topla_lc.tasks import Task
 from topla_lc.tasks.objects.structure import Structure
@@ -150,7 +150,7 @@ class ChatEnsemble(ConfiguredEnsemble):
         kept beside `out` unless `samples` names a file.
         """
         collection = Collection(questions, self._state.spec, self._panel, Path(out))
-        with self._run(collection, samples or samples_beside(Path(out)), max_cost) as run:
+        with self._run(samples or samples_beside(Path(out)), max_cost) as run:
             return collection.run(run, progress)
 
     def prune(
@@ -170,11 +170,12 @@ class ChatEnsemble(ConfiguredEnsemble):
         """The `top` teams, best first. Their figures are from the rows that chose them; `fit` scores on other rows."""
         if method not in ("auto", "paper"):
             raise UsageError(f"unknown method {method!r}; the methods are auto, paper")
-        limits: dict[str, Any] = {"min_models": min_models, "quorum": self.quorum}
-        settings = FitSettings(method, max_models, max_cost_per_question, seed=seed, progress=progress, **limits)
-        pruning = Pruning(list(read_records(examples)), self._state, self._panel, settings, top)
-        with self._run(pruning, samples, max_cost) as run:
-            return pruning.run(run)
+        if top < 1:
+            raise UsageError(f"`top` must be 1 or more, not {top}")
+        settings = FitSettings(method, max_models, max_cost_per_question, min_models=min_models, quorum=self.quorum)
+        settings = replace(settings, seed=seed, progress=progress)
+        with self._run(samples, max_cost) as run:
+            return prune(list(read_records(examples)), self._state, self._panel, settings, top, run)
 
     def fit(
         self,
@@ -253,7 +254,7 @@ class ChatEnsemble(ConfiguredEnsemble):
         fitting = Fitting(records, spec, panel, settings, self._state.seen.tolist())
         if page and not fitting.examples:
             raise UsageError("no row has a `gold` answer, so there is no report to write")
-        with self._run(fitting, samples, max_cost) as run:
+        with self._run(samples, max_cost) as run:
             fitted = self._with(fitting.run(run), panel)
             if out:
                 fitted.save(out)
@@ -276,7 +277,7 @@ class ChatEnsemble(ConfiguredEnsemble):
         """
         page = report and check_page_path(Path(report))
         evaluation = Evaluation(list(read_records(examples)), self._state, self._panel)
-        with self._run(evaluation, samples, max_cost) as run:
+        with self._run(samples, max_cost) as run:
             scores = evaluation.run(run, progress)
             if page:
                 write_page(Path(page), evaluation.examples, self._state, scores)
@@ -299,9 +300,9 @@ class ChatEnsemble(ConfiguredEnsemble):
             temperatures: Temperatures to compare. The members are asked at each.
             wrong_cost: What a wrong answer costs, where a right one earns 1 and an undecided one 0.
         """
-        tuning = Tuning(list(read_records(examples)), self._state, self._panel, temperatures, wrong_cost, seed)
-        with self._run(tuning, samples, max_cost) as run:
-            return tuning.run(run, progress)
+        records = list(read_records(examples))
+        with self._run(samples, max_cost) as run:
+            return tune(records, self._state, self._panel, temperatures, wrong_cost, seed, run, progress)
 
     def predict(
         self, rows: Source, *, samples: Samples = None, max_cost: float | None = None, progress: bool = True
@@ -311,10 +312,9 @@ class ChatEnsemble(ConfiguredEnsemble):
         A row that has the team's `outputs` is replayed. One whose calls fail gets the status `error`.
         """
         prediction = Prediction(rows, self._state, self._panel)
-        context = self._run(prediction, samples, max_cost)
 
         def decisions() -> Iterator[dict[str, Any]]:
-            with context as run:
+            with self._run(samples, max_cost) as run:
                 yield from prediction.run(run, progress)
 
         return decisions()
@@ -333,7 +333,7 @@ class ChatEnsemble(ConfiguredEnsemble):
             samples = samples_beside(Path(options.get("out") or arguments[1]))
         try:
             with Run(self._panel.scratch if samples is None else Path(samples), is_dry=True) as run:
-                getattr(self, method)(*arguments, samples=run, **options)
+                list(getattr(self, method)(*arguments, samples=run, **options))  # `predict` waits to be iterated.
         except DryRunResult as result:
             return {"calls": dict(result.plan.to_draw), "kept": result.plan.held, "judge": result.plan.paid_judge}
         raise AssertionError("a dry run ends before its first call")
@@ -382,9 +382,7 @@ class ChatEnsemble(ConfiguredEnsemble):
         changes = {key: settings.get(key) for key in MEMBER_DEFAULTS}
         return cls(models=[overridden(one, None, **changes) for one in chosen(recorded, models).values()], **settings)
 
-    def _run(self, work: PlannedWork, samples: Samples, max_cost: float | None) -> AbstractContextManager[Run]:
-        if not isinstance(samples, Run):
-            return Run(self._panel.scratch if samples is None else Path(samples), max_cost, self.deadline)
-        if samples.is_dry:
-            raise DryRunResult(work.plan(samples))
-        return nullcontext(samples)
+    def _run(self, samples: Samples, max_cost: float | None) -> AbstractContextManager[Run]:
+        if isinstance(samples, Run):
+            return nullcontext(samples)
+        return Run(self._panel.scratch if samples is None else Path(samples), max_cost, self.deadline)

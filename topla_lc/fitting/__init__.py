@@ -1,1 +1,1 @@
-"""Fitting works on records: prune, train, calibrate, and score on rows kept apart."""
+"""Fitting works on records: prune, train, calibrate, and score on held-out rows."""

@@ -52,6 +52,7 @@ class Evaluation:
 
     def run(self, run: Run, progress: bool) -> dict[str, Any]:
         state = self._state
+        run.stop_if_dry(self.plan)
         self.sample(run, progress)
         report = score(self.examples, state.decider, list(state.pool), state.report.get("best_member"))
         kept = {key: state.report[key] for key in ("combiner", "guarantee") if key in state.report}

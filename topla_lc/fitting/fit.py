@@ -21,7 +21,7 @@ from topla_lc.fitting.context import FitContext, Recipe, context_for
 from topla_lc.fitting.examples import Example, labelled, question_numbers, table_of, unlabelled
 from topla_lc.fitting.greedy import greedy_recipe
 from topla_lc.fitting.outcomes import PlainVotes
-from topla_lc.fitting.paper import paper_recipe
+from topla_lc.fitting.paper import paper_recipe, top_teams
 from topla_lc.fitting.sampling import ask_members, fuse, judge_within, plan_for
 from topla_lc.fitting.scores import score
 from topla_lc.fitting.settings import FitSettings
@@ -74,7 +74,7 @@ class Fitting:
             wanted = max(_FEWEST_ROWS_TO_PRUNE, ceil(settings.pool_fraction * len(self.examples)))
             self._for_pool = self.rows.training[:wanted]
 
-    def plan(self, run: Run) -> Plan:
+    def _plan(self, run: Run) -> Plan:
         """The team is not known yet, so the rows that only it is asked count at the most that they could take."""
         plan = plan_for(self._for_pool, self._panel, run)
         asked = set(self._for_pool)
@@ -86,6 +86,7 @@ class Fitting:
 
     def run(self, run: Run) -> EnsembleState:
         settings, rows = self._settings, self.rows
+        run.stop_if_dry(self._plan)
         self._plain.prepare()
         judge_within(self.examples, self.spec, run)
         if not self.examples:
@@ -99,7 +100,7 @@ class Fitting:
         if self.is_unlabelled:
             decider, estimates = self._estimated(context)
             return EnsembleState(spec, decider, self._plain.pool, estimates)
-        recipe = choose_recipe(settings, judged, context, self._plain.decider)
+        recipe = _chosen_recipe(settings, judged, context, self._plain.decider)
         ask_members(self.examples, self._panel.only(recipe.team), run, settings.progress)
         gaps = list(_gaps(self.examples, context.pool))
         for gap in gaps:
@@ -153,6 +154,27 @@ class Fitting:
         return decider, report | {"rows": 0, "team": list(context.pool), "estimates": estimates}
 
 
+def prune(
+    records: Sequence[Record], state: EnsembleState, panel: Panel, settings: FitSettings, top: int, run: Run
+) -> list[dict[str, Any]]:
+    """The best teams, chosen and scored on all the rows."""
+    spec = state.spec.with_choices_from(records)
+    settings.check(spec, panel)
+    examples = labelled(records, spec, settings.priced(panel, records))
+    if settings.method != "paper":
+        check_enough(examples, "prune")
+    run.stop_if_dry(lambda _: plan_for(examples, panel, run).with_helpers(spec.judge, None, 0))
+    judge_within(examples, spec, run)
+    ask_members(examples, panel, run, settings.progress)
+    context = context_for(examples, examples, list(panel.members), settings)
+    if settings.method == "paper":
+        return top_teams(examples, context, top)
+    recipe = _chosen_recipe(settings, examples, context, state.decider)
+    for note in recipe.notes:
+        warnings.warn(note, ToplaWarning, stacklevel=3)
+    return list(map(dict, recipe.teams[:top]))
+
+
 def _gaps(examples: Sequence[Example], pool: Sequence[str]) -> Iterator[str]:
     for name in pool:
         if errors := [e.outputs[name].errors[0] for e in examples if name in e.outputs and e.outputs[name].errors]:
@@ -189,7 +211,7 @@ def _needs_no_gold(settings: FitSettings, task: type[Task]) -> bool:
     return settings.method in methods and is_plain and task.supports_feature("no_gold")
 
 
-def choose_recipe(settings: FitSettings, examples: Sequence[Example], context: FitContext, plain: Decider) -> Recipe:
+def _chosen_recipe(settings: FitSettings, examples: Sequence[Example], context: FitContext, plain: Decider) -> Recipe:
     if settings.method == "vote":
         return Recipe(context.pool, plain.combiner.title, lambda _: plain)
     if settings.method == "summary":

@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import replace
+from functools import reduce
 from typing import Any
 
 import numpy as np
@@ -30,61 +31,52 @@ def best_threshold(sure: Floats, right: Bools, wrong_cost: float) -> float:
     return float(thresholds[gains.argmax()]) if gains.max() > 0 else np.inf
 
 
-class Tuning:
-    """Making one checks the rows. No call is made before `run`."""
+def tune(
+    records: Sequence[Record],
+    state: EnsembleState,
+    panel: Panel,
+    temperatures: Sequence[float],
+    wrong_cost: float,
+    seed: int,
+    run: Run,
+    progress: bool,
+) -> list[dict[str, Any]]:
+    if not 0 < wrong_cost < np.inf:
+        raise UsageError(f"the cost of a wrong answer must be above 0, not {wrong_cost}")
+    state.spec.kind.require_feature("tuning")
+    state = replace(state, decider=replace(state.decider, abstention=Abstention()))
+    trials: dict[float | None, Evaluation] = {} if temperatures else {None: Evaluation(records, state, panel)}
+    for heat in temperatures:
+        if objects := [name for name, member in panel.members.items() if not member.abilities.takes_sampling]:
+            raise UsageError(f"the temperature of {objects[0]} cannot be set from here")
+        heated = Panel([replace(member, temperature=heat) for member in panel.members.values()])
+        # Recorded outputs were drawn at one temperature only.
+        trials[heat] = Evaluation([replace(record, outputs={}) for record in records], state, heated)
+    check_enough(next(iter(trials.values())).examples, "tune")
+    run.stop_if_dry(lambda _: reduce(Plan.plus, (evaluation.plan(run) for evaluation in trials.values())))
+    lines = []
+    for temperature, evaluation in trials.items():
+        evaluation.sample(run, progress)
+        outcomes = outcomes_of(state.decider, evaluation.examples)
+        folds = fold_numbers(question_numbers(evaluation.examples), FOLDS, np.random.default_rng(seed))
+        lines += [{"temperature": temperature, **_tuned(rule, outcomes, folds, wrong_cost)} for rule in RULES]
+    return sorted(lines, key=lambda line: -line["gain"])
 
-    def __init__(
-        self,
-        records: Sequence[Record],
-        state: EnsembleState,
-        panel: Panel,
-        temperatures: Sequence[float],
-        wrong_cost: float,
-        seed: int,
-    ) -> None:
-        if not 0 < wrong_cost < np.inf:
-            raise UsageError(f"the cost of a wrong answer must be above 0, not {wrong_cost}")
-        state.spec.kind.require_feature("tuning")
-        state = replace(state, decider=replace(state.decider, abstention=Abstention()))
-        self._decider, self._wrong_cost, self._seed = state.decider, wrong_cost, seed
-        self._trials: dict[float | None, Evaluation] = {}
-        for temperature in temperatures:
-            if objects := [name for name, member in panel.members.items() if not member.abilities.takes_sampling]:
-                raise UsageError(f"the temperature of {objects[0]} cannot be set from here")
-            heated = Panel([replace(member, temperature=temperature) for member in panel.members.values()])
-            # Recorded outputs were drawn at one temperature only.
-            self._trials[temperature] = Evaluation([replace(r, outputs={}) for r in records], state, heated)
-        self._trials = self._trials or {None: Evaluation(records, state, panel)}
-        check_enough(next(iter(self._trials.values())).examples, "tune")
 
-    def plan(self, run: Run) -> Plan:
-        plans = [evaluation.plan(run) for evaluation in self._trials.values()]
-        to_draw = sum((plan.to_draw for plan in plans[1:]), plans[0].to_draw)
-        return replace(plans[0], to_draw=to_draw, held=sum(plan.held for plan in plans))
-
-    def run(self, run: Run, progress: bool) -> list[dict[str, Any]]:
-        lines = []
-        for temperature, evaluation in self._trials.items():
-            evaluation.sample(run, progress)
-            outcomes = outcomes_of(self._decider, evaluation.examples)
-            folds = fold_numbers(question_numbers(evaluation.examples), FOLDS, np.random.default_rng(self._seed))
-            lines += [{"temperature": temperature, **self._tuned(rule, outcomes, folds)} for rule in RULES]
-        return sorted(lines, key=lambda line: -line["gain"])
-
-    def _tuned(self, rule: str, outcomes: Sequence[Outcome], folds: Any) -> dict[str, Any]:
-        """The threshold is from all rows. Its results are from thresholds that had not seen the row."""
-        can_answer = np.array([not outcome.verdict.objection for outcome in outcomes])
-        sure = np.array([sureness(rule, o.verdict) for o in outcomes if not o.verdict.objection])
-        right, folds = np.array([outcome.grade.is_right for outcome in outcomes])[can_answer], folds[can_answer]
-        cuts = np.array([best_threshold(sure[folds != f], right[folds != f], self._wrong_cost) for f in range(FOLDS)])
-        given = right[sure >= cuts[folds]]
-        threshold = abs(best_threshold(sure, right, self._wrong_cost))
-        return {
-            "rule": rule,
-            "threshold": None if threshold == np.inf else int(threshold) if rule == "max_support" else threshold,
-            "gain": float(given.sum() - self._wrong_cost * (~given).sum()) / len(outcomes),
-            "answered": len(given) / len(outcomes),
-            "error": float(1 - given.mean()) if len(given) else None,
-            "accuracy": float(np.mean([outcome.grade.is_right for outcome in outcomes])),
-            "auroc": auroc(sure, right),
-        }
+def _tuned(rule: str, outcomes: Sequence[Outcome], folds: Any, wrong_cost: float) -> dict[str, Any]:
+    """The threshold is from all rows. Its results are from thresholds that had not seen the row."""
+    can_answer = np.array([not outcome.verdict.objection for outcome in outcomes])
+    sure = np.array([sureness(rule, o.verdict) for o in outcomes if not o.verdict.objection])
+    right, folds = np.array([outcome.grade.is_right for outcome in outcomes])[can_answer], folds[can_answer]
+    cuts = np.array([best_threshold(sure[folds != f], right[folds != f], wrong_cost) for f in range(FOLDS)])
+    given = right[sure >= cuts[folds]]
+    threshold = abs(best_threshold(sure, right, wrong_cost))
+    return {
+        "rule": rule,
+        "threshold": None if threshold == np.inf else int(threshold) if rule == "max_support" else threshold,
+        "gain": float(given.sum() - wrong_cost * (~given).sum()) / len(outcomes),
+        "answered": len(given) / len(outcomes),
+        "error": float(1 - given.mean()) if len(given) else None,
+        "accuracy": float(np.mean([outcome.grade.is_right for outcome in outcomes])),
+        "auroc": auroc(sure, right),
+    }

@@ -18,7 +18,7 @@ class Stake:
 
 
 class Budget:
-    """A member's next question is taken to cost what its dearest so far did."""
+    """A member's next question is taken to cost as much as its most expensive one so far."""
 
     def __init__(self, limit: float | None) -> None:
         if limit is not None and not limit >= 0:
@@ -26,7 +26,7 @@ class Budget:
         self.limit = limit
         self.paid = 0.0
         self.is_spent = False
-        self._dearest: dict[str, float] = {}
+        self._highest_cost: dict[str, float] = {}
         self._stakes: set[Stake] = set()
 
     def check(self) -> None:
@@ -40,7 +40,7 @@ class Budget:
                 raise UsageError(f"a cost limit needs every member's price; give {unpriced[0]} a `price`")
 
     def can_foresee(self, names: Iterable[str]) -> bool:
-        return self.limit is None or all(name in self._dearest for name in names)
+        return self.limit is None or all(name in self._highest_cost for name in names)
 
     def covers(self, names: Iterable[str], times: int = 1) -> bool:
         """Whether these members can be asked besides the questions in flight. Any thread may ask.
@@ -69,7 +69,7 @@ class Budget:
         for name, output in outputs.items():
             if output.samples:  # A member that failed or was not needed has not shown its price.
                 whole = 1 if output.samples[0].probs else (panel.members[name].k or 1) / len(output.samples)
-                self._dearest[name] = max(self._dearest.get(name, 0.0), (output.usage.cost or 0.0) * whole)
+                self._highest_cost[name] = max(self._highest_cost.get(name, 0.0), (output.usage.cost or 0.0) * whole)
 
     def _price_of(self, names: Iterable[str]) -> float:
-        return sum(self._dearest.get(name, 0.0) for name in names)
+        return sum(self._highest_cost.get(name, 0.0) for name in names)

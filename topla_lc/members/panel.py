@@ -52,7 +52,7 @@ class Panel:
         self.members = {str(member.name): member for member in members}
         self._seats = {name: _Seat(member) for name, member in self.members.items()}
         self.scratch = SampleStore(None)
-        """Keeps the samples of runs that name no file, so that a fit that fails or is repeated buys nothing twice."""
+        """Keeps the samples of runs that name no file, so that a fit that fails or is repeated pays only once."""
 
     def __reduce__(self) -> tuple[Any, ...]:
         return type(self), (list(self.members.values()),)
@@ -87,7 +87,7 @@ class Panel:
         return panel
 
     async def prepare(self, names: Iterable[str] | None = None) -> None:
-        """Import and load what members need, so that a wrong name fails before anything is bought."""
+        """Import and load what members need, so that a wrong name fails before any call is paid for."""
         for name in self.members if names is None else names:
             seat = self._seats[name]
             if not seat.ready:

@@ -1,4 +1,4 @@
-"""Keeps each sample on disk as it arrives, so that no run buys it again."""
+"""Keeps each sample on disk as it arrives, so that no run pays for it again."""
 
 import json
 import sqlite3
@@ -18,7 +18,7 @@ _SCHEMA = """
 
 
 class SampleStore:
-    """An SQLite file, made when the first call is about to be bought. With no path it is a temporary one."""
+    """An SQLite file, created just before the first call. With no path it is a temporary one."""
 
     def __init__(self, path: Path | None) -> None:
         self.path = path

@@ -36,13 +36,14 @@ class Collection:
         if self._has_earlier and not self._can_write_again(isinstance(source, str | Path) and out.samefile(source)):
             raise UsageError(f"{out} holds something that collect did not write; name another file, or delete it")
 
-    def plan(self, run: Run) -> Plan:
+    def _plan(self, run: Run) -> Plan:
         with Run(SampleStore.scratch_copy(run.store.path) if run.store.path else run.store) as trial:
             self._adopt_samples(trial)
             return trial.plan(self._panel, map(self._request, self._rows()))
 
     def run(self, run: Run, progress: bool) -> dict[str, Any]:
         """Writes every row, with the outputs that it got. Returns the number of rows, and each member's errors."""
+        run.stop_if_dry(self._plan)
         self._adopt_samples(run)
         errors: dict[str, list[str]] = {}
 

@@ -30,12 +30,13 @@ class Prediction:
         self._rows, self._state, self._panel = rereadable(source, with_gold=False), state, panel
         self._count = sum(1 for _ in self._jobs(state))
 
-    def plan(self, run: Run) -> Plan:
+    def _plan(self, run: Run) -> Plan:
         plan = run.plan(self._panel, (request for _, request in self._jobs(self._state)))
         return plan.with_helpers(self._state.spec.judge, self._state.decider.fuser, self._count)
 
     def run(self, run: Run, progress: bool) -> Iterator[dict[str, Any]]:
         """Each row's id and decision, in order. A row whose calls fail gets the status `error`, and the rest go on."""
+        run.stop_if_dry(self._plan)
         self._state.prepare()
         state = replace(self._state, spec=run.paying_for_judge(self._state.spec))
         with progress_bar("Predicting", self._count, progress) as step:

@@ -2,13 +2,13 @@
 
 import asyncio
 from collections import Counter, deque
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from concurrent.futures import FIRST_COMPLETED, CancelledError, Future, wait
 from contextlib import contextmanager
 from dataclasses import dataclass, field, replace
 from itertools import chain
 from pathlib import Path
-from typing import Any, Generic, Protocol, Self, TypeVar
+from typing import Any, Generic, Self, TypeVar
 
 from topla_lc._util import background
 from topla_lc._util.digests import digest
@@ -22,7 +22,7 @@ from topla_lc.members.identity import member_digest, request_digest
 from topla_lc.members.panel import Held, Panel, empty_slots, first_samples
 from topla_lc.members.store import SampleStore
 from topla_lc.pipeline.fusers.chat import ChatFuser
-from topla_lc.pipeline.judges.chat import ChatJudge
+from topla_lc.pipeline.judges import ChatJudge
 from topla_lc.tasks.meaning.judge import Judge
 from topla_lc.tasks.spec import TaskSpec
 
@@ -48,16 +48,15 @@ class Plan:
     paid_judge: str | None = None
     """Its name. How often it is asked depends on how the answers differ, so it has no count."""
 
+    def plus(self, other: "Plan") -> "Plan":
+        return replace(self, to_draw=self.to_draw + other.to_draw, held=self.held + other.held)
+
     def with_helpers(self, judge: Judge | None, fuser: Fuser | None, rows: int) -> "Plan":
         """What a paid fuser is asked depends on the replies, so every row counts."""
         self.paid_judge = judge.name if isinstance(judge, ChatJudge) else None
         if fuser and not fuser.is_trained:
             self.to_draw[f"{fuser.name} (fuser)"] = rows
         return self
-
-
-class PlannedWork(Protocol):
-    def plan(self, run: "Run") -> Plan: ...
 
 
 class DryRunResult(Exception):
@@ -111,13 +110,12 @@ class Run:
         deadline: float | None = None,
         is_dry: bool = False,
     ) -> None:
-        self.is_dry = is_dry
         self.budget = Budget(max_cost)
         self.store = samples if isinstance(samples, SampleStore) else SampleStore(samples)
         self.drawn = 0
         self.used = 0
         self.spent = Usage()
-        self._deadline = deadline
+        self._deadline, self._is_dry = deadline, is_dry
         self._digests: dict[Panel, dict[str, str]] = {}
         self._hanging = _Hanging()
         self._asking: dict[str, asyncio.Event] = {}
@@ -146,6 +144,11 @@ class Run:
             await next(iter(self._asking.values())).wait()
         if self.store.path:
             self.store.close()
+
+    def stop_if_dry(self, plan: Callable[["Run"], Plan]) -> None:
+        """All work calls this after checking its rows, and before its first call."""
+        if self._is_dry:
+            raise DryRunResult(plan(self))
 
     def keys(self, panel: Panel, request: Request) -> dict[str, str]:
         """What each member's samples for this request are stored under."""

@@ -24,8 +24,7 @@ from topla_lc.errors import StorageError, ToplaError, UsageError, one_line
 from topla_lc.members.replay import chosen, storable_settings
 from topla_lc.members.spec import Member
 from topla_lc.pipeline.fusers.chat import ChatFuser
-from topla_lc.pipeline.judges import build_judge
-from topla_lc.pipeline.judges.chat import ChatJudge
+from topla_lc.pipeline.judges import ChatJudge, build_judge
 from topla_lc.pipeline.state import EnsembleState
 from topla_lc.tasks import Task
 from topla_lc.tasks.meaning.judge import Judge

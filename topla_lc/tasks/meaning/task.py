@@ -11,8 +11,7 @@ from topla_lc.data.ballot import Ballot
 from topla_lc.data.samples import Spending, Usage
 from topla_lc.errors import MemberError, UsageError
 from topla_lc.tasks.base import Feature, Gold, Grade
-from topla_lc.tasks.meaning.classes import Classes
-from topla_lc.tasks.meaning.entropy import blended_entropy, similarities
+from topla_lc.tasks.meaning.classes import Classes, blended_entropy, similarities
 from topla_lc.tasks.meaning.judge import Judge, Pair
 from topla_lc.tasks.meaning.wording import wording_of
 from topla_lc.tasks.short import Short

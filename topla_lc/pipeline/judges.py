@@ -1,19 +1,20 @@
-"""Any chat model as the judge."""
+"""The models that tell whether one answer entails another: any chat model, or a local NLI model."""
 
 import asyncio
 import copy
 import json
 import re
-from collections.abc import Callable, Coroutine, Sequence
+from collections.abc import Callable, Coroutine, Mapping, Sequence
 from dataclasses import replace
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from langchain_core.messages import HumanMessage
 
 from topla_lc._util import background
+from topla_lc._util.extras import require_local
 from topla_lc.data.request import Request
 from topla_lc.data.samples import Output, Sample, Usage
-from topla_lc.errors import MemberError
+from topla_lc.errors import MemberError, UsageError
 from topla_lc.members.build import named_members
 from topla_lc.members.panel import HelperPanel
 from topla_lc.members.spec import Member
@@ -36,6 +37,13 @@ _LOCAL_MAX_TOKENS = 8
 _ROLE = "(judge)"
 
 AskAll = Callable[[Sequence[Request]], Coroutine[Any, Any, list[dict[str, Output]]]]
+if TYPE_CHECKING:
+    from topla_lc.local.nli import Classifier
+
+NLI_PREFIX = "nli:"
+DEFAULT_MODEL = "cross-encoder/nli-deberta-v3-small"
+# A long prompt is mostly context, and usually ends with what it asks.
+_QUESTION_CHARS = 400
 
 
 class ChatJudge(Judge):
@@ -98,3 +106,62 @@ def read_verdict(sample: Sample) -> float | None:
     closing = _LAST_LINE.fullmatch(text.rpartition("\n")[2]) if sample.finish == "stop" else None
     said = {match[1].casefold() for match in (_OPENING.match(text), closing) if match}
     return float(said == {"yes"}) if len(said) == 1 else None
+
+
+class NLIJudge(Judge):
+    unlike_pairs = 3
+
+    def __init__(self, name: str) -> None:
+        if not name.strip():
+            raise UsageError(f'a model\'s name or folder must follow "{NLI_PREFIX}"')
+        super().__init__()
+        self.name = name.strip()
+        self._classifier: Classifier | None = None
+
+    def __getstate__(self) -> dict[str, Any]:
+        return super().__getstate__() | {"_classifier": None}
+
+    def prepare(self) -> None:
+        self._loaded()
+
+    def describe(self) -> str:
+        return NLI_PREFIX + self.name
+
+    def weigh(self, question: str, pairs: Sequence[Pair]) -> Verdicts:
+        # Only the premise holds the question: shared words make these models see entailment, and they take time.
+        asked = " ".join(question.split())[-_QUESTION_CHARS:]
+        texts = [(f"{asked} {_stated(premise)}".lstrip(), _stated(hypothesis)) for premise, hypothesis in pairs]
+        chances = self._loaded().entailment(texts)
+        unread = chances.count(None)
+        errors = [MemberError(f"{unread} pairs of answers are too long for {self.name}")] if unread else []
+        return Verdicts(chances, errors=errors)
+
+    def _loaded(self) -> "Classifier":
+        if self._classifier is None:
+            require_local(f"the judge {self.describe()!r}")
+            from topla_lc.local.nli import load_classifier
+
+            self._classifier = load_classifier(self.name)
+        return self._classifier
+
+
+def _stated(answer: str) -> str:
+    """NLI models are trained on sentences, not on bare names."""
+    return f"The answer is {' '.join(answer.split()).rstrip('.')}."
+
+
+def build_judge(spec: Any) -> Judge:
+    """The judge that `spec` names. Nothing is loaded or called until it is used.
+
+    Args:
+        spec: "nli", "nli:NAME_OR_FOLDER", anything that can be a member, what `Judge.describe` gave, or a Judge.
+    """
+    if isinstance(spec, Judge):
+        return spec
+    if isinstance(spec, Mapping):
+        return ChatJudge(Member.from_settings(spec))
+    if isinstance(spec, str) and spec == "nli":
+        return NLIJudge(DEFAULT_MODEL)
+    if isinstance(spec, str) and spec.startswith(NLI_PREFIX):
+        return NLIJudge(spec.removeprefix(NLI_PREFIX))
+    return ChatJudge(spec)
