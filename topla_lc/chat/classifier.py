@@ -76,7 +76,7 @@ class TopicClassifier(Runnable[Comment, Decision]):
     def load(cls, path: str | os.PathLike[str], members: Mapping[str, Any] | None = None) -> Self:
         """Any ensemble that was saved with the labels task. `members` are as for ChatEnsemble.load."""
         ensemble = ChatEnsemble.load(path, members)
-        ensemble._state.spec.topics(path)
+        topics_of(ensemble, path)
         return cls._around(ensemble)
 
     def invoke(self, input: Comment, config: RunnableConfig | None = None, **kwargs: Any) -> Decision:
@@ -132,6 +132,11 @@ class TopicClassifier(Runnable[Comment, Decision]):
         if not isinstance(result, EnsembleError):
             raise result
         return failure_json(result, {name: Output(errors=result.causes.get(name, [])) for name in self._ensemble.team})
+
+
+def topics_of(ensemble: ChatEnsemble, saved_in: object) -> tuple[str, ...]:
+    """Raises a UsageError that names `saved_in` if the ensemble's task is not labels."""
+    return ensemble._state.spec.topics(saved_in)
 
 
 def _listed(comments: Sequence[Comment]) -> list[Comment]:

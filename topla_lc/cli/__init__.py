@@ -10,6 +10,7 @@ import typer
 from typer.exceptions import TyperException
 
 from topla_lc.cli import asking, demo, labelling, learning
+from topla_lc.cli.options import with_groups
 from topla_lc.cli.output import note
 from topla_lc.errors import EnsembleError, MemberError, ToplaError, ToplaWarning, UsageError
 
@@ -25,14 +26,14 @@ app = typer.Typer(
     context_settings={"help_option_names": ["-h", "--help"]},
 )
 app.command()(demo.demo)
-app.command()(asking.ask)
-app.command()(asking.collect)
-app.command()(learning.prune)
-app.command()(learning.fit)
-app.command()(asking.predict)
-app.command("eval")(learning.evaluate)
-app.command()(learning.tune)
-app.command()(labelling.label)
+app.command()(with_groups(asking.ask))
+app.command()(with_groups(asking.collect))
+app.command()(with_groups(learning.prune, without=learning.ONLY_FOR_ASKING))
+app.command()(with_groups(learning.fit))
+app.command()(with_groups(asking.predict))
+app.command("eval")(with_groups(learning.evaluate))
+app.command()(with_groups(learning.tune, without=["temperature"]))
+app.command()(with_groups(labelling.label, without=["probabilities"]))
 
 
 def run(arguments: Sequence[str]) -> int:

@@ -10,53 +10,34 @@ from topla_lc.chat.ensemble import ChatEnsemble
 from topla_lc.cli import options as opt
 from topla_lc.cli.output import accounted_run, note, say_decision, say_json
 from topla_lc.errors import UsageError
-from topla_lc.pipeline.collecting import samples_beside
 
 
 def ask(
     question: Annotated[str, Argument(metavar="QUESTION")],
-    models: opt.Models = None,
+    *,
     task: opt.TaskName = "text",
     choices: opt.Choices = None,
-    k: opt.K = None,
-    pool: opt.Pool = None,
-    api_base: opt.ApiBase = None,
-    temperature: opt.Temperature = None,
-    max_tokens: opt.MaxTokens = None,
-    timeout: opt.Timeout = None,
-    probabilities: opt.Probabilities = None,
+    members: opt.Members,
+    policy: opt.Policy,
     quorum: opt.Quorum = 1,
-    deadline: opt.Deadline = None,
     adaptive: opt.Adaptive = False,
     judge: opt.Judge = None,
     fuser: opt.Fuser = None,
-    min_confidence: opt.MinConfidence = None,
-    max_entropy: opt.MaxEntropy = None,
-    min_margin: opt.MinMargin = None,
-    max_support: opt.MaxSupport = None,
     as_json: opt.AsJson = False,
 ) -> None:
     """Put one question to a plain vote."""
     if not question.strip():
         raise UsageError("the question is empty")
     ensemble = ChatEnsemble(
-        models=opt.given_members(models, pool, api_base),
+        models=members.given(),
         task=task,
         choices=choices,
-        k=k,
-        temperature=temperature,
-        max_tokens=max_tokens,
-        timeout=timeout,
-        probabilities=probabilities,
         quorum=quorum,
-        deadline=deadline,
         adaptive=adaptive,
-        judge=opt.judge_spec(judge, pool, api_base),
-        fuser=opt.helper_spec(fuser, pool, api_base),
-        min_confidence=min_confidence,
-        max_entropy=max_entropy,
-        min_margin=min_margin,
-        max_support=max_support,
+        judge=members.judge(judge),
+        fuser=members.helper(fuser),
+        **members.defaults,
+        **vars(policy),
     )
     decision = ensemble.invoke(question).response_metadata["ensemble"]
     (say_json if as_json else say_decision)(decision)
@@ -66,24 +47,13 @@ def collect(
     questions: Annotated[Path, Argument(metavar="QUESTIONS", help="JSON Lines or CSV.")],
     task: opt.TaskName,
     out: Annotated[Path, Option(help="The records to write, as JSON Lines.")],
-    models: opt.Models = None,
+    members: opt.Members,
+    spending: opt.Spending,
     choices: opt.Choices = None,
-    k: opt.K = None,
-    pool: opt.Pool = None,
-    api_base: opt.ApiBase = None,
-    temperature: opt.Temperature = None,
-    max_tokens: opt.MaxTokens = None,
-    timeout: opt.Timeout = None,
-    probabilities: opt.Probabilities = None,
-    samples: opt.Samples = None,
-    max_cost: opt.MaxCost = None,
-    dry_run: opt.DryRun = False,
 ) -> None:
     """Record what each model says to each question. Run it again to resume."""
-    sampling = {"temperature": temperature, "max_tokens": max_tokens, "probabilities": probabilities}
-    members = opt.given_members(models, pool, api_base)
-    ensemble = ChatEnsemble(models=members, task=task, choices=choices or None, k=k, timeout=timeout, **sampling)
-    with accounted_run(samples or samples_beside(out), max_cost, None, dry_run) as run:
+    ensemble = ChatEnsemble(models=members.given(), task=task, choices=choices or None, **members.defaults)
+    with accounted_run(spending, out) as run:
         written = ensemble.collect(questions, out, samples=run)
     note(f"wrote {written['rows']} rows to {out}")
     for name, causes in written["errors"].items():
@@ -94,23 +64,14 @@ def collect(
 def predict(
     folder: opt.Folder,
     source: Annotated[Path, Argument(metavar="INPUT", help="Questions or records.")],
-    pool: opt.Pool = None,
-    api_base: opt.ApiBase = None,
-    timeout: opt.Timeout = None,
-    deadline: opt.Deadline = None,
-    min_confidence: opt.MinConfidence = None,
-    max_entropy: opt.MaxEntropy = None,
-    min_margin: opt.MinMargin = None,
-    max_support: opt.MaxSupport = None,
-    samples: opt.Samples = None,
-    max_cost: opt.MaxCost = None,
-    dry_run: opt.DryRun = False,
+    connection: opt.Connection,
+    policy: opt.Policy,
+    spending: opt.Spending,
 ) -> None:
     """Print a decision for each row, as JSON Lines. Run it again to resume."""
-    ensemble = opt.load_ensemble(folder, pool, api_base, timeout)
-    ensemble = opt.with_given(ensemble, deadline, min_confidence, max_entropy, min_margin, max_support)
+    ensemble = policy.applied_to(connection.load(folder))
     statuses: Counter[str] = Counter()
-    with accounted_run(samples or samples_beside(folder), max_cost, ensemble.deadline, dry_run) as run:
+    with accounted_run(spending, folder, ensemble.deadline) as run:
         for line in ensemble.predict(source, samples=run):
             say_json(line, indent=None)
             statuses[line["status"]] += 1

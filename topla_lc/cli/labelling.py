@@ -7,12 +7,14 @@ from typing import Annotated, Any
 
 from typer import Argument, Exit, Option
 
+from topla_lc.chat.classifier import topics_of
 from topla_lc.chat.ensemble import ChatEnsemble
 from topla_lc.cli import options as opt
 from topla_lc.cli.output import accounted_run, note, say, say_table
 from topla_lc.data.record import Record
 from topla_lc.data.tables.files import check_destination, read_table, write_table
 from topla_lc.errors import UsageError
+from topla_lc.members.build import named_members
 from topla_lc.pipeline.collecting import samples_beside
 from topla_lc.tasks.labels.aggregation import RULES
 from topla_lc.tasks.labels.task import DEFAULT_ORDERS, labels_task
@@ -26,9 +28,10 @@ def label(
     source: Annotated[Path, Argument(metavar="TABLE", help="CSV or xlsx.")],
     column: Annotated[str, Option(help="The column that holds the comments.")],
     out: Annotated[Path, Option(help="The table to write: .csv, .tsv or .xlsx.")],
+    members: opt.Members,
+    policy: opt.Policy,
+    spending: opt.Spending,
     topics: Annotated[Path | None, Option(help="A file with a `name` or `name: description` on each line.")] = None,
-    models: opt.Models = None,
-    k: opt.K = None,
     multi: Annotated[bool, Option("--multi", help="Allow several topics for a comment.")] = False,
     aggregation: Annotated[str | None, Option(help=f"How samples become topics: {', '.join(RULES)}.")] = None,
     threshold: Annotated[float | None, Option(help="The share of the vote that a topic needs.")] = None,
@@ -37,40 +40,26 @@ def label(
     ] = None,
     ensemble: Annotated[Path | None, Option(help="A saved ensemble, in place of the models and the topics.")] = None,
     sheet: Annotated[str | None, Option(help="The workbook's sheet, if several have the column.")] = None,
-    pool: opt.Pool = None,
-    api_base: opt.ApiBase = None,
-    temperature: opt.Temperature = None,
-    max_tokens: opt.MaxTokens = None,
-    timeout: opt.Timeout = None,
-    deadline: opt.Deadline = None,
-    min_confidence: opt.MinConfidence = None,
-    max_entropy: opt.MaxEntropy = None,
-    min_margin: opt.MinMargin = None,
-    max_support: opt.MaxSupport = None,
-    samples: opt.Samples = None,
-    max_cost: opt.MaxCost = None,
-    dry_run: opt.DryRun = False,
 ) -> None:
     """Add topics to a table of comments. Run it again to resume."""
     if ensemble is not None:
-        _refuse_beside_ensemble(
-            {"--topics": topics, "-m": models, "-k": k, "--multi": multi or None, "--aggregation": aggregation}
-            | {"--threshold": threshold, "--orders": orders, "--temperature": temperature, "--max-tokens": max_tokens}
-        )
-        llm = opt.load_ensemble(ensemble, pool, api_base, timeout)
+        fixed: dict[str, object] = {"--topics": topics, "-m": members.models, "-k": members.k, "--multi": multi or None}
+        fixed |= {"--aggregation": aggregation, "--threshold": threshold, "--orders": orders}
+        fixed |= {"--temperature": members.temperature, "--max-tokens": members.max_tokens}
+        if given := [option for option, value in fixed.items() if value is not None]:
+            raise UsageError(f"a saved ensemble has its own topics, models and aggregation; leave out {given[0]}")
+        llm = members.load(ensemble)
     elif topics is None:
         raise UsageError("name the topics with --topics FILE, or a saved ensemble with --ensemble DIR")
     else:
         turns = DEFAULT_ORDERS if orders is None else orders
         task = labels_task(read_topics(topics), multi or None, aggregation, threshold, turns)
-        sampling = {"k": k, "temperature": temperature, "max_tokens": max_tokens, "timeout": timeout}
-        llm = ChatEnsemble(models=opt.given_members(models, pool, api_base), task=task, **sampling)
-    llm = opt.with_given(llm, deadline, min_confidence, max_entropy, min_margin, max_support)
-    choices = llm._state.spec.topics(ensemble)
+        llm = ChatEnsemble(models=named_members(members.given(), **members.defaults), task=task)
+    llm = policy.applied_to(llm)
+    choices = topics_of(llm, ensemble)
 
     table = read_table(source, column, sheet)
-    samples = samples or samples_beside(out)
-    check_destination(table, out, filter(None, (source, topics, samples)))
+    check_destination(table, out, filter(None, (source, topics, spending.samples or samples_beside(out))))
     texts = dict(table.texts(column))
     comments = [Record(row, f"{table.name}, row {row + 1}", text) for row, text in texts.items() if text]
     if not comments:
@@ -78,7 +67,7 @@ def label(
 
     cells: dict[int, list[Any]] = {}
     counts = _Counts()
-    with accounted_run(samples, max_cost, llm.deadline, dry_run) as run:
+    with accounted_run(spending, out, llm.deadline) as run:
         for decision in llm.predict(comments, samples=run):
             cells[decision["id"]] = _cells(decision)
             counts.add(decision)
@@ -90,7 +79,7 @@ def label(
     note(f"wrote {out}, with the columns {', '.join(names)} added")
     if table.formulas:
         note(f"{table.formulas} formulas are written as their values, or as text where they had none")
-    if sum(llm._panel.samples_per_question.values()) == 1 and ensemble is None:
+    if ensemble is None and sum(member.k or 1 for member in llm.models) == 1:
         note("with one sample for each comment the confidence says nothing; raise -k or add a model")
     counts.note_causes()
     raise Exit(1 if counts.statuses["error"] else 0)
@@ -126,11 +115,6 @@ class _Counts:
             note(
                 f"{self.statuses['error']} rows failed; run this again to retry them. The first is {self._first_error}"
             )
-
-
-def _refuse_beside_ensemble(options: Mapping[str, object]) -> None:
-    if given := [option for option, value in options.items() if value is not None]:
-        raise UsageError(f"a saved ensemble has its own topics, models and aggregation; leave out {given[0]}")
 
 
 def _cells(decision: Mapping[str, Any]) -> list[Any]:

@@ -10,6 +10,8 @@ from typing import Any
 
 from typer import Exit
 
+from topla_lc.cli.options import Spending
+from topla_lc.pipeline.collecting import samples_beside
 from topla_lc.pipeline.runs import DryRunResult, Plan, Run
 
 # Models' and users' text must not move the cursor or recolour the terminal.
@@ -63,9 +65,10 @@ def _say_plan(plan: Plan) -> None:
 
 
 @contextmanager
-def accounted_run(samples: Path, max_cost: float | None, deadline: float | None, is_dry: bool = False) -> Iterator[Run]:
+def accounted_run(spending: Spending, beside: Path, deadline: float | None = None) -> Iterator[Run]:
     """However it ends, the run says what it paid for and where that is kept. A dry run says its plan."""
-    run = Run(samples, max_cost, deadline, is_dry)
+    samples = spending.samples or samples_beside(beside)
+    run = Run(samples, spending.max_cost, deadline, spending.dry_run)
     try:
         with run:
             yield run
