@@ -112,9 +112,8 @@ class _Counts:
             causes = ", ".join(f"{count} {cause.replace('_', ' ')}" for cause, count in self._no_votes.most_common())
             note(f"replies that cast no vote: {causes}")
         if self._first_error:
-            note(
-                f"{self.statuses['error']} rows failed; run this again to retry them. The first is {self._first_error}"
-            )
+            failed = self.statuses["error"]
+            note(f"{failed} rows failed; run this again to retry them. The first is {self._first_error}")
 
 
 def _cells(decision: Mapping[str, Any]) -> list[Any]:

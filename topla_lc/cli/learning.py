@@ -9,8 +9,7 @@ from typer import Argument, Option
 
 from topla_lc.chat.ensemble import ChatEnsemble
 from topla_lc.cli import options as opt
-from topla_lc.cli.output import accounted_run, note, say, say_json, say_table
-from topla_lc.cli.scores import say_coverage, say_report
+from topla_lc.cli.output import accounted_run, note, say, say_coverage, say_json, say_report, say_table
 from topla_lc.data.record import Record
 from topla_lc.data.record_files import read_records
 from topla_lc.errors import UsageError

@@ -13,9 +13,13 @@ from typer import Exit
 from topla_lc.cli.options import Spending
 from topla_lc.pipeline.collecting import samples_beside
 from topla_lc.pipeline.runs import DryRunResult, Plan, Run
+from topla_lc.report.findings import findings, percent, vote_title
+from topla_lc.tasks.text_scores import TITLES
 
 # Models' and users' text must not move the cursor or recolour the terminal.
 _CONTROL = re.compile(r"[\x00-\x08\x0b-\x1f\x7f-\x9f]")
+# The interval is that of the first one that a report has.
+_TITLES = {"accuracy": "accuracy %", "micro_f1": "micro F1", "macro_f1": "macro F1", "f1": "F1"} | TITLES
 
 
 def _inert(text: str) -> str:
@@ -79,3 +83,38 @@ def accounted_run(spending: Spending, beside: Path, deadline: float | None = Non
         if run.drawn or run.used:
             reused = f", {run.used - run.drawn} reused" if run.used > run.drawn else ""
             note(f"{run.drawn} samples drawn (cost {dollars(run.spent.cost)}){reused}; they are kept in {samples}")
+
+
+def say_report(report: Mapping[str, Any]) -> None:
+    if "estimates" in report:
+        rows = [[name, percent(one["accuracy"]), f"{one['weight']:.3f}"] for name, one in report["estimates"].items()]
+        say_table(["", "estimated accuracy %", "weight"], rows)
+        say()
+    elif report["rows"]:
+        _say_scores(report)
+        say()
+    for sentence in findings(report):
+        say(sentence)
+
+
+def say_coverage(report: Mapping[str, Any]) -> None:
+    key, title = ("f1", "F1") if "f1" in report["ensemble"] else ("error", "error %")
+    points = report["uncertainty"]["coverage"]
+    rows = [[f"{point['min_confidence']:.3f}", percent(point["answered"]), percent(point[key])] for point in points]
+    say()
+    say_table(["least confidence", "answered %", title], rows)
+
+
+def _say_scores(report: Mapping[str, Any]) -> None:
+    members, team = report["members"], report["team"]
+    lines = {f"{name}{' *' if name in team else ''}": line for name, line in members.items()}
+    lines |= {f"{vote_title(report)} of {len(members)}": report["vote"], "ensemble": report["ensemble"]}
+    titles = {key: title for key, title in _TITLES.items() if key in report["ensemble"]}
+    first, *others = titles
+    rows = []
+    for name, line in lines.items():
+        scores = [percent(line[first]), "-".join(map(percent, line["interval"])), *(percent(line[k]) for k in others)]
+        rows.append([name, *scores, f"{round(line['calls'], 2):g}", dollars(line["cost"])])
+    say(f"Scores on {report['rows']} unseen rows; calls and cost are per question; * is in the team.")
+    say()
+    say_table(["", titles[first], "95% interval", *(titles[key] for key in others), "calls", "cost"], rows)
