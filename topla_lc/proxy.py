@@ -6,14 +6,13 @@ Importing this imports LiteLLM.
 """
 
 import asyncio
-import json
 import threading
 from collections.abc import AsyncIterator, Iterator, Mapping
 from contextlib import contextmanager
 from contextvars import ContextVar
 from typing import TYPE_CHECKING, Any
 
-from langchain_core.messages import AIMessage, BaseMessage, convert_to_messages
+from langchain_core.messages import AIMessage, BaseMessage, convert_to_messages, convert_to_openai_messages
 
 from topla_lc.chat.ensemble import ChatEnsemble
 from topla_lc.errors import EnsembleError, UndecidedError, UsageError, one_line
@@ -122,14 +121,7 @@ def _options(params: Mapping[str, Any]) -> dict[str, Any]:
 
 
 def _calls(reply: AIMessage) -> list[dict[str, Any]]:
-    return [
-        {
-            "id": call["id"],
-            "type": "function",
-            "function": {"name": call["name"], "arguments": json.dumps(call["args"])},
-        }
-        for call in reply.tool_calls
-    ]
+    return list(convert_to_openai_messages(reply).get("tool_calls", ()))
 
 
 def _finish_reason(reply: AIMessage) -> str:

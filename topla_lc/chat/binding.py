@@ -51,19 +51,14 @@ def with_structure(
 
 
 def as_a_tool(model: BaseChatModel, name: str | None, description: str | None) -> BaseTool:
-    quiet = model.with_config(tags=["nostream"])  # Its reply is the tool's result, not the calling agent's words.
+    # Its reply is the tool's result, not the calling agent's words, and "undecided" is a result like any other.
+    quiet = model.model_copy(update={"raise_undecided": False}).with_config(tags=["nostream"])
 
     def ask(question: str) -> tuple[str, dict[str, Any]]:
-        try:
-            return _result(quiet.invoke(question).response_metadata["ensemble"])
-        except UndecidedError as error:
-            return _result(error.decision)
+        return _result(quiet.invoke(question))
 
     async def aask(question: str) -> tuple[str, dict[str, Any]]:
-        try:
-            return _result((await quiet.ainvoke(question)).response_metadata["ensemble"])
-        except UndecidedError as error:
-            return _result(error.decision)
+        return _result(await quiet.ainvoke(question))
 
     return StructuredTool.from_function(
         ask,
@@ -75,6 +70,7 @@ def as_a_tool(model: BaseChatModel, name: str | None, description: str | None) -
     )
 
 
-def _result(decision: dict[str, Any]) -> tuple[str, dict[str, Any]]:
+def _result(reply: AIMessage) -> tuple[str, dict[str, Any]]:
+    decision = reply.response_metadata["ensemble"]
     told = {"status": decision["status"], "answer": decision["answer"], "confidence": round(decision["confidence"], 3)}
     return json.dumps(told, ensure_ascii=False), decision

@@ -2,18 +2,20 @@
 
 import asyncio
 from collections.abc import AsyncIterator, Iterator, Sequence
+from contextlib import contextmanager
+from dataclasses import replace
 from typing import TYPE_CHECKING, Any
 
-from langchain_core.callbacks import AsyncCallbackManagerForLLMRun, CallbackManagerForLLMRun
 from langchain_core.language_models import BaseChatModel, LangSmithParams, LanguageModelInput
-from langchain_core.messages import AIMessage, AIMessageChunk, BaseMessage
+from langchain_core.messages import AIMessage, BaseMessage
 from langchain_core.messages.ai import UsageMetadata
-from langchain_core.outputs import ChatGeneration, ChatGenerationChunk, ChatResult
+from langchain_core.outputs import ChatGenerationChunk, ChatResult
 from langchain_core.runnables import RunnableConfig
 from langchain_core.runnables.config import get_config_list
 from pydantic import ConfigDict
 
 from topla_lc._util.background import in_thread
+from topla_lc.chat.streaming import ParentRun, Stop, as_chunk, as_result
 from topla_lc.local import FUSION_PREFIX
 from topla_lc.local.core.runner import FusionRunner
 from topla_lc.local.core.settings import FusionSettings, ReplyOptions, model_names
@@ -84,87 +86,62 @@ class ChatCoRE(FusionSettings, BaseChatModel):
     def _identifying_params(self) -> dict[str, Any]:
         return self.model_dump(mode="json", include=set(FusionSettings.model_fields))
 
-    def _get_ls_params(self, stop: list[str] | None = None, **kwargs: Any) -> LangSmithParams:
+    def _get_ls_params(self, stop: Stop = None, **kwargs: Any) -> LangSmithParams:
         params = super()._get_ls_params(stop or self.stop, **kwargs)
         params["ls_provider"], params["ls_model_name"] = "topla", self._model_name
         return params
 
     def _generate(
-        self,
-        messages: list[BaseMessage],
-        stop: list[str] | None = None,
-        run_manager: CallbackManagerForLLMRun | None = None,
-        **kwargs: Any,
+        self, messages: list[BaseMessage], stop: Stop = None, run_manager: ParentRun = None, **kwargs: Any
     ) -> ChatResult:
-        job = self._job(messages, stop, kwargs)
-        self.engine()  # Loads in the caller's thread, where Ctrl-C can stop a download.
-        try:
-            return self._chat_result(self._runner().submit(job).result())
-        finally:
-            job.cancelled.set()
+        with self._job(messages, stop, kwargs) as job:
+            self.engine()  # Loads in the caller's thread, where Ctrl-C can stop a download.
+            return as_result([self._message(self._runner().submit(job).result())])
 
     async def _agenerate(
-        self,
-        messages: list[BaseMessage],
-        stop: list[str] | None = None,
-        run_manager: AsyncCallbackManagerForLLMRun | None = None,
-        **kwargs: Any,
+        self, messages: list[BaseMessage], stop: Stop = None, run_manager: ParentRun = None, **kwargs: Any
     ) -> ChatResult:
-        job = self._job(messages, stop, kwargs)
-        try:
-            return self._chat_result(await asyncio.wrap_future(self._runner().submit(job)))
-        finally:
-            job.cancelled.set()
+        with self._job(messages, stop, kwargs) as job:
+            return as_result([self._message(await asyncio.wrap_future(self._runner().submit(job)))])
 
     def _stream(
-        self,
-        messages: list[BaseMessage],
-        stop: list[str] | None = None,
-        run_manager: CallbackManagerForLLMRun | None = None,
-        **kwargs: Any,
+        self, messages: list[BaseMessage], stop: Stop = None, run_manager: ParentRun = None, **kwargs: Any
     ) -> Iterator[ChatGenerationChunk]:
-        yield from self._chunks(self._job(messages, stop, kwargs))
+        with self._job(messages, stop, kwargs) as job:
+            yield from self._chunks(job)
 
     async def _astream(
-        self,
-        messages: list[BaseMessage],
-        stop: list[str] | None = None,
-        run_manager: AsyncCallbackManagerForLLMRun | None = None,
-        **kwargs: Any,
+        self, messages: list[BaseMessage], stop: Stop = None, run_manager: ParentRun = None, **kwargs: Any
     ) -> AsyncIterator[ChatGenerationChunk]:
-        job = self._job(messages, stop, kwargs)
-        chunks = self._chunks(job)
-        try:
+        with self._job(messages, stop, kwargs) as job:
+            chunks = self._chunks(job)
             while (chunk := await in_thread(lambda: next(chunks, None), daemon=False)) is not None:
                 yield chunk
-        finally:
-            job.cancelled.set()
 
     def _chunks(self, job: ReplyRequest) -> Iterator[ChatGenerationChunk]:
         for item in self.engine().stream(job):
-            if isinstance(item, str):
-                yield ChatGenerationChunk(message=AIMessageChunk(content=item))
-            else:
-                yield ChatGenerationChunk(
-                    message=AIMessageChunk(content="", chunk_position="last", **self._metadata(item))
-                )
+            yield as_chunk(item if isinstance(item, str) else self._message(replace(item, text="")))
 
-    def _chat_result(self, result: FusedReply) -> ChatResult:
-        return ChatResult(generations=[ChatGeneration(message=AIMessage(result.text, **self._metadata(result)))])
-
-    def _metadata(self, result: FusedReply) -> dict[str, Any]:
+    def _message(self, result: FusedReply) -> AIMessage:
         read, written = result.prompt_tokens, len(result.tokens)
         trace = {} if result.trace is None else {"trace": result.trace}
-        return {
-            "usage_metadata": UsageMetadata(input_tokens=read, output_tokens=written, total_tokens=read + written),
-            "response_metadata": {"model_name": self._model_name, "finish_reason": result.finish, **trace},
-        }
+        return AIMessage(
+            result.text,
+            usage_metadata=UsageMetadata(input_tokens=read, output_tokens=written, total_tokens=read + written),
+            response_metadata={"model_name": self._model_name, "finish_reason": result.finish, **trace},
+        )
 
-    def _job(self, messages: Sequence[BaseMessage], stop: list[str] | None, overrides: dict[str, Any]) -> ReplyRequest:
+    @contextmanager
+    def _job(self, messages: Sequence[BaseMessage], stop: Stop, overrides: dict[str, Any]) -> Iterator[ReplyRequest]:
+        """One call's request. Its decoding stops when the caller leaves the block, however that happens."""
         given = {name: getattr(self, name) for name in ReplyOptions.model_fields} | overrides
         given.pop("stream", None)  # LangChain's own switch.
         call = ReplyOptions(**given if stop is None else given | {"stop": stop})
-        return ReplyRequest(messages, call.max_tokens, call.temperature, call.seed, call.stop or (), call.trace)
+        job = ReplyRequest(messages, call.max_tokens, call.temperature, call.seed, call.stop or (), call.trace)
+        try:
+            yield job
+        finally:
+            job.cancelled.set()
 
     @property
     def _model_name(self) -> str:

@@ -9,7 +9,7 @@ from concurrent.futures import CancelledError, Future, ThreadPoolExecutor
 from queue import SimpleQueue
 from typing import Any
 
-from langchain_core.callbacks import AsyncCallbackHandler, AsyncCallbackManagerForLLMRun, CallbackManagerForLLMRun
+from langchain_core.callbacks import AsyncCallbackHandler
 from langchain_core.callbacks.manager import BaseRunManager
 from langchain_core.language_models import BaseChatModel, LanguageModelInput
 from langchain_core.messages import AIMessage, AIMessageChunk, BaseMessage
@@ -20,12 +20,14 @@ from langchain_core.runnables.config import ensure_config, merge_configs
 
 from topla_lc._util import background
 
+Stop = list[str] | None
+ParentRun = BaseRunManager | None
 Part = str | AIMessage
 """Early pieces of a reply's text, and last the whole reply."""
 
 # LangChain does not hand its run to `_stream`, and child runs need their parent. So `stream` goes through `invoke`,
 # which has the run, and listens for the pieces.
-_current_run: contextvars.ContextVar[BaseRunManager | None] = contextvars.ContextVar("topla_run", default=None)
+_current_run: contextvars.ContextVar[ParentRun] = contextvars.ContextVar("topla_run", default=None)
 _listener: contextvars.ContextVar[tuple[object, Callable[[AIMessageChunk], None]] | None] = contextvars.ContextVar(
     "topla_listener", default=None
 )
@@ -50,12 +52,12 @@ class PartsModel(BaseChatModel):
 
     @abstractmethod
     def _parts(
-        self, messages: list[BaseMessage], stop: list[str] | None, run: BaseRunManager | None, options: dict[str, Any]
+        self, messages: list[BaseMessage], stop: Stop, run: ParentRun, options: dict[str, Any]
     ) -> Iterator[Part]: ...
 
     @abstractmethod
     def _aparts(
-        self, messages: list[BaseMessage], stop: list[str] | None, run: BaseRunManager | None, options: dict[str, Any]
+        self, messages: list[BaseMessage], stop: Stop, run: ParentRun, options: dict[str, Any]
     ) -> AsyncIterator[Part]: ...
 
     @property
@@ -67,12 +69,7 @@ class PartsModel(BaseChatModel):
         """The reply's own text, if pieces of another may have gone before it."""
 
     def stream(
-        self,
-        input: LanguageModelInput,
-        config: RunnableConfig | None = None,
-        *,
-        stop: list[str] | None = None,
-        **kwargs: Any,
+        self, input: LanguageModelInput, config: RunnableConfig | None = None, *, stop: Stop = None, **kwargs: Any
     ) -> Iterator[AIMessageChunk]:
         kwargs = {"stream": True, **kwargs}
         if not self._writes_in_pieces:
@@ -101,12 +98,7 @@ class PartsModel(BaseChatModel):
             worker.shutdown(wait=False)
 
     async def astream(
-        self,
-        input: LanguageModelInput,
-        config: RunnableConfig | None = None,
-        *,
-        stop: list[str] | None = None,
-        **kwargs: Any,
+        self, input: LanguageModelInput, config: RunnableConfig | None = None, *, stop: Stop = None, **kwargs: Any
     ) -> AsyncIterator[AIMessageChunk]:
         chunks: asyncio.Queue[AIMessageChunk | AIMessage | None] = asyncio.Queue()
         last, sent = _BeforeTheEnd(chunks.put_nowait), ""
@@ -142,16 +134,12 @@ class PartsModel(BaseChatModel):
                 generation.message.content = generation.text = text
         return result
 
-    def _get_llm_string(self, stop: list[str] | None = None, **kwargs: Any) -> str:
+    def _get_llm_string(self, stop: Stop = None, **kwargs: Any) -> str:
         """A cached reply serves a stream too."""
         return super()._get_llm_string(stop, **{key: value for key, value in kwargs.items() if key != "stream"})
 
     def _generate_with_cache(
-        self,
-        messages: list[BaseMessage],
-        stop: list[str] | None = None,
-        run_manager: CallbackManagerForLLMRun | None = None,
-        **kwargs: Any,
+        self, messages: list[BaseMessage], stop: Stop = None, run_manager: Any = None, **kwargs: Any
     ) -> ChatResult:
         token = _current_run.set(run_manager)
         try:
@@ -160,11 +148,7 @@ class PartsModel(BaseChatModel):
             _current_run.reset(token)
 
     async def _agenerate_with_cache(
-        self,
-        messages: list[BaseMessage],
-        stop: list[str] | None = None,
-        run_manager: AsyncCallbackManagerForLLMRun | None = None,
-        **kwargs: Any,
+        self, messages: list[BaseMessage], stop: Stop = None, run_manager: Any = None, **kwargs: Any
     ) -> ChatResult:
         token = _current_run.set(run_manager)
         try:
@@ -173,58 +157,43 @@ class PartsModel(BaseChatModel):
             _current_run.reset(token)
 
     def _generate(
-        self,
-        messages: list[BaseMessage],
-        stop: list[str] | None = None,
-        run_manager: CallbackManagerForLLMRun | None = None,
-        **kwargs: Any,
+        self, messages: list[BaseMessage], stop: Stop = None, run_manager: ParentRun = None, **kwargs: Any
     ) -> ChatResult:
-        return _result(list(self._parts(messages, stop, run_manager, kwargs)))
+        return as_result(list(self._parts(messages, stop, run_manager, kwargs)))
 
     async def _agenerate(
-        self,
-        messages: list[BaseMessage],
-        stop: list[str] | None = None,
-        run_manager: AsyncCallbackManagerForLLMRun | None = None,
-        **kwargs: Any,
+        self, messages: list[BaseMessage], stop: Stop = None, run_manager: ParentRun = None, **kwargs: Any
     ) -> ChatResult:
-        return _result([part async for part in self._aparts(messages, stop, run_manager, kwargs)])
+        return as_result([part async for part in self._aparts(messages, stop, run_manager, kwargs)])
 
     def _stream(
-        self,
-        messages: list[BaseMessage],
-        stop: list[str] | None = None,
-        run_manager: CallbackManagerForLLMRun | None = None,
-        **kwargs: Any,
+        self, messages: list[BaseMessage], stop: Stop = None, run_manager: ParentRun = None, **kwargs: Any
     ) -> Iterator[ChatGenerationChunk]:
         sent = ""
         for part in self._parts(messages, stop, run_manager or _current_run.get(), kwargs):
-            yield (chunk := _chunk(part, sent))
+            yield (chunk := as_chunk(part, sent))
             if isinstance(part, str):
                 sent += part
                 self._tell_listener(chunk)
 
     async def _astream(
-        self,
-        messages: list[BaseMessage],
-        stop: list[str] | None = None,
-        run_manager: AsyncCallbackManagerForLLMRun | None = None,
-        **kwargs: Any,
+        self, messages: list[BaseMessage], stop: Stop = None, run_manager: ParentRun = None, **kwargs: Any
     ) -> AsyncIterator[ChatGenerationChunk]:
         sent = ""
         async for part in self._aparts(messages, stop, run_manager or _current_run.get(), kwargs):
-            yield (chunk := _chunk(part, sent))
+            yield (chunk := as_chunk(part, sent))
             if isinstance(part, str):
                 sent += part
                 self._tell_listener(chunk)
 
 
-def _result(parts: list[Part]) -> ChatResult:
+def as_result(parts: list[Part]) -> ChatResult:
     assert isinstance(parts[-1], AIMessage)
     return ChatResult(generations=[ChatGeneration(message=parts[-1])])
 
 
-def _chunk(part: Part, sent: str) -> ChatGenerationChunk:
+def as_chunk(part: Part, sent: str = "") -> ChatGenerationChunk:
+    """`sent` is the text of the chunks before it."""
     return ChatGenerationChunk(message=AIMessageChunk(content=part) if isinstance(part, str) else _rest_of(part, sent))
 
 
