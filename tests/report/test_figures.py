@@ -15,14 +15,10 @@ from topla_lc.decide.combiners import PlainVote
 from topla_lc.decide.decider import Decider
 from topla_lc.fitting.outcomes import outcomes_of
 from topla_lc.report import study as study_module
-from topla_lc.report.confidence import calibration_chart, coverage_chart
-from topla_lc.report.disagreements import disagreements_of
-from topla_lc.report.failures import failures_of
-from topla_lc.report.growth import growth_chart
-from topla_lc.report.marks import Marks, noise, unpaired_noise
-from topla_lc.report.study import Study
-from topla_lc.report.tradeoffs import cost_chart, teams_chart
-from topla_lc.report.verdict import conclusion_of
+from topla_lc.report.charts import calibration_chart, cost_chart, coverage_chart, growth_chart, teams_chart
+from topla_lc.report.disagreements import disagreements_of, failures_of
+from topla_lc.report.study import Marks, Study
+from topla_lc.report.verdict import conclusion_of, noise, unpaired_noise
 from topla_lc.tasks.base import Grade
 
 

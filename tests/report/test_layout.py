@@ -3,8 +3,7 @@ from itertools import combinations
 from hypothesis import given
 from hypothesis import strategies as st
 
-from topla_lc.report.axis import linear_axis, log_axis, percent_axis
-from topla_lc.report.labelling import Box, Room
+from topla_lc.report.plot import Box, Room, linear_axis, log_axis, percent_axis
 from topla_lc.report.wording import counted, dollars, shortened
 
 

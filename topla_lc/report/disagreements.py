@@ -1,6 +1,6 @@
-"""Rows on which the members disagree: as many of the ensemble's losses as of its wins."""
+"""How the members differ: who fails together, and as many rows that the ensemble loses as rows that it wins."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 
 import numpy as np
@@ -11,6 +11,8 @@ from topla_lc.fitting.outcomes import Outcome
 from topla_lc.report.study import Study
 
 _CASES_OF_A_KIND = 3
+MOST_MEMBERS = 12
+_SHADES = 5
 
 
 @dataclass
@@ -87,26 +89,20 @@ def _case(study: Study, index: int, members: Sequence[str]) -> Disagreement:
         camp = camps.setdefault(answer, Camp(_written(row, answer), float(study.alone[name].credit[index])))
         camp.members.append(name)
         if camp.reply is None and name in row.outputs and not study.is_free_text:
-            place = part.ballot.position.get
-            for sample, given in zip(row.outputs[name].samples, row.votes[name].answers, strict=False):
-                if (
-                    place(given or "", given) == place(answer or "", answer)
-                    and not sample.already_read
-                    and sample.text.strip()
-                ):
-                    camp.reply = (name, sample.text.strip())
-                    break
+            camp.reply = _own_words(row, name, answer, part.ballot.position)
     ordered = sorted(camps.values(), key=lambda camp: -len(camp.members))
     gold = " / ".join(_written(row, answer) for answer in row.gold)
-    return Disagreement(
-        str(row.record.id),
-        row.record.question,
-        gold,
-        _written(row, outcome.verdict.answer),
-        outcome,
-        ordered,
-        not_needed,
-    )
+    decided = _written(row, outcome.verdict.answer)
+    return Disagreement(str(row.record.id), row.record.question, gold, decided, outcome, ordered, not_needed)
+
+
+def _own_words(row: Example, name: str, answer: str | None, position: Mapping[str, int]) -> tuple[str, str] | None:
+    """The member's name and its first reply that gives this answer."""
+    for sample, given in zip(row.outputs[name].samples, row.votes[name].answers, strict=False):
+        is_same = position.get(given or "", given) == position.get(answer or "", answer)
+        if is_same and not sample.already_read and sample.text.strip():
+            return name, sample.text.strip()
+    return None
 
 
 def _written(row: Example, answer: str | None) -> str:
@@ -114,3 +110,34 @@ def _written(row: Example, answer: str | None) -> str:
         return "(no answer)"
     shown = row.task.show_answer(answer)
     return shown if isinstance(shown, str) else ", ".join(shown) or "(no label)"
+
+
+@dataclass(frozen=True)
+class Failures:
+    names: list[str]
+    also_wrong: list[list[float | None]]
+    """[a][b]: the share of the rows that a fails on which b fails too. None if a never fails, or is b."""
+    mistakes: list[int]
+    """How many rows each one fails."""
+    wrong: list[float]
+    """Each one's share of all rows, which its column would show if failures were independent."""
+    all_wrong: float
+    """The share of rows on which every member fails, shown or not."""
+
+    def shade(self, share: float, column: int) -> int:
+        """From 0, for no more than the column's usual error rate, to 4, for near always."""
+        usual = self.wrong[column]
+        return min(int(_SHADES * (share - usual) / (1 - usual)), _SHADES - 1) if share > usual else 0
+
+
+def failures_of(study: Study) -> Failures | None:
+    if len(study.members) < 2:
+        return None
+    shown = sorted(study.ranked, key=lambda name: name not in study.team)[:MOST_MEMBERS]
+    names = [name for name in study.ranked if name in shown]
+    failed = np.array([~study.alone[name].right for name in names], dtype=np.float64)
+    both = (failed @ failed.T).tolist()
+    also_wrong = [[n / row[a] if row[a] and a != b else None for b, n in enumerate(row)] for a, row in enumerate(both)]
+    mistakes = [int(count) for count in failed.sum(axis=1)]
+    some_right = np.any([marks.right for marks in study.alone.values()], axis=0)
+    return Failures(names, also_wrong, mistakes, failed.mean(axis=1).tolist(), float(1 - some_right.mean()))

@@ -12,13 +12,17 @@ from topla_lc._util.atomic import replacing
 from topla_lc.errors import StorageError, UsageError, one_line
 from topla_lc.fitting.examples import Example
 from topla_lc.pipeline.state import EnsembleState
-from topla_lc.report.confidence import calibration_chart, coverage_chart
-from topla_lc.report.disagreements import disagreements_of
-from topla_lc.report.failures import failures_of
+from topla_lc.report.charts import (
+    calibration_chart,
+    cost_chart,
+    coverage_chart,
+    growth_chart,
+    teams_chart,
+    teams_weighed,
+)
+from topla_lc.report.disagreements import disagreements_of, failures_of
 from topla_lc.report.findings import findings, percent
-from topla_lc.report.growth import growth_chart
 from topla_lc.report.study import Study
-from topla_lc.report.tradeoffs import cost_chart, teams_chart, teams_weighed
 from topla_lc.report.verdict import conclusion_of
 from topla_lc.report.wording import LONGEST_NAME, counted, dollars, shortened, showable
 from topla_lc.tasks.text_scores import TITLES

@@ -1,16 +1,18 @@
 """A report together with its rows, replayed once for all parts of the page."""
 
 from collections.abc import Collection, Mapping, Sequence
+from dataclasses import dataclass
 from functools import cached_property
 from typing import Any
 
 import numpy as np
 
+from topla_lc._util.arrays import Bools, Floats
 from topla_lc.fitting.examples import Example
 from topla_lc.fitting.outcomes import Outcome, PlainVotes, outcomes_of
 from topla_lc.pipeline.state import EnsembleState
 from topla_lc.report.findings import measure_of, vote_title
-from topla_lc.report.marks import Marks
+from topla_lc.tasks.base import Grade
 
 MOST_ROWS = 2000
 _MOST_VOTES = 60_000
@@ -24,6 +26,33 @@ def sample_of(examples: Sequence[Example], most: int) -> Sequence[Example]:
     if len(examples) <= most:
         return examples
     return [examples[index] for index in sorted(np.random.default_rng(0).choice(len(examples), most, replace=False))]
+
+
+@dataclass(frozen=True)
+class Marks:
+    """Grades row by row, so that two ways of answering can be compared on the same rows.
+
+    The score is the sum of `earned` over that of `possible`: accuracy, F1 for text, micro F1 for labels.
+    """
+
+    right: Bools
+    credit: Floats
+    earned: Floats
+    possible: Floats
+
+    @classmethod
+    def of(cls, grades: Sequence[Grade]) -> "Marks":
+        right, *others = np.array(grades, float).T
+        return cls(right > 0, *others)
+
+    @property
+    def score(self) -> float:
+        return float(self.earned.sum() / (self.possible.sum() or 1.0))
+
+    @property
+    def influence(self) -> Floats:
+        """(rows,): each row's effect on the score, times the number of rows."""
+        return (self.earned - self.score * self.possible) / float(self.possible.mean() or 1.0)
 
 
 class Study:

@@ -2,11 +2,12 @@
 
 from collections.abc import Mapping
 from dataclasses import dataclass
+from math import sqrt
 from typing import Any
 
+from topla_lc._util.intervals import Z_95
 from topla_lc.report.findings import percent
-from topla_lc.report.marks import Marks, noise, unpaired_noise
-from topla_lc.report.study import Study
+from topla_lc.report.study import Marks, Study
 from topla_lc.report.wording import counted, dollars
 
 
@@ -111,3 +112,18 @@ def _price(ensemble: Mapping[str, Any], single: Mapping[str, Any]) -> str:
     if ensemble["cost"] is None or single["cost"] is None or not (ensemble["cost"] or single["cost"]):
         return f"A question takes {calls}, against {round(single['calls'], 2):g}."
     return f"A question takes {calls} and costs {dollars(ensemble['cost'])}, against {dollars(single['cost'])}."
+
+
+def noise(first: Marks, second: Marks, rows: int) -> float:
+    """Half of a 95% interval for the gap between two scores on `rows` rows, of which the marks may be a sample."""
+    return _half_interval(float(((first.influence - second.influence) ** 2).mean()), rows)
+
+
+def unpaired_noise(first: float, second: float, rows: int) -> float:
+    """The same from two accuracies alone. It is wider, as it cannot tell that both fail on the same rows."""
+    return _half_interval(first * (1 - first) + second * (1 - second), rows)
+
+
+def _half_interval(spread: float, rows: int) -> float:
+    # One made-up win and one made-up loss keep a handful of lucky rows from looking like proof.
+    return Z_95 * sqrt(spread * rows + 2) / rows
