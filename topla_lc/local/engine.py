@@ -1,16 +1,18 @@
-"""One local model as a member."""
+"""One local model as a member: K replies as one batch, or option scores."""
 
 from collections.abc import Sequence
 from dataclasses import replace
+from typing import Any
 
+import torch
 from langchain_core.messages import BaseMessage
+from transformers import LogitsProcessor, LogitsProcessorList, StoppingCriteria, StoppingCriteriaList
 
-from topla_lc.data.samples import Sample
+from topla_lc.data.samples import Sample, Usage
 from topla_lc.errors import MemberError
 from topla_lc.local.loading import LoadedModel, using
 from topla_lc.local.prompts import encode, prompt_text
 from topla_lc.local.request import ReplyRequest
-from topla_lc.local.sampling import draw_replies
 from topla_lc.local.scoring import OptionScorer, scored_sample
 
 _MEMORY_ADVICE = "lower k or max_tokens"
@@ -26,7 +28,7 @@ class LocalEngine:
         with using([self._loaded], _MEMORY_ADVICE):
             prompt = encode(self._loaded, prompt_text(self._loaded, request.messages))
             max_tokens = min(request.max_tokens, self._room_after(prompt, needed=1))
-            return draw_replies(self._loaded, prompt, replace(request, max_tokens=max_tokens), seeds)
+            return _draw_replies(self._loaded, prompt, replace(request, max_tokens=max_tokens), seeds)
 
     def score_options(self, messages: Sequence[BaseMessage], options: Sequence[str]) -> Sample:
         """A sample whose `probs` say how likely each option is as the whole reply."""
@@ -44,3 +46,78 @@ class LocalEngine:
         if len(prompt) > context or room < needed:
             raise MemberError(f"the prompt has {len(prompt)} tokens, too long for its context of {context}")
         return room
+
+
+class _GumbelNoise(LogitsProcessor):
+    """Makes the greedy choice a sample. Each row has its own generator, as torch's global one is shared by threads."""
+
+    def __init__(self, seeds: Sequence[int | None], temperature: float, device: torch.device) -> None:
+        self._temperature = temperature
+        self._generators = [torch.Generator(device) for _ in seeds]
+        for generator, seed in zip(self._generators, seeds, strict=True):
+            generator.seed() if seed is None else generator.manual_seed(seed)
+
+    def __call__(self, input_ids: Any, scores: Any) -> Any:
+        uniform = torch.stack([torch.rand(scores.shape[1], generator=g, device=g.device) for g in self._generators])
+        return scores / self._temperature - (-uniform.log()).log()
+
+
+class _Halt(StoppingCriteria):
+    """Ends a row at a stop string, and every row on cancellation. Notes how long each row was when it ended."""
+
+    def __init__(self, loaded: LoadedModel, start: int, request: ReplyRequest) -> None:
+        self._loaded, self._start, self._stop, self._cancelled = loaded, start, request.stop, request.cancelled
+        self._ends = loaded.end_tokens
+        self.lengths: dict[int, int] = {}
+
+    def __call__(self, input_ids: Any, scores: Any, **kwargs: Any) -> Any:
+        for row, tokens in enumerate(input_ids[:, self._start :].tolist()):
+            if row not in self.lengths and (tokens[-1] in self._ends or self._meets_stop(tokens)):
+                self.lengths[row] = len(tokens)
+        done = [row in self.lengths or self._cancelled.is_set() for row in range(len(input_ids))]
+        return torch.tensor(done, device=input_ids.device)
+
+    def _meets_stop(self, tokens: list[int]) -> bool:
+        text = self._loaded.tokenizer.decode(tokens, skip_special_tokens=True) if self._stop else ""
+        return any(stop in text for stop in self._stop)
+
+
+def _draw_replies(
+    loaded: LoadedModel, prompt: list[int], request: ReplyRequest, seeds: Sequence[int | None]
+) -> list[Sample]:
+    """One reply for each seed. The prompt is read once for all of them."""
+    ids = torch.tensor([prompt], device=loaded.device)
+    start = 1 if loaded.is_seq2seq else len(prompt)  # A decoder's output opens with its start token.
+    halt = _Halt(loaded, start, request)
+    noise = [_GumbelNoise(seeds, request.temperature, loaded.device)] if request.temperature else []
+    batch = ids.repeat(len(seeds), 1)
+    rows = loaded.model.generate(
+        batch,
+        attention_mask=torch.ones_like(batch),
+        **_shared_prompt_pass(loaded, ids, len(seeds)),
+        do_sample=False,
+        num_beams=1,
+        max_new_tokens=request.max_tokens,
+        pad_token_id=min(loaded.end_tokens, default=0),
+        logits_processor=LogitsProcessorList(noise),
+        stopping_criteria=StoppingCriteriaList([halt]),
+    )[:, start:].tolist()
+    samples = []
+    for row, tokens in enumerate(rows):
+        tokens = tokens[: halt.lengths.get(row)]
+        text = loaded.tokenizer.decode(tokens, skip_special_tokens=True)
+        text = text[: min((text.index(string) for string in request.stop if string in text), default=None)]
+        usage = Usage(len(prompt) if row == 0 else 0, len(tokens))
+        samples.append(Sample(text, "stop" if row in halt.lengths else "length", usage=usage))
+    return samples
+
+
+def _shared_prompt_pass(loaded: LoadedModel, ids: torch.Tensor, rows: int) -> dict[str, Any]:
+    if loaded.is_seq2seq:
+        encoded = loaded.model.get_encoder()(input_ids=ids)
+        return {"encoder_outputs": type(encoded)(last_hidden_state=encoded.last_hidden_state.repeat(rows, 1, 1))}
+    if rows == 1 or ids.shape[1] == 1:
+        return {}
+    cache = loaded.model(input_ids=ids[:, :-1], use_cache=True, logits_to_keep=1).cache
+    cache.batch_repeat_interleave(rows)
+    return {"cache": cache}

@@ -2,6 +2,8 @@
 
 import asyncio
 import contextvars
+import inspect
+import json
 from collections.abc import Callable, Sequence
 from dataclasses import replace
 from typing import Any
@@ -10,17 +12,17 @@ from langchain_core.globals import get_llm_cache
 from langchain_core.language_models import BaseChatModel, BaseLanguageModel
 from langchain_core.messages import AIMessage, BaseMessage
 from langchain_core.runnables import Runnable, RunnableBinding, RunnableLambda, RunnableSequence
+from langchain_core.runnables.base import RunnableBindingBase
 from langsmith import tracing_context
 from pydantic import BaseModel
 
 from topla_lc._util.background import in_thread
-from topla_lc.data.request import Request, is_mid_tool_use
-from topla_lc.data.samples import Finish, Sample, Usage
+from topla_lc.data.request import Request, ToolOffer, is_mid_tool_use
+from topla_lc.data.samples import Call, Finish, Sample, Usage
 from topla_lc.errors import MemberError, one_line
 from topla_lc.members.abilities import LANGCHAIN
 from topla_lc.members.base import Backend, Keep, side_by_side
 from topla_lc.members.gate import Gate
-from topla_lc.members.langchain_tools import calls_in, with_tools
 from topla_lc.members.redact import redacted
 from topla_lc.members.spec import Member
 
@@ -47,13 +49,13 @@ class LangChainBackend(Backend):
         runnables = [for_slot(self.member.model, slot) for slot in slots]
         if offer := request.tools:
             try:
-                runnables = [with_tools(runnable, offer, is_mid_tool_use(request.messages)) for runnable in runnables]
+                runnables = [_with_tools(runnable, offer, is_mid_tool_use(request.messages)) for runnable in runnables]
             except NotImplementedError:
                 request = request.without_tools("it has no `bind_tools`")
 
         async def fill(slot: int, runnable: Any) -> None:
             sample = self._sample(await self._gate.call(lambda: self._invoke(request, runnable)))
-            keep(slot, replace(sample, tool_calls=calls_in(sample.value)) if request.tools else sample)
+            keep(slot, replace(sample, tool_calls=_calls_in(sample.value)) if request.tools else sample)
 
         await side_by_side(map(fill, slots, runnables))
 
@@ -151,3 +153,28 @@ def _only_blocks(runnable: Any) -> bool:
     if isinstance(runnable, BaseChatModel):
         return type(runnable)._agenerate is BaseChatModel._agenerate
     return isinstance(runnable, RunnableLambda) and not hasattr(runnable, "afunc")
+
+
+def _with_tools(runnable: Any, offer: ToolOffer, is_mid_use: bool) -> Any:
+    """Bind the tools, keeping other bindings such as retries. Raises NotImplementedError if it cannot use tools."""
+    if isinstance(runnable, RunnableBindingBase):
+        return runnable.model_copy(update={"bound": _with_tools(runnable.bound, offer, is_mid_use)})
+    if not hasattr(runnable, "bind_tools"):
+        raise NotImplementedError
+    thinking = vars(runnable).get("thinking")
+    if is_mid_use and isinstance(thinking, dict) and thinking.get("type") == "enabled":
+        # Claude would refuse the result of a call that lacks its own signed reasoning.
+        runnable = runnable.model_copy(update={"thinking": None})
+    if offer.mode == "none":  # Some models' `bind_tools` would take "none" for a tool's name.
+        return runnable
+    options: dict[str, Any] = {"tool_choice": "any"} if offer.mode == "required" else {}
+    if offer.parallel is not None and "parallel_tool_calls" in inspect.signature(runnable.bind_tools).parameters:
+        options["parallel_tool_calls"] = offer.parallel
+    return runnable.bind_tools(list(offer.tools), **options)
+
+
+def _calls_in(message: BaseMessage) -> tuple[Call, ...]:
+    if not isinstance(message, AIMessage):
+        return ()
+    whole = [Call(call["name"], json.dumps(call["args"], default=str)) for call in message.tool_calls]
+    return (*whole, *(Call(call["name"] or "", call["args"] or "") for call in message.invalid_tool_calls))

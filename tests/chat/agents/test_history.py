@@ -10,7 +10,7 @@ from langchain_core.messages import AIMessage, HumanMessage, SystemMessage, Tool
 from tests.chat.agents.doubles import TOOLS, ToolUser, does
 from topla_lc import ChatEnsemble
 from topla_lc.data.history import portable
-from topla_lc.members.api.conversation import as_dicts
+from topla_lc.members.api.endpoint import as_dicts
 from topla_lc.members.api.library import load_litellm
 
 PIXELS = "iVBORw0KGgoAAAANSUhEUgAAAAEAAAABCAYAAAAfFcSJAAAADUlEQVR42mNk+M9QDwADhgGAWjR9awAAAABJRU5ErkJggg=="

@@ -11,9 +11,8 @@ from transformers import AutoTokenizer, PreTrainedTokenizerFast
 
 from tests.local.core import tiny
 from topla_lc.errors import ToplaWarning
-from topla_lc.local.core import alignment, relative
-from topla_lc.local.core.map_cache import cached_map
-from topla_lc.local.core.space import build_space
+from topla_lc.local.core import alignment
+from topla_lc.local.core.space import build_space, cached_map
 from topla_lc.local.core.token_map import TokenMap
 from topla_lc.local.core.vocabulary import Vocabulary
 from topla_lc.local.loading import LoadedModel
@@ -105,7 +104,7 @@ def test_eva_finds_a_hidden_rotation(device: str) -> None:
 def test_relative_rows_are_distributions_over_the_nearest_anchors() -> None:
     vocabulary = listed("up", "down", "high")
     embeddings = torch.tensor([[1.0, 0], [-1, 0], [0, 1], [0, -2], [0, 1]])
-    token_map = relative.relative_map(vocabulary, embeddings, [b" ", b"up", b"down"])
+    token_map = alignment.relative_map(vocabulary, embeddings, [b" ", b"up", b"down"])
     assert token_map.targets[vocabulary.ids[b"high"]].tolist() == [1, 0, 2]
     assert token_map.shares[vocabulary.ids[b"high"]].tolist() == pytest.approx([0.9999546, 4.54e-5, 2.06e-9], rel=1e-2)
     assert token_map.targets[vocabulary.end].tolist() == [3, 3, 3]

@@ -9,9 +9,8 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from tests.local.core import oracle
-from topla_lc.local.core.bound import is_safe, most_added
-from topla_lc.local.core.equations import ensemble_terms, kernel, model_weights
-from topla_lc.local.core.relative import search_back
+from topla_lc.local.core.alignment import search_back
+from topla_lc.local.core.equations import ensemble_terms, is_safe, kernel, model_weights, most_added
 from topla_lc.local.core.settings import Consistency, FusionMethod, KernelName
 from topla_lc.local.core.token_map import TokenMap, TopTokens, side_by_side
 

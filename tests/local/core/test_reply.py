@@ -2,7 +2,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from topla_lc.local.core.assistant import AssistantPrompt
-from topla_lc.local.core.guessing import copy_ahead
+from topla_lc.local.core.row import copy_ahead
 from topla_lc.local.reply_text import ReplyText
 
 LETTERS = "ab é日🙂"

@@ -7,7 +7,7 @@ from typing import Literal
 import torch
 
 from topla_lc.errors import UsageError
-from topla_lc.local.core.bound import is_safe
+from topla_lc.local.core.equations import is_safe
 from topla_lc.local.core.readers import LogitsReader
 from topla_lc.local.core.row import DraftToken, ReplyRow
 from topla_lc.local.core.team import FusedDistribution, FusionTeam

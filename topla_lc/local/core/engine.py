@@ -4,17 +4,24 @@ from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from pathlib import Path
 
+import torch
 from langchain_core.messages import BaseMessage
+from torch import Tensor
 
 from topla_lc.data.samples import Sample, Usage
 from topla_lc.errors import UsageError
+from topla_lc.local.core.assistant import ReplyPosition
 from topla_lc.local.core.decoding import BatchDecoder
-from topla_lc.local.core.options import score_options
+from topla_lc.local.core.readers import LogitsReader
 from topla_lc.local.core.row import ReplyRow
 from topla_lc.local.core.settings import NEEDS_LOCAL_MODELS, FusionSettings, model_names, per_model
-from topla_lc.local.core.team import FusionTeam
+from topla_lc.local.core.team import FusionTeam, TeamPrompt, check_fits
+from topla_lc.local.core.token_map import TopTokens
 from topla_lc.local.loading import LoadedModel, load_model
 from topla_lc.local.request import FusedReply, ReplyRequest
+from topla_lc.local.scoring import OptionScorer, scored_sample
+
+_OPTIONS_PER_PASS = 8
 
 
 class FusionEngine:
@@ -65,9 +72,19 @@ class FusionEngine:
         ]
 
     def score_options(self, messages: Sequence[BaseMessage], options: Sequence[str]) -> Sample:
-        """How likely the team finds each option as its whole reply."""
-        with self.team.working():
-            return score_options(self.team, messages, options)
+        """How likely the team finds each option as its whole reply, in the same tokens as the main model alone."""
+        # The cut to the top tokens would leave most options with no probability at all.
+        team = replace(self.team, method=self.team.method.model_copy(update={"top_k": None}))
+        with team.working():
+            prompt = team.prompt(messages)
+            shared, endings = OptionScorer(team.main).encode(prompt.text, options)
+            check_fits(team.main, len(shared) + max(map(len, endings)) - 1)
+            readers = team.readers(min(len(options), _OPTIONS_PER_PASS))
+            scores = [
+                _log_likelihoods(team, readers, prompt, shared, endings[start : start + _OPTIONS_PER_PASS])
+                for start in range(0, len(endings), _OPTIONS_PER_PASS)
+            ]
+            return scored_sample(torch.cat(scores), shared, endings)
 
 
 def _load(name: str, settings: FusionSettings) -> LoadedModel:
@@ -78,3 +95,23 @@ def _load(name: str, settings: FusionSettings) -> LoadedModel:
         if isinstance(error.__cause__, OSError) and not Path(name).exists():
             raise UsageError(f"{error} ({NEEDS_LOCAL_MODELS}, and no API models)") from error
         raise
+
+
+def _log_likelihoods(
+    team: FusionTeam, readers: Sequence[LogitsReader], prompt: TeamPrompt, shared: list[int], endings: list[list[int]]
+) -> Tensor:
+    """(options,): the sum of the fused log-probabilities of each ending's tokens."""
+    vocabulary = team.vocabulary
+    queries = [(row, shared + ending[:length]) for row, ending in enumerate(endings) for length in range(len(ending))]
+    main = TopTokens.of(readers[0].logits(queries)[:, : len(vocabulary)], None)
+    probs = main.probs
+    if team.assistants:
+        start = len(vocabulary.bytes_of(prompt.tokens))
+        positions = [
+            ReplyPosition(row, prompt.for_assistants, vocabulary.bytes_of(text)[start:]) for row, text in queries
+        ]
+        probs = team.fuse(main, positions, readers).probs
+    wanted = torch.tensor([token for ending in endings for token in ending], device=probs.device)
+    picked = probs.gather(1, wanted[:, None])[:, 0] / probs.sum(1)
+    logs = picked.clamp(min=torch.finfo(picked.dtype).tiny).log().cpu()
+    return torch.stack([part.sum() for part in torch.split(logs, [len(ending) for ending in endings])])

@@ -9,11 +9,13 @@ from torch import Tensor
 
 from topla_lc.data.samples import Finish
 from topla_lc.local.core.assistant import ReplyPosition
-from topla_lc.local.core.guessing import copy_ahead
 from topla_lc.local.core.team import FusionTeam, TeamPrompt
 from topla_lc.local.core.token_map import TopTokens
 from topla_lc.local.reply_text import ReplyText
 from topla_lc.local.request import FusedReply, ReplyRequest
+
+_LONGEST_MATCH = 12
+_LONGEST_GUESS = 7
 
 
 @dataclass
@@ -101,3 +103,29 @@ class ReplyRow:
     def result(self) -> FusedReply:
         trace = self._trace if self.job.trace else None
         return FusedReply(self.text.shown, self.finish or "length", len(self.prompt.tokens), self.final, trace)
+
+
+def copy_ahead(tokens: list[int], least_chance: float) -> list[int]:
+    """Guesses the next tokens from the text itself: replies often repeat a phrase of the question, or their own.
+
+    It finds the longest earlier match of the text's ending, and returns the tokens after it that are likely enough.
+    """
+    matches = [(_match_length(tokens, end), end) for end in range(1, len(tokens)) if tokens[end - 1] == tokens[-1]]
+    if not matches:
+        return []
+    matched, start = max(matches)
+    guess: list[int] = []
+    chance = 1.0
+    for token in tokens[start : start + _LONGEST_GUESS]:
+        # Fitted on replies to maths questions: a match of one token continues 40% of the time, one of six 80%.
+        chance *= (matched + len(guess)) / (matched + len(guess) + 1.5)
+        if chance < least_chance:
+            break
+        guess.append(token)
+    return guess
+
+
+def _match_length(tokens: list[int], end: int) -> int:
+    """How many tokens before `end` equal the text's last ones."""
+    most = min(end, _LONGEST_MATCH)
+    return next((back for back in range(most) if tokens[end - 1 - back] != tokens[-1 - back]), most)

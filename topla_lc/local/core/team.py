@@ -9,10 +9,10 @@ from langchain_core.messages import BaseMessage
 from torch import Tensor
 
 from topla_lc.errors import UsageError
+from topla_lc.local.core.alignment import search_back
 from topla_lc.local.core.assistant import Assistant, AssistantPrompt, ReplyPosition
 from topla_lc.local.core.equations import ensemble_terms
 from topla_lc.local.core.readers import LogitsReader, make_reader
-from topla_lc.local.core.relative import search_back
 from topla_lc.local.core.settings import AlignmentName, FusionMethod
 from topla_lc.local.core.space import FusionSpace, build_space
 from topla_lc.local.core.token_map import TopTokens, side_by_side

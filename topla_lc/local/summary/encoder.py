@@ -6,6 +6,7 @@ This pass only reads the weights of our own copy of the network.
 
 from collections.abc import Sequence
 from dataclasses import dataclass
+from functools import partial
 from typing import Any
 
 import torch
@@ -45,12 +46,9 @@ def encode(encoder: Any, batch: EncoderBatch) -> Any:
     hidden = encoder.layernorm_embedding(encoder.embed_tokens(batch.tokens) + encoder.embed_positions.weight[:length])
     hidden = dropout(hidden, encoder.dropout, encoder.training)
     recomputes = encoder.training and length > _LONGEST_KEPT
+    through = partial(checkpoint, _layer, use_reentrant=False) if recomputes else _layer
     for layer in encoder.layers:
-        hidden = (
-            checkpoint(_layer, layer, hidden, batch, use_reentrant=False)
-            if recomputes
-            else _layer(layer, hidden, batch)
-        )
+        hidden = through(layer, hidden, batch)
     return hidden
 
 

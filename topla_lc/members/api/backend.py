@@ -9,8 +9,7 @@ from typing import Any
 from topla_lc.data.request import NoToolsError, OnePass, Request, ToolOffer
 from topla_lc.data.samples import Sample
 from topla_lc.members.abilities import API
-from topla_lc.members.api.conversation import arguments_for, as_dicts
-from topla_lc.members.api.endpoint import resolve
+from topla_lc.members.api.endpoint import as_dicts, resolve
 from topla_lc.members.api.faults import Fault, FaultCause, diagnose
 from topla_lc.members.api.letters import ScoredToken, can_tell_apart, option_probabilities
 from topla_lc.members.api.library import load_litellm
@@ -105,7 +104,7 @@ class LiteLLMBackend(Backend):
             response_format = {"type": "json_schema", "json_schema": held_to}
         return _ApiRequest(
             as_dicts(request.messages),
-            arguments_for(request.messages, endpoint.arguments, endpoint.provider),
+            endpoint.arguments_for(request.messages),
             tuple(dict.fromkeys((*request.stop, *endpoint.stop))),
             one_pass,
             response_format,

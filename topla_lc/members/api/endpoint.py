@@ -1,12 +1,15 @@
-"""A member's settings as LiteLLM's arguments, and what LiteLLM knows about its model."""
+"""A member's settings and a conversation as LiteLLM's arguments, and what LiteLLM knows about the model."""
 
 import os
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 from urllib.parse import urlsplit
 
-from topla_lc.errors import UsageError
+from langchain_core.messages import BaseMessage, convert_to_openai_messages
+
+from topla_lc.data.request import is_mid_tool_use
+from topla_lc.errors import MemberError, UsageError, one_line
 from topla_lc.members.spec import Member
 
 OLLAMA = ("ollama", "ollama_chat")
@@ -41,6 +44,7 @@ _RESERVED = {
 }
 # In `extra_body`, these go to the server untouched and do not conflict with our own settings.
 _ALLOWED_IN_BODY = _RESERVED.keys() - {"n", "stream", "messages", "temperature", "logprobs", "top_logprobs"}
+_THINKING = ("thinking", "reasoning_effort")
 
 
 @dataclass(frozen=True, repr=False)
@@ -57,6 +61,15 @@ class Endpoint:
     dropped: frozenset[str]
     """Parameters that the user has switched off."""
     has_list_price: bool
+
+    def arguments_for(self, messages: Sequence[BaseMessage]) -> Mapping[str, Any]:
+        """With a thinking budget, Claude refuses a tool's result unless the call came with its own signed reasoning."""
+        thinking = self.arguments.get("thinking")
+        is_claude = self.provider == "anthropic" or "claude" in self.arguments["model"].lower()
+        has_no_budget = isinstance(thinking, Mapping) and thinking.get("type") != "enabled"
+        if not is_claude or has_no_budget or not is_mid_tool_use(messages):
+            return self.arguments
+        return {name: value for name, value in self.arguments.items() if name not in _THINKING}
 
 
 def resolve(member: Member, litellm: Any, timeout: float) -> Endpoint:
@@ -183,3 +196,23 @@ def _has_list_price(litellm: Any, provider: str, model: str) -> bool:
     except Exception:  # It raises a bare Exception for a model that is not listed.
         return False
     return any(name in litellm.model_cost.get(key, {}) for name in ("input_cost_per_token", "tiered_pricing"))
+
+
+def as_dicts(messages: Sequence[BaseMessage]) -> list[dict[str, Any]]:
+    try:
+        return [turn for message in messages for turn in _turns(message)]
+    except ValueError as error:
+        raise MemberError(f"the prompt cannot be sent: {one_line(error)}") from error
+
+
+def _turns(message: BaseMessage) -> list[dict[str, Any]]:
+    blocks = [] if isinstance(message.content, str) else message.content
+    marks = [block.get("cache_control") if isinstance(block, dict) else None for block in blocks]
+    if not any(marks):
+        return convert_to_openai_messages([message])
+    # LangChain's conversion drops the marks of a prompt cache.
+    turns = convert_to_openai_messages([message], text_format="block")
+    if len(turns) == 1 and len(turns[0]["content"]) == len(marks):
+        marked = zip(turns[0]["content"], marks, strict=True)
+        turns[0]["content"] = [block | {"cache_control": mark} if mark else block for block, mark in marked]
+    return turns
