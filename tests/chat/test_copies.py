@@ -5,6 +5,7 @@ import pickle
 
 import pytest
 from langchain_core.caches import InMemoryCache
+from langchain_core.language_models import GenericFakeChatModel
 from langchain_core.output_parsers import StrOutputParser
 from langchain_core.runnables import ConfigurableField, RunnableLambda
 
@@ -12,6 +13,7 @@ from tests.servers import ScriptedServer
 from tests.support import Scripted, decision, number_records, says
 from tests.tasks.meaning.scripted import judge_of
 from topla_lc import ChatEnsemble, Member, Task, ToplaWarning, UsageError
+from topla_lc.tasks.number import Number
 
 SKILLS = {"expert": 0.9, "weak": 0.4, "poor": 0.35}
 
@@ -59,7 +61,7 @@ def test_every_setting_of_an_unfitted_copy_applies(changed, changes, key, value)
 def test_a_guarantee_goes_only_with_what_it_was_shown_for(fitted):
     assert "guarantee" in by_copy(fitted, tags=["x"], deadline=30, timeout=30).report
     assert "guarantee" not in by_copy(fitted, min_confidence=0.999).report
-    assert "guarantee" not in by_copy(fitted, adaptive=True).report and "guarantee" in fitted.report
+    assert "guarantee" not in by_copy(fitted, quorum=2).report and "guarantee" in fitted.report
 
 
 @each_way
@@ -73,7 +75,7 @@ def test_other_sampling_applies_to_a_fitted_ensemble_with_a_warning(changed):
 
 
 @each_way
-@pytest.mark.parametrize("changes", [{"task": "short"}, {"models": [says("1")]}])
+@pytest.mark.parametrize("changes", [{"task": "short"}, {"models": [says("1")]}, {"adaptive": True}])
 def test_what_a_fit_rests_on_cannot_be_swapped(fitted, changed, changes):
     with pytest.raises(UsageError, match=f"cannot change its `{min(changes)}`"):
         changed(fitted, **changes).invoke("q")
@@ -82,6 +84,8 @@ def test_what_a_fit_rests_on_cannot_be_swapped(fitted, changed, changes):
 def test_a_bad_value_is_refused_in_a_copy_too(fitted):
     with pytest.raises(UsageError, match="min_confidence must be"):
         by_copy(fitted, min_confidence=2)
+    with pytest.raises(UsageError, match="deadline must be"):
+        by_copy(fitted, deadline=-1)
 
 
 async def test_configured_copies_share_their_members_limits():
@@ -115,6 +119,7 @@ def own_task(answer):
     "settings_for",
     [
         lambda answer: {"models": [closure(answer)]},
+        lambda answer: {"models": [GenericFakeChatModel(messages=iter([answer]))]},
         lambda answer: {"models": [Member(closure(answer) | StrOutputParser(), name="m")]},
         lambda answer: {"models": [Scripted(reply=lambda _: answer)]},
         lambda answer: {"models": [ChatEnsemble(models=[closure(answer)])]},
@@ -132,3 +137,32 @@ def test_ensembles_that_look_alike_get_their_own_cached_replies(settings_for):
     ensembles = [ChatEnsemble(cache=cache, **settings_for(answer)) for answer in ("one", "two")]
     assert [decision(llm.invoke("q"))["answer"] for llm in ensembles * 2] == ["one", "two"] * 2
     assert len(cache._cache) == 2
+
+
+def test_equal_ensembles_with_a_task_object_share_cached_replies():
+    cache = InMemoryCache()
+    with ScriptedServer("4") as server:
+        for _ in range(2):
+            ChatEnsemble(models=[server.member()], task=Number(), cache=cache).invoke("q")
+    assert len(server.calls) == 1
+
+
+def test_a_changed_default_leaves_a_members_own_setting_and_the_stored_samples(tmp_path):
+    rows = [{"question": f"q{number}", "gold": 4} for number in range(20)]
+    with ScriptedServer("4") as server:
+        models = [server.member("own", name="own", timeout=300), server.member("other", name="other")]
+        fitted = ChatEnsemble(models=models, task="number").fit(rows, method="vote", out=tmp_path, progress=False)
+        changed = by_copy(fitted, timeout=50)
+        changed.evaluate(rows, progress=False)
+    assert [member.timeout for member in changed._panel.members.values()] == [300, 50] and len(server.calls) == 40
+    assert {member.timeout for member in by_copy(ChatEnsemble.load(tmp_path), timeout=5)._panel.members.values()} == {5}
+
+
+def test_a_changed_default_reaches_recorded_members_and_a_loaded_fuser(tmp_path):
+    rows = number_records(1, SKILLS, k=3)
+    (result,) = by_copy(ChatEnsemble.from_records(rows, task="number"), k=1).predict(rows, progress=False)
+    assert result["calls"] == 3
+    with ScriptedServer(lambda call: call.model) as server:
+        ChatEnsemble(models=[server.member("a"), server.member("b")], fuser=server.member("f")).save(tmp_path)
+        by_copy(ChatEnsemble.load(tmp_path, {}), max_tokens=7).invoke("q")
+    assert [call.param("max_tokens") for call in server.calls] == [7] * 3

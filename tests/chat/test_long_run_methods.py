@@ -5,8 +5,8 @@ import json
 import pytest
 
 from tests.servers import ScriptedServer
-from tests.support import number_records, read_jsonl, write_jsonl
-from topla_lc import BudgetError, ChatEnsemble, UsageError
+from tests.support import number_records, read_jsonl, says, write_jsonl
+from topla_lc import BudgetError, ChatEnsemble, Member, UsageError
 
 SKILLS = {"a": 0.8, "b": 0.7, "c": 0.7, "d": 0.2}
 QUESTIONS = [{"question": f"Repeat {number}", "gold": number} for number in range(25)]
@@ -76,3 +76,21 @@ def test_python_and_the_commands_give_the_same(topla, tmp_path):
 def test_from_records_takes_a_subset_and_fewer_samples():
     llm = ChatEnsemble.from_records(number_records(3, SKILLS, k=3), ["b", "a"], task="number", k=2)
     assert [(member.name, member.k) for member in llm.models] == [("b", 2), ("a", 2)]
+
+
+def test_records_of_langchain_members_can_be_resumed_and_fitted(tmp_path):
+    models, out = [says("4", name="a"), says("5", name="b")], tmp_path / "records.jsonl"
+    llm = ChatEnsemble(models=models, task="number")
+    assert llm.collect(QUESTIONS, out) == llm.collect(QUESTIONS, out)
+    assert (
+        llm.fit(out, method="vote").report
+        == ChatEnsemble.from_records(out, task="number").fit(out, method="vote").report
+    )
+    assert len(models[0].prompts) == 25
+
+
+def test_a_key_given_with_its_own_address_is_not_sent_to_another(tmp_path):
+    ChatEnsemble(models=["openai/a"], fuser="openai/f").save(tmp_path)
+    fuser = Member("openai/f", api_base="http://127.0.0.1:1/v1", api_key="sk-own")
+    loaded = ChatEnsemble.load(tmp_path, fuser=fuser, api_base="http://127.0.0.1:2/v1")
+    assert (loaded.models[0].api_base, loaded.fuser.member.api_base) == ("http://127.0.0.1:2/v1", fuser.api_base)

@@ -8,6 +8,7 @@ import pytest
 from tests.servers import PATIENCE
 from tests.support import decision, says
 from topla_lc import ChatEnsemble, Labels, RunnableEnsemble, Task, ToplaWarning, UsageError
+from topla_lc.tasks.choice import Choice
 from topla_lc.tasks.text import Text
 
 
@@ -78,3 +79,48 @@ async def test_a_slow_read_does_not_block_the_callers_loop(ensemble):
             return reply if has_run.wait(PATIENCE) else None
 
     assert (await ensemble([says("4")], Waiting()).ainvoke("q")).content == "4"
+
+
+class Fields(Task):
+    """Written as "city=Oslo;pet=dog". The pet is optional."""
+
+    def read(self, reply):
+        return reply
+
+    def split_answer(self, answer):
+        return dict(field.split("=") for field in answer.split(";"))
+
+    def join_parts(self, parts):
+        return f"city={parts['city']}" + (f";pet={parts['pet']}" if "pet" in parts else "")
+
+    def part_task(self, part):
+        return Choice(["Oslo", "Rome"]) if part == "city" else super().part_task(part)
+
+
+@pytest.mark.filterwarnings("ignore::topla_lc.ToplaWarning")
+@pytest.mark.parametrize(
+    ("replies", "answer", "confidence"),
+    [
+        (["city=Oslo;pet=dog", *["city=Oslo"] * 4], "city=Oslo", 0.8),
+        (["city=Oslo;pet=dog", "city=Rome;pet=dog", "city=Oslo"], "city=Oslo;pet=dog", 2 / 3),
+        (["city=Rome", "city=oslo", "city=Paris", "city=Oslo"], "city=Oslo", 2 / 3),
+        (["pet=cat", "pet=dog", "pet=dog"], "pet=dog", 2 / 3),
+        (["nonsense", "city=Rome"], "city=Rome", 1),
+    ],
+)
+def test_parts_may_be_absent_or_unreadable(replies, answer, confidence):
+    result = decision(ChatEnsemble(models=list(map(says, replies)), task=Fields()).invoke("q"))
+    assert (result["answer"], result["confidence"]) == (answer, pytest.approx(confidence))
+
+
+def test_an_exception_in_group_costs_only_that_vote():
+    class Rounded(Task):
+        def read(self, reply):
+            return reply
+
+        def group(self, answers):
+            values = [round(float(answer)) for answer in answers]
+            return list(map(values.index, values))
+
+    with pytest.warns(ToplaWarning, match="ValueError"):
+        assert ChatEnsemble(models=[says("many"), says("4.1")], task=Rounded()).invoke("q").content == "4.1"

@@ -14,6 +14,7 @@ from tests.support import Scripted, decision, says
 from tests.tasks.meaning.scripted import judge_of
 from tests.tasks.test_two_parts import Booking
 from topla_lc import ChatEnsemble, Labels, Task
+from topla_lc.data.ballot import Votes
 from topla_lc.data.samples import Call, Sample
 from topla_lc.tasks.base import Verbatim
 from topla_lc.tasks.choice import Choice
@@ -25,6 +26,7 @@ from topla_lc.tasks.objects.structured import StructuredObject
 from topla_lc.tasks.objects.toolbox import Toolbox
 from topla_lc.tasks.short import Short
 from topla_lc.tasks.text import Text
+from topla_lc.tasks.voting import count_parts
 
 SCHEMA = {"type": "object", "properties": {"n": {"type": "number"}, "to": {"type": "string"}}, "required": ["n"]}
 
@@ -91,7 +93,9 @@ def test_no_task_of_the_package_is_left_out():
         own = {kind} if kind.__module__.startswith(topla_lc.__name__) and not kind.__abstractmethods__ else set()
         return own.union(*map(concrete, kind.__subclasses__()))
 
-    assert concrete(Task) <= {type(case.task) for case in CASES.values()}
+    assert {kind for kind in concrete(Task) if not kind.__name__.startswith("_")} <= {
+        type(case.task) for case in CASES.values()
+    }
 
 
 @every_task
@@ -130,8 +134,10 @@ def test_any_reply_gives_an_answer_or_a_reason(case, text, finish):
 @every_task
 def test_parts_join_into_the_answer_that_they_came_from(case):
     answer = answers_of(case)[0]
-    (parts,) = case.task.split_answers([answer])
-    assert case.task.group([answer, case.task.join_parts(parts) if len(parts) > 1 else parts[""]]) == [0, 0]
+    ballots = count_parts(case.task, [Votes((answer,))])
+    winners = {name: ballot.candidates[ballot.picks[0]] for name, ballot in ballots.items()}
+    joined = case.task.join_parts(winners) if case.task.splits_answers else winners[""]
+    assert case.task.group([answer, joined]) == [0, 0]
 
 
 @every_task

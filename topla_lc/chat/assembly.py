@@ -1,7 +1,7 @@
 """Turns an ensemble's settings into its panel and its state, and keeps a copy's fit through a change of settings."""
 
 import warnings
-from collections.abc import Mapping
+from collections.abc import Collection, Mapping
 from dataclasses import dataclass, field, replace
 from functools import cached_property
 from typing import Any
@@ -16,6 +16,7 @@ from topla_lc.errors import ToplaWarning, UsageError
 from topla_lc.members.build import named_members
 from topla_lc.members.identity import hides_behaviour, member_digest
 from topla_lc.members.panel import Panel
+from topla_lc.members.spec import Member
 from topla_lc.pipeline import saved
 from topla_lc.pipeline.fusers.chat import ChatFuser
 from topla_lc.pipeline.judges import build_judge
@@ -35,21 +36,18 @@ class Assembly:
     """The values of the ensemble's fields that it was made for."""
     panel: Panel
     state: EnsembleState
-    has_own_members: bool = False
-    """Whether `models` is from a fit or a file. Those members hold every setting, so a changed one is put on all."""
+    own_settings: Mapping[str, Collection[str]]
+    """For each member, the settings that it did not take from the ensemble."""
     token: str = field(default_factory=lambda: uuid4().hex)
 
     @classmethod
-    def of(cls, settings: Mapping[str, Any], panel: Panel | None = None) -> "Assembly":
-        panel = panel or _panel(settings)
-        judge, fuser, choices = settings["judge"], settings["fuser"], settings["choices"]
-        judge = None if judge is None else build_judge(judge)
-        spec = TaskSpec(settings["task"], None if choices is None else tuple(choices), judge)
-        if not isinstance(fuser, Fuser | None):
-            fuser = ChatFuser(fuser, max_tokens=settings["max_tokens"], timeout=settings["timeout"])
-        if fuser and fuser.is_trained:
-            raise UsageError("a trained fuser belongs to the ensemble that was fitted with it")
-        return cls(settings, panel, EnsembleState.untrained(spec, panel, *_policy(settings), fuser))
+    def of(cls, settings: Mapping[str, Any]) -> "Assembly":
+        panel = Panel(_filled(settings["models"], settings))
+        given = [
+            (name, one) for name, one in zip(panel.members, settings["models"], strict=True) if isinstance(one, Member)
+        ]
+        own = {name: [key for key in MEMBER_DEFAULTS if getattr(one, key) is not None] for name, one in given}
+        return cls(settings, panel, _untrained(settings, panel), own)
 
     def with_state(self, state: EnsembleState, pool: Panel) -> "Assembly":
         """One that decides by `state`, with settings that say so."""
@@ -57,31 +55,43 @@ class Assembly:
         own = (list(panel.members.values()), spec.task, spec.choices, spec.judge, decider.fuser)
         policy = (decider.quorum, decider.stopping is not None, *(getattr(decider.abstention, rule) for rule in RULES))
         settings = {**self.settings, **dict(zip((*_FIXED_BY_A_FIT, *_POLICY), (*own, *policy), strict=True))}
-        return Assembly(settings, panel, state, has_own_members=True)
+        return Assembly(settings, panel, state, self.own_settings)
 
     def for_settings(self, settings: Mapping[str, Any]) -> "Assembly":
         """Members whose settings are unchanged keep their back ends, so that their limits hold for all copies."""
         changed = [key for key in SETTINGS if settings[key] != self.settings[key]]
         if not changed:
             return self
-        state, panel, defaults = self.state, self.panel, [key for key in changed if key in MEMBER_DEFAULTS]
-        if state.report and (fixed := [key for key in changed if key in _FIXED_BY_A_FIT]):
+        state, learned = self.state, self.state.decider
+        lacks_rule = (
+            ["adaptive"] if settings["adaptive"] and learned.calibration is not None and not learned.stopping else []
+        )
+        if state.report and (fixed := [key for key in changed if key in (*_FIXED_BY_A_FIT, *lacks_rule)]):
             raise UsageError(f"a fitted ensemble cannot change its `{fixed[0]}`: change the unfitted one, and fit that")
+        if settings["deadline"] is not None and not settings["deadline"] > 0:
+            raise UsageError(f"deadline must be a number above 0, not {settings['deadline']!r}")
         if "models" in changed:
             return Assembly.of(settings)
-        if defaults:
-            if self.has_own_members:
-                unset: dict[str, Any] = dict.fromkeys(defaults)
-                settings = {**settings, "models": [replace(member, **unset) for member in panel.members.values()]}
-            panel = _panel(settings)
+        defaults = [key for key in changed if key in MEMBER_DEFAULTS]
+        panel = self._panel_with(settings, defaults) if defaults else self.panel
+        if isinstance(fuser := settings["fuser"], ChatFuser) and (limits := {*defaults} & {"max_tokens", "timeout"}):
+            settings = {**settings, "fuser": ChatFuser(replace(fuser.member, **{key: settings[key] for key in limits}))}
+            state = replace(state, decider=replace(learned, fuser=settings["fuser"]))
         if not state.report and (defaults or set(changed) & set(_FIXED_BY_A_FIT)):
-            return replace(Assembly.of(settings, panel), has_own_members=self.has_own_members)
+            return Assembly(settings, panel, _untrained(settings, panel), self.own_settings)
         if sampling := [key for key in changed if key in _SAMPLING]:
             message = f"the ensemble was fitted with another `{sampling[0]}`, so its confidence may be off"
             warnings.warn(message, ToplaWarning, stacklevel=4)
         if sampling or set(changed) & set(_POLICY):  # It now answers other questions than those that bounded its error.
             state = state.without_guarantee().with_policy(panel, *_policy(settings))
         return replace(self, settings=settings, panel=panel, state=state)
+
+    def _panel_with(self, settings: Mapping[str, Any], changed: Collection[str]) -> Panel:
+        members = []
+        for name, member in self.panel.members.items():
+            inherited: dict[str, Any] = {key: None for key in changed if key not in self.own_settings.get(name, ())}
+            members.append(replace(member, **inherited))
+        return self.panel.with_members(dict(zip(self.panel.members, _filled(members, settings), strict=True)))
 
     def as_saved(self) -> saved.SavedEnsemble:
         members = list(self.panel.members.values())
@@ -100,13 +110,24 @@ class Assembly:
         spec, judge = self.state.spec, self.state.spec.judge
         helpers = [getattr(helper, "member", None) for helper in self.state.helpers]
         is_own_judge = judge is not None and judge.describe() is None
-        is_own_task = not isinstance(spec.task, str) and spec.task.saved_settings() is None
-        has_own_model = hides_behaviour([*self.panel.members.values(), *helpers])
-        return self.token if is_own_judge or is_own_task or has_own_model else ""
+        is_local_class = "<locals>" in spec.kind.__qualname__
+        parts = [*self.panel.members.values(), *helpers, getattr(spec.task, "__dict__", None)]
+        return self.token if is_own_judge or is_local_class or hides_behaviour(parts) else ""
 
 
-def _panel(settings: Mapping[str, Any]) -> Panel:
-    return Panel(named_members(settings["models"], **{key: settings[key] for key in MEMBER_DEFAULTS}))
+def _filled(models: Any, settings: Mapping[str, Any]) -> list[Member]:
+    return named_members(models, **{key: settings[key] for key in MEMBER_DEFAULTS})
+
+
+def _untrained(settings: Mapping[str, Any], panel: Panel) -> EnsembleState:
+    judge, fuser, choices = settings["judge"], settings["fuser"], settings["choices"]
+    judge = None if judge is None else build_judge(judge)
+    spec = TaskSpec(settings["task"], None if choices is None else tuple(choices), judge)
+    if not isinstance(fuser, Fuser | None):
+        fuser = ChatFuser(fuser, max_tokens=settings["max_tokens"], timeout=settings["timeout"])
+    if fuser and fuser.is_trained:
+        raise UsageError("a trained fuser belongs to the ensemble that was fitted with it")
+    return EnsembleState.untrained(spec, panel, *_policy(settings), fuser)
 
 
 def _policy(settings: Mapping[str, Any]) -> tuple[int, Abstention, bool]:

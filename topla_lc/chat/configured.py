@@ -2,12 +2,13 @@
 
 import json
 from collections.abc import AsyncIterator, Iterator, Mapping, Sequence
+from dataclasses import replace
 from typing import Any, Self
 
 from langchain_core.callbacks.manager import BaseRunManager
 from langchain_core.language_models import LangSmithParams
 from langchain_core.messages import AIMessage, BaseMessage
-from pydantic import ConfigDict, Field
+from pydantic import ConfigDict, Field, InstanceOf
 
 from topla_lc.chat.assembly import SETTINGS, Assembly
 from topla_lc.chat.call_options import question_for
@@ -61,7 +62,7 @@ class ConfiguredEnsemble(PartsModel):
     streaming: bool = False
     """Whether `invoke` also hands the reply to `on_llm_new_token`, as in other chat models."""
 
-    assembly: Any = Field(None, repr=False, exclude=True, frozen=True)
+    assembly: InstanceOf[Assembly] | None = Field(None, repr=False, exclude=True, frozen=True)
     """Internal. It is a field because LangChain makes a configured copy from the fields, and that must keep the fit."""
 
     def model_copy(self, *, update: Mapping[str, Any] | None = None, deep: bool = False) -> Self:
@@ -72,7 +73,7 @@ class ConfiguredEnsemble(PartsModel):
     def _assembled(self) -> Assembly:
         """For the fields as they are now."""
         settings = {key: getattr(self, key) for key in SETTINGS}
-        assembly: Assembly = Assembly.of(settings) if self.assembly is None else self.assembly.for_settings(settings)
+        assembly = Assembly.of(settings) if self.assembly is None else self.assembly.for_settings(settings)
         if assembly is not self.assembly:
             vars(self).update(assembly.settings, assembly=assembly)
         return assembly
@@ -88,6 +89,10 @@ class ConfiguredEnsemble(PartsModel):
     def _with(self, state: EnsembleState, pool: Panel | None = None) -> Self:
         assembly = self._assembled().with_state(state, pool or self._panel)
         return self.model_copy(update={**assembly.settings, "assembly": assembly})
+
+    def _with_stored_members(self) -> Self:
+        """A file does not say which settings were a member's own, so a changed setting will apply to all."""
+        return self.model_copy(update={"assembly": replace(self._assembled(), own_settings={})})
 
     @property
     def team(self) -> list[str]:

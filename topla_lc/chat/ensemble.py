@@ -5,6 +5,7 @@ from collections.abc import Iterator, Mapping, Sequence
 from contextlib import AbstractContextManager, nullcontext
 from copy import deepcopy
 from dataclasses import replace
+from functools import partial
 from pathlib import Path
 from typing import Any, Self
 
@@ -249,7 +250,8 @@ class ChatEnsemble(ConfiguredEnsemble):
         )
         if out:
             saved.check_destination(Path(out))
-        page, records, spec = report and check_page_path(Path(report)), list(read_records(examples)), self._state.spec
+        page = check_page_path(Path(report)) if report else None
+        records, spec = list(read_records(examples)), self._state.spec
         panel = self._panel.with_members(as_recorded(self._panel.members, records, spec.lists_options))
         fitting = Fitting(records, spec, panel, settings, self._state.seen.tolist())
         if page and not fitting.examples:
@@ -259,7 +261,7 @@ class ChatEnsemble(ConfiguredEnsemble):
             if out:
                 fitted.save(out)
             if page:
-                write_page(Path(page), fitting.rows.test, fitted._state, fitted._state.report)
+                run.last_steps.append(partial(write_page, page, fitting.rows.test, fitted._state, fitted._state.report))
         return fitted
 
     def evaluate(
@@ -275,12 +277,12 @@ class ChatEnsemble(ConfiguredEnsemble):
 
         `report` names an .html file to write the report page to.
         """
-        page = report and check_page_path(Path(report))
+        page = check_page_path(Path(report)) if report else None
         evaluation = Evaluation(list(read_records(examples)), self._state, self._panel)
         with self._run(samples, max_cost) as run:
             scores = evaluation.run(run, progress)
             if page:
-                write_page(Path(page), evaluation.examples, self._state, scores)
+                run.last_steps.append(partial(write_page, page, evaluation.examples, self._state, scores))
         return scores
 
     def tune(
@@ -329,8 +331,8 @@ class ChatEnsemble(ConfiguredEnsemble):
         """
         if method not in _LONG_RUNS:
             raise UsageError(f"a dry run is of {', '.join(_LONG_RUNS)}, not of {method!r}")
-        if method == "collect" and samples is None:
-            samples = samples_beside(Path(options.get("out") or arguments[1]))
+        if method == "collect" and (out := [*arguments[1:], options.get("out")][0]):
+            samples = samples or samples_beside(Path(out))
         try:
             with Run(self._panel.scratch if samples is None else Path(samples), is_dry=True) as run:
                 list(getattr(self, method)(*arguments, samples=run, **options))  # `predict` waits to be iterated.
@@ -362,17 +364,21 @@ class ChatEnsemble(ConfiguredEnsemble):
             task: The task, if it was one of your own.
             judge: The judge, if it was an object.
             fuser: The chat model that fuses, if it was an object or needs a key or a new address.
-            api_base: The server of every LiteLLM model, except those in `members` that name their own.
+            api_base: The server of every LiteLLM model, except those given here with their own.
             timeout: Seconds for one call, in place of each model's saved timeout.
         """
         stored = saved.load(Path(path), members or {}, task, judge, fuser)
-        if api_base or timeout is not None:
-            own = {name for name, one in (members or {}).items() if isinstance(one, Member) and one.api_base}
-            stored = stored.with_members(
-                lambda one: overridden(one, None if one.name in own else api_base, timeout=timeout)
+        given = (*(members or {}).values(), judge, fuser)
+        addressed = [(one.model, one.api_base) for one in given if isinstance(one, Member) and one.api_base]
+
+        def adjusted(member: Member) -> Member:
+            return overridden(
+                member, None if (member.model, member.api_base) in addressed else api_base, timeout=timeout
             )
+
+        stored = stored.with_members(adjusted)
         bare = cls(models=stored.members, deadline=stored.deadline, raise_undecided=stored.raise_undecided)
-        return bare._with(stored.state)
+        return bare._with(stored.state)._with_stored_members()
 
     @classmethod
     def from_records(cls, records: Source, models: Sequence[str] | None = None, **settings: Any) -> Self:
@@ -380,7 +386,8 @@ class ChatEnsemble(ConfiguredEnsemble):
         if not (recorded := recorded_members(read_records(records))):
             raise UsageError("the records have no `outputs`: collect them first")
         changes = {key: settings.get(key) for key in MEMBER_DEFAULTS}
-        return cls(models=[overridden(one, None, **changes) for one in chosen(recorded, models).values()], **settings)
+        members = [overridden(one, None, **changes) for one in chosen(recorded, models).values()]
+        return cls(models=members, **settings)._with_stored_members()
 
     def _run(self, samples: Samples, max_cost: float | None) -> AbstractContextManager[Run]:
         if isinstance(samples, Run):

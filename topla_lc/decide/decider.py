@@ -8,7 +8,7 @@ from typing import NamedTuple
 import numpy as np
 
 from topla_lc._util.arrays import Floats
-from topla_lc.data.ballot import Ballot, Votes, standing
+from topla_lc.data.ballot import NO_PICK, Ballot, Votes, standing
 from topla_lc.data.ballot_table import BallotTable
 from topla_lc.data.samples import Output
 from topla_lc.data.verdict import WHOLE, Verdict
@@ -19,7 +19,7 @@ from topla_lc.decide.fuser import Fuser, Written
 from topla_lc.decide.stopping import Counts, Lead, StoppingRule
 from topla_lc.errors import UsageError
 from topla_lc.tasks import Task
-from topla_lc.tasks.voting import count_parts, count_votes, read_votes, task_of_part
+from topla_lc.tasks.voting import count_parts, count_votes, joined_answer, read_votes, task_of_part
 
 
 def plain_combiner(task: Task | type[Task]) -> Combiner:
@@ -92,8 +92,8 @@ class Decider:
 
     def _joined(self, task: Task, whole: Verdict, parts: dict[str, Verdict]) -> Verdict:
         """The parts' winners as one answer. If they do not go together, the vote on whole answers stands."""
-        answer = task.join_parts({name: str(part.answer) for name, part in parts.items()}) if parts else None
-        if answer is None:
+        answer = joined_answer(task, {name: part.answer for name, part in parts.items()}) if parts else None
+        if answer is None or any(part.leader is None for part in parts.values()):
             return whole
         if self.part_calibration is None:  # No more of the vote can back the whole than backs its weakest part.
             confidence = min(part.confidence for part in parts.values())
@@ -109,7 +109,7 @@ class Decider:
     def _final(self, poll: Poll, verdict: Verdict) -> Verdict:
         if verdict.leader is None:
             return verdict
-        written, voters = poll.written, _count_voters(poll.votes)
+        written, voters = poll.written, _count_voters(verdict)
         if written and written.answer is not None:
             verdict = poll.task.lead_with(verdict, written.answer, written.chance)
         if self.calibration is not None and not self.lacks_its_fuser(written):
@@ -121,9 +121,9 @@ class Decider:
         objection = verdict.objection or self.abstention.objection(verdict)
         return verdict if objection is None else replace(verdict, objection=objection)
 
-    def wants_fuser(self, verdict: Verdict, votes: Sequence[Votes]) -> bool:
+    def wants_fuser(self, verdict: Verdict) -> bool:
         """Whether a fuser could change what the members' verdict comes to."""
-        if self.fuser is None or _count_voters(votes) < self.quorum:
+        if self.fuser is None or _count_voters(verdict) < self.quorum:
             return False
         return self.fuser.is_trained or (len(verdict.ballot.candidates) > 1 and not verdict.objection)
 
@@ -157,8 +157,8 @@ class Decider:
         return lead_after
 
 
-def _count_voters(votes: Sequence[Votes]) -> int:
-    return sum(cast.voted for cast in standing(votes))
+def _count_voters(verdict: Verdict) -> int:
+    return int((verdict.ballot.picks != NO_PICK).sum())
 
 
 def _calibrated(verdict: Verdict, weights: Floats) -> Verdict:

@@ -14,7 +14,7 @@ from topla_lc.errors import UsageError
 from topla_lc.fitting.examples import Example
 from topla_lc.fitting.guarantee import certified_threshold, lowest_certified_error
 from topla_lc.fitting.outcomes import Outcome, answered, outcomes_of
-from topla_lc.tasks.voting import gold_of_parts
+from topla_lc.tasks.voting import gold_of_parts, task_of_part
 
 Unseen = Sequence[tuple[Decider, Sequence[Example]]]
 """Folds of rows, each with a decider that was not trained on it."""
@@ -45,7 +45,7 @@ def _graded_parts(outcome: Outcome) -> Iterator[tuple[Verdict, float]]:
     task, parts = outcome.example.task, outcome.verdict.parts
     golds = gold_of_parts(task, outcome.votes, outcome.example.gold) if parts else {}
     for name, part in parts.items():
-        yield part, task.part_task(name).grade_answers([part.answer], golds[name])[0].credit
+        yield part, task_of_part(task, name).grade_answers([part.answer], golds[name])[0].credit
 
 
 def _fitted(rows: Sequence[tuple[Verdict, float, float]]) -> Floats:

@@ -7,7 +7,7 @@ from typing import Any
 from topla_lc.data.record import Record
 from topla_lc.errors import UsageError
 from topla_lc.fitting.examples import labelled
-from topla_lc.fitting.sampling import ask_members, fuse, judge_within, plan_for
+from topla_lc.fitting.sampling import ask_members, fuse, judge_within, note_unlabelled, plan_for
 from topla_lc.fitting.scores import score
 from topla_lc.members.panel import Panel
 from topla_lc.members.replay import recorded_members, recorded_outputs
@@ -20,7 +20,7 @@ class Evaluation:
 
     def __init__(self, records: Sequence[Record], state: EnsembleState, panel: Panel) -> None:
         self.spec = state.spec.with_choices_from(records)
-        self._state, self._panel = state, panel
+        self._records, self._state, self._panel = records, state, panel
         examples = labelled(records, self.spec, panel.members)
         seen = set(state.seen.tolist())
         self.examples = [example for example in examples if example.fingerprint(state.decider.team) not in seen]
@@ -52,6 +52,7 @@ class Evaluation:
 
     def run(self, run: Run, progress: bool) -> dict[str, Any]:
         state = self._state
+        note_unlabelled(self._records, run)
         run.stop_if_dry(self.plan)
         self.sample(run, progress)
         report = score(self.examples, state.decider, list(state.pool), state.report.get("best_member"))

@@ -22,7 +22,7 @@ from topla_lc.fitting.examples import Example, labelled, question_numbers, table
 from topla_lc.fitting.greedy import greedy_recipe
 from topla_lc.fitting.outcomes import PlainVotes
 from topla_lc.fitting.paper import paper_recipe, top_teams
-from topla_lc.fitting.sampling import ask_members, fuse, judge_within, plan_for
+from topla_lc.fitting.sampling import ask_members, fuse, judge_within, note_unlabelled, plan_for
 from topla_lc.fitting.scores import score
 from topla_lc.fitting.settings import FitSettings
 from topla_lc.fitting.splits import FOLDS, Split, check_enough, split
@@ -49,7 +49,7 @@ class Fitting:
         self, records: Sequence[Record], spec: TaskSpec, panel: Panel, settings: FitSettings, seen: Iterable[int] = ()
     ) -> None:
         """`seen` holds the fingerprints of rows that already chose these members, and so cannot test them."""
-        self._seen = set(seen)
+        self._records, self._seen = records, set(seen)
         self.spec = spec.with_choices_from(records)
         self._panel, self._settings = panel, settings
         settings.check(self.spec, panel)
@@ -86,6 +86,7 @@ class Fitting:
 
     def run(self, run: Run) -> EnsembleState:
         settings, rows = self._settings, self.rows
+        note_unlabelled(self._records, run)
         run.stop_if_dry(self._plan)
         self._plain.prepare()
         judge_within(self.examples, self.spec, run)
@@ -171,17 +172,17 @@ def prune(
         return top_teams(examples, context, top)
     recipe = _chosen_recipe(settings, examples, context, state.decider)
     for note in recipe.notes:
-        warnings.warn(note, ToplaWarning, stacklevel=3)
+        run.note(note)
     return list(map(dict, recipe.teams[:top]))
 
 
 def _gaps(examples: Sequence[Example], pool: Sequence[str]) -> Iterator[str]:
     for name in pool:
         if errors := [e.outputs[name].errors[0] for e in examples if name in e.outputs and e.outputs[name].errors]:
-            yield (
-                f"{name} lacks samples on {len(errors)} rows, which counts against it; ask again to get them. "
-                f"The first error: {errors[0]}"
-            )
+            is_unread = any(votes.errors for example in examples for votes in example.votes_of([name]))
+            lack, remedy = ("votes", "mend the task") if is_unread else ("samples", "ask again")
+            gap = f"{name} lacks {lack} on {len(errors)} rows, which counts against it"
+            yield f"{gap}; {remedy} to get them. The first error: {errors[0]}"
 
 
 def _best_member_recalibrated(

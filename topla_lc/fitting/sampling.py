@@ -3,6 +3,7 @@
 from collections.abc import Sequence
 
 from topla_lc._util.progress import progress_bar
+from topla_lc.data.record import Record
 from topla_lc.decide.fuser import FusionCase
 from topla_lc.errors import EnsembleError
 from topla_lc.fitting.examples import Example
@@ -11,6 +12,12 @@ from topla_lc.pipeline.question import Question
 from topla_lc.pipeline.runs import Plan, Run
 from topla_lc.pipeline.state import EnsembleState
 from topla_lc.tasks.spec import TaskSpec
+
+
+def note_unlabelled(records: Sequence[Record], run: Run) -> None:
+    unlabelled = [record for record in records if record.gold is None]
+    if 0 < len(unlabelled) < len(records):
+        run.note(f"left out {len(unlabelled)} rows with no gold answer; the first is {unlabelled[0].where}")
 
 
 def plan_for(examples: Sequence[Example], panel: Panel, run: Run) -> Plan:

@@ -1,5 +1,6 @@
 """Tells whether two requests would be answered from the same distribution."""
 
+from collections.abc import Iterator
 from typing import Any
 
 from langchain_core.language_models import BaseChatModel
@@ -40,7 +41,7 @@ def hides_behaviour(part: Any) -> bool:
         return False
     if isinstance(part, Runnable) and isinstance(part, BaseModel):
         return "<locals>" in type(part).__qualname__ or hides_behaviour(vars(part))
-    return hasattr(part, "invoke") or (callable(part) and not isinstance(part, type))
+    return hasattr(part, "invoke") or isinstance(part, Iterator) or (callable(part) and not isinstance(part, type))
 
 
 def _model_state(member: Member) -> Any:

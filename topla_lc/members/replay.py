@@ -9,6 +9,8 @@ from functools import partial
 from pathlib import Path
 from typing import Any, TypeVar
 
+from langchain_core.runnables import RunnableLambda
+
 from topla_lc.data.record import Record
 from topla_lc.data.record_files import Source, read_records
 from topla_lc.data.samples import Output
@@ -121,11 +123,17 @@ def as_recorded(members: Mapping[str, Member], records: Sequence[Record], lists_
 def _described(record: Record, name: str) -> Member:
     described = (record.fields["outputs"][name] or {}).get("member")
     try:
+        if isinstance(described, Mapping) and described.get("model", "") is None:
+            return replace(Member.in_place_of(storable_settings(described), RunnableLambda(_not_given)), name=name)
         if isinstance(described, Mapping):
             return replace(Member.from_settings(storable_settings(described)), name=name)
         return Member(name, name=name)
     except UsageError as error:
         raise record.error(f"member {name!r}: {error}") from None
+
+
+def _not_given(_: object) -> None:
+    raise UsageError("it was recorded from a LangChain object, so it can only be replayed; pass that object to call it")
 
 
 def storable_settings(described: Mapping[str, object]) -> dict[str, object]:

@@ -64,6 +64,7 @@ class Collection:
         except OSError as error:
             cause = f"cannot write {self._out}: {error.strerror}"
             raise StorageError(f"{cause}. The samples are kept; run it again") from None
+        run.note(f"wrote {self._count} rows to {self._out}")
         run.budget.check()
         return {"rows": self._count, "errors": errors}
 

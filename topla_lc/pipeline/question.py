@@ -57,7 +57,7 @@ class Question:
     def case_for_fuser(self, decision: Decision) -> FusionCase | None:
         """None if no fuser could change the decision."""
         last = decision.last
-        if not last.decider.wants_fuser(last.verdict, last.votes):
+        if not last.decider.wants_fuser(last.verdict):
             return None
         return FusionCase(last.task, self.request, replies_of(last.task, list(last.outputs.values()), last.votes))
 

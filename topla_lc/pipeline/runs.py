@@ -1,6 +1,7 @@
 """Asks a panel many questions: in order, in bounded memory, keeping every sample, within a budget."""
 
 import asyncio
+import logging
 from collections import Counter, deque
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from concurrent.futures import FIRST_COMPLETED, CancelledError, Future, wait
@@ -112,6 +113,10 @@ class Run:
     ) -> None:
         self.budget = Budget(max_cost)
         self.store = samples if isinstance(samples, SampleStore) else SampleStore(samples)
+        self.note: Callable[[str], None] = logging.getLogger("topla_lc").info
+        """Hears remarks that are not warnings."""
+        self.last_steps: list[Callable[[], None]] = []
+        """They run when the block ends well, so that their failure comes after its results are shown."""
         self.drawn = 0
         self.used = 0
         self.spent = Usage()
@@ -130,6 +135,8 @@ class Run:
         try:
             if isinstance(exception[1], BudgetError):  # These were allowed for, and would be paid for again.
                 wait(self._running)
+            for step in self.last_steps if exception[1] is None else ():
+                step()
         finally:
             self._is_over = True
             for future in self._running:

@@ -37,6 +37,8 @@ class Grade(NamedTuple):
     possible: float = 1.0
 
 
+ABSENT = ""
+"""The value of a part that an answer leaves out."""
 _GRADES = Grade(False, 0.0, 0.0), Grade(True, 1.0, 1.0)
 
 
@@ -134,19 +136,28 @@ class Task(ABC):
         return max(equal_answers, key=shares.__getitem__)
 
     def split_answer(self, answer: str) -> Mapping[str, str]:
-        """The answer's parts by name. Each is voted on by itself. A part that is left out gets no vote."""
+        """The answer's parts by name. Each is voted on by itself. Leaving one out is a vote for its absence."""
         return {WHOLE: answer}
 
-    def split_answers(self, answers: Sequence[str]) -> Sequence[Mapping[str, str]]:
-        """Override this one where an answer's parts depend on the other answers to the question."""
-        return [self.split_answer(answer) for answer in answers]
+    def split_answers(self, answers: Sequence[str]) -> Sequence[Mapping[str, str | None]]:
+        """The same parts for all the answers to one question. None is no vote on a part."""
+        split = [self.split_answer(answer) for answer in answers]
+        tasks = {name: self.part_task(name) for parts in split for name in parts}
+        return [
+            {name: task.normalise(parts[name]) if name in parts else ABSENT for name, task in tasks.items()}
+            for parts in split
+        ]
+
+    @property
+    def splits_answers(self) -> bool:
+        return type(self).split_answer is not Task.split_answer
 
     def join_parts(self, parts: Mapping[str, str]) -> str | None:
         """The answer with these parts. With None they do not go together, and the vote on whole answers decides."""
         return None
 
     def part_task(self, part: str) -> "Task":
-        """The task that tells when two values of this part are equal."""
+        """The task that normalises the values of this part, and tells when two are equal."""
         return Verbatim()
 
     # Deciding

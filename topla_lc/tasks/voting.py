@@ -9,7 +9,7 @@ from topla_lc.data.ballot import NEVER, NO_PICK, Ballot, Votes
 from topla_lc.data.samples import Output, Sample
 from topla_lc.data.verdict import WHOLE
 from topla_lc.errors import UsageError, one_line
-from topla_lc.tasks.base import Gold, Task
+from topla_lc.tasks.base import ABSENT, Gold, Task, Verbatim
 from topla_lc.tasks.replies import Reading
 
 
@@ -29,7 +29,7 @@ def _sampled_votes(task: Task, samples: Sequence[Sample]) -> Votes:
         try:
             reading = task.read_sample(sample)
             if reading.answer is not None:
-                hash(task.key(reading.answer))
+                _try_out(task, reading.answer)
         except UsageError:
             raise
         except Exception as error:  # A user's code may fail on one odd reply, and the others are paid for.
@@ -38,6 +38,14 @@ def _sampled_votes(task: Task, samples: Sequence[Sample]) -> Votes:
         readings.append(reading)
     no_votes = tuple(reading.no_vote for reading in readings if reading.no_vote)
     return Votes(tuple(reading.answer for reading in readings), None, no_votes, tuple(errors))
+
+
+def _try_out(task: Task, answer: str) -> None:
+    """Runs the task's other code on one answer, where a failure can still be put down to it. A judge is left out."""
+    if task.judge_spending() is None:
+        task.group([answer])
+    if task.splits_answers:
+        task.split_answers([answer])
 
 
 def _probability_votes(task: Task, probs: tuple[float, ...]) -> Votes:
@@ -99,28 +107,51 @@ def _solution_set(task: Task, spellings: Mapping[str, float]) -> tuple[tuple[str
 def count_parts(task: Task, team: Sequence[Votes], labels: tuple[str, ...] | None = None) -> dict[str, Ballot]:
     """A ballot for each part of the answer, by the part's name."""
     split = _split(task, team)
-    names = dict.fromkeys(name for parts in split.values() for name in parts)
-    if not names or WHOLE in names:
+    if not (names := dict.fromkeys(name for parts in split.values() for name in parts)):
         return {WHOLE: count_votes(task, team, labels)}
     by_sample = [[{} if answer is None else split[answer] for answer in votes.answers] for votes in team]
     return {
-        name: count_votes(task.part_task(name), [Votes(tuple(parts.get(name) for parts in own)) for own in by_sample])
+        name: count_votes(
+            task_of_part(task, name), [Votes(tuple(parts.get(name) for parts in own)) for own in by_sample]
+        )
         for name in names
     }
 
 
+class _Part(Verbatim):
+    """A part that an answer may leave out. Its own task compares the values that are there."""
+
+    def __init__(self, task: Task) -> None:
+        self._task = task
+
+    def group(self, answers: Sequence[str]) -> list[int]:
+        present = [answer for answer in answers if answer != ABSENT]
+        classes, first = dict(zip(present, self._task.group(present), strict=True)), dict[int | None, int]()
+        return [first.setdefault(classes.get(answer), position) for position, answer in enumerate(answers)]
+
+
 def task_of_part(task: Task, part: str) -> Task:
-    return task if part == WHOLE else task.part_task(part)
+    return task if part == WHOLE or (own := task.part_task(part)) is task else _Part(own)
+
+
+def joined_answer(task: Task, winners: Mapping[str, str | None]) -> str | None:
+    try:
+        return task.join_parts({name: value for name, value in winners.items() if value})
+    except LookupError:  # It needs a part that lost to its absence.
+        return None
 
 
 def gold_of_parts(task: Task, team: Sequence[Votes], gold: Gold) -> dict[str, Gold]:
     """The accepted values of each part. The gold is split beside the team's answers, so that their parts line up."""
     split = _split(task, team, gold)
     names = dict.fromkeys(name for parts in split.values() for name in parts)
-    return {name: tuple(split[one][name] for one in gold if name in split[one]) for name in names} | {WHOLE: gold}
+    values = {name: [split[answer].get(name) for answer in gold] for name in names}
+    return {name: tuple(one for one in own if one is not None) for name, own in values.items()} | {WHOLE: gold}
 
 
-def _split(task: Task, team: Sequence[Votes], gold: Gold = ()) -> dict[str, Mapping[str, str]]:
+def _split(task: Task, team: Sequence[Votes], gold: Gold = ()) -> dict[str, Mapping[str, str | None]]:
+    if not task.splits_answers:
+        return {}
     given = (answer for votes in team for answer in votes.answers if answer is not None)
     answers = list(dict.fromkeys((*given, *gold)))
     return dict(zip(answers, task.split_answers(answers), strict=True))

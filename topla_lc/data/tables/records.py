@@ -16,7 +16,7 @@ from topla_lc.errors import UsageError
 
 _SPREADSHEET_ERROR = re.compile(r"#(DIV/0!|N/A|NAME\?|NULL!|NUM!|REF!|VALUE!)")
 _IN_BRACKETS = re.compile(r"\(\d+(\.\d+)?\)")
-_DECIMAL_COMMA = re.compile(r"-?\d+(\.\d{3})*,\d+")
+_DECIMAL_COMMA = re.compile(r"-?\d+([.\s]\d{3})*,\d+")
 _NUMBER_OR_LIST = re.compile(r"-?\d+(\s\d{3})*,\d+")
 _THOUSANDS = re.compile(r"-?[1-9]\d{0,2},\d{3}")
 
@@ -73,7 +73,7 @@ def _written_gold(text: str, delimiter: str, where: str) -> str:
         if _THOUSANDS.fullmatch(text):
             readings = f"{text.replace(',', '')} or {text.replace(',', '.')}"
             raise UsageError(f"{where}: the gold answer {text} is ambiguous beside semicolons; write {readings}")
-        return text.replace(".", "").replace(",", ".")
+        return re.sub(r"[.\s]", "", text).replace(",", ".")
     return text
 
 

@@ -60,10 +60,12 @@ class StructuredObject(JsonTask):
     def _canonical(self, answer: str) -> dict[str, Any]:
         return canonical_arguments(json.loads(answer), self.structure.schema)
 
+    @property
+    def splits_answers(self) -> bool:
+        return self.structure.by_field
+
     def split_answers(self, answers: Sequence[str]) -> Sequence[Mapping[str, str]]:
-        """With `by_field`, a part is an object with one field, or with none where the answer leaves it out."""
-        if not self.structure.by_field:
-            return super().split_answers(answers)
+        """A part is an object with one field, or with none where the answer leaves it out."""
         values = list(map(json.loads, answers))
         fields = dict.fromkeys(field for value in values for field in value)
         return [{name: json.dumps({name: one[name]} if name in one else {}) for name in fields} for one in values]
