@@ -7,7 +7,7 @@ from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 from langchain_core.caches import InMemoryCache
-from langchain_core.callbacks import get_usage_metadata_callback
+from langchain_core.callbacks import BaseCallbackHandler, get_usage_metadata_callback
 from langchain_core.globals import set_llm_cache
 from langchain_core.messages import AIMessage, HumanMessage, SystemMessage
 from langchain_core.output_parsers import StrOutputParser
@@ -297,5 +297,15 @@ async def test_a_stream_that_is_left_after_its_chunk_still_reports_its_usage():
     with get_usage_metadata_callback() as counted:
         stream = two_against_one().astream("q")
         await anext(stream)
-        await stream.aclose()
     assert counted.usage_metadata["topla-ensemble"]["total_tokens"] == 30
+
+
+async def test_a_handler_that_rejects_the_reply_stops_a_stream_before_its_chunk():
+    class Guard(BaseCallbackHandler):
+        raise_error = True
+
+        def on_llm_end(self, *_, **__):
+            raise PermissionError
+
+    with pytest.raises(PermissionError):
+        await anext(two_against_one().astream("q", {"callbacks": [Guard()]}))

@@ -75,7 +75,7 @@ def test_its_members_are_its_children_in_a_trace():
 
 async def test_a_bound_stop_reaches_the_models_and_other_options_are_refused():
     model = says("4")
-    vote = RunnableEnsemble([model, lambda _: "4"]).bind(stop=["END"])
+    vote = RunnableEnsemble([model.with_retry().with_fallbacks([says("5")]), lambda _: "4"]).bind(stop=["END"])
     assert vote.invoke("q").content == (await vote.ainvoke("q")).content == next(vote.stream("q")).content == "4"
     assert [stop for _, stop, _ in model.prompts] == [["END"]] * 3
     with pytest.raises(UsageError, match="not 'top_q'"):

@@ -135,3 +135,14 @@ def test_a_recording_that_lacks_the_team_on_a_row_fails_only_that_row(topla, rec
 def test_records_that_hold_only_errors_get_one_line(topla, tmp_path):
     path = write_jsonl(tmp_path / "r.jsonl", [{"question": "q", "gold": "a", "outputs": {"m": {"errors": ["down"]}}}])
     assert "has a sample" in topla.refuses("fit", path, "--task", "choice", "--out", tmp_path / "out")
+
+
+def test_scores_and_notes_are_printed_before_a_page_that_cannot_be_written(topla, tmp_path):
+    rows = number_records(40, {"a": 0.9, "b": 0.6})
+    records = write_jsonl(tmp_path / "r.jsonl", [rows[0] | {"gold": None}, *rows[1:]])
+    fit = ("fit", records, "--task", "number", "--out", tmp_path / "saved")
+    topla(*fit, "--dry-run")
+    assert "left out 1 rows with no gold" in topla.err
+    (tmp_path / ".page.html.partial").symlink_to(tmp_path / "missing" / "folder")
+    assert "Scores on" in topla(*fit, "--report", tmp_path / "page.html", status=1)
+    assert "saved to" in topla.err and "cannot write the report" in topla.err

@@ -47,6 +47,11 @@ class _BeforeTheEnd(AsyncCallbackHandler):
         await self.is_sent.wait()
 
 
+def _is_root_of_events(config: RunnableConfig) -> bool:
+    handlers = getattr(config["callbacks"], "handlers", config["callbacks"]) or []
+    return "run_id" in config and any(hasattr(handler, "tap_output_aiter") for handler in handlers)
+
+
 class PartsModel(BaseChatModel):
     """A stream's last chunk holds all that `invoke` would return, less the text of the chunks before it."""
 
@@ -102,7 +107,8 @@ class PartsModel(BaseChatModel):
     ) -> AsyncIterator[AIMessageChunk]:
         chunks: asyncio.Queue[AIMessageChunk | AIMessage | None] = asyncio.Queue()
         last, sent = _BeforeTheEnd(chunks.put_nowait), ""
-        config = merge_configs(ensure_config(config), {"callbacks": [last]})
+        if _is_root_of_events(config := ensure_config(config)):
+            config = merge_configs(config, {"callbacks": [last]})
         call = self.ainvoke(input, config, stop=stop, **{"stream": True, **kwargs})
         reply = asyncio.create_task(call, context=self._heard_by(chunks.put_nowait))
         reply.add_done_callback(lambda _: chunks.put_nowait(None))
@@ -116,6 +122,7 @@ class PartsModel(BaseChatModel):
             if not last.has_come:
                 reply.cancel()
             await asyncio.wait([reply])
+        reply.result()
 
     def _heard_by(self, hear: Callable[[AIMessageChunk], None]) -> contextvars.Context:
         context = contextvars.copy_context()

@@ -44,7 +44,7 @@ def ask(
 
 
 def collect(
-    questions: Annotated[Path, Argument(metavar="QUESTIONS", help="JSON Lines or CSV.")],
+    questions: Annotated[Path, Argument(metavar="QUESTIONS", help="JSON Lines, CSV or xlsx.")],
     task: opt.TaskName,
     out: Annotated[Path, Option(help="The records to write, as JSON Lines.")],
     members: opt.Members,
@@ -55,7 +55,6 @@ def collect(
     ensemble = ChatEnsemble(models=members.given(), task=task, choices=choices or None, **members.defaults)
     with accounted_run(spending, out) as run:
         written = ensemble.collect(questions, out, samples=run)
-    note(f"wrote {written['rows']} rows to {out}")
     for name, causes in written["errors"].items():
         note(f"{name} lacks samples on {len(causes)} rows; run this again to get them. The first error: {causes[0]}")
     raise Exit(1 if written["errors"] else 0)

@@ -121,7 +121,6 @@ def fit(
         fitted = ensemble.fit(records, checkpoint=checkpoint, out=out, report=page, samples=run, **settings)
         if checkpoint:
             checkpoint.unlink(missing_ok=True)
-        _note_unlabelled(records)
         (say_json if as_json else say_report)(fitted.report or {})
         called = filter(None, (*fitted.models, chat_fuser))
         places = (" at ".join(filter(None, (one.name or one.model, one.describe().get("api_base")))) for one in called)
@@ -137,17 +136,14 @@ def evaluate(
     as_json: opt.AsJson = False,
 ) -> None:
     """Score a saved ensemble beside its members and their plain vote, on rows that it was not fitted on."""
-    ensemble, records = connection.load(folder), list(read_records(source))
+    ensemble = connection.load(folder)
     with accounted_run(spending, folder, ensemble.deadline) as run:
-        report = ensemble.evaluate(records, report=page, samples=run)
-    _note_unlabelled(records)
-    if report["left_out"]:
-        note(f"left out {report['left_out']} rows that the ensemble was fitted on")
-    if as_json:
-        say_json(report)
-    else:
-        say_report(report)
-        say_coverage(report)
+        report = ensemble.evaluate(source, report=page, samples=run)
+        if report["left_out"]:
+            note(f"left out {report['left_out']} rows that the ensemble was fitted on")
+        (say_json if as_json else say_report)(report)
+        if not as_json:
+            say_coverage(report)
 
 
 def tune(
@@ -220,9 +216,3 @@ def _with_outputs(source: Path, records: Sequence[Record], names: Sequence[str])
     if len(answered) < len(records):
         note(f"left out {len(records) - len(answered)} rows with no outputs")
     return answered
-
-
-def _note_unlabelled(records: Sequence[Record]) -> None:
-    unlabelled = [record for record in records if record.gold is None]
-    if 0 < len(unlabelled) < len(records):
-        note(f"left out {len(unlabelled)} rows with no gold answer; the first is {unlabelled[0].where}")

@@ -73,6 +73,7 @@ def accounted_run(spending: Spending, beside: Path, deadline: float | None = Non
     """However it ends, the run says what it paid for and where that is kept. A dry run says its plan."""
     samples = spending.samples or samples_beside(beside)
     run = Run(samples, spending.max_cost, deadline, spending.dry_run)
+    run.note = note
     try:
         with run:
             yield run

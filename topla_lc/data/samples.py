@@ -81,7 +81,7 @@ class Output:
 
 
 @dataclass(frozen=True)
-class Spending:
+class JudgeCost:
     """What a judge has cost on one question, and why any of its calls failed."""
 
     usage: Usage

@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 
 from topla_lc._util.limits import MAX_K
-from topla_lc.data.samples import Spending, Usage
+from topla_lc.data.samples import JudgeCost, Usage
 from topla_lc.decide.decider import Decider
 from topla_lc.decide.fuser import Fuser
 from topla_lc.fitting import metrics
@@ -68,7 +68,7 @@ def _fuser(fuser: Fuser, outcomes: Sequence[Outcome]) -> dict[str, Any]:
     return {"name": fuser.name, "failed": len(errors), "first_error": str(errors[0]) if errors else None}
 
 
-def _judge(rows: Sequence[Spending]) -> dict[str, Any]:
+def _judge(rows: Sequence[JudgeCost]) -> dict[str, Any]:
     """The lines share their verdicts, so no one line can be charged for them."""
     cost, errors = Usage.total(row.usage for row in rows).cost, [row.errors[0] for row in rows if row.errors]
     return {

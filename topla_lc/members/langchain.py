@@ -13,6 +13,7 @@ from langchain_core.language_models import BaseChatModel, BaseLanguageModel
 from langchain_core.messages import AIMessage, BaseMessage
 from langchain_core.runnables import Runnable, RunnableBinding, RunnableLambda, RunnableSequence
 from langchain_core.runnables.base import RunnableBindingBase
+from langchain_core.runnables.fallbacks import RunnableWithFallbacks
 from langsmith import tracing_context
 from pydantic import BaseModel
 
@@ -136,11 +137,11 @@ def _next_seed(seed: object, slot: int) -> dict[str, int]:
 
 
 def _takes_stop(runnable: Any) -> bool:
-    return (
-        _takes_stop(runnable.bound)
-        if isinstance(runnable, RunnableBinding)
-        else isinstance(runnable, BaseLanguageModel)
-    )
+    if isinstance(runnable, RunnableBindingBase):
+        return _takes_stop(runnable.bound)
+    if isinstance(runnable, RunnableWithFallbacks):
+        return all(map(_takes_stop, runnable.runnables))
+    return isinstance(runnable, BaseLanguageModel)
 
 
 def _only_blocks(runnable: Any) -> bool:

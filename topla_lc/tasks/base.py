@@ -13,7 +13,7 @@ from topla_lc._util.limits import MAX_REPLY_CHARS
 from topla_lc.data.ballot import NO_PICK, Ballot, Votes
 from topla_lc.data.record import Record
 from topla_lc.data.request import Request, instructed, last_question
-from topla_lc.data.samples import Output, Sample, Spending
+from topla_lc.data.samples import JudgeCost, Output, Sample
 from topla_lc.data.verdict import WHOLE, Verdict, entropy_of
 from topla_lc.errors import UsageError
 from topla_lc.tasks.prose.reasoning import without_reasoning
@@ -204,7 +204,7 @@ class Task(ABC):
         """Further keys of the decision."""
         return {}
 
-    def judge_spending(self) -> Spending | None:
+    def judge_spending(self) -> JudgeCost | None:
         """What comparing this question's answers has cost, if a judge does that."""
         return None
 

@@ -8,7 +8,7 @@ import numpy as np
 
 from topla_lc._util.arrays import Floats
 from topla_lc.data.ballot import Ballot
-from topla_lc.data.samples import Spending, Usage
+from topla_lc.data.samples import JudgeCost, Usage
 from topla_lc.errors import MemberError, UsageError
 from topla_lc.tasks.base import Feature, Gold, Grade
 from topla_lc.tasks.meaning.classes import Classes, blended_entropy, similarities
@@ -71,8 +71,8 @@ class ByMeaning(Short):
         """By spelling, because a judge that also marked its own work would inflate the score."""
         return Short().grade_answers(answers, gold)
 
-    def judge_spending(self) -> Spending:
-        return Spending(self.usage, self.calls, tuple(self.errors))
+    def judge_spending(self) -> JudgeCost:
+        return JudgeCost(self.usage, self.calls, tuple(self.errors))
 
     def _as_first_spelt(self, answers: Sequence[str]) -> list[str]:
         """One spelling for equal strings in every call, so that the judge recalls its verdicts."""
