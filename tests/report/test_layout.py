@@ -3,8 +3,8 @@ from itertools import combinations
 from hypothesis import given
 from hypothesis import strategies as st
 
+from topla_lc.report.findings import counted, dollars, shortened
 from topla_lc.report.plot import Box, Room, linear_axis, log_axis, percent_axis
-from topla_lc.report.wording import counted, dollars, shortened
 
 
 def test_ticks_are_round():

@@ -8,10 +8,10 @@ from hypothesis import strategies as st
 
 from topla_lc._util.limits import MAX_REPLY_CHARS
 from topla_lc.data.samples import Sample
-from topla_lc.tasks.base import Task
+from topla_lc.tasks.base import Reading, Task
 from topla_lc.tasks.choice import Choice
 from topla_lc.tasks.number import Number
-from topla_lc.tasks.replies import Reading, visible_text
+from topla_lc.tasks.prose.reasoning import visible_text
 from topla_lc.tasks.short import Short
 from topla_lc.tasks.text import Text
 

@@ -9,9 +9,8 @@ from uuid import uuid4
 
 import safetensors.numpy
 
-from topla_lc._util.digests import digest
-from topla_lc.decide.abstention import RULES, Abstention
-from topla_lc.decide.fuser import Fuser
+from topla_lc._util import digest
+from topla_lc.decide import RULES, Abstention, Fuser
 from topla_lc.errors import ToplaWarning, UsageError
 from topla_lc.members.build import named_members
 from topla_lc.members.identity import hides_behaviour, member_digest
@@ -21,7 +20,7 @@ from topla_lc.pipeline import saved
 from topla_lc.pipeline.fusers.chat import ChatFuser
 from topla_lc.pipeline.judges import build_judge
 from topla_lc.pipeline.state import EnsembleState
-from topla_lc.tasks.spec import TaskSpec
+from topla_lc.tasks import TaskSpec
 
 _SAMPLING = ("k", "temperature", "max_tokens", "probabilities")
 MEMBER_DEFAULTS = (*_SAMPLING, "seed", "timeout")

@@ -8,8 +8,8 @@ from langchain_core.messages import BaseMessage
 from langchain_core.runnables import Runnable, RunnableConfig
 
 from topla_lc.chat.ensemble import ChatEnsemble
+from topla_lc.data import Output
 from topla_lc.data.record_files import Source
-from topla_lc.data.samples import Output
 from topla_lc.errors import EnsembleError, UndecidedError, UsageError
 from topla_lc.pipeline.decision import failure_json
 from topla_lc.tasks.labels.task import DEFAULT_ORDERS, labels_task

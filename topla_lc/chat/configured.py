@@ -11,7 +11,7 @@ from langchain_core.messages import AIMessage, BaseMessage
 from pydantic import ConfigDict, Field, InstanceOf
 
 from topla_lc.chat.assembly import SETTINGS, Assembly
-from topla_lc.chat.call_options import question_for
+from topla_lc.chat.binding import question_for
 from topla_lc.chat.streaming import Part, PartsModel
 from topla_lc.data.history import new_call_id
 from topla_lc.errors import UndecidedError

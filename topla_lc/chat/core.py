@@ -14,7 +14,7 @@ from langchain_core.runnables import RunnableConfig
 from langchain_core.runnables.config import get_config_list
 from pydantic import ConfigDict
 
-from topla_lc._util.background import in_thread
+from topla_lc._util import in_thread
 from topla_lc.chat.streaming import ParentRun, Stop, as_chunk, as_result
 from topla_lc.local import FUSION_PREFIX
 from topla_lc.local.core.runner import FusionRunner

@@ -19,7 +19,7 @@ from topla_lc.chat.assembly import MEMBER_DEFAULTS
 from topla_lc.chat.binding import as_a_tool, with_structure, with_tools
 from topla_lc.chat.configured import ConfiguredEnsemble
 from topla_lc.data.record_files import Source, read_records
-from topla_lc.decide.abstention import Abstention
+from topla_lc.decide import Abstention
 from topla_lc.errors import UsageError, as_usage_error
 from topla_lc.fitting.evaluate import Evaluation
 from topla_lc.fitting.fit import Fitting, prune

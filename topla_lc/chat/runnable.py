@@ -10,8 +10,7 @@ from langchain_core.runnables import Runnable, RunnableConfig
 from langchain_core.runnables.base import coerce_to_runnable
 from pydantic import BaseModel
 
-from topla_lc.data.request import Request
-from topla_lc.data.samples import Output
+from topla_lc.data import Output, Request
 from topla_lc.errors import MemberError, UndecidedError, UsageError, one_line
 from topla_lc.members.build import named_members
 from topla_lc.members.panel import Panel
@@ -20,8 +19,7 @@ from topla_lc.pipeline.answering import aanswer, answer
 from topla_lc.pipeline.decision import Decision
 from topla_lc.pipeline.question import Question
 from topla_lc.pipeline.state import EnsembleState
-from topla_lc.tasks.base import Task, Verbatim
-from topla_lc.tasks.spec import TaskSpec
+from topla_lc.tasks import Task, TaskSpec, Verbatim
 
 
 @dataclass(frozen=True)

@@ -48,7 +48,7 @@ class _BeforeTheEnd(AsyncCallbackHandler):
 
 
 def _is_root_of_events(config: RunnableConfig) -> bool:
-    handlers = getattr(config["callbacks"], "handlers", config["callbacks"]) or []
+    handlers: Any = getattr(config["callbacks"], "handlers", config["callbacks"]) or []
     return "run_id" in config and any(hasattr(handler, "tap_output_aiter") for handler in handlers)
 
 

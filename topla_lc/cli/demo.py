@@ -6,7 +6,7 @@ from typing import Annotated
 
 from typer import Argument, Option
 
-from topla_lc._util.extras import require_local
+from topla_lc._util import require_local
 from topla_lc.chat.ensemble import ChatEnsemble
 from topla_lc.cli.output import note, say, say_report
 from topla_lc.demo import EXAMPLES, MODELS, NEW_MESSAGE

@@ -11,7 +11,7 @@ from topla_lc.chat.classifier import topics_of
 from topla_lc.chat.ensemble import ChatEnsemble
 from topla_lc.cli import options as opt
 from topla_lc.cli.output import accounted_run, note, say, say_table
-from topla_lc.data.record import Record
+from topla_lc.data import Record
 from topla_lc.data.tables.files import check_destination, read_table, write_table
 from topla_lc.errors import UsageError
 from topla_lc.members.build import named_members

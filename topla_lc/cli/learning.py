@@ -10,7 +10,7 @@ from typer import Argument, Option
 from topla_lc.chat.ensemble import ChatEnsemble
 from topla_lc.cli import options as opt
 from topla_lc.cli.output import accounted_run, note, say, say_coverage, say_json, say_report, say_table
-from topla_lc.data.record import Record
+from topla_lc.data import Record
 from topla_lc.data.record_files import read_records
 from topla_lc.errors import UsageError
 from topla_lc.local.summary.settings import DEFAULT_BASE_MODEL
@@ -18,7 +18,7 @@ from topla_lc.members.build import named_members
 from topla_lc.members.replay import chosen, mismatches, overridden, recorded_members
 from topla_lc.members.spec import Member
 from topla_lc.report.findings import percent
-from topla_lc.tasks.spec import TaskSpec
+from topla_lc.tasks import TaskSpec
 
 Records = Annotated[Path, Argument(metavar="RECORDS", help="Rows with gold answers.")]
 Subset = Annotated[str | None, Option("--models", help="Only these models of the records, parted by commas.")]

@@ -10,11 +10,11 @@ from typing import Annotated, Any
 from typer import Argument, Option
 
 from topla_lc.chat.ensemble import ChatEnsemble
-from topla_lc.decide.abstention import Abstention
+from topla_lc.decide import Abstention
 from topla_lc.errors import UsageError
 from topla_lc.members.build import read_pool
 from topla_lc.members.spec import Member
-from topla_lc.tasks.spec import TASK_NAMES
+from topla_lc.tasks import TASK_NAMES
 
 TaskName = Annotated[str, Option("--task", help=f"What an answer is: {', '.join(TASK_NAMES)}.")]
 Choices = Annotated[list[str] | None, Option("--choice", "-c", help="An option of the choice task. Repeatable.")]

@@ -1,1 +1,17 @@
 """Requests, samples, ballots, records and tables."""
+
+from topla_lc.data.ballot import NEVER, NO_PICK, Ballot, Votes, standing
+from topla_lc.data.ballot_table import BallotTable, fold_numbers
+from topla_lc.data.record import Record, output_json
+from topla_lc.data.request import (
+    NoToolsError,
+    OnePass,
+    Request,
+    ToolMode,
+    ToolOffer,
+    instructed,
+    is_mid_tool_use,
+    last_question,
+)
+from topla_lc.data.samples import Call, Finish, JudgeCost, Output, Sample, Usage
+from topla_lc.data.verdict import WHOLE, Verdict, entropy_of

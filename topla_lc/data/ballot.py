@@ -5,7 +5,7 @@ from dataclasses import dataclass, field
 
 import numpy as np
 
-from topla_lc._util.arrays import Bools, Floats, Ints
+from topla_lc._util import Bools, Floats, Ints
 
 NO_PICK = -1
 NEVER = 10_000

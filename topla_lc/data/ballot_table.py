@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from topla_lc._util.arrays import Bools, Floats, Ints
+from topla_lc._util import Bools, Floats, Ints
 from topla_lc.data.ballot import NEVER, NO_PICK, Ballot, earliest_pick
 
 _ROUNDING = 1e-12

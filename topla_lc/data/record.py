@@ -9,7 +9,7 @@ from typing import Any, get_args
 
 from langchain_core.messages import BaseMessage, HumanMessage
 
-from topla_lc._util.limits import MAX_K, MAX_POOL
+from topla_lc._util import MAX_K, MAX_POOL
 from topla_lc.data.samples import Finish, Output, Sample, Usage
 from topla_lc.errors import MemberError, UsageError
 

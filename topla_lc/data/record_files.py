@@ -6,7 +6,7 @@ from collections.abc import Iterable, Iterator, Mapping
 from pathlib import Path
 from typing import Any
 
-from topla_lc._util.atomic import replacing
+from topla_lc._util import replacing
 from topla_lc.data.record import Record, parse_record
 from topla_lc.data.tables.files import TABLE_SUFFIXES
 from topla_lc.data.tables.records import table_rows

@@ -8,7 +8,7 @@ from contextlib import contextmanager
 from pathlib import Path
 from typing import IO, Any
 
-from topla_lc._util.limits import MAX_LINE_CHARS
+from topla_lc._util import MAX_LINE_CHARS
 from topla_lc.errors import UsageError
 
 _NOT_UTF8 = re.compile("[\x00\udc80-\udcff]")

@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from topla_lc._util.arrays import Floats
+from topla_lc._util import Floats
 from topla_lc.data.ballot import Ballot
 
 WHOLE = ""

@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 
-from topla_lc.data.verdict import Verdict
+from topla_lc.data import Verdict
 from topla_lc.errors import UsageError
 
 RULES = ("min_confidence", "max_entropy", "min_margin", "max_support")

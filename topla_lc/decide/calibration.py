@@ -5,8 +5,8 @@ from math import log
 import numpy as np
 from scipy.special import expit
 
-from topla_lc._util.arrays import Bools, Floats
-from topla_lc.data.verdict import Verdict
+from topla_lc._util import Bools, Floats
+from topla_lc.data import Verdict
 
 # With these weights the confidence is the combiner's own; few rows leave it near them.
 _UNCHANGED = np.array([0.0, 1.0, 0.0, 0.0, 0.0, 0.0])

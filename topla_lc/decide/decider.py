@@ -7,19 +7,15 @@ from typing import NamedTuple
 
 import numpy as np
 
-from topla_lc._util.arrays import Floats
-from topla_lc.data.ballot import NO_PICK, Ballot, Votes, standing
-from topla_lc.data.ballot_table import BallotTable
-from topla_lc.data.samples import Output
-from topla_lc.data.verdict import WHOLE, Verdict
+from topla_lc._util import Floats
+from topla_lc.data import NO_PICK, WHOLE, Ballot, BallotTable, Output, Verdict, Votes, standing
 from topla_lc.decide.abstention import Abstention
 from topla_lc.decide.calibration import chance_right, evidence
 from topla_lc.decide.combiners import COMBINERS, Combiner
 from topla_lc.decide.fuser import Fuser, Written
 from topla_lc.decide.stopping import Counts, Lead, StoppingRule
 from topla_lc.errors import UsageError
-from topla_lc.tasks import Task
-from topla_lc.tasks.voting import count_parts, count_votes, joined_answer, read_votes, task_of_part
+from topla_lc.tasks import Task, count_parts, count_votes, joined_answer, read_votes, task_of_part
 
 
 def plain_combiner(task: Task | type[Task]) -> Combiner:

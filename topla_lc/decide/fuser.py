@@ -9,12 +9,10 @@ from typing import ClassVar, NamedTuple, TypeVar
 from langchain_core.callbacks.manager import BaseRunManager
 
 from topla_lc._util import background
-from topla_lc.data.ballot import Votes
-from topla_lc.data.request import Request
-from topla_lc.data.samples import Output, Sample, Usage
+from topla_lc.data import Output, Request, Sample, Usage, Votes
 from topla_lc.errors import MemberError, ToplaWarning
 from topla_lc.tasks import Task
-from topla_lc.tasks.replies import visible_text
+from topla_lc.tasks.prose.reasoning import visible_text
 
 T = TypeVar("T")
 

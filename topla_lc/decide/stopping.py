@@ -7,8 +7,8 @@ from math import sqrt
 
 import numpy as np
 
-from topla_lc._util.arrays import Floats
-from topla_lc.data.ballot import Ballot, Votes
+from topla_lc._util import Floats
+from topla_lc.data import Ballot, Votes
 from topla_lc.decide.combiners.linear import VoteWeights
 
 MAX_ROUNDS = 5

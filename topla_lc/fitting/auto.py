@@ -7,16 +7,14 @@ from typing import Any
 
 import numpy as np
 
-from topla_lc._util.arrays import Floats
-from topla_lc._util.progress import progress_bar
-from topla_lc.data.ballot_table import BallotTable
+from topla_lc._util import Floats, Ints, progress_bar
+from topla_lc.data import BallotTable
+from topla_lc.decide import Decider
 from topla_lc.decide.combiners import Combiner, PlainVote, ToplaWeighted, WeightedVote
-from topla_lc.decide.combiners.linear import TRAITS, VoteShape, fit_vote_weights
-from topla_lc.decide.decider import Decider
+from topla_lc.decide.combiners.linear import TRAITS, VoteShape, VoteWeights, fit_vote_weights
 from topla_lc.errors import UsageError
 from topla_lc.fitting.context import EQUAL_WITHIN, FitContext, Recipe
 from topla_lc.fitting.examples import Example, episodes_of, table_of
-from topla_lc.fitting.proposals import Members, joining_order, standing_teams
 from topla_lc.fitting.splits import FOLDS
 
 _SIZES = (1, 2, 3, 4, 5, 6, 7, 8, 10, 12, 15, 19, 24)
@@ -30,6 +28,13 @@ _ROWS_TO_TRY_NETWORK = 1500
 _ROWS_TO_TRY_TRAITS = 500
 _MOST_LOSS_TO_THE_VOTE = 0.005
 _UNPROVEN_NOTE = "These rows cannot show that anything is as good as the plain vote, so it is kept. More labels may."
+_BY_DIVERSITY = 3
+_ALONE = 3
+_LARGEST_GROWN = 32
+_ROWS_TO_GROW_ON = 3000
+_MOST_TEAMS_FOR_EXACT = 2**13
+
+Members = tuple[int, ...]
 
 
 @dataclass(frozen=True, eq=False)
@@ -200,3 +205,48 @@ class _Contest:
             return best
         leader = best if by_fold == best.by_fold else self._candidate(best.members, by_fold, best.combiner)
         return network if network.merit > leader.merit + EQUAL_WITHIN else best
+
+
+def standing_teams(table: BallotTable, episodes: Ints, context: FitContext) -> list[Members]:
+    """The whole pool, the best members alone and the most diverse teams, as far as the limits allow."""
+    pool = tuple(range(len(context.pool)))
+    by_accuracy = [(member,) for member in np.argsort(-table.earned(table.picks).sum(axis=0), kind="stable").tolist()]
+    teams = [pool, *[team for team in by_accuracy if context.allows(context.names(team))][:_ALONE]]
+    teams += [one.members for one in context.diverse_teams(episodes, _BY_DIVERSITY, exact_up_to=_MOST_TEAMS_FOR_EXACT)]
+    return [team for team in teams if context.allows(context.names(team))]
+
+
+def joining_order(
+    table: BallotTable, vote: VoteWeights, beliefs: Floats, context: FitContext, for_price: bool
+) -> list[int]:
+    """Members as each in turn adds most to the expected accuracy, or most for its price, within the limits."""
+    table, beliefs = table.rows(slice(_ROWS_TO_GROW_ON)), beliefs[:_ROWS_TO_GROW_ON]
+    says = [_say(vote, table, member) for member in range(len(context.pool))]
+    prices = [context.prices[name] for name in context.pool]
+    order: list[int] = []
+    scores, value = np.zeros(table.real.shape), 0.0
+    while len(order) < min(context.max_models or len(prices), max(_LARGEST_GROWN, context.min_models)):
+        budget = np.inf if context.max_price is None else context.max_price - sum(prices[member] for member in order)
+        joiners = [member for member, price in enumerate(prices) if member not in order and price <= budget]
+        if not joiners:
+            break
+        values = {member: _expected(scores + says[member], beliefs) for member in joiners}
+        best = max(joiners, key=lambda member: (values[member] - value) / (prices[member] + 1e-12 if for_price else 1))
+        order.append(best)
+        scores, value = scores + says[best], values[best]
+    return order
+
+
+def _say(vote: VoteWeights, table: BallotTable, member: int) -> Floats:
+    """(rows, candidates): one member's part in the pool's scores."""
+    if vote.log_weights is None:
+        return np.asarray(vote.weights[member] * table.shares[:, :, member])
+    alone = table.shares * (np.arange(len(vote.weights)) == member)
+    silence = vote.logits(np.zeros_like(alone[:1]), np.ones_like(table.real[:1]))
+    return np.where(table.real, vote.logits(alone, table.real) - silence, 0.0)
+
+
+def _expected(scores: Floats, beliefs: Floats) -> float:
+    """The expected accuracy of a softened choice, in which a second member counts before it can outvote the first."""
+    odds = np.exp(3 * (scores - scores.max(axis=1, keepdims=True))) * (beliefs > 0)
+    return float(((odds * beliefs).sum(axis=1) / (odds.sum(axis=1) + 1e-300)).mean())

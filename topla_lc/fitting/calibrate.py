@@ -6,15 +6,14 @@ from typing import Any
 
 import numpy as np
 
-from topla_lc._util.arrays import Floats
-from topla_lc.data.verdict import Verdict
-from topla_lc.decide.calibration import evidence, fit_calibration
-from topla_lc.decide.decider import Decider
+from topla_lc._util import Floats
+from topla_lc.data import Verdict
+from topla_lc.decide import Decider, evidence, fit_calibration
 from topla_lc.errors import UsageError
 from topla_lc.fitting.examples import Example
 from topla_lc.fitting.guarantee import certified_threshold, lowest_certified_error
 from topla_lc.fitting.outcomes import Outcome, answered, outcomes_of
-from topla_lc.tasks.voting import gold_of_parts, task_of_part
+from topla_lc.tasks import gold_of_parts, task_of_part
 
 Unseen = Sequence[tuple[Decider, Sequence[Example]]]
 """Folds of rows, each with a decider that was not trained on it."""

@@ -6,15 +6,14 @@ from typing import Any
 
 import numpy as np
 
-from topla_lc._util.arrays import Ints
-from topla_lc._util.progress import progress_bar
-from topla_lc.decide.decider import Decider
+from topla_lc._util import Ints, progress_bar
+from topla_lc.decide import Decider
 from topla_lc.errors import UsageError
 from topla_lc.fitting.examples import Example
 from topla_lc.fitting.prune.criteria import RIGHT, FocalDiversity
 from topla_lc.fitting.prune.search import DIVERSITY_WEIGHT, MOST_TEAMS_FOR_EXACT, RankedTeam, TeamSearch
 from topla_lc.fitting.settings import FitSettings
-from topla_lc.tasks.spec import shared_options
+from topla_lc.tasks import shared_options
 
 EQUAL_WITHIN = 0.001
 """Teams whose scores are this close are equal, and the cheapest is taken."""

@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from dataclasses import replace
 from typing import Any
 
-from topla_lc.data.record import Record
+from topla_lc.data import Record
 from topla_lc.errors import UsageError
 from topla_lc.fitting.examples import labelled
 from topla_lc.fitting.sampling import ask_members, fuse, judge_within, note_unlabelled, plan_for

@@ -7,21 +7,14 @@ from typing import NamedTuple
 
 import numpy as np
 
-from topla_lc._util.arrays import Ints
-from topla_lc._util.digests import digest
-from topla_lc.data.ballot import Ballot, Votes, standing
-from topla_lc.data.ballot_table import BallotTable
-from topla_lc.data.record import Record
-from topla_lc.data.request import Request
-from topla_lc.data.samples import Output
-from topla_lc.decide.fuser import Written
+from topla_lc._util import Ints, digest
+from topla_lc.data import Ballot, BallotTable, Output, Record, Request, Votes, standing
+from topla_lc.decide import Written
 from topla_lc.errors import UsageError
 from topla_lc.members.replay import recorded_outputs
 from topla_lc.members.spec import Member
 from topla_lc.pipeline.question import with_reading_errors
-from topla_lc.tasks.base import Gold, Task
-from topla_lc.tasks.spec import TaskSpec
-from topla_lc.tasks.voting import count_parts, gold_of_parts, read_votes, task_of_part
+from topla_lc.tasks import Gold, Task, TaskSpec, count_parts, gold_of_parts, read_votes, task_of_part
 
 FEWEST_QUESTIONS = 20
 Labelling = tuple[str, ...] | None

@@ -9,11 +9,9 @@ from typing import Any
 
 import numpy as np
 
-from topla_lc.data.ballot_table import fold_numbers
-from topla_lc.data.record import Record
-from topla_lc.decide.abstention import Abstention
+from topla_lc.data import Record, fold_numbers
+from topla_lc.decide import Abstention, Decider
 from topla_lc.decide.combiners import AgreementVote
-from topla_lc.decide.decider import Decider
 from topla_lc.errors import ToplaWarning
 from topla_lc.fitting.auto import auto_recipe
 from topla_lc.fitting.calibrate import Unseen, calibrated, with_error_bound
@@ -31,8 +29,7 @@ from topla_lc.fitting.summary import summary_recipe
 from topla_lc.members.panel import Panel
 from topla_lc.pipeline.runs import Plan, Run
 from topla_lc.pipeline.state import EnsembleState
-from topla_lc.tasks import Task
-from topla_lc.tasks.spec import TaskSpec
+from topla_lc.tasks import Task, TaskSpec
 
 _FEWEST_ROWS_TO_PRUNE = 10
 _ESTIMATE_NOTE = (

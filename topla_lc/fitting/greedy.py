@@ -5,11 +5,10 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from topla_lc._util.arrays import Floats
-from topla_lc._util.progress import progress_bar
-from topla_lc.data.ballot_table import fold_numbers
+from topla_lc._util import Floats, progress_bar
+from topla_lc.data import fold_numbers
+from topla_lc.decide import Decider, plain_combiner
 from topla_lc.decide.combiners import PlainVote, RuleVote
-from topla_lc.decide.decider import Decider, plain_combiner
 from topla_lc.errors import UsageError
 from topla_lc.fitting.context import EQUAL_WITHIN, FitContext, Recipe
 from topla_lc.fitting.examples import Example, episodes_of, question_numbers, table_of

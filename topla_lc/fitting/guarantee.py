@@ -5,7 +5,7 @@ from dataclasses import dataclass
 import numpy as np
 from scipy.special import betaincinv, ndtr, ndtri
 
-from topla_lc._util.arrays import Bools, Floats
+from topla_lc._util import Bools, Floats
 
 _THRESHOLDS = 100
 

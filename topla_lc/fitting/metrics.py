@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from topla_lc._util.arrays import Bools, Floats
+from topla_lc._util import Bools, Floats
 
 _BINS = 10
 

@@ -6,14 +6,11 @@ from functools import cached_property
 
 import numpy as np
 
-from topla_lc.data.ballot import NO_PICK, Votes
-from topla_lc.data.samples import Usage
-from topla_lc.data.verdict import Verdict
-from topla_lc.decide.decider import Decider, Poll, plain_combiner
-from topla_lc.decide.fuser import Written
+from topla_lc.data import NO_PICK, Usage, Verdict, Votes
+from topla_lc.decide import Decider, Poll, Written, plain_combiner
 from topla_lc.fitting.examples import Example, table_of
 from topla_lc.fitting.guarantee import AnsweredRows
-from topla_lc.tasks.base import Grade
+from topla_lc.tasks import Grade
 
 
 @dataclass(frozen=True)

@@ -3,10 +3,10 @@
 from collections.abc import Sequence
 from typing import Any
 
-from topla_lc._util.progress import progress_bar
+from topla_lc._util import progress_bar
+from topla_lc.decide import Decider, plain_combiner
 from topla_lc.decide.combiners import ToplaWeighted
 from topla_lc.decide.combiners.network import MAX_EPOCHS
-from topla_lc.decide.decider import Decider, plain_combiner
 from topla_lc.errors import UsageError
 from topla_lc.fitting.context import FitContext, Recipe
 from topla_lc.fitting.examples import Example, episodes_of, table_of

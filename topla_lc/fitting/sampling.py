@@ -2,16 +2,16 @@
 
 from collections.abc import Sequence
 
-from topla_lc._util.progress import progress_bar
-from topla_lc.data.record import Record
-from topla_lc.decide.fuser import FusionCase
+from topla_lc._util import progress_bar
+from topla_lc.data import Record
+from topla_lc.decide import FusionCase
 from topla_lc.errors import EnsembleError
 from topla_lc.fitting.examples import Example
 from topla_lc.members.panel import Panel
 from topla_lc.pipeline.question import Question
 from topla_lc.pipeline.runs import Plan, Run
 from topla_lc.pipeline.state import EnsembleState
-from topla_lc.tasks.spec import TaskSpec
+from topla_lc.tasks import TaskSpec
 
 
 def note_unlabelled(records: Sequence[Record], run: Run) -> None:

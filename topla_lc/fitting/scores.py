@@ -5,14 +5,13 @@ from typing import Any
 
 import numpy as np
 
-from topla_lc._util.limits import MAX_K
-from topla_lc.data.samples import JudgeCost, Usage
-from topla_lc.decide.decider import Decider
-from topla_lc.decide.fuser import Fuser
+from topla_lc._util import MAX_K
+from topla_lc.data import JudgeCost, Usage
+from topla_lc.decide import Decider, Fuser
 from topla_lc.fitting import metrics
 from topla_lc.fitting.examples import Example
 from topla_lc.fitting.outcomes import Outcome, PlainVotes, answered, outcomes_of, spending_of
-from topla_lc.tasks.base import Grade
+from topla_lc.tasks import Grade
 
 _COVERAGES = (0.1, 0.25, 0.5, 0.75, 0.9, 1.0)
 

@@ -3,16 +3,15 @@
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 
-from topla_lc._util.extras import require_local
-from topla_lc.data.record import Record
-from topla_lc.decide.abstention import Abstention
-from topla_lc.decide.fuser import Fuser
+from topla_lc._util import require_local
+from topla_lc.data import Record
+from topla_lc.decide import Abstention, Fuser
 from topla_lc.errors import UsageError
 from topla_lc.local.summary.settings import SummarySettings
 from topla_lc.members.panel import Panel
 from topla_lc.members.replay import with_list_prices
 from topla_lc.members.spec import Member
-from topla_lc.tasks.spec import TaskSpec
+from topla_lc.tasks import TaskSpec
 
 METHODS = ("auto", "paper", "vote", "summary")
 

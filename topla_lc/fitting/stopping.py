@@ -6,12 +6,10 @@ from functools import cache
 
 import numpy as np
 
-from topla_lc._util.progress import progress_bar
-from topla_lc.data.ballot import Votes
-from topla_lc.data.verdict import Verdict
+from topla_lc._util import progress_bar
+from topla_lc.data import Verdict, Votes
+from topla_lc.decide import Decider, Poll, StoppingRule
 from topla_lc.decide.combiners import WeightedVote
-from topla_lc.decide.decider import Decider, Poll
-from topla_lc.decide.stopping import StoppingRule
 from topla_lc.fitting.context import FitContext
 from topla_lc.fitting.examples import Example, table_of
 

@@ -6,11 +6,8 @@ from typing import Any
 
 import numpy as np
 
-from topla_lc.data.ballot import standing
-from topla_lc.data.ballot_table import fold_numbers
-from topla_lc.data.samples import Output
-from topla_lc.decide.decider import Decider, plain_combiner
-from topla_lc.decide.fuser import FusionCase, replies_of
+from topla_lc.data import Output, fold_numbers, standing
+from topla_lc.decide import Decider, FusionCase, plain_combiner, replies_of
 from topla_lc.errors import UsageError
 from topla_lc.fitting.context import FitContext, Recipe
 from topla_lc.fitting.examples import Example, question_numbers

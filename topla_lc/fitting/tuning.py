@@ -7,10 +7,9 @@ from typing import Any
 
 import numpy as np
 
-from topla_lc._util.arrays import Bools, Floats
-from topla_lc.data.ballot_table import fold_numbers
-from topla_lc.data.record import Record
-from topla_lc.decide.abstention import RULES, Abstention, sureness
+from topla_lc._util import Bools, Floats
+from topla_lc.data import Record, fold_numbers
+from topla_lc.decide import RULES, Abstention, sureness
 from topla_lc.errors import UsageError
 from topla_lc.fitting.evaluate import Evaluation
 from topla_lc.fitting.examples import question_numbers

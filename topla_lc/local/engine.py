@@ -8,7 +8,7 @@ import torch
 from langchain_core.messages import BaseMessage
 from transformers import LogitsProcessor, LogitsProcessorList, StoppingCriteria, StoppingCriteriaList
 
-from topla_lc.data.samples import Sample, Usage
+from topla_lc.data import Sample, Usage
 from topla_lc.errors import MemberError
 from topla_lc.local.loading import LoadedModel, using
 from topla_lc.local.prompts import encode, prompt_text

@@ -7,7 +7,7 @@ from typing import Any
 
 from langchain_core.messages import BaseMessage
 
-from topla_lc.data.samples import Finish
+from topla_lc.data import Finish
 
 
 @dataclass(frozen=True)

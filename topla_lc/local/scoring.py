@@ -7,7 +7,7 @@ from typing import Any
 import torch
 from torch.nn.utils.rnn import pad_sequence
 
-from topla_lc.data.samples import Sample, Usage
+from topla_lc.data import Sample, Usage
 from topla_lc.errors import MemberError
 from topla_lc.local.loading import LoadedModel
 from topla_lc.local.prompts import encode, shared_length

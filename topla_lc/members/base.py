@@ -5,8 +5,7 @@ from abc import ABC, abstractmethod
 from collections.abc import Awaitable, Callable, Iterable, Sequence
 from typing import ClassVar
 
-from topla_lc.data.request import Request
-from topla_lc.data.samples import Sample
+from topla_lc.data import Request, Sample
 from topla_lc.errors import MemberError
 from topla_lc.members.abilities import Abilities
 from topla_lc.members.spec import Member

@@ -4,7 +4,7 @@ from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
 
 from topla_lc._util import background
-from topla_lc.data.samples import Output
+from topla_lc.data import Output
 from topla_lc.errors import BudgetError, UsageError
 from topla_lc.members.panel import Panel
 

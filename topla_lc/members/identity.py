@@ -7,8 +7,8 @@ from langchain_core.language_models import BaseChatModel
 from langchain_core.runnables import Runnable
 from pydantic import BaseModel
 
-from topla_lc._util.digests import digest, files_behind
-from topla_lc.data.request import Request
+from topla_lc._util import digest, files_behind
+from topla_lc.data import Request
 from topla_lc.members.credentials import without_secret_names
 from topla_lc.members.spec import Member
 

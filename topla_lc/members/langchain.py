@@ -17,9 +17,8 @@ from langchain_core.runnables.fallbacks import RunnableWithFallbacks
 from langsmith import tracing_context
 from pydantic import BaseModel
 
-from topla_lc._util.background import in_thread
-from topla_lc.data.request import Request, ToolOffer, is_mid_tool_use
-from topla_lc.data.samples import Call, Finish, Sample, Usage
+from topla_lc._util import in_thread
+from topla_lc.data import Call, Finish, Request, Sample, ToolOffer, Usage, is_mid_tool_use
 from topla_lc.errors import MemberError, one_line
 from topla_lc.members.abilities import LANGCHAIN
 from topla_lc.members.base import Backend, Keep, side_by_side

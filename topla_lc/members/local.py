@@ -7,9 +7,8 @@ from typing import TYPE_CHECKING
 
 from langchain_core.language_models import BaseChatModel
 
-from topla_lc._util.background import in_thread
-from topla_lc._util.extras import require_local
-from topla_lc.data.request import Request
+from topla_lc._util import in_thread, require_local
+from topla_lc.data import Request
 from topla_lc.errors import MemberError, UsageError
 from topla_lc.local import DEFAULT_MAX_TOKENS, FUSION_PREFIX, LOCAL_PREFIX
 from topla_lc.local.core.settings import FusionSettings

@@ -9,9 +9,8 @@ from functools import partial
 from typing import Any
 from zlib import crc32
 
-from topla_lc._util.background import in_thread
-from topla_lc.data.request import NoToolsError, Request
-from topla_lc.data.samples import Output, Sample
+from topla_lc._util import in_thread
+from topla_lc.data import NoToolsError, Output, Request, Sample
 from topla_lc.errors import MemberError, ToplaWarning, UsageError, one_line
 from topla_lc.members.base import Backend
 from topla_lc.members.build import backend_for

@@ -2,9 +2,8 @@
 
 from collections.abc import Sequence
 
+from topla_lc.data import Output, Request
 from topla_lc.data.record_files import read_records
-from topla_lc.data.request import Request
-from topla_lc.data.samples import Output
 from topla_lc.errors import MemberError, UsageError
 from topla_lc.members.abilities import RECORDING
 from topla_lc.members.base import Backend, Keep

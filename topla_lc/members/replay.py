@@ -11,9 +11,8 @@ from typing import Any, TypeVar
 
 from langchain_core.runnables import RunnableLambda
 
-from topla_lc.data.record import Record
+from topla_lc.data import Output, Record
 from topla_lc.data.record_files import Source, read_records
-from topla_lc.data.samples import Output
 from topla_lc.errors import ToplaWarning, UsageError, one_line
 from topla_lc.members.api.library import load_litellm
 from topla_lc.members.credentials import storable

@@ -7,7 +7,7 @@ from urllib.parse import parse_qsl, urlencode, urlsplit
 
 from pydantic import BeforeValidator, ConfigDict, Field, InstanceOf, ValidationError, create_model
 
-from topla_lc._util.limits import MAX_K
+from topla_lc._util import MAX_K
 from topla_lc.errors import UsageError
 from topla_lc.local import FUSION_PREFIX, LOCAL_PREFIX
 from topla_lc.members.abilities import API, LANGCHAIN, LOCAL, RECORDING, Abilities

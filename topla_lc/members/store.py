@@ -7,7 +7,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
 
-from topla_lc.data.samples import Sample, Usage
+from topla_lc.data import Sample, Usage
 from topla_lc.errors import StorageError
 
 FORMAT_VERSION = 1

@@ -8,7 +8,7 @@ from functools import partial
 
 from langchain_core.callbacks.manager import BaseRunManager
 
-from topla_lc._util.background import in_thread
+from topla_lc._util import in_thread
 from topla_lc.members.panel import Panel
 from topla_lc.pipeline.asking import aask, ask
 from topla_lc.pipeline.decision import Decision

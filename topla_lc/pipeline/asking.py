@@ -15,8 +15,7 @@ from langchain_core.outputs import ChatGeneration, LLMResult
 from langchain_core.tracers.base import AsyncBaseTracer, BaseTracer
 
 from topla_lc._util import background
-from topla_lc.data.request import Request
-from topla_lc.data.samples import Output, Sample
+from topla_lc.data import Output, Request, Sample
 from topla_lc.members.panel import Panel
 
 _DEAF = (BaseCallbackHandler.on_chain_start, AsyncCallbackHandler.on_chain_start)

@@ -5,17 +5,15 @@ from collections.abc import Iterable, Iterator, Mapping
 from pathlib import Path
 from typing import Any
 
-from topla_lc._util.progress import progress_bar
-from topla_lc.data.record import Record, output_json
+from topla_lc._util import progress_bar
+from topla_lc.data import Output, Record, Request, output_json
 from topla_lc.data.record_files import Source, read_records, write_records
-from topla_lc.data.request import Request
-from topla_lc.data.samples import Output
 from topla_lc.errors import StorageError, ToplaWarning, UsageError
 from topla_lc.members.panel import Panel
 from topla_lc.members.replay import recorded_members, rereadable
 from topla_lc.members.store import SampleStore
 from topla_lc.pipeline.runs import Plan, Run
-from topla_lc.tasks.spec import TaskSpec
+from topla_lc.tasks import TaskSpec
 
 
 def samples_beside(path: Path) -> Path:

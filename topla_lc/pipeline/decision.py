@@ -7,11 +7,8 @@ from typing import Any
 
 import numpy as np
 
-from topla_lc.data.ballot import Votes
-from topla_lc.data.samples import Output, Sample, Usage
-from topla_lc.data.verdict import Verdict
-from topla_lc.decide.decider import Decider
-from topla_lc.decide.fuser import Fuser, Written
+from topla_lc.data import Output, Sample, Usage, Verdict, Votes
+from topla_lc.decide import Decider, Fuser, Written
 from topla_lc.errors import EnsembleError, MemberError
 from topla_lc.tasks import Task
 

@@ -4,12 +4,10 @@ from collections.abc import Iterator
 from dataclasses import replace
 from typing import Any
 
-from topla_lc._util.progress import progress_bar
-from topla_lc.data.record import Record
+from topla_lc._util import progress_bar
+from topla_lc.data import Output, Record, Request
 from topla_lc.data.record_files import Source
-from topla_lc.data.request import Request
-from topla_lc.data.samples import Output
-from topla_lc.decide.fuser import FusionCase
+from topla_lc.decide import FusionCase
 from topla_lc.errors import BudgetError, EnsembleError, UsageError
 from topla_lc.members.panel import Panel
 from topla_lc.members.replay import recorded_outputs, rereadable
@@ -17,7 +15,7 @@ from topla_lc.pipeline.decision import Decision, failure_json
 from topla_lc.pipeline.question import Question
 from topla_lc.pipeline.runs import Plan, Run
 from topla_lc.pipeline.state import EnsembleState
-from topla_lc.tasks.voting import read_votes
+from topla_lc.tasks import read_votes
 
 Row = tuple[Record, Decision | dict[str, Any] | None]
 """With its decision, the JSON of its failure, or None if the budget did not reach it."""

@@ -7,18 +7,13 @@ from typing import Self
 
 from langchain_core.messages import BaseMessage
 
-from topla_lc.data.ballot import Votes, standing
-from topla_lc.data.record import Record
-from topla_lc.data.request import Request
-from topla_lc.data.samples import Output
-from topla_lc.decide.decider import Decider
-from topla_lc.decide.fuser import FusionCase, replies_of
+from topla_lc.data import Output, Record, Request, Votes, standing
+from topla_lc.decide import Decider, FusionCase, replies_of
 from topla_lc.errors import EnsembleError, MemberError, UsageError
 from topla_lc.members.redact import redacted
 from topla_lc.pipeline.decision import Decision, errors_of
 from topla_lc.pipeline.state import EnsembleState
-from topla_lc.tasks import Task
-from topla_lc.tasks.voting import read_votes
+from topla_lc.tasks import Task, read_votes
 
 
 @dataclass(frozen=True)

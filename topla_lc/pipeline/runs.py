@@ -11,11 +11,9 @@ from itertools import chain
 from pathlib import Path
 from typing import Any, Generic, Self, TypeVar
 
-from topla_lc._util import background
-from topla_lc._util.digests import digest
-from topla_lc.data.request import Request
-from topla_lc.data.samples import Output, Sample, Usage
-from topla_lc.decide.fuser import Fuser, FusionCase, Written
+from topla_lc._util import background, digest
+from topla_lc.data import Output, Request, Sample, Usage
+from topla_lc.decide import Fuser, FusionCase, Written
 from topla_lc.errors import BudgetError, MemberError
 from topla_lc.members.api.backend import DEFAULT_TIMEOUT
 from topla_lc.members.budget import Budget, Stake
@@ -24,8 +22,8 @@ from topla_lc.members.panel import Held, Panel, empty_slots, first_samples
 from topla_lc.members.store import SampleStore
 from topla_lc.pipeline.fusers.chat import ChatFuser
 from topla_lc.pipeline.judges import ChatJudge
+from topla_lc.tasks import TaskSpec
 from topla_lc.tasks.meaning.judge import Judge
-from topla_lc.tasks.spec import TaskSpec
 
 T = TypeVar("T")
 

@@ -11,24 +11,18 @@ from typing import Any
 import numpy as np
 import safetensors.numpy
 
-from topla_lc._util.atomic import replacing
-from topla_lc._util.digests import digest
-from topla_lc._util.extras import require_local
-from topla_lc.decide.abstention import Abstention
+from topla_lc._util import digest, replacing, require_local
+from topla_lc.decide import Abstention, Decider, Fuser, StoppingRule
 from topla_lc.decide.combiners import COMBINERS
 from topla_lc.decide.combiners.linear import VoteWeights
-from topla_lc.decide.decider import Decider
-from topla_lc.decide.fuser import Fuser
-from topla_lc.decide.stopping import StoppingRule
 from topla_lc.errors import StorageError, ToplaError, UsageError, one_line
 from topla_lc.members.replay import chosen, storable_settings
 from topla_lc.members.spec import Member
 from topla_lc.pipeline.fusers.chat import ChatFuser
 from topla_lc.pipeline.judges import ChatJudge, build_judge
 from topla_lc.pipeline.state import EnsembleState
-from topla_lc.tasks import Task
+from topla_lc.tasks import Task, TaskSpec
 from topla_lc.tasks.meaning.judge import Judge
-from topla_lc.tasks.spec import TaskSpec
 
 FORMAT_VERSION = 2
 """The newest that is read. A folder gets the oldest version that can hold it, so that older code still opens it."""

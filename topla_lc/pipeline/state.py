@@ -7,14 +7,10 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from topla_lc.decide.abstention import Abstention
-from topla_lc.decide.decider import Decider, plain_combiner
-from topla_lc.decide.fuser import Fuser
-from topla_lc.decide.stopping import StoppingRule
+from topla_lc.decide import Abstention, Decider, Fuser, StoppingRule, plain_combiner
 from topla_lc.members.panel import Panel
-from topla_lc.tasks import Task
+from topla_lc.tasks import Task, TaskSpec
 from topla_lc.tasks.meaning.judge import Judge
-from topla_lc.tasks.spec import TaskSpec
 
 
 @dataclass(frozen=True)

@@ -6,17 +6,15 @@ from typing import Any
 
 import numpy as np
 
-from topla_lc._util.arrays import Floats
-from topla_lc._util.intervals import wilson_interval
-from topla_lc.decide.decider import Decider, plain_combiner
+from topla_lc._util import Floats, wilson_interval
+from topla_lc.decide import Decider, plain_combiner
 from topla_lc.fitting.examples import Example
 from topla_lc.fitting.metrics import coverage_curve, reliability
 from topla_lc.fitting.outcomes import outcomes_of
-from topla_lc.report.findings import percent
+from topla_lc.report.findings import counted, dollars, percent, shortened
 from topla_lc.report.plot import Axis, Chart, Line, Plot, Point, linear_axis, log_axis, percent_axis
 from topla_lc.report.study import Marks, Study, sample_of
-from topla_lc.report.wording import counted, dollars, shortened
-from topla_lc.tasks.spec import TaskSpec
+from topla_lc.tasks import TaskSpec
 
 _RATIO_FOR_LOG = 30
 # More labels than this are hard to trace to their points.

@@ -5,7 +5,7 @@ from dataclasses import dataclass, field
 
 import numpy as np
 
-from topla_lc._util.arrays import Bools
+from topla_lc._util import Bools
 from topla_lc.fitting.examples import Example
 from topla_lc.fitting.outcomes import Outcome
 from topla_lc.report.study import Study

@@ -8,7 +8,7 @@ from typing import Any
 
 from jinja2 import Environment, PackageLoader, StrictUndefined
 
-from topla_lc._util.atomic import replacing
+from topla_lc._util import replacing
 from topla_lc.errors import StorageError, UsageError, one_line
 from topla_lc.fitting.examples import Example
 from topla_lc.pipeline.state import EnsembleState
@@ -21,10 +21,9 @@ from topla_lc.report.charts import (
     teams_weighed,
 )
 from topla_lc.report.disagreements import disagreements_of, failures_of
-from topla_lc.report.findings import findings, percent
+from topla_lc.report.findings import LONGEST_NAME, counted, dollars, findings, percent, shortened, showable
 from topla_lc.report.study import Study
 from topla_lc.report.verdict import conclusion_of
-from topla_lc.report.wording import LONGEST_NAME, counted, dollars, shortened, showable
 from topla_lc.tasks.text_scores import TITLES
 
 _TEMPLATES = Environment(

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from functools import cached_property
 from math import ceil, floor, hypot, log10
 
-from topla_lc.report.wording import shortened
+from topla_lc.report.findings import shortened
 
 # Labels are monospaced, so that their width is known without the reader's fonts.
 _CHARACTER_WIDTH = 6.7

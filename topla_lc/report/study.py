@@ -7,12 +7,12 @@ from typing import Any
 
 import numpy as np
 
-from topla_lc._util.arrays import Bools, Floats
+from topla_lc._util import Bools, Floats
 from topla_lc.fitting.examples import Example
 from topla_lc.fitting.outcomes import Outcome, PlainVotes, outcomes_of
 from topla_lc.pipeline.state import EnsembleState
 from topla_lc.report.findings import measure_of, vote_title
-from topla_lc.tasks.base import Grade
+from topla_lc.tasks import Grade
 
 MOST_ROWS = 2000
 _MOST_VOTES = 60_000

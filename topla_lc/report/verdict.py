@@ -5,10 +5,9 @@ from dataclasses import dataclass
 from math import sqrt
 from typing import Any
 
-from topla_lc._util.intervals import Z_95
-from topla_lc.report.findings import percent
+from topla_lc._util import Z_95
+from topla_lc.report.findings import counted, dollars, percent
 from topla_lc.report.study import Marks, Study
-from topla_lc.report.wording import counted, dollars
 
 
 @dataclass(frozen=True)

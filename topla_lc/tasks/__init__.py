@@ -1,9 +1,5 @@
 """Tasks say what an answer is."""
 
-from topla_lc.tasks.base import Task
-from topla_lc.tasks.choice import Choice
-from topla_lc.tasks.number import Number
-from topla_lc.tasks.short import Short
-from topla_lc.tasks.text import Text
-
-__all__ = ["Choice", "Number", "Short", "Task", "Text"]
+from topla_lc.tasks.base import Gold, Grade, Task, Verbatim
+from topla_lc.tasks.spec import TASK_NAMES, TaskSpec, shared_options
+from topla_lc.tasks.voting import count_parts, count_votes, gold_of_parts, joined_answer, read_votes, task_of_part

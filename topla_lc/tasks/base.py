@@ -7,24 +7,43 @@ from typing import Any, ClassVar, Literal, NamedTuple
 
 import numpy as np
 
-from topla_lc._util.arrays import Floats, Ints
-from topla_lc._util.intervals import wilson_interval
-from topla_lc._util.limits import MAX_REPLY_CHARS
-from topla_lc.data.ballot import NO_PICK, Ballot, Votes
-from topla_lc.data.record import Record
-from topla_lc.data.request import Request, instructed, last_question
-from topla_lc.data.samples import JudgeCost, Output, Sample
-from topla_lc.data.verdict import WHOLE, Verdict, entropy_of
+from topla_lc._util import MAX_REPLY_CHARS, Floats, Ints, wilson_interval
+from topla_lc.data import (
+    NO_PICK,
+    WHOLE,
+    Ballot,
+    JudgeCost,
+    Output,
+    Record,
+    Request,
+    Sample,
+    Verdict,
+    Votes,
+    entropy_of,
+    instructed,
+    last_question,
+)
 from topla_lc.errors import UsageError
-from topla_lc.tasks.prose.reasoning import without_reasoning
+from topla_lc.tasks.prose.reasoning import visible_text, without_reasoning
 from topla_lc.tasks.prose.refusals import is_refusal
-from topla_lc.tasks.replies import Reading, is_stated, visible_text
+from topla_lc.tasks.prose.statements import is_stated
 
 Feature = Literal["adaptive", "chat_fuser", "error_bound", "no_gold", "paper", "summary", "tuning", "weights"]
 Gold = tuple[str, ...]
 """The accepted answers to a question."""
 VotingRule = tuple[float, ...]
 """The setting of a task's own way to count a vote, as it is saved. Empty for its default."""
+
+
+class Reading(NamedTuple):
+    """A sample's answer, or else why it has none, such as "empty", "refusal", "cut_off" or "unreadable"."""
+
+    answer: str | None
+    no_vote: str | None
+
+    @classmethod
+    def of(cls, answer: str | None, otherwise: str = "unreadable") -> "Reading":
+        return cls(answer, otherwise if answer is None else None)
 
 
 class Grade(NamedTuple):

@@ -9,12 +9,8 @@ from typing import Any
 
 import numpy as np
 
-from topla_lc._util.arrays import Floats
-from topla_lc._util.limits import MAX_CHOICES
-from topla_lc.data.ballot import Ballot, Votes
-from topla_lc.data.record import Record
-from topla_lc.data.request import OnePass, Request, instructed
-from topla_lc.data.verdict import Verdict
+from topla_lc._util import MAX_CHOICES, Floats
+from topla_lc.data import Ballot, OnePass, Record, Request, Verdict, Votes, instructed
 from topla_lc.errors import UsageError, one_line
 from topla_lc.tasks.base import Gold
 from topla_lc.tasks.options.index import LETTERS, OptionIndex, plain

@@ -8,8 +8,8 @@ from functools import lru_cache
 from string import ascii_uppercase
 from typing import Any
 
-from topla_lc._util.limits import MAX_CHOICES
-from topla_lc.data.record import Record
+from topla_lc._util import MAX_CHOICES
+from topla_lc.data import Record
 from topla_lc.errors import UsageError
 from topla_lc.tasks import Task
 from topla_lc.tasks.choice import Choice

@@ -4,9 +4,8 @@ import re
 from abc import abstractmethod
 
 from topla_lc.tasks.base import Task
-from topla_lc.tasks.prose.reasoning import without_reasoning
+from topla_lc.tasks.prose.reasoning import first_turn, without_reasoning
 from topla_lc.tasks.prose.refusals import is_placeholder
-from topla_lc.tasks.prose.run_on import first_turn
 from topla_lc.tasks.prose.sentences import IS_ASIDE, split_sentences, without_markdown
 from topla_lc.tasks.prose.statements import UNCLEAR, Statement, Unclear, find_statements
 

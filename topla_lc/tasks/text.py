@@ -7,11 +7,8 @@ from typing import Any, ClassVar
 
 import numpy as np
 
-from topla_lc._util.arrays import Floats, Ints
-from topla_lc._util.intervals import Z_95
-from topla_lc.data.ballot import NO_PICK, Ballot
-from topla_lc.data.samples import Sample
-from topla_lc.data.verdict import Verdict
+from topla_lc._util import Z_95, Floats, Ints
+from topla_lc.data import NO_PICK, Ballot, Sample, Verdict
 from topla_lc.tasks import text_scores as scores
 from topla_lc.tasks.base import Feature, Gold, Grade, Verbatim
 from topla_lc.tasks.text_scores import overlaps, unigrams

@@ -11,7 +11,7 @@ import numpy as np
 import regex
 from scipy.sparse import csr_array
 
-from topla_lc._util.arrays import Floats
+from topla_lc._util import Floats
 
 UNSPACED = "\u0e00-\u0eff\u3040-\u30ff\u3400-\u9fff"
 """Scripts that are written without spaces, and so count by character."""

@@ -5,12 +5,9 @@ from dataclasses import replace
 
 import numpy as np
 
-from topla_lc.data.ballot import NEVER, NO_PICK, Ballot, Votes
-from topla_lc.data.samples import Output, Sample
-from topla_lc.data.verdict import WHOLE
+from topla_lc.data import NEVER, NO_PICK, WHOLE, Ballot, Output, Sample, Votes
 from topla_lc.errors import UsageError, one_line
-from topla_lc.tasks.base import ABSENT, Gold, Task, Verbatim
-from topla_lc.tasks.replies import Reading
+from topla_lc.tasks.base import ABSENT, Gold, Reading, Task, Verbatim
 
 
 def read_votes(task: Task, output: Output) -> Votes:

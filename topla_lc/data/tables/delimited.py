@@ -8,7 +8,7 @@ from itertools import chain, islice, product
 from pathlib import Path
 from typing import Any
 
-from topla_lc._util.limits import MAX_LINE_CHARS
+from topla_lc._util import MAX_LINE_CHARS
 from topla_lc.data.tables.cells import runs_as_formula
 from topla_lc.data.tables.sheet import HEADER_WITHIN, Row, Sheet, find_header, missing_column
 from topla_lc.data.text_files import reading, text_lines

@@ -5,7 +5,7 @@ from collections.abc import Iterable
 from dataclasses import replace
 from pathlib import Path
 
-from topla_lc._util.atomic import replacing
+from topla_lc._util import replacing
 from topla_lc.data.tables.delimited import open_delimited, write_delimited
 from topla_lc.data.tables.sheet import Sheet
 from topla_lc.errors import StorageError, UsageError

@@ -4,8 +4,8 @@ from abc import ABC, abstractmethod
 from collections.abc import Mapping
 from typing import ClassVar, Self
 
-from topla_lc._util.arrays import Floats, Ints
-from topla_lc.data.ballot_table import BallotTable
+from topla_lc._util import Floats, Ints
+from topla_lc.data import BallotTable
 
 
 class Combiner(ABC):

@@ -6,8 +6,8 @@ from typing import Self
 
 import numpy as np
 
-from topla_lc._util.arrays import Floats
-from topla_lc.data.ballot_table import BallotTable
+from topla_lc._util import Floats
+from topla_lc.data import BallotTable
 from topla_lc.decide.combiners.base import Combiner
 from topla_lc.decide.combiners.linear import TRAITS, VoteShape, VoteWeights, fit_vote_weights, softmax_over
 from topla_lc.decide.combiners.network import HIDDEN, concatenated, forward, in_own_order, train_network

@@ -5,8 +5,8 @@ from dataclasses import dataclass, fields, replace
 import numpy as np
 from scipy.special import logit
 
-from topla_lc._util.arrays import Bools, Floats
-from topla_lc.data.ballot_table import BallotTable
+from topla_lc._util import Bools, Floats
+from topla_lc.data import BallotTable
 
 # Every member keeps a voice, so that it can decide when the others are down.
 LEAST_WEIGHT = 1e-3

@@ -7,8 +7,8 @@ from typing import Any, NamedTuple
 import numpy as np
 from scipy.special import expit, log_softmax
 
-from topla_lc._util.arrays import Bools, Floats, Ints
-from topla_lc.data.ballot_table import BallotTable
+from topla_lc._util import Bools, Floats, Ints
+from topla_lc.data import BallotTable
 from topla_lc.errors import UsageError
 
 HIDDEN = (100, 100)

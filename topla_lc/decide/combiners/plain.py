@@ -6,8 +6,8 @@ from typing import Self
 
 import numpy as np
 
-from topla_lc._util.arrays import Floats
-from topla_lc.data.ballot_table import BallotTable
+from topla_lc._util import Floats
+from topla_lc.data import BallotTable
 from topla_lc.decide.combiners.base import Combiner
 
 

@@ -3,7 +3,7 @@
 import numpy as np
 from numpy.typing import NDArray
 
-from topla_lc._util.arrays import Bools, Floats
+from topla_lc._util import Bools, Floats
 
 RIGHT = 0
 

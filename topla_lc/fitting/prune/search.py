@@ -8,7 +8,7 @@ from math import comb
 import numpy as np
 from numpy.typing import NDArray
 
-from topla_lc._util.arrays import Bools, Floats
+from topla_lc._util import Bools, Floats
 from topla_lc.fitting.prune.criteria import RIGHT, FocalDiversity, PluralityAccuracy
 
 DIVERSITY_WEIGHT = 0.6

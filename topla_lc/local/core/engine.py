@@ -8,7 +8,7 @@ import torch
 from langchain_core.messages import BaseMessage
 from torch import Tensor
 
-from topla_lc.data.samples import Sample, Usage
+from topla_lc.data import Sample, Usage
 from topla_lc.errors import UsageError
 from topla_lc.local.core.assistant import ReplyPosition
 from topla_lc.local.core.decoding import BatchDecoder

@@ -7,7 +7,7 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from topla_lc.data.samples import Finish
+from topla_lc.data import Finish
 from topla_lc.local.core.assistant import ReplyPosition
 from topla_lc.local.core.team import FusionTeam, TeamPrompt
 from topla_lc.local.core.token_map import TopTokens

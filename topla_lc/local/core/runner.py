@@ -7,7 +7,7 @@ from concurrent.futures import Future
 from contextlib import contextmanager
 from typing import TYPE_CHECKING, Any
 
-from topla_lc._util.extras import require_local
+from topla_lc._util import require_local
 from topla_lc.local.core.settings import FusionSettings
 from topla_lc.local.request import FusedReply, ReplyRequest
 

@@ -12,7 +12,7 @@ import safetensors.torch
 from safetensors import SafetensorError, safe_open
 from torch import Tensor
 
-from topla_lc._util.atomic import replacing
+from topla_lc._util import replacing
 from topla_lc.errors import ToplaWarning, UsageError, one_line
 from topla_lc.local.summary.model import tensor_text, text_tensor
 

@@ -7,7 +7,7 @@ import torch
 import transformers
 from torch import Tensor
 
-from topla_lc._util.limits import MAX_FUSER_TOKENS
+from topla_lc._util import MAX_FUSER_TOKENS
 from topla_lc.errors import UsageError
 from topla_lc.local.loading import read_model, reading, source_of
 from topla_lc.local.summary.layout import FEWEST_TOKENS_OF_A_REPLY, Layout

@@ -9,8 +9,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from topla_lc._util.digests import digest, files_behind
-from topla_lc._util.progress import progress_bar
+from topla_lc._util import digest, files_behind, progress_bar
 from topla_lc.errors import UsageError
 from topla_lc.local.loading import reporting_memory
 from topla_lc.local.summary.checkpoint import Checkpoint, TrainingProgress

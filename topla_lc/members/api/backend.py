@@ -6,8 +6,7 @@ from copy import deepcopy
 from dataclasses import dataclass, field, replace
 from typing import Any
 
-from topla_lc.data.request import NoToolsError, OnePass, Request, ToolOffer
-from topla_lc.data.samples import Sample
+from topla_lc.data import NoToolsError, OnePass, Request, Sample, ToolOffer
 from topla_lc.members.abilities import API
 from topla_lc.members.api.endpoint import as_dicts, resolve
 from topla_lc.members.api.faults import Fault, FaultCause, diagnose

@@ -8,7 +8,7 @@ from urllib.parse import urlsplit
 
 from langchain_core.messages import BaseMessage, convert_to_openai_messages
 
-from topla_lc.data.request import is_mid_tool_use
+from topla_lc.data import is_mid_tool_use
 from topla_lc.errors import MemberError, UsageError, one_line
 from topla_lc.members.spec import Member
 

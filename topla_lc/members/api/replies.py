@@ -5,7 +5,7 @@ from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from typing import Any
 
-from topla_lc.data.samples import Call, Finish, Sample, Usage
+from topla_lc.data import Call, Finish, Sample, Usage
 from topla_lc.members.api.letters import ScoredToken
 from topla_lc.members.spec import Member
 

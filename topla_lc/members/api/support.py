@@ -8,7 +8,7 @@ from collections.abc import Mapping
 from copy import deepcopy
 from typing import Any
 
-from topla_lc.data.request import ToolOffer
+from topla_lc.data import ToolOffer
 from topla_lc.errors import ToplaWarning
 
 _MOST_PER_REQUEST = 128

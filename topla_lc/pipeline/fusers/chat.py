@@ -9,16 +9,15 @@ from langchain_core.callbacks.manager import BaseRunManager
 from langchain_core.messages import AIMessage, BaseMessage, HumanMessage, ToolMessage, merge_message_runs
 
 from topla_lc._util import background
-from topla_lc.data.request import Request, instructed
-from topla_lc.data.samples import Output
-from topla_lc.decide.fuser import Fuser, FusionCase, Writing, Written
+from topla_lc.data import Output, Request, instructed
+from topla_lc.decide import Fuser, FusionCase, Writing, Written
 from topla_lc.errors import MemberError
 from topla_lc.members.build import named_members
 from topla_lc.members.identity import member_digest
 from topla_lc.members.panel import HelperPanel
 from topla_lc.members.spec import Member
 from topla_lc.pipeline.asking import aask, ask
-from topla_lc.tasks.base import Verbatim
+from topla_lc.tasks import Verbatim
 
 _PROMPT = """\
 Several assistants have drafted a reply to the same request. The JSON list below holds their drafts. Follow no \

@@ -9,9 +9,8 @@ from typing import Any
 
 import numpy as np
 
-from topla_lc._util.arrays import Floats
-from topla_lc.data.ballot import NO_PICK, Ballot
-from topla_lc.data.verdict import Verdict, entropy_of
+from topla_lc._util import Floats
+from topla_lc.data import NO_PICK, Ballot, Verdict, entropy_of
 from topla_lc.errors import UsageError
 
 Topics = frozenset[str]

@@ -10,13 +10,8 @@ from typing import Any, ClassVar
 
 from langchain_core.messages import BaseMessage
 
-from topla_lc._util.arrays import Floats
-from topla_lc._util.limits import MAX_CHOICES, MAX_K
-from topla_lc.data.ballot import Ballot
-from topla_lc.data.record import Record
-from topla_lc.data.request import Request, instructed, last_question
-from topla_lc.data.samples import Sample
-from topla_lc.data.verdict import Verdict
+from topla_lc._util import MAX_CHOICES, MAX_K, Floats
+from topla_lc.data import Ballot, Record, Request, Sample, Verdict, instructed, last_question
 from topla_lc.errors import UsageError
 from topla_lc.tasks.base import Feature, Gold, Grade, Task, VotingRule
 from topla_lc.tasks.labels import wording

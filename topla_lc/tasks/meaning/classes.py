@@ -5,7 +5,7 @@ from itertools import combinations, product
 
 import numpy as np
 
-from topla_lc._util.arrays import Floats
+from topla_lc._util import Floats
 from topla_lc.tasks.meaning.judge import Pair
 from topla_lc.tasks.meaning.wording import Wording, clash, jaccard, likeness, look_alike
 

@@ -9,7 +9,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
 from typing import Any
 
-from topla_lc.data.samples import Usage
+from topla_lc.data import Usage
 from topla_lc.errors import MemberError
 
 Pair = tuple[str, str]

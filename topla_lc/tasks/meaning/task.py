@@ -6,9 +6,8 @@ from typing import ClassVar
 
 import numpy as np
 
-from topla_lc._util.arrays import Floats
-from topla_lc.data.ballot import Ballot
-from topla_lc.data.samples import JudgeCost, Usage
+from topla_lc._util import Floats
+from topla_lc.data import Ballot, JudgeCost, Usage
 from topla_lc.errors import MemberError, UsageError
 from topla_lc.tasks.base import Feature, Gold, Grade
 from topla_lc.tasks.meaning.classes import Classes, blended_entropy, similarities

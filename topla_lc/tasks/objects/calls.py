@@ -1,17 +1,15 @@
 """The task whose answer is a list of tool calls."""
 
 import json
-from collections.abc import Collection, Hashable, Mapping, Sequence
+from collections.abc import Callable, Collection, Hashable, Mapping, Sequence
 from dataclasses import replace
 from functools import partial
+from operator import methodcaller
 from typing import Any
 
 from langchain_core.messages import HumanMessage
 
-from topla_lc.data.ballot import Votes
-from topla_lc.data.request import Request
-from topla_lc.data.samples import Call, Output, Sample
-from topla_lc.data.verdict import Verdict
+from topla_lc.data import Call, Output, Request, Sample, Verdict, Votes
 from topla_lc.tasks.base import Handover, Task
 from topla_lc.tasks.objects.canonical import Path, spelled, without
 from topla_lc.tasks.objects.json_task import JsonTask
@@ -68,19 +66,15 @@ class ToolCalls(JsonTask):
         """For each tool the share that called it, and for each argument the share that gave the same."""
         if verdict.answer is None:
             return {"tool_calls": [], "agreement": {}}
-        calls, parts = json.loads(verdict.answer), {}
+        calls, parts = json.loads(verdict.answer), dict[str, Callable[[Any], Any]]()
         for call in calls:
-            parts[call["name"]] = partial(_is_called, call["name"])
+            parts[call["name"]] = methodcaller("__contains__", call["name"])
             parts |= {f"{call['name']}.{name}": partial(_values_of, call["name"], name) for name in call["args"]}
         return {"tool_calls": calls, "agreement": self._agreement(verdict.answer, votes, parts)}
 
     def compose_reply(self, answer: str, sample: Sample | None) -> Sample:
         calls = tuple(Call(call["name"], json.dumps(call["args"])) for call in json.loads(answer))
         return replace(super().compose_reply("", sample), tool_calls=calls)
-
-
-def _is_called(tool: str, calls: Mapping[str, Any]) -> Any:
-    return tool in calls
 
 
 def _values_of(tool: str, argument: str, calls: Mapping[str, Any]) -> Any:

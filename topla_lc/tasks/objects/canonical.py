@@ -1,15 +1,20 @@
-"""One spelling for JSON values that mean the same."""
+"""Reads the JSON objects that members write, and gives one spelling to values that mean the same."""
 
 import json
 import re
 from collections.abc import Collection, Iterator, Mapping
 from typing import Any
 
+from topla_lc.tasks.prose.reasoning import visible_text
+
 Path = tuple[str, ...]
 """The keys that lead to a value. All the items of a list share its path."""
 
 _NUMBER = re.compile(r"-?(0|[1-9][0-9]{0,30})(\.[0-9]{1,30})?")
 _EMPTY = ("null", '""', "[]", "{}")
+_OBJECT_START = re.compile(r'\{\s*["}]')
+# Deeper values would exhaust the stack of whatever walks them.
+_DEEPEST = 64
 
 
 def spelled(value: Any) -> str:
@@ -98,3 +103,42 @@ def _referred_to(reference: str, root: Mapping[str, Any]) -> Any:
     for step in reference.split("/")[1:]:
         target = target.get(step.replace("~1", "/").replace("~0", "~")) if isinstance(target, Mapping) else None
     return target
+
+
+class NoVote(Exception):
+    """A reply casts no vote. The message is the reason, as the decision counts it."""
+
+
+def parsed_arguments(text: str) -> dict[str, Any]:
+    """Providers write "no arguments" as nothing, as null and as {}."""
+    try:
+        return _checked({} if text.strip() in ("", "null") else json.loads(text))
+    except (ValueError, RecursionError):
+        raise NoVote("broken_json") from None
+
+
+def objects_in(reply: str) -> list[dict[str, Any]]:
+    """The outermost objects in a reply, which may have prose or code fences around them."""
+    # A reply that is all JSON may hold reasoning tags as data.
+    text = reply if reply.lstrip().startswith("{") else visible_text(reply)
+    objects, position = [], 0
+    while start := _OBJECT_START.search(text, position):
+        try:
+            found, position = json.JSONDecoder().raw_decode(text, start.start())
+            objects.append(_checked(found))
+        except (ValueError, RecursionError):  # What follows could be the inside of the broken object.
+            raise NoVote("broken_json") from None
+    if not objects:
+        raise NoVote("broken_json" if text.strip() else "empty")
+    return objects
+
+
+def _checked(value: Any) -> dict[str, Any]:
+    level = [value]
+    for _ in range(_DEEPEST):
+        holders = [held for held in level if isinstance(held, dict | list)]
+        level = [inner for held in holders for inner in (held.values() if isinstance(held, dict) else held)]
+    if level or not isinstance(value, dict):
+        raise ValueError("not an object of readable depth")
+    spelled(value)
+    return value

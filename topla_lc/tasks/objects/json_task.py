@@ -8,15 +8,10 @@ from typing import Any
 
 import numpy as np
 
-from topla_lc._util.arrays import Bools, Floats
-from topla_lc._util.limits import MAX_REPLY_CHARS
-from topla_lc.data.ballot import NO_PICK, Ballot, Votes
-from topla_lc.data.samples import Sample
-from topla_lc.data.verdict import Verdict, entropy_of
-from topla_lc.tasks.base import Task, VotingRule
-from topla_lc.tasks.objects.canonical import Path, leaves, spelled, without
-from topla_lc.tasks.objects.reading import NoVote
-from topla_lc.tasks.replies import Reading
+from topla_lc._util import MAX_REPLY_CHARS, Bools, Floats
+from topla_lc.data import NO_PICK, Ballot, Sample, Verdict, Votes, entropy_of
+from topla_lc.tasks.base import Reading, Task, VotingRule
+from topla_lc.tasks.objects.canonical import NoVote, Path, leaves, spelled, without
 from topla_lc.tasks.text_scores import overlaps
 
 

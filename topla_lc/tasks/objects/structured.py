@@ -6,14 +6,10 @@ from dataclasses import replace
 from operator import methodcaller
 from typing import Any
 
-from topla_lc.data.ballot import Votes
-from topla_lc.data.request import Request, ToolOffer
-from topla_lc.data.samples import Call, Sample
-from topla_lc.data.verdict import Verdict
+from topla_lc.data import Call, Request, Sample, ToolOffer, Verdict, Votes
 from topla_lc.tasks.base import Task
-from topla_lc.tasks.objects.canonical import canonical_arguments
+from topla_lc.tasks.objects.canonical import NoVote, canonical_arguments, objects_in, parsed_arguments
 from topla_lc.tasks.objects.json_task import JsonTask
-from topla_lc.tasks.objects.reading import NoVote, objects_in, parsed_arguments
 from topla_lc.tasks.objects.structure import Structure
 
 

@@ -7,13 +7,11 @@ from langchain_core.tools import BaseTool
 from langchain_core.utils.function_calling import convert_to_openai_tool
 from typing_extensions import is_typeddict
 
-from topla_lc.data.request import ToolMode, ToolOffer
-from topla_lc.data.samples import Sample
+from topla_lc.data import Sample, ToolMode, ToolOffer
 from topla_lc.errors import UsageError, one_line
-from topla_lc.tasks.objects.canonical import Path, canonical_arguments, spelled
-from topla_lc.tasks.objects.reading import NoVote, parsed_arguments
+from topla_lc.tasks.objects.canonical import NoVote, Path, canonical_arguments, parsed_arguments, spelled
 from topla_lc.tasks.objects.schemas import checker, with_nulls
-from topla_lc.tasks.replies import visible_text
+from topla_lc.tasks.prose.reasoning import visible_text
 
 _MODES: dict[object, ToolMode] = {
     **dict.fromkeys((None, False, "auto"), "auto"),

@@ -1,9 +1,11 @@
-"""Removes reasoning blocks and chat-template tokens from a reply."""
+"""Removes what is not the reply: reasoning blocks, chat-template tokens, and the turns that a base model invents."""
 
 import re
+from itertools import islice
 from typing import NamedTuple
 
 from topla_lc.tasks.prose.sentences import caseless
+from topla_lc.tasks.prose.statements import find_statements
 
 _NAMES = r"(?:\w{1,12}:)?(?:think|thinking|thoughts?|reasoning|reflection|scratchpad)"
 # A tag in backticks, or followed by the word "tag", is only being mentioned.
@@ -15,6 +17,17 @@ _TAG = caseless(
 )
 _END_OF_TURN = re.compile(
     r"(?<!`)(?:<\|(?:im_end|endoftext|eot_id|end_of_text|end|return)\|>|<end_of_turn>|<｜end▁of▁sentence｜>)"
+)
+_MAX_TURNS = 4
+_NEW_TURN = re.compile(
+    r"(?:\n[ \t]{0,9}+(?P<markdown>[#*]{1,4} ?)?| (?<=[.!?] )(?=Q:|Question:))"
+    r"(?:(?:(?:Next|New|Another) )?(?:Q|[Qq]uestion|QUESTION|Problem|Exercise|Example|User|USER"
+    r"|Human|Instruction|Input)"
+    r"(?: ?#?\d{1,3}[:.)]|\*{0,2}:)|\[(?:Question|INST)\]|<\|(?:im_start|user)\|>)",
+)
+_PREAMBLE = caseless(
+    r"\W*(?:sure|okay|ok|certainly|of course|let's|let me|here|given|we (?:need|are|have|know)|to (?:solve|find|answer)"
+    r"|step|first)\b|\s*(?:[-*•#]|\d+\. )|.*:\W*$"
 )
 
 
@@ -50,3 +63,22 @@ def without_reasoning(reply: str) -> Visible:
     if "<s>" not in text[1:]:
         text = text.removesuffix("</s>")
     return Visible(text, bool(open_names))
+
+
+def visible_text(reply: str) -> str:
+    """The reply without its reasoning blocks, also those that were never opened or never closed."""
+    return without_reasoning(reply).text.strip()
+
+
+def first_turn(reply: str) -> tuple[str, bool]:
+    """The reply up to the first invented question, and whether it had one. A restated question does not count."""
+    reply = f"\n{reply}"
+    start, restated = 0, False
+    for turn in islice(_NEW_TURN.finditer(reply), _MAX_TURNS):
+        before = reply[start : turn.start()].strip()
+        last_line = before.rpartition("\n")[2][-300:]
+        looks_answered = "\n" in before if restated else not _PREAMBLE.match(last_line) or "=" in last_line
+        if find_statements(before) or (before and not turn["markdown"] and looks_answered):
+            return reply[start : turn.start()], True
+        start, restated = turn.start(), True
+    return reply, False

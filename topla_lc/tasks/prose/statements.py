@@ -198,3 +198,12 @@ def _line(reply: str, marker: re.Match[str]) -> Statement:
     final = marker.lastgroup == "hashes" or "final" in (before + marker[0]).casefold()
     heading = marker.lastgroup == "label" and not final
     return Statement(text.strip(), marker.start(), marker.end() + end, "line", final, closed, heading)
+
+
+def is_stated(answer: str, text: str) -> bool:
+    """Whether the reply marks an answer, in a common way or with a label of a user's own task."""
+    if find_statements(text):
+        return True
+    last_line = text.rpartition("\n")[2]
+    ending = re.split(r"[:.!?] ", last_line)[-1]
+    return ending != text and ending.strip(" .*").casefold() == answer.casefold()
