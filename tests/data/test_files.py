@@ -136,3 +136,8 @@ def test_a_pool_file(tmp_path):
     path.write_text('[[members]]\nmodel = "openai/a"\ntempreature = 1\n')
     with pytest.raises(UsageError, match="member 1: unknown member setting 'tempreature'"):
         read_pool(path)
+
+
+def test_a_decimal_comma_with_spaced_thousands_is_one_number(tmp_path):
+    (tmp_path / "q.csv").write_text("question;gold\nA;1 250,5\nB;1\u00a0250,5\nC;1.250,5\n", encoding="utf-8")
+    assert {record.gold for record in read_records(tmp_path / "q.csv")} == {("1250.5",)}

@@ -42,10 +42,9 @@ class Assembly:
     @classmethod
     def of(cls, settings: Mapping[str, Any]) -> "Assembly":
         panel = Panel(_filled(settings["models"], settings))
-        given = [
-            (name, one) for name, one in zip(panel.members, settings["models"], strict=True) if isinstance(one, Member)
-        ]
-        own = {name: [key for key in MEMBER_DEFAULTS if getattr(one, key) is not None] for name, one in given}
+        given = dict(zip(panel.members, settings["models"], strict=True))
+        members = {name: one for name, one in given.items() if isinstance(one, Member)}
+        own = {name: [key for key in MEMBER_DEFAULTS if getattr(one, key) is not None] for name, one in members.items()}
         return cls(settings, panel, _untrained(settings, panel), own)
 
     def with_state(self, state: EnsembleState, pool: Panel) -> "Assembly":
@@ -62,10 +61,9 @@ class Assembly:
         if not changed:
             return self
         state, learned = self.state, self.state.decider
-        lacks_rule = (
-            ["adaptive"] if settings["adaptive"] and learned.calibration is not None and not learned.stopping else []
-        )
-        if state.report and (fixed := [key for key in changed if key in (*_FIXED_BY_A_FIT, *lacks_rule)]):
+        lacks_rule = learned.calibration is not None and learned.stopping is None
+        fixed = [key for key in changed if key in _FIXED_BY_A_FIT or (key == "adaptive" and lacks_rule)]
+        if state.report and fixed:
             raise UsageError(f"a fitted ensemble cannot change its `{fixed[0]}`: change the unfitted one, and fit that")
         if settings["deadline"] is not None and not settings["deadline"] > 0:
             raise UsageError(f"deadline must be a number above 0, not {settings['deadline']!r}")

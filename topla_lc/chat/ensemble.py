@@ -75,9 +75,8 @@ class ChatEnsemble(ConfiguredEnsemble):
     ) -> Self:
         """A copy, fitted or not, with these settings changed."""
         changes = Abstention(min_confidence, max_entropy, min_margin, max_support).settings()
-        return self.model_copy(
-            update=changes | ({} if raise_undecided is None else {"raise_undecided": raise_undecided})
-        )
+        raises = self.raise_undecided if raise_undecided is None else raise_undecided
+        return self.model_copy(update=changes | {"raise_undecided": raises})
 
     def bind_tools(
         self,
@@ -230,13 +229,12 @@ class ChatEnsemble(ConfiguredEnsemble):
             progress: Whether to show progress on stderr.
         """
         base, fuser = None if base_model is None else os.fspath(base_model), self._state.decider.fuser
+        resume_from = Path(checkpoint) if checkpoint else None
         settings = FitSettings(
             method=method,
             min_models=min_models,
             fuser=None if method == "summary" or (fuser and fuser.is_trained) else fuser,
-            summary=SummarySettings(
-                base, epochs, learning_rate, max_input_tokens, Path(checkpoint) if checkpoint else None
-            ),
+            summary=SummarySettings(base, epochs, learning_rate, max_input_tokens, resume_from),
             max_models=max_models,
             max_cost_per_question=max_cost_per_question,
             adaptive=self.adaptive if adaptive is None else adaptive,
@@ -372,9 +370,8 @@ class ChatEnsemble(ConfiguredEnsemble):
         addressed = [(one.model, one.api_base) for one in given if isinstance(one, Member) and one.api_base]
 
         def adjusted(member: Member) -> Member:
-            return overridden(
-                member, None if (member.model, member.api_base) in addressed else api_base, timeout=timeout
-            )
+            address = None if (member.model, member.api_base) in addressed else api_base
+            return overridden(member, address, timeout=timeout)
 
         stored = stored.with_members(adjusted)
         bare = cls(models=stored.members, deadline=stored.deadline, raise_undecided=stored.raise_undecided)

@@ -9,7 +9,7 @@ from collections.abc import Sequence
 import typer
 from typer.exceptions import TyperException
 
-from topla_lc.cli import asking, demo, labelling, learning
+from topla_lc.cli import asking, labelling, learning
 from topla_lc.cli.options import with_groups
 from topla_lc.cli.output import note
 from topla_lc.errors import EnsembleError, MemberError, ToplaError, ToplaWarning, UsageError
@@ -25,7 +25,7 @@ app = typer.Typer(
     rich_markup_mode=None,
     context_settings={"help_option_names": ["-h", "--help"]},
 )
-app.command()(demo.demo)
+app.command()(learning.demo)
 app.command()(with_groups(asking.ask))
 app.command()(with_groups(asking.collect))
 app.command()(with_groups(learning.prune, without=learning.ONLY_FOR_ASKING))

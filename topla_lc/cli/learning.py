@@ -1,5 +1,6 @@
-"""The commands that use gold answers: prune, fit, eval and tune."""
+"""The commands that use gold answers: prune, fit, eval and tune, and the demo of a fit."""
 
+import os
 from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
@@ -7,11 +8,13 @@ from typing import Annotated, Any
 
 from typer import Argument, Option
 
+from topla_lc._util import require_local
 from topla_lc.chat.ensemble import ChatEnsemble
 from topla_lc.cli import options as opt
 from topla_lc.cli.output import accounted_run, note, say, say_coverage, say_json, say_report, say_table
 from topla_lc.data import Record
 from topla_lc.data.record_files import read_records
+from topla_lc.demo import EXAMPLES, MODELS, NEW_MESSAGE
 from topla_lc.errors import UsageError
 from topla_lc.local.summary.settings import DEFAULT_BASE_MODEL
 from topla_lc.members.build import named_members
@@ -216,3 +219,22 @@ def _with_outputs(source: Path, records: Sequence[Record], names: Sequence[str])
     if len(answered) < len(records):
         note(f"left out {len(records) - len(answered)} rows with no outputs")
     return answered
+
+
+def demo(
+    message: Annotated[str, Argument(help="A tenant's message to route at the end.")] = NEW_MESSAGE,
+    out: Annotated[Path | None, Option(help="Also save the ensemble to this folder.")] = None,
+) -> None:
+    """Fit four small local models to route tenants' messages. It needs no key, and downloads 2.1 GB once."""
+    require_local("the demo")
+    # The models run side by side, and each taking every core would leave them waiting for one another.
+    os.environ.setdefault("OMP_NUM_THREADS", str(max(1, (os.cpu_count() or 1) // 2)))
+    note(f"Asking {len(MODELS)} small local models to route tenants' messages (a model-labelled example set).")
+    fitted = ChatEnsemble(models=MODELS, task="choice").fit(EXAMPLES, out=out)
+    say_report(fitted.report or {})
+    decision = fitted.invoke(message).response_metadata["ensemble"]
+    say()
+    say(f"New message: {message}")
+    say(f"Answer: {decision['answer']} (confidence {decision['confidence']:.2f}, {decision['calls']} calls)")
+    if out:
+        note(f"saved to {out}")

@@ -98,9 +98,8 @@ class Decider:
             confidence = prod(part.confidence for part in parts.values())
         entropy = max(part.entropy or 0.0 for part in parts.values())
         backing = min(float(part.ballot.shares[part.leader].mean()) for part in parts.values())
-        return replace(
-            whole, composed=answer, composed_backing=backing, confidence=confidence, entropy=entropy, parts=parts
-        )
+        joined = replace(whole, composed=answer, composed_backing=backing, parts=parts)
+        return replace(joined, confidence=confidence, entropy=entropy)
 
     def _final(self, poll: Poll, verdict: Verdict) -> Verdict:
         if verdict.leader is None:

@@ -17,6 +17,7 @@ from topla_lc.pipeline.question import with_reading_errors
 from topla_lc.tasks import Gold, Task, TaskSpec, count_parts, gold_of_parts, read_votes, task_of_part
 
 FEWEST_QUESTIONS = 20
+_TEAMS_REMEMBERED = 3
 Labelling = tuple[str, ...] | None
 """The options in the order that a combiner learns them, if every question has the same."""
 
@@ -61,6 +62,8 @@ class Example:
                 task, gold = task_of_part(self.task, name), golds[name]
                 credit = [grade.credit for grade in task.grade_answers(ballot.candidates, gold)] if gold else []
                 parts.append(GradedPart(task, ballot, credit, gold))
+            if len(self._counted) >= _TEAMS_REMEMBERED:  # A search tries hundreds. The pool is first, and stays.
+                self._counted.popitem()
             self._counted[key] = parts
         return self._counted[key]
 

@@ -1,7 +1,8 @@
 """Chooses the team, and the task's voting rule, for a task whose members get no weights."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from functools import partial
+from typing import NamedTuple
 
 import numpy as np
 
@@ -22,8 +23,7 @@ _DIVERSE_TEAMS_TRIED = 10
 Names = tuple[str, ...]
 
 
-@dataclass(frozen=True)
-class TeamTrial:
+class TeamTrial(NamedTuple):
     team: Names
     accuracy: float
     score: float
@@ -33,7 +33,7 @@ class TeamScorer:
     """Scores any team's unweighted vote. Each fold is scored under the rule that did best on the others."""
 
     def __init__(self, examples: Sequence[Example], context: FitContext) -> None:
-        self._examples, self._votes = examples, PlainVotes(examples, context.pool)
+        self._votes = PlainVotes(examples, context.pool)
         self._folds = fold_numbers(question_numbers(examples), FOLDS, np.random.default_rng(context.seed))
         self.rules = list(examples[0].task.voting_rules())
         self.best_first = self._votes.best_first()
@@ -60,10 +60,9 @@ class TeamScorer:
         grades = []
         for example, support in zip(votes.examples, PlainVote().scores(table_of(votes.examples, team)), strict=True):
             task, ballot, _, gold = example.parts(team)[0]
-            answers = (
-                task.answers_by_rule(ballot, support[: len(ballot.candidates)], self.rules) if ballot.named else None
-            )
-            grades.append(task.grade_answers(answers or [None] * len(self.rules), gold))
+            shares = support[: len(ballot.candidates)]
+            answers = task.answers_by_rule(ballot, shares, self.rules) if ballot.named else [None] * len(self.rules)
+            grades.append(task.grade_answers(answers, gold))
         return np.array(grades, float)
 
 
@@ -93,13 +92,10 @@ def greedy_recipe(examples: Sequence[Example], context: FitContext) -> Recipe:
         raise UsageError("no member gave any part of the gold answer on any row; check the task and the `gold` column")
     equals = [trial for trial in trials if trial.score >= trials[0].score - EQUAL_WITHIN]
     chosen = min(equals, key=lambda trial: (context.price_of(trial.team), len(trial.team)))
-    ranked = [chosen, *(trial for trial in trials if trial is not chosen)]
-    listed = context.listing(((trial.team, trial.accuracy, trial.score) for trial in ranked), episodes)
+    listed = context.listing([chosen, *(trial for trial in trials if trial is not chosen)], episodes)
     combiner = scorer.decider(examples, chosen.team).combiner
     name = examples[0].task.voting_rules().get(combiner.rule or (), combiner.title)
-    return Recipe(
-        chosen.team, name, lambda rows: scorer.decider(rows, chosen.team), listed, context.notes_on(chosen.team)
-    )
+    return Recipe(chosen.team, name, partial(scorer.decider, team=chosen.team), listed, context.notes_on(chosen.team))
 
 
 def _larger_teams(team: Names, context: FitContext) -> list[Names]:

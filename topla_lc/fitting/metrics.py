@@ -1,4 +1,4 @@
-"""How well a score of sureness tells right answers from wrong ones. Each takes arrays of shape (rows,)."""
+"""How well a confidence tells right answers from wrong ones. Each function takes arrays of shape (rows,)."""
 
 import numpy as np
 

@@ -55,9 +55,8 @@ def outcomes_of(decider: Decider, examples: Sequence[Example], down: Sequence[st
 
 def answered(outcomes: Sequence[Outcome]) -> AnsweredRows:
     given = [outcome for outcome in outcomes if not outcome.verdict.objection]
-    return AnsweredRows(
-        np.array([o.verdict.confidence for o in given]), np.array([o.grade.is_right for o in given], bool)
-    )
+    confidence, right = [one.verdict.confidence for one in given], [one.grade.is_right for one in given]
+    return AnsweredRows(np.array(confidence), np.array(right, bool))
 
 
 class PlainVotes:
@@ -70,12 +69,9 @@ class PlainVotes:
     def __init__(self, examples: Sequence[Example], pool: Sequence[str], labels: tuple[str, ...] | None = None) -> None:
         self.examples, self.pool = examples, list(pool)
         self._combiner = plain_combiner(examples[0].task)
-        self._parts = [example.parts(pool, labels) for example in examples]
-        is_by_columns = self._combiner.rule is None and all(
-            len(parts) == 1 and parts[0].task is example.task
-            for example, parts in zip(examples, self._parts, strict=True)
-        )
+        is_by_columns = self._combiner.rule is None and not examples[0].task.splits_answers
         self._table = table_of(examples, pool, labels) if is_by_columns else None
+        self._candidates = [one.parts(pool, labels)[0].ballot.candidates for one in examples if is_by_columns]
         self._grades: dict[tuple[int, str | None], Grade] = {}
 
     def answers(self, team: Sequence[str]) -> list[str | None]:
@@ -83,10 +79,7 @@ class PlainVotes:
             outcomes = outcomes_of(Decider(tuple(team), self._combiner), self.examples)
             return [outcome.verdict.answer for outcome in outcomes]
         winners = self._combiner.winners(self._table.team([self.pool.index(name) for name in team])).tolist()
-        return [
-            None if winner == NO_PICK else parts[0].ballot.candidates[winner]
-            for parts, winner in zip(self._parts, winners, strict=True)
-        ]
+        return [None if at == NO_PICK else own[at] for own, at in zip(self._candidates, winners, strict=True)]
 
     def grades(self, answers: Sequence[str | None]) -> list[Grade]:
         """Of one answer to each example."""

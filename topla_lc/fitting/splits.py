@@ -1,4 +1,4 @@
-"""Parts labelled rows so that nothing is scored on what it learned from. Repeats of a question stay together."""
+"""Splits labelled rows so that nothing is scored on what it was trained on. Repeats of a question stay together."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass

@@ -37,9 +37,7 @@ def learn_stopping(
     strengths = np.array(StoppingRule(vote.learned, samples, prices, 0.0).strengths)
     worths = [strengths, strengths * samples / prices][: 1 + (np.ptp(prices / samples) > 0)]
     shares = (*_THRESHOLDS, *(share for share in _FURTHER_THRESHOLDS if share < max(samples)))
-    rules = [
-        StoppingRule(vote.learned, samples, worth, share * strengths.sum()) for worth in worths for share in shares
-    ]
+    rules = [StoppingRule(vote.learned, samples, one, share * strengths.sum()) for one in worths for share in shares]
     polls = [Poll(example.task, example.votes_of(decider.team)) for example in examples[:_MOST_ROWS]]
     losses, paced = np.zeros(len(rules)), replace(decider, stopping=rules[0])
     with progress_bar("Learning when to stop", len(polls), context.progress) as step:

@@ -59,9 +59,8 @@ def summary_decider(
 
 def _case(example: Example, team: Sequence[str]) -> FusionCase:
     outputs = [example.outputs.get(name) or Output() for name in team]
-    return FusionCase(
-        example.task, example.request, replies_of(example.task, outputs, standing(example.votes_of(team)))
-    )
+    replies = replies_of(example.task, outputs, standing(example.votes_of(team)))
+    return FusionCase(example.task, example.request, replies)
 
 
 def _target(example: Example, case: FusionCase) -> str:

@@ -15,6 +15,7 @@ import transformers
 from safetensors import SafetensorError
 
 from topla_lc.errors import UsageError, one_line
+from topla_lc.local.thin_layers import with_thin_layers
 
 T = TypeVar("T")
 
@@ -38,6 +39,10 @@ class LoadedModel:
     def size(self) -> int:
         """Its number of parameters."""
         return int(self.model.num_parameters())
+
+    @cached_property
+    def for_short_passes(self) -> Any:
+        return with_thin_layers(self.model)
 
     @property
     def is_seq2seq(self) -> bool:

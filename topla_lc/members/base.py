@@ -7,8 +7,7 @@ from typing import ClassVar
 
 from topla_lc.data import Request, Sample
 from topla_lc.errors import MemberError
-from topla_lc.members.abilities import Abilities
-from topla_lc.members.spec import Member
+from topla_lc.members.spec import Abilities, Member
 
 Keep = Callable[[int, Sample], None]
 

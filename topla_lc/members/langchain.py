@@ -20,11 +20,10 @@ from pydantic import BaseModel
 from topla_lc._util import in_thread
 from topla_lc.data import Call, Finish, Request, Sample, ToolOffer, Usage, is_mid_tool_use
 from topla_lc.errors import MemberError, one_line
-from topla_lc.members.abilities import LANGCHAIN
 from topla_lc.members.base import Backend, Keep, side_by_side
 from topla_lc.members.gate import Gate
 from topla_lc.members.redact import redacted
-from topla_lc.members.spec import Member
+from topla_lc.members.spec import LANGCHAIN, Member
 
 _FINISH: dict[object, Finish] = {
     **dict.fromkeys(("length", "max_tokens", "max_output_tokens"), "length"),

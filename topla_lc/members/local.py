@@ -13,9 +13,8 @@ from topla_lc.errors import MemberError, UsageError
 from topla_lc.local import DEFAULT_MAX_TOKENS, FUSION_PREFIX, LOCAL_PREFIX
 from topla_lc.local.core.settings import FusionSettings
 from topla_lc.local.request import ReplyRequest
-from topla_lc.members.abilities import LOCAL
 from topla_lc.members.base import Backend, Keep
-from topla_lc.members.spec import Member
+from topla_lc.members.spec import LOCAL, Member
 
 if TYPE_CHECKING:
     from topla_lc.local.core.engine import FusionEngine

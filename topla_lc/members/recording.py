@@ -5,9 +5,8 @@ from collections.abc import Sequence
 from topla_lc.data import Output, Request
 from topla_lc.data.record_files import read_records
 from topla_lc.errors import MemberError, UsageError
-from topla_lc.members.abilities import RECORDING
 from topla_lc.members.base import Backend, Keep
-from topla_lc.members.spec import RECORDING_PREFIX
+from topla_lc.members.spec import RECORDING, RECORDING_PREFIX
 
 
 class RecordingBackend(Backend):

@@ -1,4 +1,4 @@
-"""A member's settings, and their form in files."""
+"""A member's settings, what its back end can do, and their form in files."""
 
 from collections.abc import Mapping
 from dataclasses import KW_ONLY, dataclass, field, fields, replace
@@ -10,7 +10,6 @@ from pydantic import BeforeValidator, ConfigDict, Field, InstanceOf, ValidationE
 from topla_lc._util import MAX_K
 from topla_lc.errors import UsageError
 from topla_lc.local import FUSION_PREFIX, LOCAL_PREFIX
-from topla_lc.members.abilities import API, LANGCHAIN, LOCAL, RECORDING, Abilities
 from topla_lc.members.credentials import storable
 
 RECORDING_PREFIX = "recording:"
@@ -32,6 +31,26 @@ _Address = Annotated[
 _Price = Annotated[
     tuple[_Number, _Number] | None, Field(description="two numbers: dollars per million input and output tokens")
 ]
+
+
+@dataclass(frozen=True, kw_only=True)
+class Abilities:
+    takes_tools: bool = False
+    """It can be asked a question that offers tools. A particular model or server may still refuse them."""
+    takes_sampling: bool = False
+    """The member's `temperature`, `max_tokens` and `seed` decide how it samples."""
+    scores_options: bool = False
+    """It can always score the options of a `choice` question in one pass. An API can only if it gives logprobs."""
+    in_process: bool = False
+    """Its model is loaded into this process, so it costs nothing and works on one question at a time."""
+    has_address: bool = False
+    """It calls a server: `api_base` and a key apply, and the provider may have a list price."""
+
+
+API = Abilities(takes_tools=True, takes_sampling=True, has_address=True)
+LANGCHAIN = Abilities(takes_tools=True)
+LOCAL = Abilities(takes_sampling=True, scores_options=True, in_process=True)
+RECORDING = Abilities(takes_tools=True)
 
 
 class _Default(int):

@@ -82,9 +82,7 @@ class Decision:
     def _vote_json(self) -> dict[str, Any]:
         task, verdict, probs = self.task, self.verdict, self.verdict.distribution
         answer = None if verdict.objection or verdict.answer is None else task.show_answer(verdict.answer)
-        order = sorted(
-            np.flatnonzero(probs).tolist(), key=lambda index: (index != verdict.leader, -probs[index].round(12))
-        )
+        order = sorted(np.flatnonzero(probs).tolist(), key=lambda at: (at != verdict.leader, -probs[at].round(12)))
         as_json = {
             "status": "undecided" if answer is None else "none_of_the_above" if answer == [] else "answered",
             "answer": answer or None,

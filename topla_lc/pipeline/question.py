@@ -68,9 +68,7 @@ def _decided(task: Task, decider: Decider, outputs: Mapping[str, Output]) -> Dec
     votes: Sequence[Votes] = [read_votes(task, output) for output in team]
     if decider.stopping and all(output.asked is None for output in team):  # A recording holds every sample.
         asked, rounds = decider.replay(task, votes)
-        team = [
-            replace(output.first(count), asked=count, rounds=rounds) for output, count in zip(team, asked, strict=True)
-        ]
+        team = [replace(one.first(count), asked=count, rounds=rounds) for one, count in zip(team, asked, strict=True)]
         votes = list(map(Votes.first, votes, asked))
     by_name = dict(zip(decider.team, map(with_reading_errors, team, votes), strict=True))
     if (replied := sum(bool(output.samples) for output in team)) < decider.quorum:

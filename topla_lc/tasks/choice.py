@@ -4,6 +4,7 @@ import re
 from collections import Counter
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import replace
+from itertools import chain
 from math import log
 from typing import Any
 
@@ -89,9 +90,7 @@ class Choice(StatedTask):
     def read_golds(cls, rows: Sequence[tuple[Record, "Choice"]]) -> Iterator[Gold]:
         """Where a value is one option's letter and another's text, the file's other rows say which is meant."""
         meanings = [[task._meanings(value) for value in record.gold or ()] for record, task in rows]
-        is_letter = {
-            by_letter is not None for own in meanings for by_letter, by_text in own if not by_letter or not by_text
-        }
+        is_letter = {bool(by_letter) for by_letter, by_text in chain(*meanings) if not by_letter or not by_text}
         for (record, task), own in zip(rows, meanings, strict=True):
             accepted = []
             for value, (by_letter, by_text) in zip(record.gold or (), own, strict=True):

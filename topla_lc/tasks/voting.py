@@ -107,12 +107,8 @@ def count_parts(task: Task, team: Sequence[Votes], labels: tuple[str, ...] | Non
     if not (names := dict.fromkeys(name for parts in split.values() for name in parts)):
         return {WHOLE: count_votes(task, team, labels)}
     by_sample = [[{} if answer is None else split[answer] for answer in votes.answers] for votes in team]
-    return {
-        name: count_votes(
-            task_of_part(task, name), [Votes(tuple(parts.get(name) for parts in own)) for own in by_sample]
-        )
-        for name in names
-    }
+    on_part = {name: [Votes(tuple(parts.get(name) for parts in own)) for own in by_sample] for name in names}
+    return {name: count_votes(task_of_part(task, name), votes) for name, votes in on_part.items()}
 
 
 class _Part(Verbatim):

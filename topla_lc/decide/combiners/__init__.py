@@ -1,19 +1,7 @@
 """Combiners give each candidate on a ballot its support. All of it is NumPy, with no I/O."""
 
-from topla_lc.decide.combiners.base import Combiner
 from topla_lc.decide.combiners.learned import AgreementVote, ToplaWeighted, WeightedVote
-from topla_lc.decide.combiners.plain import CentralVote, PlainVote, RuleVote
-
-__all__ = [
-    "COMBINERS",
-    "AgreementVote",
-    "CentralVote",
-    "Combiner",
-    "PlainVote",
-    "RuleVote",
-    "ToplaWeighted",
-    "WeightedVote",
-]
+from topla_lc.decide.combiners.plain import CentralVote, Combiner, PlainVote, RuleVote
 
 COMBINERS: dict[str, type[Combiner]] = {
     one.kind: one for one in (PlainVote, CentralVote, RuleVote, AgreementVote, WeightedVote, ToplaWeighted)

@@ -8,10 +8,9 @@ import numpy as np
 
 from topla_lc._util import Floats
 from topla_lc.data import BallotTable
-from topla_lc.decide.combiners.base import Combiner
 from topla_lc.decide.combiners.linear import TRAITS, VoteShape, VoteWeights, fit_vote_weights, softmax_over
 from topla_lc.decide.combiners.network import HIDDEN, concatenated, forward, in_own_order, train_network
-from topla_lc.decide.combiners.plain import normalised
+from topla_lc.decide.combiners.plain import Combiner, normalised
 from topla_lc.errors import UsageError
 
 _AGREEMENT_STEPS = 30

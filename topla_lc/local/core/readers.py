@@ -46,7 +46,7 @@ class BatchReader:
     can_rewind = True
 
     def __init__(self, loaded: LoadedModel, rows: int, layers: Sequence[type]) -> None:
-        model = loaded.model
+        model = loaded.for_short_passes
         self._model, self._device, self._dtype, self._context = model, loaded.device, model.dtype, loaded.context_length
         self._cache = RowCache(rows, len(layers))
         self._can_pad = "position_ids" in _arguments(model)

@@ -7,7 +7,6 @@ from dataclasses import dataclass, field, replace
 from typing import Any
 
 from topla_lc.data import NoToolsError, OnePass, Request, Sample, ToolOffer
-from topla_lc.members.abilities import API
 from topla_lc.members.api.endpoint import as_dicts, resolve
 from topla_lc.members.api.faults import Fault, FaultCause, diagnose
 from topla_lc.members.api.letters import ScoredToken, can_tell_apart, option_probabilities
@@ -24,7 +23,7 @@ from topla_lc.members.api.support import ServerSupport
 from topla_lc.members.base import Backend, Keep, side_by_side
 from topla_lc.members.gate import Gate, Resend, jittered_retries
 from topla_lc.members.redact import Redactor
-from topla_lc.members.spec import Member
+from topla_lc.members.spec import API, Member
 
 DEFAULT_TIMEOUT = 120.0
 
