@@ -82,7 +82,7 @@ def write_files(page):
     for cell in ("Comment", "Rents are high."):
         book.active.append([cell])
     book.save("comments.xlsx")
-    if "topla collect" not in page.read_text():
+    if not re.search(r"topla collect|\.collect\(", page.read_text()):
         golds = enumerate("AB" * 70)
         write_jsonl(Path("records.jsonl"), [{"id": n, "gold": g, "outputs": {"a": {"answers": [g]}}} for n, g in golds])
 

@@ -165,7 +165,7 @@ def test_a_failure_to_keep_a_sample_stops_the_other_calls(server):
     server.faults = lambda call: HANG if call.number else server.wait_until(lambda: server.in_flight == 3)
     backend = prepared(server.member(dialect="anthropic"))
     with pytest.raises(OSError, match="No space"):
-        background.submit(backend.draw(QUESTION, [0, 1, 2], full_disk)).result(PATIENCE)
+        background.submit(backend.draw(QUESTION, [0, 1, 2], full_disk)).result(PATIENCE / 2)
     server.wait_until(lambda: server.in_flight == 0)
 
 

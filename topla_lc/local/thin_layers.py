@@ -19,7 +19,8 @@ _LEAST_WEIGHTS_FOR_FEW_ROWS = 2**21
 def _is_slow_when_thin(model: Any) -> bool:
     has_both = "BLAS_INFO=mkl" in torch.__config__.show() and hasattr(torch.ops.mkldnn, "_linear_pointwise")
     is_amd = (cpuinfo := Path("/proc/cpuinfo")).exists() and "AuthenticAMD" in cpuinfo.read_text()
-    return has_both and is_amd and (model.device.type, model.dtype) == ("cpu", torch.float32)
+    is_large = any(weight.numel() >= _LEAST_WEIGHTS_FOR_ONEDNN for weight in model.parameters())
+    return has_both and is_amd and is_large and (model.device.type, model.dtype) == ("cpu", torch.float32)
 
 
 def with_thin_layers(model: Any) -> Any:

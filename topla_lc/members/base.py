@@ -43,7 +43,15 @@ class Backend(ABC):
 
 
 async def side_by_side(calls: Iterable[Awaitable[None]]) -> None:
-    """Run the calls together. If one fails, the others still finish, because their samples are paid for."""
-    errors = [error for error in await asyncio.gather(*calls, return_exceptions=True) if error is not None]
-    if errors:
-        raise max(errors, key=lambda error: not isinstance(error, MemberError) or error.permanent)
+    """After a MemberError the other calls still finish, because they are paid for. Any other error stops them."""
+    tasks, failures = list(map(asyncio.ensure_future, calls)), list[MemberError]()
+    try:
+        for finished in asyncio.as_completed(tasks):
+            try:
+                await finished
+            except MemberError as error:
+                failures.append(error)
+    finally:
+        await asyncio.gather(*(task for task in tasks if task.cancel()), return_exceptions=True)
+    if failures:
+        raise max(failures, key=lambda error: error.permanent)
