@@ -2,12 +2,13 @@
 
 import json
 import math
-from collections.abc import Mapping
-from dataclasses import dataclass, field
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field, replace
 from functools import lru_cache
 from typing import Any, get_args
 
 from langchain_core.messages import BaseMessage, HumanMessage
+from pydantic_core import to_jsonable_python
 
 from topla_lc._util import MAX_K, MAX_POOL
 from topla_lc.data.samples import Finish, Output, Sample, Usage
@@ -28,6 +29,22 @@ class Record:
     outputs: dict[str, Output] = field(default_factory=dict)
     fields: Mapping[str, Any] = field(default_factory=dict)
     """The row as it was read, with the known keys in lower case."""
+    has_json_gold: bool = False
+    """Whether `gold` holds objects or calls, each as JSON text."""
+
+    @property
+    def can_be_asked(self) -> bool:
+        return self.question is not None
+
+    @property
+    def wording(self) -> str:
+        """What is asked, the same for repeats that differ in spacing or case. Failing that, the id."""
+        return " ".join((self.question or str(self.id)).casefold().split())
+
+    @property
+    def group(self) -> str | None:
+        group = self.fields.get("group")
+        return None if _is_blank(group) else str(group).strip()
 
     def error(self, problem: object) -> UsageError:
         return UsageError(f"{self.where}: {problem}")
@@ -58,6 +75,7 @@ def parse_record(row: Any, where: str, number: int, *, with_gold: bool = True) -
             gold=_gold(fields.get("gold")) if with_gold else None,
             outputs=_outputs(fields.get("outputs")),
             fields=fields,
+            has_json_gold=any(isinstance(one, Mapping) for one in _listed(fields.get("gold"))),
         )
     except UsageError as error:
         raise UsageError(f"{where}: {error}") from None
@@ -123,8 +141,16 @@ def _choices(value: Any) -> tuple[str, ...] | None:
 def _gold(value: Any) -> tuple[str, ...] | None:
     if _is_blank(value):
         return None
-    values = value if isinstance(value, list | tuple) else [value]
-    return tuple(_text(item, "`gold`").strip() for item in values if not _is_blank(item))
+    items = [item for item in _listed(value) if not _is_blank(item)]
+    return tuple(_as_json(item) if isinstance(item, Mapping) else _text(item, "`gold`").strip() for item in items)
+
+
+def _listed(value: Any) -> Sequence[Any]:
+    return value if isinstance(value, list | tuple) else [value]
+
+
+def _as_json(value: Any) -> str:
+    return json.dumps(value, default=to_jsonable_python)
 
 
 def _outputs(value: Any) -> dict[str, Output]:
@@ -156,6 +182,10 @@ def _output(entry: Any) -> Output:
         samples = _replies(_list(entry, "samples"), _list(entry, "finish"))
     if samples and ("cost" in entry or "input_tokens" in entry):
         samples = _with_usage(samples, entry)
+    if verdicts := _list(entry, "correct"):
+        if len(verdicts) != len(samples) or any(verdict not in (True, False, None) for verdict in verdicts):
+            raise UsageError("`correct` must hold true, false or null for each sample")
+        samples = [replace(sample, is_correct=verdict) for sample, verdict in zip(samples, verdicts, strict=True)]
     return Output(samples, [MemberError(str(error)) for error in _list(entry, "errors")])
 
 
@@ -171,8 +201,10 @@ def _list(entry: Mapping[str, Any], key: str) -> list[Any]:
 
 
 def _answer_text(answer: Any) -> str:
-    """A list is a set of labels."""
-    return json.dumps(answer) if isinstance(answer, list) else "" if answer is None else _text(answer, "an answer")
+    """A list is a set of labels, or tool calls."""
+    if isinstance(answer, list | Mapping):
+        return _as_json(answer)
+    return "" if answer is None else _text(answer, "an answer")
 
 
 @lru_cache(maxsize=4096)

@@ -52,6 +52,8 @@ class Sample:
     """What a LangChain member returned, as it was. It is not stored."""
     tool_calls: tuple[Call, ...] = ()
     """Read only if tools were offered. They are not stored."""
+    is_correct: bool | None = None
+    """A recorded verdict. It is a label, so only fitting and scoring read it."""
 
 
 @dataclass(slots=True)

@@ -131,6 +131,10 @@ class Task(ABC):
             return Reading(None, "refusal")
         return Reading.of(answer, "cut_off" if cut_off else "unreadable")
 
+    def validation_error(self, sample: Sample) -> str | None:
+        """What is wrong with a reply that its member could mend, in one line that names the field."""
+        return None
+
     def last_resort_samples(self, samples: Sequence[Sample]) -> Sequence[Sample]:
         """A member's samples as they are read again if no member casts a vote. Empty for no second reading."""
         return ()
@@ -243,6 +247,8 @@ class Task(ABC):
     def read_golds(cls, rows: Sequence[tuple[Record, Any]]) -> Iterator[Gold]:
         """The accepted answers of each record, which comes with its task. Empty for one that has no label."""
         for record, task in rows:
+            if record.has_json_gold:
+                raise record.error(f"`gold` must be text or a number for the {task.name} task; an object needs a schema")
             accepted = tuple(answer for answer in map(task.normalise, record.gold or ()) if answer is not None)
             if record.gold and not accepted:
                 raise record.error(f"the gold answer {record.gold[0]!r:.60} is no answer to the {task.name} task")
