@@ -4,6 +4,7 @@ from collections.abc import Iterator
 from typing import Any
 
 from langchain_core.language_models import BaseChatModel
+from langchain_core.messages import BaseMessage
 from langchain_core.runnables import Runnable
 from pydantic import BaseModel
 
@@ -26,9 +27,19 @@ def request_digest(request: Request) -> str:
     conversations = [request.messages, *request.variants[:1]]
     if request.one_pass:
         conversations += [request.one_pass.letter_messages, request.one_pass.option_messages]
-    return digest(
-        [[(turn.type, turn.content) for turn in turns] for turns in conversations], request.stop, request.schema
-    )
+    parts: list[Any] = [[list(map(_turn, turns)) for turns in conversations], request.stop, request.schema]
+    # What follows is hashed only where it is present, so that the samples of plain requests keep their keys.
+    if offer := request.tools:
+        parts.append(
+            [list(offer.tools), offer.mode, offer.parallel, offer.otherwise and request_digest(offer.otherwise)]
+        )
+    return digest(*parts)
+
+
+def _turn(message: BaseMessage) -> tuple[Any, ...]:
+    calls = [(call["id"], call["name"], call["args"]) for call in getattr(message, "tool_calls", ())]
+    answers = getattr(message, "tool_call_id", None)
+    return (message.type, message.content, *((calls, answers) if calls or answers else ()))
 
 
 def hides_behaviour(part: Any) -> bool:
