@@ -7,7 +7,8 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from topla_lc import UsageError
-from topla_lc.data.record import output_json, parse_record
+from topla_lc.data.outputs import output_json
+from topla_lc.data.record import parse_record
 from topla_lc.data.record_files import read_records
 from topla_lc.data.samples import Output, Sample, Usage
 from topla_lc.members.build import read_pool

@@ -7,7 +7,7 @@ from copy import deepcopy
 from dataclasses import replace
 from functools import partial
 from pathlib import Path
-from typing import Any, Self
+from typing import Any, Self, Unpack
 
 from langchain_core.language_models import LanguageModelInput
 from langchain_core.messages import AIMessage
@@ -18,7 +18,8 @@ from pydantic import ValidationError
 from topla_lc.chat.assembly import MEMBER_DEFAULTS
 from topla_lc.chat.binding import as_a_tool, with_structure, with_tools
 from topla_lc.chat.configured import ConfiguredEnsemble
-from topla_lc.data.record_files import Source, read_records
+from topla_lc.data import Record
+from topla_lc.data.record_files import RowOptions, Source, read_records, warn_of_unused
 from topla_lc.decide import Abstention
 from topla_lc.errors import UsageError, as_usage_error
 from topla_lc.fitting.evaluate import Evaluation
@@ -26,7 +27,7 @@ from topla_lc.fitting.fit import Fitting, prune
 from topla_lc.fitting.settings import FitSettings
 from topla_lc.fitting.tuning import tune
 from topla_lc.local.summary.settings import SummarySettings
-from topla_lc.members.replay import as_recorded, chosen, overridden, recorded_members
+from topla_lc.members.replay import as_recorded, chosen, is_asked, overridden, recorded_members
 from topla_lc.members.spec import Member
 from topla_lc.pipeline import saved
 from topla_lc.pipeline.collecting import Collection, samples_beside
@@ -143,15 +144,16 @@ class ChatEnsemble(ConfiguredEnsemble):
         samples: Samples = None,
         max_cost: float | None = None,
         progress: bool = True,
+        **reading: Unpack[RowOptions],
     ) -> dict[str, Any]:
         """Writes what each member says to each question as records. Call it again to resume.
 
         Returns the number of `rows`, and in `errors` the errors of each member that lacks samples. The samples are
         kept beside `out` unless `samples` names a file.
         """
-        collection = Collection(questions, self._state.spec, self._panel, Path(out))
+        collection = Collection(questions, self._state.spec, self._panel, Path(out), progress, reading)
         with self._run(samples or samples_beside(Path(out)), max_cost) as run:
-            return collection.run(run, progress)
+            return collection.run(run)
 
     def prune(
         self,
@@ -166,6 +168,7 @@ class ChatEnsemble(ConfiguredEnsemble):
         samples: Samples = None,
         max_cost: float | None = None,
         progress: bool = True,
+        **reading: Unpack[RowOptions],
     ) -> list[dict[str, Any]]:
         """The `top` teams, best first. Their figures are from the rows that chose them; `fit` scores on other rows."""
         if method not in ("auto", "paper"):
@@ -174,8 +177,9 @@ class ChatEnsemble(ConfiguredEnsemble):
             raise UsageError(f"`top` must be 1 or more, not {top}")
         settings = FitSettings(method, max_models, max_cost_per_question, min_models=min_models, quorum=self.quorum)
         settings = replace(settings, seed=seed, progress=progress)
+        records = _examples(examples, self.team, progress, reading)
         with self._run(samples, max_cost) as run:
-            return prune(list(read_records(examples)), self._state, self._panel, settings, top, run)
+            return prune(records, self._state, self._panel, settings, top, run)
 
     def fit(
         self,
@@ -200,12 +204,13 @@ class ChatEnsemble(ConfiguredEnsemble):
         samples: Samples = None,
         max_cost: float | None = None,
         progress: bool = True,
+        **reading: Unpack[RowOptions],
     ) -> Self:
         """A new ensemble that calls only the best team, and has learned to combine it. This one is unchanged.
 
         Args:
-            examples: A file of records or questions, or dicts with `question` and `gold`. Rows that have the members'
-                `outputs` are replayed, and the others asked.
+            examples: A file, a DataFrame or dicts, with `question` or `messages`, and `gold`. Rows that have the
+                members' `outputs` are replayed, and the others asked.
             method: "auto" chooses the team and the combiner by cross-validation. "paper" prunes by focal diversity
                 and trains TOPLA-Weighted. "summary" prunes likewise and trains TOPLA-Summary, which writes the answer.
                 "vote" only scores the plain vote.
@@ -227,6 +232,9 @@ class ChatEnsemble(ConfiguredEnsemble):
                 Without it they are kept for as long as this ensemble lives.
             max_cost: Dollars at which it stops with a BudgetError.
             progress: Whether to show progress on stderr.
+            **reading: `prompt`, a runnable or a function from a row to the messages that the application will send;
+                `column` and `gold_column`, which name other columns for `question` and `gold`. Every method that
+                takes rows has these.
         """
         base, fuser = None if base_model is None else os.fspath(base_model), self._state.decider.fuser
         resume_from = Path(checkpoint) if checkpoint else None
@@ -249,7 +257,7 @@ class ChatEnsemble(ConfiguredEnsemble):
         if out:
             saved.check_destination(Path(out))
         page = check_page_path(Path(report)) if report else None
-        records, spec = list(read_records(examples)), self._state.spec
+        records, spec = _examples(examples, self.team, progress, reading), self._state.spec
         panel = self._panel.with_members(as_recorded(self._panel.members, records, spec.lists_options))
         fitting = Fitting(records, spec, panel, settings, self._state.seen.tolist())
         if page and not fitting.examples:
@@ -270,13 +278,14 @@ class ChatEnsemble(ConfiguredEnsemble):
         samples: Samples = None,
         max_cost: float | None = None,
         progress: bool = True,
+        **reading: Unpack[RowOptions],
     ) -> dict[str, Any]:
         """Scores of the members, their plain vote and the ensemble. Rows that it was fitted on are left out.
 
         `report` names an .html file to write the report page to.
         """
         page = check_page_path(Path(report)) if report else None
-        evaluation = Evaluation(list(read_records(examples)), self._state, self._panel)
+        evaluation = Evaluation(_examples(examples, self.team, progress, reading), self._state, self._panel)
         with self._run(samples, max_cost) as run:
             scores = evaluation.run(run, progress)
             if page:
@@ -293,6 +302,7 @@ class ChatEnsemble(ConfiguredEnsemble):
         samples: Samples = None,
         max_cost: float | None = None,
         progress: bool = True,
+        **reading: Unpack[RowOptions],
     ) -> list[dict[str, Any]]:
         """Each abstention rule's best threshold and its cross-validated result, best first.
 
@@ -300,22 +310,28 @@ class ChatEnsemble(ConfiguredEnsemble):
             temperatures: Temperatures to compare. The members are asked at each.
             wrong_cost: What a wrong answer costs, where a right one earns 1 and an undecided one 0.
         """
-        records = list(read_records(examples))
+        records = _examples(examples, () if temperatures else self.team, progress, reading)
         with self._run(samples, max_cost) as run:
             return tune(records, self._state, self._panel, temperatures, wrong_cost, seed, run, progress)
 
     def predict(
-        self, rows: Source, *, samples: Samples = None, max_cost: float | None = None, progress: bool = True
+        self,
+        rows: Source,
+        *,
+        samples: Samples = None,
+        max_cost: float | None = None,
+        progress: bool = True,
+        **reading: Unpack[RowOptions],
     ) -> Iterator[dict[str, Any]]:
         """Each row's decision with its `id`, in order. Every row is checked now, and calls are made as you iterate.
 
         A row that has the team's `outputs` is replayed. One whose calls fail gets the status `error`.
         """
-        prediction = Prediction(rows, self._state, self._panel)
+        prediction = Prediction(rows, self._state, self._panel, progress, reading)
 
         def decisions() -> Iterator[dict[str, Any]]:
             with self._run(samples, max_cost) as run:
-                yield from prediction.run(run, progress)
+                yield from prediction.run(run)
 
         return decisions()
 
@@ -380,7 +396,7 @@ class ChatEnsemble(ConfiguredEnsemble):
     @classmethod
     def from_records(cls, records: Source, models: Sequence[str] | None = None, **settings: Any) -> Self:
         """An unfitted ensemble of the members in these records, or of those named, as they were recorded."""
-        if not (recorded := recorded_members(read_records(records))):
+        if not (recorded := recorded_members(read_records(records, with_gold=False))):
             raise UsageError("the records have no `outputs`: collect them first")
         changes = {key: settings.get(key) for key in MEMBER_DEFAULTS}
         members = [overridden(one, None, **changes) for one in chosen(recorded, models).values()]
@@ -390,3 +406,11 @@ class ChatEnsemble(ConfiguredEnsemble):
         if isinstance(samples, Run):
             return nullcontext(samples)
         return Run(self._panel.scratch if samples is None else Path(samples), max_cost, self.deadline)
+
+
+def _examples(source: Source, replayed: Sequence[str], progress: bool, reading: RowOptions) -> list[Record]:
+    """The rows to learn from or to score. Those with outputs of the `replayed` members will not be asked."""
+    records = list(read_records(source, with_gold=True, progress=progress, **reading))
+    used = [record for record in records if record.gold is not None] or records
+    warn_of_unused(record for record in used if is_asked(record, replayed))
+    return records

@@ -49,12 +49,13 @@ def collect(
     out: Annotated[Path, Option(help="The records to write, as JSON Lines.")],
     members: opt.Members,
     spending: opt.Spending,
+    reading: opt.Reading,
     choices: opt.Choices = None,
 ) -> None:
     """Record what each model says to each question. Run it again to resume."""
     ensemble = ChatEnsemble(models=members.given(), task=task, choices=choices or None, **members.defaults)
     with accounted_run(spending, out) as run:
-        written = ensemble.collect(questions, out, samples=run)
+        written = ensemble.collect(questions, out, samples=run, **vars(reading))
     for name, causes in written["errors"].items():
         note(f"{name} lacks samples on {len(causes)} rows; run this again to get them. The first error: {causes[0]}")
     raise Exit(1 if written["errors"] else 0)
@@ -66,12 +67,13 @@ def predict(
     connection: opt.Connection,
     policy: opt.Policy,
     spending: opt.Spending,
+    reading: opt.Reading,
 ) -> None:
     """Print a decision for each row, as JSON Lines. Run it again to resume."""
     ensemble = policy.applied_to(connection.load(folder))
     statuses: Counter[str] = Counter()
     with accounted_run(spending, folder, ensemble.deadline) as run:
-        for line in ensemble.predict(source, samples=run):
+        for line in ensemble.predict(source, samples=run, **vars(reading)):
             say_json(line, indent=None)
             statuses[line["status"]] += 1
     note(", ".join(f"{count} {status}" for status, count in statuses.most_common()))

@@ -64,6 +64,7 @@ def prune(
     limits: TeamLimits,
     members: opt.Members,
     spending: opt.Spending,
+    reading: opt.Reading,
     subset: Subset = None,
     method: Annotated[str, Option(help="auto or paper.")] = "auto",
     top: Annotated[int, Option(min=1, help="How many teams to list.")] = 5,
@@ -73,7 +74,7 @@ def prune(
     as_json: opt.AsJson = False,
 ) -> None:
     """List the best teams. The figures are from the rows that chose them: fit scores on others."""
-    records, pool = _rows_and_pool(source, task, subset, members)
+    records, pool = _rows_and_pool(source, task, subset, members, reading)
     ensemble = ChatEnsemble(models=pool, task=task, choices=choices or None, judge=members.judge(judge))
     with accounted_run(spending, source) as run:
         records = _with_outputs(source, records, ensemble.team)
@@ -95,6 +96,7 @@ def fit(
     policy: opt.Policy,
     members: opt.Members,
     spending: opt.Spending,
+    reading: opt.Reading,
     subset: Subset = None,
     choices: opt.Choices = None,
     judge: opt.Judge = None,
@@ -107,7 +109,7 @@ def fit(
     if training.method == "summary" and fuser:
         raise UsageError("the summary method reads every reply itself, so it takes no adaptive asking or fuser")
     checkpoint = Path(f"{out.resolve()}.checkpoint") if training.method == "summary" else None
-    records, pool = _rows_and_pool(source, task, subset, members)
+    records, pool = _rows_and_pool(source, task, subset, members, reading)
     ensemble = ChatEnsemble(
         models=pool,
         task=task,
@@ -135,13 +137,14 @@ def evaluate(
     source: Records,
     connection: opt.Connection,
     spending: opt.Spending,
+    reading: opt.Reading,
     page: Report = None,
     as_json: opt.AsJson = False,
 ) -> None:
     """Score a saved ensemble beside its members and their plain vote, on rows that it was not fitted on."""
     ensemble = connection.load(folder)
     with accounted_run(spending, folder, ensemble.deadline) as run:
-        report = ensemble.evaluate(source, report=page, samples=run)
+        report = ensemble.evaluate(source, report=page, samples=run, **vars(reading))
         if report["left_out"]:
             note(f"left out {report['left_out']} rows that the ensemble was fitted on")
         (say_json if as_json else say_report)(report)
@@ -154,6 +157,7 @@ def tune(
     task: opt.TaskName,
     members: opt.Members,
     spending: opt.Spending,
+    reading: opt.Reading,
     temperatures: Annotated[
         list[float] | None, Option("--temperature", help="A temperature to ask the members at. Repeatable.")
     ] = None,
@@ -165,7 +169,7 @@ def tune(
     as_json: opt.AsJson = False,
 ) -> None:
     """Find a plain vote's abstention thresholds by cross-validation, and compare temperatures."""
-    records, pool = _rows_and_pool(source, task, subset, members)
+    records, pool = _rows_and_pool(source, task, subset, members, reading)
     ensemble = ChatEnsemble(models=pool, task=task, choices=choices or None, judge=members.judge(judge))
     with accounted_run(spending, source) as run:
         lines = ensemble.tune(records, temperatures=temperatures or (), wrong_cost=wrong_cost, seed=seed, samples=run)
@@ -182,10 +186,10 @@ def tune(
 
 
 def _rows_and_pool(
-    source: Path, task: str, subset: str | None, members: opt.Members
+    source: Path, task: str, subset: str | None, members: opt.Members, reading: opt.Reading
 ) -> tuple[list[Record], Sequence[Member]]:
     """The members that the user gave, or else those of the records and the rows that have their outputs."""
-    lists_options, records = TaskSpec(task).lists_options, list(read_records(source))
+    lists_options, records = TaskSpec(task).lists_options, list(read_records(source, **vars(reading)))
     names = None if subset is None else [name.strip() for name in subset.split(",") if name.strip()]
     recorded, defaults = recorded_members(records), members.defaults
     pool: Sequence[Member]

@@ -116,6 +116,12 @@ class Policy:
 
 
 @dataclass(frozen=True)
+class Reading:
+    column: Annotated[str | None, Option(help="The column that holds the question, if it is not `question`.")] = None
+    gold_column: Annotated[str | None, Option(help="The column that holds the answer, if it is not `gold`.")] = None
+
+
+@dataclass(frozen=True)
 class Spending:
     samples: Annotated[Path | None, Option(help="The file that keeps each sample as it arrives.")] = None
     max_cost: Annotated[float | None, Option(min=0, help="Stop before spending more than these dollars.")] = None

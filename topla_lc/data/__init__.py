@@ -2,7 +2,8 @@
 
 from topla_lc.data.ballot import NEVER, NO_PICK, Ballot, Votes, standing
 from topla_lc.data.ballot_table import BallotTable, fold_numbers
-from topla_lc.data.record import Record, output_json
+from topla_lc.data.outputs import output_json
+from topla_lc.data.record import Record
 from topla_lc.data.request import (
     NoToolsError,
     OnePass,

@@ -2,41 +2,97 @@
 
 import json
 import os
+import warnings
 from collections.abc import Iterable, Iterator, Mapping
 from pathlib import Path
-from typing import Any
+from typing import Any, TypedDict
 
 from topla_lc._util import replacing
+from topla_lc.data.columns import Columns
+from topla_lc.data.prompting import Prompt, PromptLike
 from topla_lc.data.record import Record, parse_record
 from topla_lc.data.tables.files import TABLE_SUFFIXES
+from topla_lc.data.tables.frames import frame_rows, is_frame
 from topla_lc.data.tables.records import table_rows
+from topla_lc.data.tables.sheet import ANY_COLUMN
 from topla_lc.data.text_files import opener_for, text_lines
-from topla_lc.errors import UsageError
+from topla_lc.data.values import as_json
+from topla_lc.errors import ToplaWarning, UsageError, one_line
 
-Source = str | os.PathLike[str] | Iterable[Mapping[str, Any] | Record]
+Source = str | os.PathLike[str] | Iterable[Mapping[str, Any] | Record] | Any
+"""Or a pandas DataFrame, which cannot be named here."""
 
 
-def read_records(source: Source, *, with_gold: bool = True) -> Iterator[Record]:
-    """The rows of a JSON Lines, CSV or TSV file (gzipped or not), of an xlsx workbook, or of dicts."""
-    rows: Iterable[tuple[str, Any]]
-    if isinstance(source, str | os.PathLike):
-        path = Path(source)
-        is_table = Path(path.name.lower().removesuffix(".gz")).suffix in TABLE_SUFFIXES
-        rows, nothing = table_rows(path, with_gold) if is_table else _json_rows(path), f"{path} has no rows"
-    else:
-        rows, nothing = ((f"example {number}", row) for number, row in enumerate(source, 1)), "there are no examples"
-    number = 0
-    for number, (where, row) in enumerate(rows, 1):
-        yield parse_record(row, where, number, with_gold=with_gold)
-    if not number:
-        raise UsageError(nothing)
+class RowOptions(TypedDict, total=False):
+    """How rows are read, in every method that takes them."""
+
+    prompt: PromptLike | None
+    """A runnable or a function from a row, without its labels, to the messages that the members get."""
+    column: str | None
+    """The column that holds the question."""
+    gold_column: str | None
+    """The column that holds the gold answer."""
+
+
+def read_records(
+    source: Source,
+    *,
+    with_gold: bool = True,
+    progress: bool = False,
+    prompt: PromptLike | None = None,
+    column: str | None = None,
+    gold_column: str | None = None,
+) -> Iterator[Record]:
+    """The rows of a JSON Lines, CSV or TSV file (gzipped or not), an xlsx workbook, a data frame, or dicts."""
+    columns = Columns(column, gold_column)
+    if prompt is None:
+        return (record for record, _ in _parsed(source, columns, None, with_gold))
+    own = Prompt(prompt, columns)
+    # A retriever may cost money, so every row is checked before it runs.
+    return iter(own.applied(list(_parsed(source, columns, own, with_gold)), progress))
+
+
+def warn_of_unused(records: Iterable[Record]) -> None:
+    """For the rows that are about to be asked."""
+    if names := ", ".join(dict.fromkeys(f"`{name}`" for record in records for name in record.unused)):
+        remedy = "to send one, use it in `prompt=` or write it into the row's `question` or `messages`"
+        warnings.warn(f"the members do not see these columns: {one_line(names)}; {remedy}", ToplaWarning, stacklevel=4)
 
 
 def write_records(path: Path, rows: Iterable[Mapping[str, Any]]) -> None:
     """Write JSON Lines, whole or not at all."""
     with replacing(path) as temporary, opener_for(path)(temporary, "wt", encoding="utf-8") as file:
         for row in rows:
-            file.write(json.dumps(row) + "\n")
+            file.write(as_json(row) + "\n")
+
+
+def _parsed(source: Source, columns: Columns, prompt: Prompt | None, with_gold: bool) -> Iterator[tuple[Record, Any]]:
+    """Each record, and the row that it was read from."""
+    is_for_prompt, number, names = prompt is not None, 0, dict[Any, None]()
+    for number, (where, row) in enumerate(_rows(source, columns, prompt, with_gold), 1):
+        record = parse_record(row, where, number, with_gold=with_gold, columns=columns, is_for_prompt=is_for_prompt)
+        names |= dict.fromkeys(record.fields if isinstance(row, Record) else row)
+        yield record, row
+    if not number:
+        raise UsageError(f"{source} has no rows" if isinstance(source, str | os.PathLike) else "there are no examples")
+    for key, name in (("question", columns.question), ("gold", columns.gold if with_gold else None)):
+        if name and key not in map(columns.key_of, names):
+            raise UsageError(f"no row has a `{name}`; the columns are {one_line(', '.join(map(str, names)), 200)}")
+
+
+def _rows(source: Source, columns: Columns, prompt: Prompt | None, with_gold: bool) -> Iterable[tuple[str, Any]]:
+    """A prompt gets a table's blank cell as empty text, as a missing column would fail it."""
+    if is_frame(source):
+        return frame_rows(source, columns, with_blanks=prompt is not None)
+    if not isinstance(source, str | os.PathLike):
+        return ((f"example {number}", row) for number, row in enumerate(source, 1))
+    path = Path(source)
+    if Path(path.name.lower().removesuffix(".gz")).suffix not in TABLE_SUFFIXES:
+        return _json_rows(path)
+    headers = ["question", "messages"]
+    if prompt:
+        headers = [*sorted(prompt.reads or ()), columns.gold or "gold", *headers, ANY_COLUMN]
+    return table_rows(path, [columns.question] if columns.question else headers, columns, with_gold, prompt is not None)
 
 
 def _json_rows(path: Path) -> Iterator[tuple[str, Any]]:

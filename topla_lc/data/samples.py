@@ -51,9 +51,11 @@ class Sample:
     value: Any = field(default=None, compare=False)
     """What a LangChain member returned, as it was. It is not stored."""
     tool_calls: tuple[Call, ...] = ()
-    """Read only if tools were offered. They are not stored."""
+    """Read only if tools were offered."""
     is_correct: bool | None = None
     """A recorded verdict. It is a label, so only fitting and scoring read it."""
+    words: str = ""
+    """The raw reply behind a recorded answer, such as the prose of a member that called no tool."""
 
 
 @dataclass(slots=True)

@@ -1,8 +1,10 @@
 """A member that replays a model's recorded samples."""
 
 from collections.abc import Sequence
+from dataclasses import replace
 
-from topla_lc.data import Output, Request
+from topla_lc.data import Record, Request
+from topla_lc.data.conversation import is_asked_in
 from topla_lc.data.record_files import read_records
 from topla_lc.errors import MemberError, UsageError
 from topla_lc.members.base import Backend, Keep
@@ -10,7 +12,7 @@ from topla_lc.members.spec import RECORDING, RECORDING_PREFIX
 
 
 class RecordingBackend(Backend):
-    """Named "recording:FILE#NAME". It finds a question by its text and choices."""
+    """Named "recording:FILE#NAME". It finds a question by its text, its choices, and the conversation around it."""
 
     abilities = RECORDING
 
@@ -18,16 +20,28 @@ class RecordingBackend(Backend):
         path, _, name = self.member.model.removeprefix(RECORDING_PREFIX).rpartition("#")
         if not path or not name:
             raise UsageError(f"a recording is named {RECORDING_PREFIX}FILE#MODEL, not {self.member.model!r}")
-        self._outputs: dict[tuple[str, tuple[str, ...] | None], Output] = {}
+        self._name = name
+        self._records: dict[tuple[str, tuple[str, ...] | None], list[Record]] = {}
         for record in read_records(path, with_gold=False):
-            if record.question and name in record.outputs:
-                self._outputs.setdefault((record.question, record.choices), record.outputs[name])
-        if not self._outputs:
+            if record.can_be_asked and name in record.outputs:
+                own = replace(
+                    record, outputs={name: record.outputs[name]}, fields={"tools": record.fields.get("tools")}
+                )
+                self._records.setdefault(((record.question or "").strip(), record.choices), []).append(own)
+        if not self._records:
             raise UsageError(f"{path} has no question with an output of {name!r}")
 
-    async def draw(self, request: Request, slots: Sequence[int], keep: Keep) -> None:
+    def _record_of(self, request: Request) -> Record | None:
+        """A row with only a `question` answers it in any conversation, unless another row has that conversation."""
         question, choices = request.question.strip(), request.one_pass.options if request.one_pass else None
-        output = self._outputs.get((question, choices)) or self._outputs.get((question, None))
+        records = self._records.get((question, choices)) or self._records.get((question, None), [])
+        fitting = [one for one in records if not one.messages or is_asked_in(one.as_messages(), request.messages)]
+        offered = request.tools.tools if request.tools else None
+        return max(fitting, key=lambda one: (bool(one.messages), one.fields["tools"] == offered), default=None)
+
+    async def draw(self, request: Request, slots: Sequence[int], keep: Keep) -> None:
+        record = self._record_of(request)
+        output = record.outputs[self._name] if record else None
         if output is None or not output.samples:
             raise MemberError("this question is not in its recording")
         for slot in slots:

@@ -12,7 +12,7 @@ from typing import Any, TypeVar
 from langchain_core.runnables import RunnableLambda
 
 from topla_lc.data import Output, Record
-from topla_lc.data.record_files import Source, read_records
+from topla_lc.data.record_files import RowOptions, Source, read_records
 from topla_lc.errors import ToplaWarning, UsageError, one_line
 from topla_lc.members.api.library import load_litellm
 from topla_lc.members.credentials import storable
@@ -21,20 +21,27 @@ from topla_lc.members.spec import Member
 T = TypeVar("T")
 
 
-def rereadable(source: Source, with_gold: bool) -> Callable[[], Iterator[Record]]:
-    """A file is read anew for each pass, to keep memory flat. A pipe or an iterator can be read only once."""
-    read = partial(read_records, source, with_gold=with_gold)
-    return read if isinstance(source, str | os.PathLike) and Path(source).is_file() else partial(iter, list(read()))
+def rereadable(source: Source, with_gold: bool, progress: bool, options: RowOptions) -> Callable[[], Iterator[Record]]:
+    """A file is read anew for each pass, to keep memory flat. A pipe, an iterator or a prompt gets only one pass."""
+    read = partial(read_records, source, with_gold=with_gold, progress=progress, **options)
+    is_file = isinstance(source, str | os.PathLike) and Path(source).is_file()
+    return read if is_file and options.get("prompt") is None else partial(iter, list(read()))
+
+
+def is_asked(record: Record, members: Iterable[str]) -> bool:
+    """Whether the row is put to these members, and not replayed."""
+    return record.can_be_asked and not any(name in record.outputs and record.outputs[name].samples for name in members)
 
 
 def recorded_outputs(record: Record, members: Mapping[str, Member]) -> dict[str, Output]:
     """The first K samples of each of these members. Empty if the row has none, and so must be asked."""
-    outputs = {
+    if is_asked(record, members):
+        return {}
+    return {
         name: _priced(output.first(member.k or 1), member, record)
         for name, member in members.items()
         if (output := record.outputs.get(name))
     }
-    return outputs if record.question is None or any(output.samples for output in outputs.values()) else {}
 
 
 def _priced(output: Output, member: Member, record: Record) -> Output:
@@ -45,10 +52,8 @@ def _priced(output: Output, member: Member, record: Record) -> Output:
     for sample in output.samples:
         tokens_in, tokens_out = sample.usage.input_tokens, sample.usage.output_tokens
         if not tokens_in and not tokens_out:
-            tokens_in, tokens_out = (
-                len(" ".join((record.question or "", *(record.choices or ())))) // 4,
-                len(sample.text) // 4 + 1,
-            )
+            written = len(sample.text) + sum(len(call.name + call.arguments) for call in sample.tool_calls)
+            tokens_in, tokens_out = record.prompt_length // 4, written // 4 + 1
         samples.append(replace(sample, usage=replace(sample.usage, cost=member.cost_of(tokens_in, tokens_out))))
     return replace(output, samples=samples)
 

@@ -7,7 +7,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
 
-from topla_lc.data import Sample, Usage
+from topla_lc.data import Call, Sample, Usage
 from topla_lc.errors import StorageError
 
 FORMAT_VERSION = 1
@@ -99,6 +99,8 @@ def _encoded(sample: Sample) -> str:
             "probs": sample.probs,
             "already_read": sample.already_read,
             "usage": [usage.input_tokens, usage.output_tokens, usage.cost],
+            "tool_calls": [[call.name, call.arguments] for call in sample.tool_calls],
+            "words": sample.words,
         }
     )
 
@@ -106,4 +108,6 @@ def _encoded(sample: Sample) -> str:
 def _decoded(text: str) -> Sample:
     fields = json.loads(text)
     probs = None if fields["probs"] is None else tuple(fields["probs"])
-    return Sample(fields["text"], fields["finish"], probs, fields["already_read"], Usage(*fields["usage"]))
+    usage, calls = Usage(*fields["usage"]), tuple(Call(*call) for call in fields.get("tool_calls", ()))
+    text, words = fields["text"], fields.get("words", "")
+    return Sample(text, fields["finish"], probs, fields["already_read"], usage, tool_calls=calls, words=words)

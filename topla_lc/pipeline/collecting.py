@@ -7,7 +7,8 @@ from typing import Any
 
 from topla_lc._util import progress_bar
 from topla_lc.data import Output, Record, Request, output_json
-from topla_lc.data.record_files import Source, read_records, write_records
+from topla_lc.data.conversation import messages_json
+from topla_lc.data.record_files import RowOptions, Source, read_records, warn_of_unused, write_records
 from topla_lc.errors import StorageError, ToplaWarning, UsageError
 from topla_lc.members.panel import Panel
 from topla_lc.members.replay import recorded_members, rereadable
@@ -24,22 +25,25 @@ def samples_beside(path: Path) -> Path:
 class Collection:
     """Making one checks every row. No call is made before `run`."""
 
-    def __init__(self, source: Source, spec: TaskSpec, panel: Panel, out: Path) -> None:
-        self._rows, self._panel, self._out = rereadable(source, with_gold=True), panel, out
-        self._spec = spec.with_choices_from(self._rows())
-        self._count = sum(1 for _ in map(self._request, self._rows()))
+    def __init__(
+        self, source: Source, spec: TaskSpec, panel: Panel, out: Path, progress: bool, options: RowOptions
+    ) -> None:
         if out.is_dir() or out.name.lower().removesuffix(".gz").endswith((".csv", ".tsv", ".xlsx")):
             raise UsageError(f"records are JSON Lines: name a .jsonl file for --out, not {out}")
+        self._rows, self._panel, self._out = rereadable(source, True, progress, options), panel, out
+        self._spec, self._progress = spec.with_choices_from(self._rows()), progress
+        self._count = sum(1 for _ in map(self._request, self._rows()))
         self._has_earlier = out.exists() and out.stat().st_size > 0
         if self._has_earlier and not self._can_write_again(isinstance(source, str | Path) and out.samefile(source)):
             raise UsageError(f"{out} holds something that collect did not write; name another file, or delete it")
+        warn_of_unused(self._rows())
 
     def _plan(self, run: Run) -> Plan:
         with Run(SampleStore.scratch_copy(run.store.path) if run.store.path else run.store) as trial:
             self._adopt_samples(trial)
             return trial.plan(self._panel, map(self._request, self._rows()))
 
-    def run(self, run: Run, progress: bool) -> dict[str, Any]:
+    def run(self, run: Run) -> dict[str, Any]:
         """Writes every row, with the outputs that it got. Returns the number of rows, and each member's errors."""
         run.stop_if_dry(self._plan)
         self._adopt_samples(run)
@@ -47,7 +51,7 @@ class Collection:
 
         def rows() -> Iterator[dict[str, Any]]:
             jobs = ((record, self._request(record)) for record in self._rows())
-            with progress_bar("Collecting", self._count, progress) as step:
+            with progress_bar("Collecting", self._count, self._progress) as step:
                 for record, outputs in run.ask(self._panel, jobs, strict=True):
                     assert outputs is not None
                     for name, output in outputs.items():
@@ -95,11 +99,19 @@ class Collection:
         row = {"id": record.id} | dict(record.fields) | {"id": record.id}
         if options := self._spec.task_of(record).fixed_options:
             row["choices"] = list(options)
-        row["outputs"] = dict(_entries(record)) | {
-            name: output_json(output) | {"member": self._panel.members[name].describe(), "request": keys[name]}
-            for name, output in outputs.items()
-        }
+        if record.messages:
+            row["messages"] = messages_json(record.messages)
+        row["outputs"] = entries = dict(_entries(record))
+        for name, output in outputs.items():
+            entry = output_json(output) | {"member": self._panel.members[name].describe(), "request": keys[name]}
+            entries[name] = entry | _verdicts_that_hold(entries.get(name, {}), entry)
         return row
+
+
+def _verdicts_that_hold(old: Mapping[str, Any], new: Mapping[str, Any]) -> dict[str, Any]:
+    """Verdicts are added to records after collecting, and stay true of the same samples."""
+    is_same = all(old.get(key) == new.get(key) for key in ("samples", "tool_calls", "answers", "probs"))
+    return {"correct": old["correct"]} if is_same and "correct" in old else {}
 
 
 def _adopt(records: Iterable[Record], store: SampleStore) -> None:

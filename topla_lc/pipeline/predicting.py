@@ -6,11 +6,11 @@ from typing import Any
 
 from topla_lc._util import progress_bar
 from topla_lc.data import Output, Record, Request
-from topla_lc.data.record_files import Source
+from topla_lc.data.record_files import RowOptions, Source, warn_of_unused
 from topla_lc.decide import FusionCase
 from topla_lc.errors import BudgetError, EnsembleError, UsageError
 from topla_lc.members.panel import Panel
-from topla_lc.members.replay import recorded_outputs, rereadable
+from topla_lc.members.replay import is_asked, recorded_outputs, rereadable
 from topla_lc.pipeline.decision import Decision, failure_json
 from topla_lc.pipeline.question import Question
 from topla_lc.pipeline.runs import Plan, Run
@@ -24,20 +24,28 @@ Row = tuple[Record, Decision | dict[str, Any] | None]
 class Prediction:
     """Making one checks every row. No call is made before `run`."""
 
-    def __init__(self, source: Source, state: EnsembleState, panel: Panel) -> None:
-        self._rows, self._state, self._panel = rereadable(source, with_gold=False), state, panel
-        self._count = sum(1 for _ in self._jobs(state))
+    def __init__(self, source: Source, state: EnsembleState, panel: Panel, progress: bool, options: RowOptions) -> None:
+        self._rows, self._state, self._panel = rereadable(source, False, progress, options), state, panel
+        self._count, self._progress = 0, progress
+        warn_of_unused(self._checked())
+
+    def _checked(self) -> Iterator[Record]:
+        """Counts the rows, and yields those that will be asked."""
+        for (record, _), request in self._jobs(self._state):
+            self._count += 1
+            if request:
+                yield record
 
     def _plan(self, run: Run) -> Plan:
         plan = run.plan(self._panel, (request for _, request in self._jobs(self._state)))
         return plan.with_helpers(self._state.spec.judge, self._state.decider.fuser, self._count)
 
-    def run(self, run: Run, progress: bool) -> Iterator[dict[str, Any]]:
+    def run(self, run: Run) -> Iterator[dict[str, Any]]:
         """Each row's id and decision, in order. A row whose calls fail gets the status `error`, and the rest go on."""
         run.stop_if_dry(self._plan)
         self._state.prepare()
         state = replace(self._state, spec=run.paying_for_judge(self._state.spec))
-        with progress_bar("Predicting", self._count, progress) as step:
+        with progress_bar("Predicting", self._count, self._progress) as step:
             for (record, result), written in run.fuse(state.decider.fuser, self._decided(state, run)):
                 if result is None or (written and isinstance(written.error, BudgetError)):
                     run.budget.check()
@@ -55,7 +63,7 @@ class Prediction:
                         read_votes(question.task, output)
             except UsageError as error:
                 raise record.error(error) from None
-            yield (record, question), None if recorded or record.question is None else question.request
+            yield (record, question), question.request if is_asked(record, self._panel.members) else None
 
     def _decided(self, state: EnsembleState, run: Run) -> Iterator[tuple[Row, FusionCase | None]]:
         panel = self._panel

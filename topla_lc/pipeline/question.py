@@ -35,7 +35,7 @@ class Question:
     def of_record(cls, state: EnsembleState, record: Record) -> Self:
         task = state.spec.task_of(record)
         try:
-            return cls.of(state, task, record.as_messages() if record.question else [])
+            return cls.of(state, task, record.as_messages() if record.can_be_asked else [])
         except UsageError as error:
             raise record.error(error) from None
 

@@ -248,7 +248,9 @@ class Task(ABC):
         """The accepted answers of each record, which comes with its task. Empty for one that has no label."""
         for record, task in rows:
             if record.has_json_gold:
-                raise record.error(f"`gold` must be text or a number for the {task.name} task; an object needs a schema")
+                raise record.error(
+                    f"`gold` must be text or a number for the {task.name} task; an object needs a schema"
+                )
             accepted = tuple(answer for answer in map(task.normalise, record.gold or ()) if answer is not None)
             if record.gold and not accepted:
                 raise record.error(f"the gold answer {record.gold[0]!r:.60} is no answer to the {task.name} task")

@@ -2,7 +2,7 @@
 
 import codecs
 import csv
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Sequence
 from datetime import datetime, time
 from itertools import chain, islice, product
 from pathlib import Path
@@ -18,15 +18,16 @@ _DELIMITERS = ",;\t|"
 _ONE_COLUMN = "\x1f"  # No text holds this delimiter, so a lone column keeps its commas and semicolons.
 
 
-def open_delimited(path: Path, column: str) -> Sheet:
+def open_delimited(path: Path, columns: Sequence[str]) -> Sheet:
     """Tries each of the first lines with each delimiter to find the header. The rest is read on demand."""
     csv.field_size_limit(max(csv.field_size_limit(), MAX_LINE_CHARS))
     lines = text_lines(path)
     head = list(islice(lines, HEADER_WITHIN))
     tries = list(product(range(len(head)), _DELIMITERS))
     readings = [(start, next(_reader(head[start:], delimiter))) for start, delimiter in tries]
-    if (found := find_header(column, readings)) is None:
-        raise missing_column(path, column, head)
+    found = next((at for column in columns if (at := find_header(column, readings)) is not None), None)
+    if found is None:
+        raise missing_column(path, columns[0], head)
     (start, delimiter), (_, header) = tries[found], readings[found]
     reader = _reader(chain(head[start:], lines), delimiter if len(header) > 1 else _ONE_COLUMN, strict=True)
     body = islice(_numbered(reader, start, path, len(header)), 1, None)

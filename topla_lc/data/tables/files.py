@@ -1,7 +1,7 @@
 """Reads and writes a table in the format that its name says."""
 
 import os
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from dataclasses import replace
 from pathlib import Path
 
@@ -15,22 +15,25 @@ TABLE_SUFFIXES = (".csv", ".tsv", *_WORKBOOKS)
 _WRITTEN = (".csv", ".tsv", ".xlsx")
 
 
-def open_table(path: Path, column: str, sheet_name: str | None = None) -> Sheet:
-    """The table whose header names `column`. A text file's rows are read on demand, so its size does not matter."""
-    if not column.strip():
-        raise UsageError("the column's name is empty")
+def open_table(path: Path, columns: Sequence[str], sheet_name: str | None = None) -> Sheet:
+    """The table whose header names one of `columns`, which are tried in turn.
+
+    A text file's rows are read on demand, so its size does not matter.
+    """
     if path.suffix.lower() in _WORKBOOKS:
         from topla_lc.data.tables.workbook import open_workbook  # openpyxl is slow to import.
 
-        return open_workbook(path, column, sheet_name)
+        return open_workbook(path, columns, sheet_name)
     if sheet_name is not None:
         raise UsageError(f"--sheet is for xlsx workbooks, and {path} is none")
-    return open_delimited(path, column)
+    return open_delimited(path, columns)
 
 
 def read_table(path: Path, column: str, sheet_name: str | None = None) -> Sheet:
     """The same table held in memory, so that it can be changed and written."""
-    sheet = open_table(path, column, sheet_name)
+    if not column.strip():
+        raise UsageError("the column's name is empty")
+    sheet = open_table(path, [column], sheet_name)
     return replace(sheet, body=list(sheet.body))
 
 

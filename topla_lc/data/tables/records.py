@@ -2,16 +2,17 @@
 
 import json
 import re
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
-from topla_lc.data.record import KNOWN_KEYS
+from topla_lc.data.columns import JSON_KEYS, RESERVED_KEYS, Columns, has_meaning
 from topla_lc.data.tables.cells import shown_value
 from topla_lc.data.tables.delimited import stray_cell
 from topla_lc.data.tables.files import open_table
-from topla_lc.data.tables.sheet import Sheet, filled
+from topla_lc.data.tables.sheet import Sheet, filled, missing_column
+from topla_lc.data.values import from_cell
 from topla_lc.errors import UsageError
 
 _SPREADSHEET_ERROR = re.compile(r"#(DIV/0!|N/A|NAME\?|NULL!|NUM!|REF!|VALUE!)")
@@ -21,32 +22,38 @@ _NUMBER_OR_LIST = re.compile(r"-?\d+(\s\d{3})*,\d+")
 _THOUSANDS = re.compile(r"-?[1-9]\d{0,2},\d{3}")
 
 
-def table_rows(path: Path, with_gold: bool) -> Iterator[tuple[str, dict[str, Any]]]:
-    """Each row with its place in the file, for messages."""
-    sheet = open_table(path, "question")
-    names = _column_names(filled(sheet.header))
-    places = {name: place for place, name in names.items()}
-    if twice := [name for place, name in names.items() if name in KNOWN_KEYS and places[name] != place]:
-        raise UsageError(f"{sheet.name}: the column `{twice[0]}` is there twice; rename one")
+def table_rows(
+    path: Path, headers: Sequence[str], columns: Columns, with_gold: bool, with_blanks: bool
+) -> Iterator[tuple[str, dict[str, Any]]]:
+    """Each row with its place in the file, for messages. The header is the row that names one of `headers`."""
+    sheet = open_table(path, headers)
+    names = filled(sheet.header)
+    keys = {place: key for place, name in names.items() if (key := columns.key_of(name))}
+    places = {key: place for place, key in keys.items()}
+    if twice := [place for place, key in keys.items() if key in RESERVED_KEYS and places[key] != place]:
+        raise UsageError(f"{sheet.name}: the column `{names[twice[0]].lower()}` is there twice; rename one")
+    if with_gold and columns.gold and "gold" not in places:
+        raise missing_column(sheet.name, columns.gold, [", ".join(names.values())])
     is_text = sheet.worksheet is None
+    blanks = dict.fromkeys(names.values(), "") if with_blanks else {}
     for _, (number, cells), texts in sheet.entries():
-        if _column_names(texts) == names:  # The header of a joined file may differ in case.
+        if _folded(texts) == _folded(names):  # The header of a joined file may differ in case.
             continue
         where = f"{sheet.name}, {'line' if is_text else 'row'} {number}"
         # A column without a name may hold notes. In a row that is too long, it holds a shifted cell.
         if is_text and len(cells) > len(sheet.header) and texts.keys() - names.keys() - {0}:
             raise stray_cell(where, sheet.delimiter)
-        row = {names[place]: text for place, text in texts.items() if place in names}
-        if with_gold and "gold" in row:
+        if with_gold and (gold := places.get("gold", -1)) in texts:
             if not is_text:
-                row["gold"] = _workbook_gold(sheet, sheet.worksheet.cell(number, places["gold"] + 1), where)
-            if "choices" not in row:
-                row["gold"] = _written_gold(row["gold"], sheet.delimiter, where)
-        yield where, _with_lists(row)
+                texts[gold] = _workbook_gold(sheet, sheet.worksheet.cell(number, gold + 1), where)
+            if places.get("choices") not in texts:
+                texts[gold] = _written_gold(texts[gold], sheet.delimiter, where)
+        row = {names[place]: text for place, text in texts.items() if place in names}
+        yield where, blanks | with_json_read(row, columns)
 
 
-def _column_names(texts: dict[int, str]) -> dict[int, str]:
-    return {place: text.lower() if text.lower() in KNOWN_KEYS else text for place, text in texts.items()}
+def _folded(texts: dict[int, str]) -> dict[int, str]:
+    return {place: text.lower() for place, text in texts.items()}
 
 
 def _workbook_gold(sheet: Sheet, cell: Any, where: str) -> str:
@@ -77,18 +84,25 @@ def _written_gold(text: str, delimiter: str, where: str) -> str:
     return text
 
 
-def _with_lists(row: dict[str, Any]) -> dict[str, Any]:
-    """A cell holds a list as JSON; `choices` may also be parted by bars."""
-    if "choices" in row:
-        choices = _json(row["choices"])
-        row["choices"] = choices if isinstance(choices, list) else row["choices"].split("|")
-    gold = _json(row.get("gold", ""))
-    # Only a list of strings: [1, 2] is an interval.
-    if isinstance(gold, list) and all(isinstance(item, str) for item in gold):
-        row["gold"] = gold
-    if "outputs" in row:
-        row["outputs"] = _json(row["outputs"]) or row["outputs"]
-    return row
+def with_json_read(row: dict[str, Any], columns: Columns) -> dict[str, Any]:
+    """The known columns hold lists and objects as JSON."""
+    known = {name: key for name, cell in row.items() if isinstance(cell, str) and (key := columns.key_of(name))}
+    return row | {name: _cell_value(key, row[name], columns) for name, key in known.items()}
+
+
+def _cell_value(key: str, text: str, columns: Columns) -> Any:
+    if key == "question" and columns.question:
+        key = "messages"
+    if key not in ("choices", "gold", "outputs", *JSON_KEYS):
+        return text
+    value = _json(text) if key in ("choices", "gold") else from_cell(text)
+    if key == "choices":
+        return value if isinstance(value, list) else text.split("|")
+    if key == "gold":  # Only a list of strings: [1, 2] is an interval, and the task reads an object or calls.
+        return value if isinstance(value, list) and all(isinstance(item, str) for item in value) else text
+    if key == "outputs":
+        return value or text
+    return value if has_meaning(key, value) else text
 
 
 def _json(cell: str) -> Any:

@@ -9,6 +9,8 @@ from topla_lc.errors import UsageError, one_line
 
 HEADER_WITHIN = 50
 _TITLE_ROWS = 5
+ANY_COLUMN = ""
+"""In place of a column's name: the first row is the header."""
 
 Row = tuple[int, list[Any]]
 """A row's number, which in a text file is the line on which it starts, and its cells."""
@@ -87,11 +89,20 @@ def find_header(column: str, rows: Sequence[Row]) -> int | None:
 
     A title may be that very word, so a row with several cells that follows closely is preferred to a lone cell.
     """
-    found = [(index, number, cells) for index, (number, cells) in enumerate(rows) if places_of(column, cells)]
+    found = [(index, number, cells) for index, (number, cells) in enumerate(rows) if _may_be_header(column, cells)]
+    if column == ANY_COLUMN:  # A text file's line comes once for each delimiter.
+        first = [(index, cells) for index, number, cells in found if number == found[0][1]]
+        return max(first, key=lambda one: len(one[1]))[0] if first else None
     wide = [
         index for index, number, cells in found if number - found[0][1] <= _TITLE_ROWS and sum(map(bool, cells)) > 1
     ]
     return wide[0] if wide else found[0][0] if found else None
+
+
+def _may_be_header(column: str, cells: Sequence[Any]) -> bool:
+    """A row that holds JSON is data, even if its label is the word "question"."""
+    texts = filled(cells).values()
+    return bool(texts if column == ANY_COLUMN else places_of(column, cells)) and not any(t[:2] == "[{" for t in texts)
 
 
 def missing_column(name: object, column: str, lines: Iterable[str]) -> UsageError:

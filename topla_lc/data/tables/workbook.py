@@ -1,7 +1,7 @@
 """Tables as sheets of xlsx workbooks."""
 
 import warnings
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from copy import copy
 from pathlib import Path
 from typing import Any
@@ -18,20 +18,24 @@ _LONGEST_CELL = 32_767
 _MOST_ROWS = 1_048_576
 
 
-def open_workbook(path: Path, column: str, sheet_name: str | None) -> Sheet:
+def open_workbook(path: Path, columns: Sequence[str], sheet_name: str | None) -> Sheet:
     """The one sheet that has the column. Hidden sheets count only if no visible one has it."""
     book = _load(path, data_only=False)
     formulas, failed = _replace_formulas(book, path)
     rows = {tab: _rows(tab) for tab in book.worksheets if sheet_name is None or places_of(sheet_name, [tab.title])}
     if not rows:
         raise UsageError(f"{path} has no sheet {sheet_name!r}; its sheets are {', '.join(book.sheetnames)}")
-    headers = {tab: at for tab in rows if (at := find_header(column, rows[tab][:HEADER_WITHIN])) is not None}
-    if not headers:
-        raise missing_column(path, column, (", ".join(filled(row).values()) for tab in rows for _, row in rows[tab]))
+    for column in columns:
+        if headers := {tab: at for tab in rows if (at := find_header(column, rows[tab][:HEADER_WITHIN])) is not None}:
+            break
+    else:
+        lines = (", ".join(filled(row).values()) for tab in rows for _, row in rows[tab])
+        raise missing_column(path, columns[0], lines)
     tab, *others = [tab for tab in headers if tab.sheet_state == "visible"] or headers
     if others:
+        what = f"a `{column}` column" if column else "rows"
         raise UsageError(
-            f"{path} has a `{column}` column in several sheets ({', '.join(one.title for one in (tab, *others))}); "
+            f"{path} has {what} in several sheets ({', '.join(one.title for one in (tab, *others))}); "
             "choose one with --sheet if the command has it, or hide the others"
         )
     *titles, header = (cells for _, cells in rows[tab][: headers[tab] + 1])

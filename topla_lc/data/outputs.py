@@ -1,0 +1,156 @@
+"""The `outputs` of a record: what each member said, to and from JSON."""
+
+from collections.abc import Mapping
+from dataclasses import asdict, replace
+from functools import lru_cache
+from typing import Any, get_args
+
+from topla_lc._util import MAX_K, MAX_POOL
+from topla_lc.data.samples import Call, Finish, Output, Sample, Usage
+from topla_lc.data.values import as_json, as_text, is_blank, is_object
+from topla_lc.errors import MemberError, UsageError
+
+_UNPRICED = Usage(cost=None)
+
+
+def output_json(output: Output) -> dict[str, Any]:
+    """A member's entry in `outputs`."""
+    entry: dict[str, Any] = {}
+    if texts := [sample for sample in output.samples if sample.probs is None]:
+        entry["answers" if texts[0].already_read else "samples"] = [sample.text for sample in texts]
+        if any(sample.words for sample in texts):
+            entry["samples"] = [sample.words for sample in texts]
+        if any(sample.tool_calls for sample in texts):
+            entry["tool_calls"] = [list(map(asdict, sample.tool_calls)) for sample in texts]
+        if any(sample.finish != "stop" for sample in texts):
+            entry["finish"] = [sample.finish for sample in texts]
+    for sample in output.samples:
+        if sample.probs is not None:
+            entry["probs"] = list(sample.probs)
+    usage = output.usage
+    entry |= {"input_tokens": usage.input_tokens, "output_tokens": usage.output_tokens, "cost": usage.cost}
+    if output.errors:
+        entry["errors"] = [str(error) for error in output.errors]
+    return entry
+
+
+def parse_outputs(value: Any, with_verdicts: bool) -> dict[str, Output]:
+    if is_blank(value):
+        return {}
+    if not isinstance(value, Mapping):
+        raise UsageError("`outputs` must be an object with an entry for each model")
+    if len(value) > MAX_POOL:
+        raise UsageError(f"the row has {len(value)} models; the limit is {MAX_POOL}")
+    outputs = {}
+    for name, entry in value.items():
+        try:
+            outputs[name] = _output(entry, with_verdicts)
+        except UsageError as error:
+            raise UsageError(f"output of {name!r}: {error}") from None
+    return outputs
+
+
+def _output(entry: Any, with_verdicts: bool) -> Output:
+    if entry is None:
+        return Output()
+    if not isinstance(entry, Mapping) or not entry.keys() & {"samples", "answers", "probs", "tool_calls", "errors"}:
+        raise UsageError("it must be an object with `samples`, `answers` or `probs`")
+    if entry.get("probs") is not None:
+        samples = [Sample(probs=_probabilities(entry["probs"]), usage=_UNPRICED)]
+    elif answers := _list(entry, "answers"):
+        samples = _with_words([_answer(_answer_text(answer)) for answer in answers], entry.get("samples"))
+    else:
+        samples = _replies(_list(entry, "samples"), _list(entry, "finish"), _list(entry, "tool_calls"))
+    if samples and ("cost" in entry or "input_tokens" in entry):
+        samples = _with_usage(samples, entry)
+    if with_verdicts and entry.get("correct") not in (None, []):
+        samples = _with_verdicts(samples, entry["correct"])
+    return Output(samples, [MemberError(str(error)) for error in _list(entry, "errors")])
+
+
+def _list(entry: Mapping[str, Any], key: str) -> list[Any]:
+    items = entry.get(key)
+    if items is None:
+        return []
+    if not isinstance(items, list | tuple):
+        raise UsageError(f"`{key}` must be a list")
+    if len(items) > MAX_K:
+        raise UsageError(f"`{key}` has {len(items)} items; the limit is {MAX_K}")
+    return list(items)
+
+
+def _answer_text(answer: Any) -> str:
+    """A list is a set of labels, or tool calls."""
+    if isinstance(answer, str) or answer is None:
+        return answer or ""
+    return as_json(answer) if isinstance(answer, list) or is_object(answer) else as_text(answer, "an answer")
+
+
+@lru_cache(maxsize=4096)
+def _answer(text: str) -> Sample:
+    return Sample(text, already_read=True, usage=_UNPRICED)
+
+
+def _with_words(answers: list[Sample], replies: Any) -> list[Sample]:
+    """The answers are what counts, so replies that do not line up with them are no error."""
+    if not isinstance(replies, list | tuple) or len(replies) != len(answers):
+        return answers
+    pairs = zip(answers, replies, strict=True)
+    return [replace(answer, words=reply) if isinstance(reply, str) else answer for answer, reply in pairs]
+
+
+def _replies(texts: list[Any], finishes: list[Any], calls: list[Any]) -> list[Sample]:
+    texts = texts or [None] * len(calls)
+    if finishes and (len(finishes) != len(texts) or any(finish not in get_args(Finish) for finish in finishes)):
+        raise UsageError("`finish` must hold one of stop, length and refusal for each sample")
+    if calls and (len(calls) != len(texts) or not all(isinstance(own, list | tuple | None) for own in calls)):
+        raise UsageError("`tool_calls` must hold a list of calls for each sample")
+    return [
+        Sample("" if text is None else as_text(text, "a sample"), finish, usage=_UNPRICED, tool_calls=_calls(own))
+        for text, finish, own in zip(texts, finishes or ["stop"] * len(texts), calls or [()] * len(texts), strict=True)
+    ]
+
+
+def _calls(given: Any) -> tuple[Call, ...]:
+    """Also as OpenAI and LangChain write them. The arguments stay unread, as an invalid call is a sample too."""
+    calls = []
+    for one in given or ():
+        call = one.get("function", one) if isinstance(one, Mapping) else None
+        if not isinstance(call, Mapping) or not isinstance(call.get("name"), str):
+            raise UsageError(f"a call in `tool_calls` must have a `name` and `arguments`, unlike {one!r:.60}")
+        arguments = call.get("arguments", call.get("args", ""))
+        calls.append(Call(call["name"], arguments if isinstance(arguments, str) else as_json(arguments)))
+    return tuple(calls)
+
+
+def _is_amount(value: Any) -> bool:
+    return isinstance(value, int | float) and 0 <= value < 1e18
+
+
+def _probabilities(values: Any) -> tuple[float, ...]:
+    if not isinstance(values, list | tuple) or not all(_is_amount(value) and value <= 1 + 1e-6 for value in values):
+        raise UsageError("`probs` must be a list of numbers from 0 to 1")
+    return tuple(map(float, values))
+
+
+def _with_usage(samples: list[Sample], entry: Mapping[str, Any]) -> list[Sample]:
+    """Spreads the entry's totals evenly, so that replaying fewer samples counts less."""
+    tokens_in, tokens_out, cost = entry.get("input_tokens") or 0, entry.get("output_tokens") or 0, entry.get("cost")
+    if not all(map(_is_amount, (tokens_in, tokens_out, cost or 0))):
+        raise UsageError("`input_tokens`, `output_tokens` and `cost` must be numbers from 0 up")
+    count = len(samples)
+    each = None if cost is None else cost / count
+    return [
+        replace(sample, usage=Usage(int(tokens_in + i) // count, int(tokens_out + i) // count, each))
+        for i, sample in enumerate(samples)
+    ]
+
+
+def _with_verdicts(samples: list[Sample], given: Any) -> list[Sample]:
+    verdicts = given if isinstance(given, list | tuple) else [given]
+    if len(verdicts) != len(samples) or any(verdict not in (True, False, None) for verdict in verdicts):
+        raise UsageError("`correct` must hold true, false or null for each sample")
+    return [
+        replace(sample, is_correct=None if verdict is None else bool(verdict))
+        for sample, verdict in zip(samples, verdicts, strict=True)
+    ]

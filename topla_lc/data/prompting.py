@@ -1,0 +1,126 @@
+"""Turns rows into messages with the application's own prompt."""
+
+import json
+import warnings
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import replace
+from operator import itemgetter
+from typing import Any
+
+from langchain_core.messages import AIMessage, BaseMessage
+from langchain_core.prompt_values import PromptValue
+from langchain_core.prompts import BasePromptTemplate
+from langchain_core.runnables import Runnable, RunnableAssign, RunnableLambda, RunnableParallel, RunnableSequence
+from langchain_core.runnables.base import RunnableBindingBase, coerce_to_runnable
+
+from topla_lc._util import digest, progress_bar
+from topla_lc.data.columns import BEFORE_PROMPT, Columns, other_columns
+from topla_lc.data.conversation import messages_json, read_messages
+from topla_lc.data.record import Record
+from topla_lc.data.request import last_question
+from topla_lc.data.values import as_json
+from topla_lc.errors import ToplaWarning, UsageError, one_line
+
+PromptLike = Runnable[Any, Any] | Callable[[dict[str, Any]], Any]
+
+
+class Prompt:
+    def __init__(self, prompt: PromptLike, columns: Columns) -> None:
+        if not isinstance(prompt, Runnable) and not callable(prompt):
+            raise UsageError(
+                f"`prompt` must be a runnable, such as a ChatPromptTemplate, or a function, not {prompt!r:.40}"
+            )
+        self._runnable, self._columns = coerce_to_runnable(prompt), columns
+        self.reads = _columns_read([self._runnable])
+        """The columns that it uses. None if it runs code that may use any."""
+
+    def applied(self, rows: Sequence[tuple[Record, Any]], progress: bool) -> list[Record]:
+        """Each record, which comes with the row that it was read from, with its messages."""
+        records, stale = [], []
+        with progress_bar("Prompting", len(rows), progress) as step:
+            for old, row in rows:
+                new = self._prompted(old, self._input(old, row))
+                if old.outputs and not _ask_the_same(old, new):
+                    new = replace(new, outputs={}, fields={**new.fields, "outputs": None})
+                    stale.append(old)
+                records.append(new)
+                step()
+        if stale:
+            warnings.warn(
+                f"the `outputs` of {len(stale)} rows were not recorded with the messages that this prompt gives, so "
+                f"those rows are asked again; to replay them, leave out `prompt`. The first is {stale[0].where}",
+                ToplaWarning,
+                stacklevel=2,
+            )
+        return records
+
+    def _input(self, record: Record, row: Any) -> dict[str, Any]:
+        """The row without its labels. A known column is there under its own name, and under its key."""
+        given = {**record.fields, **(row if isinstance(row, Mapping) else {})}
+        given = {key: value for key, value in given.items() if key != "gold" and not self._columns.is_label(key)}
+        if isinstance(before := given.pop(BEFORE_PROMPT, None), Mapping):  # Its `messages` are a prompt's result.
+            given.pop("messages", None)
+            given |= {key: value for key, value in before.items() if key == "messages"}
+        return given
+
+    def _prompted(self, record: Record, given: dict[str, Any]) -> Record:
+        before = {"input": record.prompt_input or digest(json.loads(as_json(given)))}
+        before |= {key: value for key, value in given.items() if key == "messages"}
+        try:
+            messages = _messages_in(self._runnable.invoke(dict(given)))
+        except Exception as error:
+            raise record.error(_failure(error, given)) from error
+        others = other_columns({key: value for key, value in record.fields.items() if key in given})
+        return replace(
+            record,
+            question=last_question(messages) or None,
+            messages=messages,
+            fields={**given, **record.fields, BEFORE_PROMPT: before},
+            unused=() if self.reads is None else tuple(name for name in others if name not in self.reads),
+        )
+
+
+def _messages_in(result: Any) -> tuple[BaseMessage, ...]:
+    """It takes what a chat model does."""
+    if isinstance(result, AIMessage):
+        raise UsageError("it returned a model's reply; pass the part of the chain that comes before the model")
+    if isinstance(result, PromptValue):
+        result = result.to_messages()
+    if not isinstance(result, str | BaseMessage | Sequence):
+        raise UsageError(f"it must return messages, a prompt value or text, not {type(result).__name__}")
+    return read_messages([result] if isinstance(result, str | BaseMessage) else result)
+
+
+def _failure(error: Exception, given: Mapping[str, Any]) -> str:
+    if isinstance(error, KeyError) and error.args:
+        # A template follows its first sentence with advice on braces.
+        cause, columns = str(error.args[0]).partition("  Expected:")[0].rstrip("."), ", ".join(map(str, given))
+        return f"the prompt failed: KeyError: {one_line(cause)}. It gets {one_line(columns)!r}, and never the labels"
+    kind = "" if isinstance(error, UsageError) else f"{type(error).__name__}: "
+    return f"the prompt failed: {kind}{one_line(error)}"
+
+
+def _ask_the_same(old: Record, new: Record) -> bool:
+    return old.can_be_asked and as_json(messages_json(old.messages or old.as_messages())) == as_json(
+        messages_json(new.messages)
+    )
+
+
+def _columns_read(steps: Sequence[Any]) -> set[str] | None:
+    """The keys of its input that a chain of these steps uses, if LangChain's own classes show them."""
+    first, rest = steps[0] if steps else None, steps[1:]
+    if isinstance(first, BasePromptTemplate):
+        return {*first.input_variables, *first.optional_variables, *first.partial_variables}
+    if isinstance(first, RunnableLambda) and isinstance(function := getattr(first, "func", None), itemgetter):
+        return set(function.__reduce__()[1])
+    if isinstance(first, RunnableSequence):
+        return _columns_read([*first.steps, *rest])
+    if isinstance(first, RunnableBindingBase):
+        return _columns_read([first.bound, *rest])
+    if isinstance(first, RunnableAssign):
+        own, later = _columns_read([first.mapper]), _columns_read(rest)
+        return None if own is None or later is None else own | (later - first.mapper.steps__.keys())
+    if isinstance(first, RunnableParallel):
+        branches = [_columns_read([step]) for step in first.steps__.values()]
+        return None if None in branches else {name for branch in branches for name in branch or ()}
+    return None
