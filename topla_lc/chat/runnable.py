@@ -121,6 +121,8 @@ class RunnableEnsemble(Runnable[Any, Any]):
 
 
 def _as_member(runnable: Any) -> Member:
+    if isinstance(runnable, Member) and runnable.has_own_prompt:
+        raise UsageError("a RunnableEnsemble's input is not messages: chain the prompt before the runnable instead")
     model = runnable.model if isinstance(runnable, Member) else runnable
     try:
         coerced = coerce_to_runnable(model)

@@ -12,6 +12,7 @@ from topla_lc.local import FUSION_PREFIX, LOCAL_PREFIX
 from topla_lc.local.core.settings import FusionSettings
 from topla_lc.members.api.backend import LiteLLMBackend
 from topla_lc.members.base import Backend
+from topla_lc.members.identity import prompt_digest
 from topla_lc.members.langchain import LangChainBackend
 from topla_lc.members.local import FusionBackend, TransformersBackend
 from topla_lc.members.recording import RecordingBackend
@@ -34,7 +35,7 @@ def named_members(models: Sequence[Any], **defaults: Any) -> list[Member]:
         raise UsageError(f"two members are named {twice[0]!r}")
     for index, member in enumerate(members):
         if member.name is None:
-            stem = name = _default_name(member.model)
+            stem = name = name_of(member)
             copy = 1
             while name in taken:
                 copy += 1
@@ -42,6 +43,12 @@ def named_members(models: Sequence[Any], **defaults: Any) -> list[Member]:
             taken.append(name)
             members[index] = replace(member, name=name)
     return [_filled(member, defaults) for member in members]
+
+
+def name_of(member: Member) -> str:
+    """Records are matched by name, so a prompt's mark depends on the prompt and not on its place in the list."""
+    mark = f"@{prompt_digest(member)[:6]}" if member.has_own_prompt else ""
+    return member.name or _default_name(member.model) + mark
 
 
 def _default_name(model: Any) -> str:

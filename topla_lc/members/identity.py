@@ -11,7 +11,9 @@ from pydantic import BaseModel
 from topla_lc._util import digest, files_behind
 from topla_lc.data import Request
 from topla_lc.members.credentials import without_secret_names
+from topla_lc.members.fingerprint import fingerprint
 from topla_lc.members.spec import Member
+from topla_lc.members.templates import UNSAVED, saved_prompt
 
 # The name is here so that two members on one model draw their own samples. K is not, so that raising it adds to them.
 _SHAPES_REPLIES = ("name", "model", "temperature", "max_tokens", "seed", "api_base", "params")
@@ -20,7 +22,13 @@ _SHAPES_REPLIES = ("name", "model", "temperature", "max_tokens", "seed", "api_ba
 def member_digest(member: Member) -> str:
     # Kept samples were hashed without any entry named like a credential, even a property of a schema.
     described = member.describe() | {"params": without_secret_names(member.params) or None}
-    return digest({key: described.get(key) for key in _SHAPES_REPLIES}, _model_state(member))
+    own_prompt = [prompt_digest(member)] if member.has_own_prompt else []  # The others keep their stored samples.
+    return digest({key: described.get(key) for key in _SHAPES_REPLIES}, _model_state(member), *own_prompt)
+
+
+def prompt_digest(member: Member) -> str:
+    saved = saved_prompt(member.prompt)
+    return digest(member.system, fingerprint(member.prompt) if saved == UNSAVED else saved)
 
 
 def request_digest(request: Request) -> str:
@@ -45,7 +53,7 @@ def _turn(message: BaseMessage) -> tuple[Any, ...]:
 def hides_behaviour(part: Any) -> bool:
     """Whether a member runs code that its digest cannot see, such as a closure. Two such may differ and hash alike."""
     if isinstance(part, Member):
-        return hides_behaviour(part.model)
+        return hides_behaviour([part.model, part.prompt])
     if isinstance(part, list | tuple | dict):
         return any(map(hides_behaviour, part.values() if isinstance(part, dict) else part))
     if isinstance(part, BaseChatModel) and part.is_lc_serializable():

@@ -11,7 +11,7 @@ from typing import Any
 from langchain_core.globals import get_llm_cache
 from langchain_core.language_models import BaseChatModel, BaseLanguageModel
 from langchain_core.messages import AIMessage, BaseMessage
-from langchain_core.runnables import Runnable, RunnableBinding, RunnableLambda, RunnableSequence
+from langchain_core.runnables import Runnable, RunnableBinding, RunnableConfig, RunnableLambda, RunnableSequence
 from langchain_core.runnables.base import RunnableBindingBase
 from langchain_core.runnables.fallbacks import RunnableWithFallbacks
 from langsmith import tracing_context
@@ -61,12 +61,8 @@ class LangChainBackend(Backend):
     async def _invoke(self, request: Request, runnable: Any) -> Any:
         value, config = request.runnable_call or (list(request.messages), None)
         options = {"stop": list(request.stop)} if request.stop and _takes_stop(runnable) else {}
-        context = contextvars.copy_context() if request.runnable_call else _unobserved()
         try:
-            if request.caller_loop is None or _only_blocks(runnable):
-                return await in_thread(lambda: context.run(runnable.invoke, value, config, **options))
-            call = runnable.ainvoke(value, config, **options)
-            return await asyncio.wrap_future(context.run(asyncio.run_coroutine_threadsafe, call, request.caller_loop))
+            return await invoked(runnable, value, request.caller_loop, config, **options)
         except Exception as error:
             refused = getattr(error, "status_code", None) in (401, 402, 403, 404)
             raise MemberError(one_line(redacted(f"{type(error).__name__}: {error}", runnable)), refused) from error
@@ -89,6 +85,21 @@ class LangChainBackend(Backend):
         if self.member.price:
             return Usage(tokens_in, tokens_out, self.member.cost_of(tokens_in, tokens_out))
         return Usage(tokens_in, tokens_out, message.response_metadata.get("ensemble", {}).get("cost"))
+
+
+async def invoked(
+    runnable: Any,
+    value: Any,
+    loop: asyncio.AbstractEventLoop | None,
+    config: RunnableConfig | None = None,
+    **options: Any,
+) -> Any:
+    """Runs a user's object on the caller's loop, or else in a thread. Without a config, no callback sees it."""
+    context = _unobserved() if config is None else contextvars.copy_context()
+    if loop is None or _only_blocks(runnable):
+        return await in_thread(lambda: context.run(runnable.invoke, value, config, **options))
+    call = runnable.ainvoke(value, config, **options)
+    return await asyncio.wrap_future(context.run(asyncio.run_coroutine_threadsafe, call, loop))
 
 
 def _unobserved() -> contextvars.Context:

@@ -14,6 +14,7 @@ from topla_lc.data import NoToolsError, Output, Request, Sample
 from topla_lc.errors import MemberError, ToplaWarning, UsageError, one_line
 from topla_lc.members.base import Backend
 from topla_lc.members.build import backend_for
+from topla_lc.members.prompting import prompted
 from topla_lc.members.redact import redacted
 from topla_lc.members.spec import Member
 from topla_lc.members.store import SampleStore
@@ -90,6 +91,7 @@ class Panel:
         for name in self.members if names is None else names:
             seat = self._seats[name]
             if not seat.ready:
+                self.members[name].check_prompt()
                 async with seat.preparing:
                     if not seat.ready:
                         await in_thread(seat.backend.prepare, daemon=False)
@@ -208,6 +210,7 @@ class _Asking:
         try:
             if name in self._down:
                 raise self._down[name]
+            request = await prompted(self._panel.members[name], request)
             await self._panel.backend_of(name).draw(request, slots, partial(self._keep, name))
         except asyncio.CancelledError:
             if self._deadline is not None:

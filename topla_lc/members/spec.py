@@ -11,10 +11,12 @@ from topla_lc._util import MAX_K
 from topla_lc.errors import UsageError
 from topla_lc.local import FUSION_PREFIX, LOCAL_PREFIX
 from topla_lc.members.credentials import storable
+from topla_lc.members.templates import UNSAVED, checked_prompt, saved_prompt
 
 RECORDING_PREFIX = "recording:"
 
-_SAMPLING = ("k", "temperature", "max_tokens", "seed", "probabilities")
+_SAMPLING = ("temperature", "max_tokens", "seed", "probabilities")
+_ROLE = ("k", "system", "prompt")
 _NEVER_SHOWN = ("api_key", "api_base", "params")
 
 # A strict float also accepts a Decimal or a numpy scalar, which could not be saved as JSON.
@@ -45,12 +47,14 @@ class Abilities:
     """Its model is loaded into this process, so it costs nothing and works on one question at a time."""
     has_address: bool = False
     """It calls a server: `api_base` and a key apply, and the provider may have a list price."""
+    reads_messages: bool = True
+    """Its reply depends on the messages that it is sent, so it can have a prompt and be told of an error."""
 
 
 API = Abilities(takes_tools=True, takes_sampling=True, has_address=True)
 LANGCHAIN = Abilities(takes_tools=True)
 LOCAL = Abilities(takes_sampling=True, scores_options=True, in_process=True)
-RECORDING = Abilities(takes_tools=True)
+RECORDING = Abilities(takes_tools=True, reads_messages=False)
 
 
 class _Default(int):
@@ -64,7 +68,11 @@ class Member:
     Args:
         model: A LiteLLM name, "hf:NAME_OR_FOLDER", "core:MAIN+ASSISTANT", "recording:FILE#NAME", or any LangChain
             chat model or runnable.
-        name: What decisions, records and saved ensembles call it. The model's name by default.
+        name: What decisions, records and saved ensembles call it. By default the model's name, followed by a short
+            hash of any `system` and `prompt`.
+        system: Text that opens its system message, before the conversation's own.
+        prompt: Rewrites the conversation for this member: a ChatPromptTemplate with a messages placeholder, the list
+            that makes one, or a runnable or function from messages to messages.
         k: Samples per question.
         temperature: Sampling temperature.
         max_tokens: Longest reply, in tokens.
@@ -85,6 +93,8 @@ class Member:
     model: Any
     _: KW_ONLY
     name: _Text = None
+    system: _Text = None
+    prompt: Any = None
     k: Annotated[int | None, Field(ge=1, le=MAX_K, description=f"a whole number from 1 to {MAX_K}")] = None
     temperature: Annotated[_Number | None, Field(description="a number from 0 up")] = None
     max_tokens: Annotated[int | None, _COUNT] = None
@@ -108,6 +118,9 @@ class Member:
             raise UsageError(f"a member is a model's name or a LangChain runnable, not {self.model!r:.60}")
         if isinstance(self.price, list | tuple):
             object.__setattr__(self, "price", tuple(self.price))
+        object.__setattr__(self, "prompt", checked_prompt(self.prompt))
+        if self.has_own_prompt and not self.abilities.reads_messages:
+            raise UsageError("a recording cannot be given a `system` or a `prompt`")
         try:
             _Checked.model_validate(vars(self))  # The result is unused: 1 must not become 1.0, as hashes depend on it.
             return
@@ -145,6 +158,20 @@ class Member:
         """Whether a `choice` question always takes one pass, and not K samples."""
         return self.abilities.scores_options and self.probabilities is not False
 
+    @property
+    def has_own_prompt(self) -> bool:
+        """Whether it has a `system` or a `prompt`."""
+        return self.system is not None or self.prompt is not None
+
+    def check_prompt(self) -> None:
+        """Raises UsageError if it comes from a file that could not hold its prompt."""
+        if self.prompt == UNSAVED:
+            again = f"Member({self.model!r}" if isinstance(self.model, str) else "Member(model"
+            raise UsageError(
+                f"the prompt of {self.name} is code, and could not be saved: "
+                f"pass members={{{self.name!r}: {again}, prompt=...)}} to load"
+            )
+
     def cost_of(self, input_tokens: int, output_tokens: int) -> float | None:
         """The cost in dollars at the member's own `price`, or None if it has none."""
         return None if self.price is None else (input_tokens * self.price[0] + output_tokens * self.price[1]) / 1e6
@@ -157,10 +184,11 @@ class Member:
         """This member as the replacement of a saved or recorded one.
 
         On the same model, every setting that is not given (or is None) keeps its earlier value, so that giving a key
-        does not lose the address. On another model, only the sampling settings are kept.
+        does not lose the address. On another model, only the prompts and the sampling settings are kept.
         """
         if self.model != earlier.model:
-            kept = _SAMPLING if isinstance(self.model, str) else ("k",)
+            kept = (*_ROLE, *_SAMPLING) if isinstance(self.model, str) else _ROLE
+            kept = kept if self.abilities.reads_messages else ("k", *_SAMPLING)
             return replace(self.with_defaults(**{key: getattr(earlier, key) for key in kept}), name=earlier.name)
         given = {key: value for key, value in vars(self).items() if not isinstance(value, _Default | None)}
         keys: dict[str, Any] = {"api_key_env": None} if self.api_key else {}
@@ -181,6 +209,8 @@ class Member:
             value = getattr(self, setting.name)
             if setting.name not in ("model", "api_key", "params") and value != setting.default:
                 described[setting.name] = list(value) if isinstance(value, tuple) else value
+        if self.prompt is not None:
+            described["prompt"] = saved_prompt(self.prompt)
         if self.api_base:
             address = urlsplit(self.api_base)
             # Any other part of a query could be a credential.

@@ -1,0 +1,85 @@
+"""A hash of a user's code and of the values that it uses. It is the same in every process, and changes with an edit."""
+
+import sys
+from collections.abc import Mapping, Set
+from functools import partial
+from types import CodeType, FunctionType, MethodType, ModuleType
+from typing import Any
+
+from langchain_core.runnables import RunnableLambda
+from pydantic import BaseModel
+
+from topla_lc._util import digest
+
+_DEEPEST = 40
+
+
+def fingerprint(code: Any) -> str:
+    """It cannot see what the code reads from a file, a server or the inside of another library's object."""
+    return _hashed(code, {}, 0)
+
+
+def _hashed(value: Any, seen: dict[int, tuple[Any, str]], depth: int) -> str:
+    if isinstance(value, str | bytes | int | float | None):
+        return repr(value)
+    if id(value) not in seen and depth < _DEEPEST:
+        seen[id(value)] = value, "(cycle)"  # Holding the value keeps its id from being used again.
+        parts = [_hashed(part, seen, depth + 1) for part in _parts(value)]
+        seen[id(value)] = value, digest(type(value).__qualname__, sorted(parts) if isinstance(value, Set) else parts)
+    return seen.get(id(value), (value, "(deep)"))[1]
+
+
+def _parts(value: Any) -> list[Any]:
+    if isinstance(value, list | tuple | Set):
+        return list(value)
+    if isinstance(value, dict):
+        return [part for item in value.items() for part in item]
+    if isinstance(value, CodeType):
+        return [value.co_code, value.co_consts, value.co_names]
+    if isinstance(value, FunctionType):
+        return _function_parts(value)
+    if isinstance(value, MethodType):
+        return [value.__func__, value.__self__]
+    if isinstance(value, partial):
+        return [value.func, value.args, value.keywords]
+    if isinstance(value, RunnableLambda):
+        return [getattr(value, name, None) for name in ("func", "afunc")]
+    if isinstance(value, ModuleType):
+        return [value.__name__]
+    if isinstance(value, type):
+        own = [vars(base) for base in value.__mro__ if _is_users(base.__module__)]
+        return [value.__qualname__, *(part for names in own for part in _definitions(names))]
+    if isinstance(value, BaseModel):
+        return [type(value), *(getattr(value, name, None) for name in type(value).model_fields)]
+    if _is_users(type(value).__module__) and hasattr(value, "__dict__"):
+        return [type(value), vars(value)]
+    return [] if " at 0x" in (shown := repr(value)) else [shown]
+
+
+def _function_parts(function: FunctionType) -> list[Any]:
+    # A library's function may still wrap the user's, as a decorator does.
+    cells = [cell.cell_contents for cell in function.__closure__ or () if not repr(cell).endswith("empty>")]
+    if not _is_users(function.__globals__.get("__name__", "")):
+        return [function.__qualname__, cells]
+    names, scope = _names_in(function.__code__), function.__globals__
+    used = [scope[name] for name in names if name in scope]
+    modules = [vars(one) for one in (*used, *cells) if isinstance(one, ModuleType) and _is_users(one.__name__)]
+    used += [module[name] for module in modules for name in names if name in module]
+    return [function.__code__, function.__defaults__, function.__kwdefaults__, cells, used]
+
+
+def _names_in(code: CodeType) -> list[str]:
+    inner = (name for constant in code.co_consts if isinstance(constant, CodeType) for name in _names_in(constant))
+    return [*code.co_names, *inner]
+
+
+def _definitions(names: Mapping[str, Any]) -> list[Any]:
+    """A class's methods and constants, without Python's own entries."""
+    kept = (value for name, value in names.items() if name == "__call__" or not name.startswith(("__", "_abc_")))
+    return [getattr(value, "__func__", None) or getattr(value, "fget", value) for value in kept]
+
+
+def _is_users(module: str) -> bool:
+    path = getattr(sys.modules.get(module), "__file__", None) or ""
+    is_library = module.partition(".")[0] in sys.stdlib_module_names or "-packages" in path
+    return module == "__main__" or not is_library
