@@ -17,7 +17,7 @@ from topla_lc.data.record_files import read_records
 from topla_lc.demo import EXAMPLES, MODELS, NEW_MESSAGE
 from topla_lc.errors import UsageError
 from topla_lc.local.summary.settings import DEFAULT_BASE_MODEL
-from topla_lc.members.build import named_members
+from topla_lc.members.build import name_of, named_members
 from topla_lc.members.replay import chosen, mismatches, overridden, recorded_members
 from topla_lc.members.spec import Member
 from topla_lc.report.findings import percent
@@ -212,7 +212,7 @@ def _rows_and_pool(
 
 def _like_recorded(member: Member, recorded: dict[str, Member], settings: dict[str, Any]) -> Member:
     """A member that is named only to give it a price or a key is otherwise as it was recorded."""
-    twin = recorded.get(member.name or member.model)
+    twin = recorded.get(name_of(member))
     return member.with_defaults(**settings).over(twin) if twin else member
 
 

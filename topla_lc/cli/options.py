@@ -12,7 +12,7 @@ from typer import Argument, Option
 from topla_lc.chat.ensemble import ChatEnsemble
 from topla_lc.decide import Abstention
 from topla_lc.errors import UsageError
-from topla_lc.members.build import read_pool
+from topla_lc.members.build import name_of, read_pool
 from topla_lc.members.spec import Member
 from topla_lc.tasks import TASK_NAMES
 
@@ -59,7 +59,7 @@ class Connection:
 
     def load(self, folder: Path) -> ChatEnsemble:
         """A pool file replaces the saved members of the same names."""
-        given = {member.name or member.model: member for member in (read_pool(self.pool) if self.pool else ())}
+        given = {name_of(member): member for member in (read_pool(self.pool) if self.pool else ())}
         return ChatEnsemble.load(folder, given, api_base=self.api_base, timeout=self.timeout)
 
 

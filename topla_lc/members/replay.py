@@ -109,6 +109,10 @@ def mismatches(member: Member, twin: Member, lists_options: bool) -> dict[str, A
             recorded |= {
                 k: getattr(twin, k) for k in ("temperature", "max_tokens") if getattr(twin, k) != getattr(member, k)
             }
+    if twin.temperature is not None or twin.has_own_prompt or not isinstance(twin.model, str):
+        own, was = member.describe(), twin.describe()
+        changed = [key for key in ("system", "prompt") if own.get(key) != was.get(key)]
+        recorded |= {key: getattr(twin, key) for key in changed if member.abilities.reads_messages}
     return recorded
 
 

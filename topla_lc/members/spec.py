@@ -15,8 +15,7 @@ from topla_lc.members.templates import UNSAVED, checked_prompt, saved_prompt
 
 RECORDING_PREFIX = "recording:"
 
-_SAMPLING = ("temperature", "max_tokens", "seed", "probabilities")
-_ROLE = ("k", "system", "prompt")
+_SAMPLING = ("k", "temperature", "max_tokens", "seed", "probabilities")
 _NEVER_SHOWN = ("api_key", "api_base", "params")
 
 # A strict float also accepts a Decimal or a numpy scalar, which could not be saved as JSON.
@@ -187,8 +186,8 @@ class Member:
         does not lose the address. On another model, only the prompts and the sampling settings are kept.
         """
         if self.model != earlier.model:
-            kept = (*_ROLE, *_SAMPLING) if isinstance(self.model, str) else _ROLE
-            kept = kept if self.abilities.reads_messages else ("k", *_SAMPLING)
+            sampling = _SAMPLING if isinstance(self.model, str) else ("k",)
+            kept = (*sampling, "system", "prompt") if self.abilities.reads_messages else sampling
             return replace(self.with_defaults(**{key: getattr(earlier, key) for key in kept}), name=earlier.name)
         given = {key: value for key, value in vars(self).items() if not isinstance(value, _Default | None)}
         keys: dict[str, Any] = {"api_key_env": None} if self.api_key else {}

@@ -172,7 +172,9 @@ def _for_helpers(given: Mapping[str, Any], voters: Mapping[str, int]) -> dict[st
 
 def _restored(described: Mapping[str, Any], given: Any) -> Member:
     settings = storable_settings(described)
-    return Member.from_settings(settings) if given is None else Member.in_place_of(settings, given)
+    member = Member.from_settings(settings) if given is None else Member.in_place_of(settings, given)
+    member.check_prompt()
+    return member
 
 
 def _judge(described: Any, given: Any, by_name: Mapping[str, Any]) -> Judge | None:
