@@ -111,6 +111,25 @@ def test_fit_save_load(recipe, tmp_path):
     assert (tmp_path / "tenants/ensemble.json").is_file()
 
 
+def test_fitted_rag(recipe):
+    *scores, answer = recipe()
+    accuracy = dict(parsed(r"(.+?) +(\d+)% of 12 unseen rows", scores))
+    assert list(accuracy) == [SMALL, GPT2, "plain vote", "ensemble"]
+    assert int(accuracy["ensemble"]) >= max(int(accuracy["plain vote"]), 75)
+    assert parsed(r"(\w+) \(confidence [01]\.\d\d\)", [answer]) == [("Lisbon",)]
+
+
+def test_fitted_rag_with_api_models(with_api_models):
+    def reply(call):
+        return (
+            f"Final answer: {'Oslo' if call.model == 'wrong' else re.search(r'warehouse in (.+)[.]', call.prompt)[1]}"
+        )
+
+    *_, ensemble, answer = with_api_models(reply)
+    assert ensemble.endswith(" 100% of 12 unseen rows")
+    assert answer.startswith("Lisbon (confidence ")
+
+
 def test_label_comments(recipe):
     bus, rents = parsed(r"(.+\.) (\[.+\]|undecided) \(([01]\.\d\d)\)", recipe())
     assert bus[:2] == ("The bus is always late.", "['Transport']")

@@ -6,16 +6,16 @@ from functools import lru_cache
 from typing import Any
 
 from topla_lc.data.conversation import folded, is_conversation
-from topla_lc.data.values import is_blank
+from topla_lc.data.values import from_cell, is_blank
 from topla_lc.errors import UsageError
 
 RESERVED_KEYS = ("id", "question", "choices", "gold", "outputs")
-JSON_KEYS = ("messages", "schema", "tools")
+_JSON_KEYS = ("messages", "schema", "tools")
 """A column of one of these names is an ordinary one if it holds something else, such as text."""
 BEFORE_PROMPT = "before_prompt"
 """In a record whose `messages` came from a prompt: a hash of the prompt's input, and the row's own `messages`."""
 _LABELS = ("gold", "correct", "outputs")
-_KNOWN_KEYS = (*RESERVED_KEYS, *JSON_KEYS, "group", BEFORE_PROMPT)
+_KNOWN_KEYS = (*RESERVED_KEYS, *_JSON_KEYS, "group", BEFORE_PROMPT)
 
 
 @dataclass(frozen=True)
@@ -50,17 +50,24 @@ class Columns:
                 continue
             # The exact name wins over another spelling of it, which is then just an unknown key.
             exact = {"question": self.question, "gold": self.gold}.get(key or "") or key
-            if key is None or (name != exact and exact in row) or (key in JSON_KEYS and not has_meaning(key, value)):
+            if key is None or (name != exact and exact in row):
                 key = name
-            elif key == "question" and self.question and is_conversation(value):
-                key = "messages"
+            elif key in _JSON_KEYS:
+                key, value = (key, None) if is_blank(value) else _as_json_key(key, value) or (name, value)
+            elif key == "question" and self.question:
+                key, value = _as_json_key("messages", value) or (key, value)
             if key in fields and key in RESERVED_KEYS:
                 raise UsageError(f"`{key}` is given twice")
             fields[name if key in fields else key] = value
         return fields
 
 
-def has_meaning(key: str, value: Any) -> bool:
+def _as_json_key(key: str, value: Any) -> tuple[str, Any] | None:
+    value = from_cell(value) if isinstance(value, str) else value
+    return (key, value) if _has_meaning(key, value) else None
+
+
+def _has_meaning(key: str, value: Any) -> bool:
     if key == "messages":
         return is_conversation(value)
     if key == "tools":
@@ -70,7 +77,7 @@ def has_meaning(key: str, value: Any) -> bool:
 
 def other_columns(fields: Mapping[str, Any]) -> tuple[str, ...]:
     """Those that are filled and mean nothing to the package."""
-    return tuple(str(key) for key, value in fields.items() if not has_meaning(key, value) and not is_blank(value))
+    return tuple(str(key) for key, value in fields.items() if not _has_meaning(key, value) and not is_blank(value))
 
 
 @lru_cache(maxsize=1024)

@@ -46,7 +46,20 @@ def read_messages(turns: Sequence[Any]) -> tuple[BaseMessage, ...]:
 
 def as_sent(messages: Sequence[BaseMessage]) -> list[BaseMessage]:
     """What a live call makes of them. Every LangChain chat model first rewrites the blocks of files and audio."""
-    return list(portable(_normalize_messages(messages)))
+    return list(map(_without_random_ids, portable(_normalize_messages(messages))))
+
+
+def _without_random_ids(message: BaseMessage) -> BaseMessage:
+    """LangChain gives one to each block that it makes. With them, no stored sample would be found again."""
+    if isinstance(message.content, str):
+        return message
+    content = [
+        {key: value for key, value in block.items() if key != "id" or not str(value).startswith("lc_")}
+        if isinstance(block, dict)
+        else block
+        for block in message.content
+    ]
+    return message.model_copy(update={"content": content})
 
 
 def messages_json(messages: Sequence[BaseMessage]) -> list[dict[str, Any]]:
@@ -89,5 +102,5 @@ def _apart_from_text(message: BaseMessage) -> Any:
 
 def _media(message: BaseMessage) -> list[dict[str, Any]]:
     blocks = [] if isinstance(message.content, str) else message.content
-    # LangChain gives a block a random id when it makes or rewrites one.
+    # A live call's blocks have random ids.
     return [block | {"id": None} for block in blocks if isinstance(block, dict) and block.get("type") != "text"]

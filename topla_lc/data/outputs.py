@@ -27,6 +27,8 @@ def output_json(output: Output) -> dict[str, Any]:
     for sample in output.samples:
         if sample.probs is not None:
             entry["probs"] = list(sample.probs)
+    if any(sample.is_correct is not None for sample in output.samples):
+        entry["correct"] = [sample.is_correct for sample in output.samples]
     usage = output.usage
     entry |= {"input_tokens": usage.input_tokens, "output_tokens": usage.output_tokens, "cost": usage.cost}
     if output.errors:

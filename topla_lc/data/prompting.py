@@ -18,7 +18,7 @@ from topla_lc.data.columns import BEFORE_PROMPT, Columns, other_columns
 from topla_lc.data.conversation import messages_json, read_messages
 from topla_lc.data.record import Record
 from topla_lc.data.request import last_question
-from topla_lc.data.values import as_json
+from topla_lc.data.values import as_json, is_blank
 from topla_lc.errors import ToplaWarning, UsageError, one_line
 
 PromptLike = Runnable[Any, Any] | Callable[[dict[str, Any]], Any]
@@ -31,6 +31,7 @@ class Prompt:
                 f"`prompt` must be a runnable, such as a ChatPromptTemplate, or a function, not {prompt!r:.40}"
             )
         self._runnable, self._columns = coerce_to_runnable(prompt), columns
+        self._turns_key = "question" if columns.question else "messages"
         self.reads = _columns_read([self._runnable])
         """The columns that it uses. None if it runs code that may use any."""
 
@@ -58,6 +59,8 @@ class Prompt:
         """The row without its labels. A known column is there under its own name, and under its key."""
         given = {**record.fields, **(row if isinstance(row, Mapping) else {})}
         given = {key: value for key, value in given.items() if key != "gold" and not self._columns.is_label(key)}
+        if record.messages:  # They may have been JSON text.
+            given |= {key: record.fields["messages"] for key in given if self._columns.key_of(key) == self._turns_key}
         if isinstance(before := given.pop(BEFORE_PROMPT, None), Mapping):  # Its `messages` are a prompt's result.
             given.pop("messages", None)
             given |= {key: value for key, value in before.items() if key == "messages"}
@@ -70,14 +73,22 @@ class Prompt:
             messages = _messages_in(self._runnable.invoke(dict(given)))
         except Exception as error:
             raise record.error(_failure(error, given)) from error
-        others = other_columns({key: value for key, value in record.fields.items() if key in given})
         return replace(
             record,
             question=last_question(messages) or None,
             messages=messages,
             fields={**given, **record.fields, BEFORE_PROMPT: before},
-            unused=() if self.reads is None else tuple(name for name in others if name not in self.reads),
+            unused=self._unused(record, given),
         )
+
+    def _unused(self, record: Record, given: Mapping[str, Any]) -> tuple[str, ...]:
+        if self.reads is None:
+            return ()
+        own = {key: value for key, value in record.fields.items() if key in given}
+        asking = [key for key in ("question", "messages") if not is_blank(own.get(key))]
+        read = {*self.reads, *map(self._columns.key_of, self.reads)}
+        read |= {"messages"} if self._turns_key in read else set()
+        return tuple(name for name in dict.fromkeys((*asking, *other_columns(own))) if name not in read)
 
 
 def _messages_in(result: Any) -> tuple[BaseMessage, ...]:
@@ -101,9 +112,7 @@ def _failure(error: Exception, given: Mapping[str, Any]) -> str:
 
 
 def _ask_the_same(old: Record, new: Record) -> bool:
-    return old.can_be_asked and as_json(messages_json(old.messages or old.as_messages())) == as_json(
-        messages_json(new.messages)
-    )
+    return old.can_be_asked and as_json(messages_json(old.as_messages())) == as_json(messages_json(new.as_messages()))
 
 
 def _columns_read(steps: Sequence[Any]) -> set[str] | None:

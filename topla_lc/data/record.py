@@ -14,6 +14,8 @@ from topla_lc.data.samples import Output
 from topla_lc.data.values import as_json, as_text, from_cell, is_blank, is_object, listed
 from topla_lc.errors import UsageError, one_line
 
+_NOT_MESSAGES = "`messages` must be a list of objects with a `role` and `content`, and valid JSON in a table"
+
 
 @dataclass(slots=True)
 class Record:
@@ -59,7 +61,7 @@ class Record:
     @property
     def group(self) -> str | None:
         group = self.fields.get("group")
-        return None if is_blank(group) else str(group).strip()
+        return None if is_blank(group) else str(group).strip().removesuffix(".0")  # A frame's 7 may be 7.0.
 
     def json_gold(self) -> list[Any]:
         """The gold objects or calls. In a table they are one cell of text, as a task for text must still get that."""
@@ -91,7 +93,7 @@ def parse_record(
         return row
     try:
         fields = columns.fields_of(row)
-        messages = read_messages(fields["messages"]) if is_conversation(fields.get("messages")) else ()
+        messages = _messages(fields.get("messages"))
         gold = fields.get("gold") if with_gold else None
         record = Record(
             id=str(number) if is_blank(fields.get("id")) else fields["id"],
@@ -114,11 +116,17 @@ def parse_record(
 
 def _nothing_to_ask(record: Record, columns: Columns) -> str:
     if "messages" in map(folded, record.unused):
-        return "`messages` must be a list of objects with a `role` and `content`, and valid JSON in a table"
+        return _NOT_MESSAGES
     problem = f"the row has no `{columns.question or 'question'}` and no `outputs`"
     if not record.unused:
         return problem
     return f"{problem}; it has {one_line(', '.join(record.unused), 100)}: name one with --column or `column=`"
+
+
+def _messages(value: Any) -> tuple[BaseMessage, ...]:
+    if isinstance(value, str) and value.lstrip().startswith("[") and "role" in value:
+        raise UsageError(_NOT_MESSAGES)
+    return read_messages(value) if is_conversation(value) else ()
 
 
 def _question(value: Any, is_for_prompt: bool) -> str | None:

@@ -23,7 +23,7 @@ class Evaluation:
         self._records, self._state, self._panel = records, state, panel
         examples = labelled(records, self.spec, panel.members)
         seen = set(state.seen.tolist())
-        self.examples = [example for example in examples if example.fingerprint(state.decider.team) not in seen]
+        self.examples = [example for example in examples if not example.fingerprints(state.decider.team) & seen]
         self._left_out = len(examples) - len(self.examples)
         if not self.examples:
             raise UsageError("the ensemble was fitted on every one of these rows, so a score would be inflated")

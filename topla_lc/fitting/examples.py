@@ -69,7 +69,7 @@ class Example:
 
     @property
     def request(self) -> Request:
-        return self.task.build_request(self.record.as_messages() if self.record.question else [])
+        return self.task.build_request(self.record.as_messages() if self.record.can_be_asked else [])
 
     @cached_property
     def question_key(self) -> str:
@@ -77,17 +77,15 @@ class Example:
 
         The right option is part of it, as many questions can share a stem such as "Which is true?".
         """
-        return digest(self._wording, self.gold if self.task.fixed_options else None)
+        return digest(self.record.wording, self.gold if self.task.fixed_options else None)
 
-    def fingerprint(self, team: Iterable[str]) -> int:
-        """Recognises the row later without holding its text."""
+    def fingerprints(self, team: Iterable[str]) -> set[int]:
+        """Any one of them recognises the row later, without holding its text."""
+        record, options = self.record, sorted(self.task.fixed_options) or None
         # With no text, only what was recorded tells this row 7 from another file's.
-        said = None if self.record.question else [self.gold, [votes.answers for votes in self.votes_of(sorted(team))]]
-        return int(digest(self._wording, sorted(self.task.fixed_options) or None, said)[:15], 16)
-
-    @property
-    def _wording(self) -> str:
-        return " ".join((self.record.question or str(self.record.id)).casefold().split())
+        said = None if record.can_be_asked else [self.gold, [votes.answers for votes in self.votes_of(sorted(team))]]
+        names = (name for name in (record.wording, record.prompt_input) if name is not None)
+        return {int(digest(name, options, said)[:15], 16) for name in names}
 
 
 def labelled(records: Sequence[Record], spec: TaskSpec, members: Mapping[str, Member]) -> list[Example]:
@@ -111,7 +109,7 @@ def unlabelled(records: Sequence[Record], spec: TaskSpec, members: Mapping[str, 
 
 def _replayed(examples: list[Example], members: Mapping[str, Member]) -> list[Example]:
     for example in examples:
-        if (outputs := recorded_outputs(example.record, members)) or example.record.question is None:
+        if (outputs := recorded_outputs(example.record, members)) or not example.record.can_be_asked:
             example.add(outputs)
             example.is_replayed = True
     return examples

@@ -60,7 +60,7 @@ class Fitting:
         else:
             self.examples = labelled(records, self.spec, settings.priced(panel, records))
             parts = (settings.max_error is not None, _calibration_share(settings.method, spec.kind))
-            spent = {e.question_key for e in self.examples if self._seen and e.fingerprint(panel.members) in self._seen}
+            spent = {e.question_key for e in self.examples if self._seen and e.fingerprints(panel.members) & self._seen}
             fresh = [example for example in self.examples if example.question_key not in spent]
             if spent:
                 check_enough(fresh, "fit again, apart from those that it was fitted on")
@@ -117,7 +117,7 @@ class Fitting:
             report |= _best_member_recalibrated(judged, rows.test, context)
         learned = settings.method != "vote" or settings.max_error is not None
         used = [*rows.training, *rows.calibration, *rows.proof] if learned or self._seen else []
-        seen = np.array(sorted({*self._seen, *(example.fingerprint(recipe.team) for example in used)}), dtype=np.int64)
+        seen = np.array(sorted(self._seen.union(*(one.fingerprints(recipe.team) for one in used))), dtype=np.int64)
         return EnsembleState(spec, decider, self._plain.pool, report, seen)
 
     def _trained(self, recipe: Recipe, context: FitContext, run: Run) -> tuple[Decider, Unseen]:

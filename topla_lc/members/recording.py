@@ -24,9 +24,8 @@ class RecordingBackend(Backend):
         self._records: dict[tuple[str, tuple[str, ...] | None], list[Record]] = {}
         for record in read_records(path, with_gold=False):
             if record.can_be_asked and name in record.outputs:
-                own = replace(
-                    record, outputs={name: record.outputs[name]}, fields={"tools": record.fields.get("tools")}
-                )
+                sent, tools = tuple(record.messages and record.as_messages()), record.fields.get("tools")
+                own = replace(record, messages=sent, outputs={name: record.outputs[name]}, fields={"tools": tools})
                 self._records.setdefault(((record.question or "").strip(), record.choices), []).append(own)
         if not self._records:
             raise UsageError(f"{path} has no question with an output of {name!r}")
@@ -35,7 +34,7 @@ class RecordingBackend(Backend):
         """A row with only a `question` answers it in any conversation, unless another row has that conversation."""
         question, choices = request.question.strip(), request.one_pass.options if request.one_pass else None
         records = self._records.get((question, choices)) or self._records.get((question, None), [])
-        fitting = [one for one in records if not one.messages or is_asked_in(one.as_messages(), request.messages)]
+        fitting = [one for one in records if not one.messages or is_asked_in(one.messages, request.messages)]
         offered = request.tools.tools if request.tools else None
         return max(fitting, key=lambda one: (bool(one.messages), one.fields["tools"] == offered), default=None)
 

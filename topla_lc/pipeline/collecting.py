@@ -2,11 +2,13 @@
 
 import warnings
 from collections.abc import Iterable, Iterator, Mapping
+from dataclasses import replace
+from itertools import chain
 from pathlib import Path
 from typing import Any
 
-from topla_lc._util import progress_bar
-from topla_lc.data import Output, Record, Request, output_json
+from topla_lc._util import digest, progress_bar
+from topla_lc.data import Output, Record, Request, Sample, output_json
 from topla_lc.data.conversation import messages_json
 from topla_lc.data.record_files import RowOptions, Source, read_records, warn_of_unused, write_records
 from topla_lc.errors import StorageError, ToplaWarning, UsageError
@@ -34,7 +36,10 @@ class Collection:
         self._spec, self._progress = spec.with_choices_from(self._rows()), progress
         self._count = sum(1 for _ in map(self._request, self._rows()))
         self._has_earlier = out.exists() and out.stat().st_size > 0
-        if self._has_earlier and not self._can_write_again(isinstance(source, str | Path) and out.samefile(source)):
+        is_input = self._has_earlier and isinstance(source, str | Path) and out.samefile(source)
+        if is_input and (options.get("column") or options.get("gold_column")):
+            raise UsageError(f"the records would replace {out} and rename its columns; name another file")
+        if self._has_earlier and not self._can_write_again(is_input):
             raise UsageError(f"{out} holds something that collect did not write; name another file, or delete it")
         warn_of_unused(self._rows())
 
@@ -48,6 +53,7 @@ class Collection:
         run.stop_if_dry(self._plan)
         self._adopt_samples(run)
         errors: dict[str, list[str]] = {}
+        verdicts = dict(_verdicts(chain(read_records(self._out) if self._has_earlier else (), self._rows())))
 
         def rows() -> Iterator[dict[str, Any]]:
             jobs = ((record, self._request(record)) for record in self._rows())
@@ -57,7 +63,7 @@ class Collection:
                     for name, output in outputs.items():
                         if output.errors:
                             errors.setdefault(name, []).append(str(output.errors[0]))
-                    yield self._row(record, outputs, run.keys(self._panel, self._request(record)))
+                    yield self._row(record, outputs, run.keys(self._panel, self._request(record)), verdicts)
                     step()
 
         try:
@@ -95,7 +101,9 @@ class Collection:
                 remedy = "their samples are kept; to keep them in the records, name them too"
                 warnings.warn(f"{self._out} will no longer hold the outputs of {dropped}: {remedy}", ToplaWarning, 2)
 
-    def _row(self, record: Record, outputs: Mapping[str, Output], keys: Mapping[str, str]) -> dict[str, Any]:
+    def _row(
+        self, record: Record, outputs: Mapping[str, Output], keys: Mapping[str, str], verdicts: Mapping[str, bool]
+    ) -> dict[str, Any]:
         row = {"id": record.id} | dict(record.fields) | {"id": record.id}
         if options := self._spec.task_of(record).fixed_options:
             row["choices"] = list(options)
@@ -103,15 +111,29 @@ class Collection:
             row["messages"] = messages_json(record.messages)
         row["outputs"] = entries = dict(_entries(record))
         for name, output in outputs.items():
-            entry = output_json(output) | {"member": self._panel.members[name].describe(), "request": keys[name]}
-            entries[name] = entry | _verdicts_that_hold(entries.get(name, {}), entry)
+            if verdicts:
+                marked = _marked(record, keys[name], output)
+                output = replace(output, samples=[replace(one, is_correct=verdicts.get(mark)) for mark, one in marked])
+            entries[name] = output_json(output) | {
+                "member": self._panel.members[name].describe(),
+                "request": keys[name],
+            }
         return row
 
 
-def _verdicts_that_hold(old: Mapping[str, Any], new: Mapping[str, Any]) -> dict[str, Any]:
-    """Verdicts are added to records after collecting, and stay true of the same samples."""
-    is_same = all(old.get(key) == new.get(key) for key in ("samples", "tool_calls", "answers", "probs"))
-    return {"correct": old["correct"]} if is_same and "correct" in old else {}
+def _verdicts(records: Iterable[Record]) -> Iterator[tuple[str, bool]]:
+    """People add them to records after collecting, and collecting again must not lose that work."""
+    for record in records:
+        for name, entry in _entries(record):
+            if "correct" in entry:
+                marked = _marked(record, entry.get("request"), record.outputs[name])
+                yield from ((mark, sample.is_correct) for mark, sample in marked if sample.is_correct is not None)
+
+
+def _marked(record: Record, request: str | None, output: Output) -> Iterator[tuple[str, Sample]]:
+    """Each sample, with a hash that is the same only for this reply to this row."""
+    for slot, sample in enumerate(output.samples):
+        yield digest(str(record.id), request, slot, sample.text, repr(sample.tool_calls), sample.probs), sample
 
 
 def _adopt(records: Iterable[Record], store: SampleStore) -> None:

@@ -7,12 +7,11 @@ from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
-from topla_lc.data.columns import JSON_KEYS, RESERVED_KEYS, Columns, has_meaning
+from topla_lc.data.columns import RESERVED_KEYS, Columns
 from topla_lc.data.tables.cells import shown_value
 from topla_lc.data.tables.delimited import stray_cell
 from topla_lc.data.tables.files import open_table
 from topla_lc.data.tables.sheet import Sheet, filled, missing_column
-from topla_lc.data.values import from_cell
 from topla_lc.errors import UsageError
 
 _SPREADSHEET_ERROR = re.compile(r"#(DIV/0!|N/A|NAME\?|NULL!|NUM!|REF!|VALUE!)")
@@ -85,24 +84,20 @@ def _written_gold(text: str, delimiter: str, where: str) -> str:
 
 
 def with_json_read(row: dict[str, Any], columns: Columns) -> dict[str, Any]:
-    """The known columns hold lists and objects as JSON."""
+    """These columns hold JSON only in a table. Elsewhere, their text is text."""
     known = {name: key for name, cell in row.items() if isinstance(cell, str) and (key := columns.key_of(name))}
-    return row | {name: _cell_value(key, row[name], columns) for name, key in known.items()}
+    return row | {name: _cell_value(key, row[name]) for name, key in known.items()}
 
 
-def _cell_value(key: str, text: str, columns: Columns) -> Any:
-    if key == "question" and columns.question:
-        key = "messages"
-    if key not in ("choices", "gold", "outputs", *JSON_KEYS):
+def _cell_value(key: str, text: str) -> Any:
+    if key not in ("choices", "gold", "outputs"):
         return text
-    value = _json(text) if key in ("choices", "gold") else from_cell(text)
+    value = _json(text)
     if key == "choices":
         return value if isinstance(value, list) else text.split("|")
     if key == "gold":  # Only a list of strings: [1, 2] is an interval, and the task reads an object or calls.
         return value if isinstance(value, list) and all(isinstance(item, str) for item in value) else text
-    if key == "outputs":
-        return value or text
-    return value if has_meaning(key, value) else text
+    return value or text
 
 
 def _json(cell: str) -> Any:
