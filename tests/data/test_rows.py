@@ -107,6 +107,7 @@ def test_a_frames_missing_values_and_numbers_read_as_they_were_typed():
         ([{"outputs": {"a": {"samples": ["x"], "correct": ["no"]}}}], {}, "`correct` must hold"),
         ([{"outputs": {"a": {"tool_calls": [[{"args": {}}]]}}}], {}, "must have a `name`"),
         (["What is 2 + 2?"], {"prompt": str}, "example 1: a row must be an object"),
+        ([{"id": 1, "text": " "}], {"prompt": PromptTemplate.from_template("Say {text}")}, "uses is empty: text"),
         ({"question": ["a"]}, {}, "a row must be an object"),
     ],
 )
@@ -157,6 +158,19 @@ def test_a_table_for_a_prompt_needs_no_question_column(name, title, prompt, tmp_
     (frame.to_csv if name.endswith("csv") else frame.to_excel)(tmp_path / name, header=False, index=False)
     records = read_records(tmp_path / name, prompt=prompt)
     assert [record.question for record in records] == ["Leak:It drips", "Noise:"]
+
+
+def test_a_template_finds_its_columns_in_any_case():
+    record = only({"Subject ": "Leak"}, prompt=PromptTemplate.from_template("{subject}"))
+    assert (record.question, record.unused) == ("Leak", ())
+
+
+def test_cells_may_hold_what_pandas_writes_or_a_person_types(tmp_path):
+    typed = '[{"role": "user", "content": "One\ntwo"}]'
+    frame = pd.DataFrame([{"messages": typed, "choices": ["a|b", "c"], "outputs": {"m": {"answers": [None]}}}])
+    frame.to_csv(tmp_path / "rows.csv")
+    (record,) = read_records(tmp_path / "rows.csv")
+    assert (record.question, record.choices, list(record.outputs)) == ("One\ntwo", ("a|b", "c"), ["m"])
 
 
 def test_gold_may_be_a_pydantic_object():

@@ -64,10 +64,10 @@ class Columns:
 
 def _as_json_key(key: str, value: Any) -> tuple[str, Any] | None:
     value = from_cell(value) if isinstance(value, str) else value
-    return (key, value) if _has_meaning(key, value) else None
+    return (key, value) if has_meaning(key, value) else None
 
 
-def _has_meaning(key: str, value: Any) -> bool:
+def has_meaning(key: str, value: Any) -> bool:
     if key == "messages":
         return is_conversation(value)
     if key == "tools":
@@ -77,7 +77,7 @@ def _has_meaning(key: str, value: Any) -> bool:
 
 def other_columns(fields: Mapping[str, Any]) -> tuple[str, ...]:
     """Those that are filled and mean nothing to the package."""
-    return tuple(str(key) for key, value in fields.items() if not _has_meaning(key, value) and not is_blank(value))
+    return tuple(str(key) for key, value in fields.items() if not has_meaning(key, value) and not is_blank(value))
 
 
 @lru_cache(maxsize=1024)

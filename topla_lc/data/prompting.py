@@ -15,7 +15,7 @@ from langchain_core.runnables.base import RunnableBindingBase, coerce_to_runnabl
 
 from topla_lc._util import digest, progress_bar
 from topla_lc.data.columns import BEFORE_PROMPT, Columns, other_columns
-from topla_lc.data.conversation import messages_json, read_messages
+from topla_lc.data.conversation import folded, messages_json, read_messages
 from topla_lc.data.record import Record
 from topla_lc.data.request import last_question
 from topla_lc.data.values import as_json, is_blank
@@ -69,8 +69,12 @@ class Prompt:
     def _prompted(self, record: Record, given: dict[str, Any]) -> Record:
         before = {"input": record.prompt_input or digest(json.loads(as_json(given)))}
         before |= {key: value for key, value in given.items() if key == "messages"}
+        by_folded = {folded(str(name)): value for name, value in given.items()}
+        read = {name: by_folded[folded(name)] for name in self.reads or () if folded(name) in by_folded}
+        if read and all(map(is_blank, read.values())):
+            raise record.error(f"every column that the prompt uses is empty: {', '.join(sorted(read))}")
         try:
-            messages = _messages_in(self._runnable.invoke(dict(given)))
+            messages = _messages_in(self._runnable.invoke(read | given))
         except Exception as error:
             raise record.error(_failure(error, given)) from error
         return replace(
@@ -86,9 +90,9 @@ class Prompt:
             return ()
         own = {key: value for key, value in record.fields.items() if key in given}
         asking = [key for key in ("question", "messages") if not is_blank(own.get(key))]
-        read = {*self.reads, *map(self._columns.key_of, self.reads)}
+        read = {*map(folded, self.reads), *map(self._columns.key_of, self.reads)}
         read |= {"messages"} if self._turns_key in read else set()
-        return tuple(name for name in dict.fromkeys((*asking, *other_columns(own))) if name not in read)
+        return tuple(name for name in dict.fromkeys((*asking, *other_columns(own))) if folded(name) not in read)
 
 
 def _messages_in(result: Any) -> tuple[BaseMessage, ...]:

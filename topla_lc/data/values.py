@@ -6,6 +6,7 @@ import math
 from collections.abc import Mapping, Sequence
 from contextlib import suppress
 from dataclasses import is_dataclass
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -46,7 +47,7 @@ def as_text(value: Any, what: str) -> str:
 def from_cell(text: str) -> Any:
     """A list or an object as JSON, or as pandas writes one to a table. None if the text is neither."""
     if text.lstrip().startswith(("[", "{")):
-        for read in (json.loads, ast.literal_eval):
+        for read in (partial(json.loads, strict=False), ast.literal_eval):  # A cell may have typed line breaks.
             with suppress(ValueError, SyntaxError, TypeError, RecursionError, MemoryError):
                 return read(text.strip())
     return None

@@ -12,6 +12,7 @@ from topla_lc.data.tables.cells import shown_value
 from topla_lc.data.tables.delimited import stray_cell
 from topla_lc.data.tables.files import open_table
 from topla_lc.data.tables.sheet import Sheet, filled, missing_column
+from topla_lc.data.values import from_cell
 from topla_lc.errors import UsageError
 
 _SPREADSHEET_ERROR = re.compile(r"#(DIV/0!|N/A|NAME\?|NULL!|NUM!|REF!|VALUE!)")
@@ -92,7 +93,7 @@ def with_json_read(row: dict[str, Any], columns: Columns) -> dict[str, Any]:
 def _cell_value(key: str, text: str) -> Any:
     if key not in ("choices", "gold", "outputs"):
         return text
-    value = _json(text)
+    value = _json(text) if key == "gold" else from_cell(text)  # Python's notation can be a text's gold.
     if key == "choices":
         return value if isinstance(value, list) else text.split("|")
     if key == "gold":  # Only a list of strings: [1, 2] is an interval, and the task reads an object or calls.
