@@ -2,13 +2,13 @@
 
 from asyncio import AbstractEventLoop
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from typing import Any, Literal
 
 from langchain_core.messages import AIMessage, BaseMessage, HumanMessage
 from langchain_core.runnables import RunnableConfig
 
-from topla_lc.data.samples import Output
+from topla_lc.data.samples import Output, Sample
 from topla_lc.errors import MemberError
 
 ToolMode = Literal["auto", "none", "required"]
@@ -63,6 +63,8 @@ class Request:
     strict_schema: bool = True
     """Whether `schema` keeps to what providers' strict modes take."""
     tools: ToolOffer | None = None
+    validation_errors: Callable[[Sequence[Sample]], Sequence[str | None]] | None = field(default=None, compare=False)
+    """For the panel: `Task.validation_errors`. The samples that get an error are asked for once more."""
 
     def without_tools(self, reason: str) -> "Request":
         """The same question for a member that cannot use tools. Raises NoToolsError if it needs them."""

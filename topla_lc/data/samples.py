@@ -68,6 +68,12 @@ class Output:
     asked: int | None = None
     """How many samples were asked for, if the question went in rounds. With 0 the member was not needed."""
     rounds: int = 0
+    rejected: list[Sample] = field(default_factory=list)
+    """Invalid samples whose second tries are in `samples`. They cast no vote, but were paid for."""
+
+    @property
+    def calls(self) -> int:
+        return len(self.samples) + len(self.rejected)
 
     @property
     def is_missing(self) -> bool:
@@ -81,7 +87,7 @@ class Output:
 
     @property
     def usage(self) -> Usage:
-        return Usage.total(sample.usage for sample in self.samples)
+        return Usage.total(sample.usage for sample in (*self.samples, *self.rejected))
 
 
 @dataclass(frozen=True)

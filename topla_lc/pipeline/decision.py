@@ -141,7 +141,7 @@ def _fuser_json(fuser: Fuser, written: Written | None) -> dict[str, Any]:
 
 def _totals(team: Mapping[str, Output], usage: Usage) -> dict[str, Any]:
     return {
-        "calls": sum(len(output.samples) for output in team.values()),
+        "calls": sum(output.calls for output in team.values()),
         "rounds": max(1, *(output.rounds for output in team.values())),
         "cost": usage.cost,
         "missing": [name for name, output in team.items() if output.is_missing],

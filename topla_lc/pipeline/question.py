@@ -1,5 +1,6 @@
 """One question, live or recorded: what the members are sent, and how their outputs are decided."""
 
+from collections import Counter
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import partial
@@ -7,7 +8,7 @@ from typing import Self
 
 from langchain_core.messages import BaseMessage
 
-from topla_lc.data import Output, Record, Request, Votes, standing
+from topla_lc.data import Output, Record, Request, Verdict, Votes, standing
 from topla_lc.decide import Decider, FusionCase, replies_of
 from topla_lc.errors import EnsembleError, MemberError, UsageError
 from topla_lc.members.redact import redacted
@@ -74,4 +75,11 @@ def _decided(task: Task, decider: Decider, outputs: Mapping[str, Output]) -> Dec
     if (replied := sum(bool(output.samples) for output in team)) < decider.quorum:
         summary = f"only {replied} replied, and the quorum is {decider.quorum}" if replied else "no member replied"
         raise EnsembleError(summary, {name: errors_of(one) for name, one in by_name.items() if errors_of(one)})
-    return Decision(task, decider, by_name, standing(votes), decider.judge(task, votes))
+    return Decision(task, decider, by_name, standing(votes), _explained(task, decider.judge(task, votes), team))
+
+
+def _explained(task: Task, verdict: Verdict, team: Sequence[Output]) -> Verdict:
+    """If no reply is valid, the reason is their most frequent error."""
+    samples = [sample for output in team for sample in output.samples] if verdict.leader is None else []
+    errors = Counter(filter(None, task.validation_errors(samples))).most_common(1)
+    return replace(verdict, objection=f"{verdict.objection}: {errors[0][0]}") if errors else verdict

@@ -97,7 +97,9 @@ class Task(ABC):
         return ""
 
     def build_request(self, messages: Sequence[Any], stop: Sequence[str] = ()) -> Request:
-        return Request(instructed(messages, after=self.instruction()), last_question(messages), stop=tuple(stop))
+        errors = None if type(self).validation_error is Task.validation_error else self.validation_errors
+        asked = instructed(messages, after=self.instruction())
+        return Request(asked, last_question(messages), stop=tuple(stop), validation_errors=errors)
 
     @abstractmethod
     def read(self, reply: str) -> str | None:
@@ -134,6 +136,14 @@ class Task(ABC):
     def validation_error(self, sample: Sample) -> str | None:
         """What is wrong with a reply that its member could mend, in one line that names the field."""
         return None
+
+    def validation_errors(self, samples: Sequence[Sample]) -> Sequence[str | None]:
+        """What is wrong with each of a question's samples. Empty if any is valid."""
+        try:
+            is_answered = any(self.read_sample(sample).answer is not None for sample in samples)
+            return () if is_answered else [self.validation_error(sample) for sample in samples]
+        except Exception:  # The vote reports it, and the samples are paid for.
+            return ()
 
     def last_resort_samples(self, samples: Sequence[Sample]) -> Sequence[Sample]:
         """A member's samples as they are read again if no member casts a vote. Empty for no second reading."""

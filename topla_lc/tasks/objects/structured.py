@@ -33,7 +33,7 @@ class StructuredObject(JsonTask):
         if structure.method != "function_calling":
             return in_words
         offer = ToolOffer([{"type": "function", "function": structure.function}], "required", otherwise=in_words)
-        return Request(messages, in_words.question, stop=in_words.stop, tools=offer)
+        return replace(in_words, messages=messages, schema=None, tools=offer)
 
     def normalise(self, answer: str) -> str | None:
         return self.read(answer)
