@@ -27,6 +27,7 @@ REFERENCE = ROOT / "docs/reference.md"
 EXAMPLE = re.compile(r"^```(python|json|toml)\n(.*?)^```|^    (topla [^\n]*)", re.DOTALL | re.MULTILINE)
 PRINTED = {
     "README.md": ["36 1.0"],
+    "agents.md": ["asking: 0 of 3", "replied: 3 of 3"],
     "tutorial.md": ["answered heating 0.66", "Ask a person: the confidence is 0.667", "ensemble ", "['heating', "],
 }
 each_page = pytest.mark.parametrize("page", PAGES, ids=lambda page: str(page.relative_to(ROOT)))
@@ -60,6 +61,8 @@ def reply(call):
         return desk(call)
     if "Order" in json.dumps(call.body.get("tools")):
         return Reply(calls=[("Order", {"item": "lamp", "quantity": 40, "city": "Oslo"})])
+    if call.body["messages"][-1]["content"] == "Look up lamps.":
+        return "Which lamps?" if "claude" in call.model else Reply(calls=[("search", {"query": "lamps"})])
     if "Housing" in call.prompt:
         return "Housing"
     number = re.search(r"Repeat (\d+)", call.prompt)
@@ -121,6 +124,11 @@ def test_the_examples_run(page, tmp_path, monkeypatch, topla, capsys):
             else:
                 topla(*shlex.split(on_loopback(command))[1:], *(["--max-tokens", 8] if "core:" in command else []))
     assert [text for text in PRINTED.get(page.name, ()) if text not in output] == []
+    if page.name == "agents.md":  # The disputed call waited for a person, and then ran.
+        assert ([call["args"] for call in names["waiting"]], names["state"]["messages"][2].text) == (
+            [{"query": "lamps"}],
+            "lamps",
+        )
     if page.name == "tutorial.md":  # It says that fitting on the records makes no calls.
         assert sum(any(message in call.prompt for message in DESKS) for call in server.calls) == 648
 

@@ -9,6 +9,9 @@ from pydantic import ValidationError
 class ToplaError(Exception):
     """Base of every error that the package raises."""
 
+    usage_metadata: Any = None
+    """If it ends a chat model's call that has spent tokens: their counts, as on a reply."""
+
 
 class UsageError(ToplaError, ValueError):
     """An argument, a setting or a file is wrong. The message is one line that says what to change."""

@@ -8,8 +8,9 @@ import asyncio
 import contextvars
 import os
 import threading
-from collections.abc import Callable, Coroutine
+from collections.abc import Callable, Coroutine, Iterator
 from concurrent.futures import Future
+from contextlib import contextmanager
 from typing import Any, TypeVar
 
 T = TypeVar("T")
@@ -40,20 +41,22 @@ def submit(work: Coroutine[Any, Any, T]) -> Future[T]:
     return asyncio.run_coroutine_threadsafe(work, _loop)
 
 
-def run(work: Coroutine[Any, Any, T]) -> T:
-    """Wait for `work` from synchronous code. Ctrl-C cancels it."""
+@contextmanager
+def running(work: Coroutine[Any, Any, T]) -> Iterator[Future[T]]:
+    """Start `work`, and cancel it if the block is left before it is done."""
     future = submit(work)
     if signal := cancelled_by.get():
         signal.add_done_callback(lambda _: future.cancel())
     try:
-        return future.result()
+        yield future
     finally:
         future.cancel()
 
 
-async def arun(work: Coroutine[Any, Any, T]) -> T:
-    """Wait for `work` from any event loop."""
-    return await asyncio.wrap_future(submit(work))
+def run(work: Coroutine[Any, Any, T]) -> T:
+    """Wait for `work` from synchronous code. Ctrl-C cancels it."""
+    with running(work) as future:
+        return future.result()
 
 
 async def in_thread(work: Callable[[], T], *, daemon: bool = True) -> T:

@@ -19,6 +19,7 @@ from topla_lc.members.panel import Panel
 from topla_lc.pipeline.answering import aanswer, answer
 from topla_lc.pipeline.decision import Decision
 from topla_lc.pipeline.state import EnsembleState
+from topla_lc.pipeline.tracing import usage_metadata
 from topla_lc.tasks import Task
 
 
@@ -146,18 +147,16 @@ class ConfiguredEnsemble(PartsModel):
         return decision["answer"] if has_failed else None
 
     def _reply(self, decision: Decision) -> AIMessage:
-        as_json, reply, usage = decision.as_json(), decision.reply(), decision.usage
+        as_json, reply, usage = decision.as_json(), decision.reply(), usage_metadata(decision.usage)
         if self.raise_undecided and as_json["status"] == "undecided":
-            raise UndecidedError.of(as_json)
+            error = UndecidedError.of(as_json)
+            error.usage_metadata = usage
+            raise error
         calls = [{"name": one.name, "args": json.loads(one.arguments), "id": new_call_id()} for one in reply.tool_calls]
         finish = "tool_calls" if calls else reply.finish
         return AIMessage(
             reply.text,
             tool_calls=calls,
             response_metadata={"model_name": self._llm_type, "finish_reason": finish, "ensemble": as_json},
-            usage_metadata={
-                "input_tokens": usage.input_tokens,
-                "output_tokens": usage.output_tokens,
-                "total_tokens": usage.input_tokens + usage.output_tokens,
-            },
+            usage_metadata=usage,
         )

@@ -90,12 +90,12 @@ class RunnableEnsemble(Runnable[Any, Any]):
     async def ainvoke(self, input: Any, config: RunnableConfig | None = None, **kwargs: Any) -> Any:
         return await self._acall_with_config(self._avote, input, config, **kwargs)
 
-    def _vote(self, value: Any, run_manager: object, config: RunnableConfig, **options: Any) -> Any:
-        *_, decision = answer(self._question(value, config, **options), self._panel, self._deadline, None)
+    def _vote(self, value: Any, run_manager: Any, config: RunnableConfig, **options: Any) -> Any:
+        *_, decision = answer(self._question(value, config, **options), self._panel, self._deadline, run_manager)
         return self._winner(decision)
 
-    async def _avote(self, value: Any, run_manager: object, config: RunnableConfig, **options: Any) -> Any:
-        pieces = aanswer(self._question(value, config, **options), self._panel, self._deadline, None)
+    async def _avote(self, value: Any, run_manager: Any, config: RunnableConfig, **options: Any) -> Any:
+        pieces = aanswer(self._question(value, config, **options), self._panel, self._deadline, run_manager)
         return self._winner([piece async for piece in pieces][-1])
 
     def _question(

@@ -19,6 +19,8 @@ from langchain_core.runnables import RunnableConfig
 from langchain_core.runnables.config import ensure_config, merge_configs
 
 from topla_lc._util import background
+from topla_lc.errors import ToplaError
+from topla_lc.pipeline.tracing import tell_counters
 
 Stop = list[str] | None
 ParentRun = BaseRunManager | None
@@ -151,6 +153,10 @@ class PartsModel(BaseChatModel):
         token = _current_run.set(run_manager)
         try:
             return self._unspliced(super()._generate_with_cache(messages, stop, run_manager, **kwargs))
+        except ToplaError as error:
+            if run_manager and error.usage_metadata:
+                tell_counters(run_manager, error.usage_metadata, self._llm_type)
+            raise
         finally:
             _current_run.reset(token)
 
@@ -160,6 +166,10 @@ class PartsModel(BaseChatModel):
         token = _current_run.set(run_manager)
         try:
             return self._unspliced(await super()._agenerate_with_cache(messages, stop, run_manager, **kwargs))
+        except ToplaError as error:
+            if run_manager and error.usage_metadata:
+                await tell_counters(run_manager, error.usage_metadata, self._llm_type)
+            raise
         finally:
             _current_run.reset(token)
 

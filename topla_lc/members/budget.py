@@ -15,6 +15,8 @@ class Stake:
 
     names: tuple[str, ...]
     paid: float = 0.0
+    least: float = 0.0
+    """What it is expected to cost in all, once it needs a second try."""
 
 
 class Budget:
@@ -50,13 +52,21 @@ class Budget:
         if self.limit is None:
             return True
         names = list(names)
-        owed = sum(max(0.0, self._price_of(stake.names) - stake.paid) for stake in list(self._stakes))
-        fits = self.paid + owed + times * self._price_of(names) <= self.limit + 1e-12
+        fits = self._has_room(times * self._price_of(names), list(self._stakes))
         return fits and (self.can_foresee(names) or self.paid < self.limit)
 
     def stake(self, names: Iterable[str]) -> Stake:
         self._stakes.add(stake := Stake(tuple(names)))
         return stake
+
+    def extend(self, stake: Stake, outputs: Mapping[str, Output]) -> bool:
+        """Whether a question may ask these members again, at the cost of their first try. If not, the run is over."""
+        dollars = sum(output.usage.cost or 0.0 for output in outputs.values())
+        if fits := self._has_room(dollars, self._stakes - {stake}):
+            stake.least = stake.paid + dollars
+        else:
+            self.is_spent = True
+        return fits
 
     def pay(self, stake: Stake, dollars: float) -> None:
         self.paid += dollars
@@ -70,6 +80,10 @@ class Budget:
             if output.samples:  # A member that failed or was not needed has not shown its price.
                 whole = 1 if output.samples[0].probs else (panel.members[name].k or 1) / len(output.samples)
                 self._highest_cost[name] = max(self._highest_cost.get(name, 0.0), (output.usage.cost or 0.0) * whole)
+
+    def _has_room(self, dollars: float, stakes: Iterable[Stake]) -> bool:
+        owed = sum(max(0.0, max(self._price_of(stake.names), stake.least) - stake.paid) for stake in stakes)
+        return self.limit is None or self.paid + owed + dollars <= self.limit + 1e-12
 
     def _price_of(self, names: Iterable[str]) -> float:
         return sum(self._highest_cost.get(name, 0.0) for name in names)

@@ -48,10 +48,10 @@ def named_members(models: Sequence[Any], **defaults: Any) -> list[Member]:
 def name_of(member: Member) -> str:
     """Records are matched by name, so a prompt's mark depends on the prompt and not on its place in the list."""
     mark = f"@{prompt_digest(member)[:6]}" if member.has_own_prompt else ""
-    return member.name or _default_name(member.model) + mark
+    return member.name or model_name(member.model) + mark
 
 
-def _default_name(model: Any) -> str:
+def model_name(model: Any) -> str:
     if isinstance(model, str):
         return model.rpartition("#")[2] if model.startswith(RECORDING_PREFIX) else model
     names = (getattr(model, attribute, None) for attribute in ("name", "model_name", "model"))

@@ -19,7 +19,7 @@ from pydantic import BaseModel
 
 from topla_lc._util import in_thread
 from topla_lc.data import Call, Finish, Request, Sample, ToolOffer, Usage, is_mid_tool_use
-from topla_lc.errors import MemberError, one_line
+from topla_lc.errors import MemberError, UndecidedError, one_line
 from topla_lc.members.base import Backend, Keep, side_by_side
 from topla_lc.members.gate import Gate
 from topla_lc.members.redact import redacted
@@ -64,6 +64,11 @@ class LangChainBackend(Backend):
         try:
             return await invoked(runnable, value, request.caller_loop, config, **options)
         except Exception as error:
+            if isinstance(error, UndecidedError) and error.usage_metadata and not request.runnable_call:
+                # A nested ensemble casts no vote, but what it spent still counts.
+                return AIMessage(
+                    "", usage_metadata=error.usage_metadata, response_metadata={"ensemble": error.decision}
+                )
             refused = getattr(error, "status_code", None) in (401, 402, 403, 404)
             raise MemberError(one_line(redacted(f"{type(error).__name__}: {error}", runnable)), refused) from error
 

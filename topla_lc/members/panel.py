@@ -11,16 +11,21 @@ from zlib import crc32
 
 from topla_lc._util import in_thread
 from topla_lc.data import NoToolsError, Output, Request, Sample
-from topla_lc.errors import MemberError, ToplaWarning, UsageError, one_line
+from topla_lc.errors import BudgetError, MemberError, ToplaWarning, UsageError, one_line
 from topla_lc.members.base import Backend
 from topla_lc.members.build import backend_for
+from topla_lc.members.corrections import Correction
+from topla_lc.members.progress import Draw, DrawBegun, DrawEnded, OnProgress, RoundBegun
 from topla_lc.members.prompting import prompted
 from topla_lc.members.redact import redacted
 from topla_lc.members.spec import Member
 from topla_lc.members.store import SampleStore
 
 Held = Mapping[int, Sample]
+Place = tuple[str, int]
+"""A member's name, and one of its slots."""
 OnSample = Callable[[str, int, Sample], None]
+MayRetry = Callable[[Mapping[str, Output]], bool]
 
 
 def empty_slots(member: Member, held: Held) -> list[int]:
@@ -107,6 +112,8 @@ class Panel:
         held: Mapping[str, Held] | None = None,
         on_sample: OnSample | None = None,
         down: Mapping[str, MemberError] | None = None,
+        may_retry: MayRetry | None = None,
+        on_progress: OnProgress | None = None,
     ) -> dict[str, Output]:
         """Every member's output, failed or not.
 
@@ -115,12 +122,14 @@ class Panel:
             held: Samples that need not be drawn again, by member and slot.
             on_sample: Hears of each new sample. If it raises, the calls stop and so does this.
             down: Members that count as failed without being called, and why.
+            may_retry: Whether the members with these invalid outputs may be paid for a second try.
+            on_progress: Hears of each round and draw. It must not block.
         """
         down = down or {}
-        asking = _Asking(self, request, deadline, held or {}, on_sample, down)
+        asking = _Asking(self, request, deadline, held or {}, down, on_sample, on_progress)
         wanted = (name for name, member in self.members.items() if empty_slots(member, asking.samples[name]))
         await self.prepare(name for name in wanted if name not in down)
-        return await asking.outputs()
+        return await asking.outputs(may_retry)
 
     def backend_of(self, name: str) -> Backend:
         return self._seats[name].backend
@@ -151,81 +160,138 @@ class _Asking:
         request: Request,
         deadline: float | None,
         held: Mapping[str, Held],
-        on_sample: OnSample | None,
         down: Mapping[str, MemberError],
+        on_sample: OnSample | None,
+        on_progress: OnProgress | None,
     ) -> None:
         self.samples = {name: dict(held.get(name, {})) for name in panel.members}
         self._panel, self._request, self._deadline, self._on_sample = panel, request, deadline, on_sample
         self._outputs = {name: Output(asked=0 if request.next_round else None) for name in panel.members}
-        self._down = down
+        self._down, self._tell = down, on_progress or (lambda _: None)
+        self._prompted: dict[tuple[str, int | None], Request] = {}
         self._calls: list[asyncio.Task[None]] = []
+        self._ends_at: float | None = None
         self._fatal: Exception | None = None
 
-    async def outputs(self) -> dict[str, Output]:
-        ends_at = None if self._deadline is None else time.monotonic() + self._deadline
+    async def outputs(self, may_retry: MayRetry | None) -> dict[str, Output]:
+        self._ends_at = None if self._deadline is None else time.monotonic() + self._deadline
         next_round = self._request.next_round
         if next_round is None:
-            await self._round(self._panel.samples_per_question, ends_at)
-            return self._outputs
+            await self._draw_up_to(self._panel.samples_per_question)
         # Reading and judging answers may block, which would hold up every other question's calls.
-        while counts := await in_thread(lambda: next_round(self._outputs), daemon=False):
-            await self._round(counts, ends_at)
+        while next_round and (counts := await in_thread(partial(next_round, self._outputs), daemon=False)):
+            await self._draw_up_to(counts)
             for name, output in self._outputs.items():
                 output.asked, output.rounds = counts[name], output.rounds + 1
-            if ends_at is not None and time.monotonic() >= ends_at:
+            if self._is_late():
                 break
+        if not self._is_late() and (corrections := await self._corrections()):
+            await self._try_again(corrections, may_retry)
         return self._outputs
 
-    async def _round(self, counts: Mapping[str, int], ends_at: float | None) -> None:
-        self._calls = [
-            asyncio.create_task(self._draw(name, request, slots))
+    def _is_late(self) -> bool:
+        return self._ends_at is not None and time.monotonic() >= self._ends_at
+
+    async def _draw_up_to(self, counts: Mapping[str, int]) -> None:
+        wanted = [
+            (name, slot)
             for name, count in counts.items()
-            for request, slots in self._calls_for(name, count)
+            for slot in empty_slots(self._panel.members[name], self.samples[name])
+            if (self._outputs[name].asked or 0) <= slot < count
         ]
+        await self._round(dict.fromkeys(wanted))
+        for name, count in counts.items():
+            self._outputs[name].samples = first_samples(self.samples[name], count)
+
+    async def _corrections(self) -> dict[Place, Correction]:
+        """For each sample that its member could mend, if none is valid."""
+        if (find_errors := self._request.validation_errors) is None:
+            return {}
+        drawn = {
+            (name, slot): sample
+            for name, output in self._outputs.items()
+            for slot, sample in zip(sorted(self.samples[name]), output.samples, strict=False)
+        }
+        errors = await in_thread(partial(find_errors, list(drawn.values())), daemon=False)
+        return {
+            (name, slot): Correction(sample.text, sample.tool_calls, error)
+            for ((name, slot), sample), error in zip(drawn.items(), errors, strict=False)
+            if error and self._panel.members[name].abilities.reads_messages
+        }
+
+    async def _try_again(self, corrections: Mapping[Place, Correction], may_retry: MayRetry | None) -> None:
+        """Each second try takes the place of its first, so that a member still has K samples."""
+        wanted = {at: one for at, one in corrections.items() if one.place_of(at[1]) not in self.samples[at[0]]}
+        asked = {name: self._outputs[name] for name, _ in wanted}
+        if asked and may_retry and not may_retry(asked):
+            self._down = dict.fromkeys(asked, BudgetError("not asked again, as the cost limit was reached"))
+        await self._panel.prepare(name for name in asked if name not in self._down)
+        await self._round(wanted)
+        for (name, slot), correction in corrections.items():
+            held, output = self.samples[name], self._outputs[name]
+            if second := held.get(correction.place_of(slot)):
+                output.rejected.append(held[slot])
+                output.samples[sorted(held).index(slot)] = second
+        for output in self._outputs.values():
+            output.rounds = max(1, output.rounds) + 1
+
+    async def _round(self, wanted: Mapping[Place, Correction | None]) -> None:
+        """Slots that send the same prompt share one draw."""
+        variants, dealt = len(self._request.variants), dict[tuple[str, int | None, Correction | None], list[int]]()
+        for (name, slot), correction in wanted.items():
+            # Members start at different wordings, so that they vary even at K = 1.
+            wording = (slot + crc32(name.encode())) % variants if variants else None
+            dealt.setdefault((name, wording, correction), []).append(slot)
+        if not (draws := [Draw(name, slots, wording, fix) for (name, wording, fix), slots in dealt.items()]):
+            return
+        self._tell(RoundBegun(draws))
+        self._calls = [asyncio.create_task(self._draw(draw)) for draw in draws]
         try:
-            if self._calls:
-                await asyncio.wait(self._calls, timeout=None if ends_at is None else ends_at - time.monotonic())
+            await asyncio.wait(self._calls, timeout=self._ends_at and self._ends_at - time.monotonic())
         finally:
             if late := [call for call in self._calls if call.cancel()]:
                 await asyncio.wait(late)
         if self._fatal:
             raise self._fatal
-        for name, count in counts.items():
-            self._outputs[name].samples = first_samples(self.samples[name], count)
 
-    def _calls_for(self, name: str, count: int) -> list[tuple[Request, list[int]]]:
-        request, first = self._request, self._outputs[name].asked or 0
-        slots = [slot for slot in empty_slots(self._panel.members[name], self.samples[name]) if first <= slot < count]
-        if not request.variants:
-            return [(request, slots)] if slots else []
-        dealt: dict[int, list[int]] = {}
-        for slot in slots:
-            # Members start at different wordings, so that they vary even at K = 1.
-            dealt.setdefault((slot + crc32(name.encode())) % len(request.variants), []).append(slot)
-        return [(replace(request, messages=request.variants[turn]), own) for turn, own in dealt.items()]
-
-    async def _draw(self, name: str, request: Request, slots: list[int]) -> None:
-        output, started = self._outputs[name], time.monotonic()
-        earlier_rounds = output.seconds
+    async def _draw(self, draw: Draw) -> None:
+        output, started = self._outputs[draw.name], time.monotonic()
+        earlier_rounds, request = output.seconds, self._request
         try:
-            if name in self._down:
-                raise self._down[name]
-            request = await prompted(self._panel.members[name], request)
-            await self._panel.backend_of(name).draw(request, slots, partial(self._keep, name))
+            try:
+                if draw.name in self._down:
+                    raise self._down[draw.name]
+                request = await self._request_for(draw)
+            finally:
+                self._tell(DrawBegun(draw, request.messages))
+            await self._panel.backend_of(draw.name).draw(request, draw.slots, partial(self._keep, draw))
         except asyncio.CancelledError:
             if self._deadline is not None:
-                output.errors.append(MemberError(f"not done within the deadline of {self._deadline:g} s"))
+                draw.error = MemberError(f"not done within the deadline of {self._deadline:g} s")
             raise
         except Exception as error:
-            output.errors.append(_as_member_error(error))
+            draw.error = _as_member_error(error)
         finally:
-            output.seconds = earlier_rounds + time.monotonic() - started
+            draw.seconds = time.monotonic() - started
+            output.seconds = earlier_rounds + draw.seconds
+            output.errors += [draw.error] if draw.error else []
+            self._tell(DrawEnded(draw))
 
-    def _keep(self, name: str, slot: int, sample: Sample) -> None:
-        self.samples[name][slot] = sample
+    async def _request_for(self, draw: Draw) -> Request:
+        """A member's own prompt is written once, however many rounds it is sent in."""
+        request, key = self._request, (draw.name, draw.wording)
+        if key not in self._prompted:
+            worded = request if draw.wording is None else replace(request, messages=request.variants[draw.wording])
+            self._prompted[key] = await prompted(self._panel.members[draw.name], worded)
+        return draw.correction.after(self._prompted[key]) if draw.correction else self._prompted[key]
+
+    def _keep(self, draw: Draw, slot: int, sample: Sample) -> None:
+        place = draw.correction.place_of(slot) if draw.correction else slot
+        self.samples[draw.name][place] = sample
+        draw.samples.append(sample)
         try:
             if self._on_sample:
-                self._on_sample(name, slot, sample)
+                self._on_sample(draw.name, place, sample)
         except Exception as error:
             self._fatal = error
             for call in self._calls:

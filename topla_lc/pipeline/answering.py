@@ -3,16 +3,19 @@
 Each function yields any early pieces of the reply's text, and then the decision.
 """
 
-from collections.abc import AsyncIterator, Iterator
+from collections.abc import AsyncIterator, Iterator, Mapping
 from functools import partial
 
 from langchain_core.callbacks.manager import BaseRunManager
 
 from topla_lc._util import in_thread
+from topla_lc.data import Output, Usage
+from topla_lc.errors import EnsembleError
 from topla_lc.members.panel import Panel
 from topla_lc.pipeline.asking import aask, ask
 from topla_lc.pipeline.decision import Decision
 from topla_lc.pipeline.question import Question
+from topla_lc.pipeline.tracing import usage_metadata
 
 
 def answer(
@@ -20,7 +23,7 @@ def answer(
 ) -> Iterator[str | Decision]:
     state, fuser = question.state, question.state.decider.fuser
     state.prepare()
-    decision = question.decide(ask(panel, question.request, deadline, run))
+    decision = _decided(question, ask(panel, question.request, deadline, run))
     panel.warn_of_failures(decision.outputs)
     if fuser and (case := question.case_for_fuser(decision)):
         for piece in fuser.write(case, run):
@@ -39,7 +42,7 @@ async def aanswer(
     if state.helpers:
         await in_thread(state.prepare, daemon=False)
     outputs = await aask(panel, question.request, deadline, run)
-    decision = await in_thread(partial(question.decide, outputs), daemon=False)
+    decision = await in_thread(partial(_decided, question, outputs), daemon=False)
     panel.warn_of_failures(decision.outputs)
     if fuser and (case := question.case_for_fuser(decision)):
         async for piece in fuser.awrite(case, run):
@@ -48,3 +51,12 @@ async def aanswer(
             elif state.streams:
                 yield piece
     yield decision
+
+
+def _decided(question: Question, outputs: Mapping[str, Output]) -> Decision:
+    try:
+        return question.decide(outputs)
+    except EnsembleError as error:  # Replies that fall short of the quorum are still paid for.
+        if any(output.samples for output in outputs.values()):
+            error.usage_metadata = usage_metadata(Usage.total(output.usage for output in outputs.values()))
+        raise

@@ -7,6 +7,7 @@ from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from concurrent.futures import FIRST_COMPLETED, CancelledError, Future, wait
 from contextlib import contextmanager
 from dataclasses import dataclass, field, replace
+from functools import partial
 from itertools import chain
 from pathlib import Path
 from typing import Any, Generic, Self, TypeVar
@@ -231,17 +232,21 @@ class Run:
         keys = self.keys(panel, request)
         held = {name: self.store.held(key) for name, key in keys.items()}
         wanted = [name for name, member in panel.members.items() if empty_slots(member, held[name])]
-        if wanted and self._can_afford(panel, wanted, strict):
+        kept = {name: Output(first_samples(held[name], k)) for name, k in panel.samples_per_question.items()}
+        if not wanted and not _needs_second_try(request, kept):
+            future = Future[dict[str, Output]]()
+            future.set_result(kept)
+            return future
+        if not wanted:  # Its second tries may be kept too, so the budget is asked only if they are not.
+            self.budget.check_prices(panel, panel.members)
+        if not wanted or self._can_afford(panel, wanted, strict):
             self.store.open()
             future = background.submit(self._ask(panel, request, keys, self.budget.stake(wanted)))
             self._running.add(future)
             return future
-        if wanted:  # Adaptive asking may need no more than is kept.
-            unpaid = dict.fromkeys(wanted, BudgetError("not asked, as the cost limit was reached"))
-            wait([future := background.submit(panel.ask(request, held=held, down=unpaid))])
-            return future
-        future = Future()
-        future.set_result({n: Output(first_samples(held[n], k)) for n, k in panel.samples_per_question.items()})
+        # Adaptive asking may need no more than is kept.
+        unpaid = dict.fromkeys(wanted, BudgetError("not asked, as the cost limit was reached"))
+        wait([future := background.submit(panel.ask(request, held=held, down=unpaid, may_retry=lambda _: False))])
         return future
 
     def _can_afford(self, panel: Panel, wanted: list[str], strict: bool) -> bool:
@@ -304,7 +309,8 @@ class Run:
         try:
             held: dict[str, Held] = {name: self.store.held(key) for name, key in keys.items()}
             with self._hanging.sitting_out(panel) as down:
-                outputs = await panel.ask(request, self._deadline if panel.heeds_deadline else None, held, keep, down)
+                deadline = self._deadline if panel.heeds_deadline else None
+                outputs = await panel.ask(request, deadline, held, keep, down, partial(self.budget.extend, stake))
                 self._hanging.note(panel, outputs)
         finally:
             self.budget.release(stake)
@@ -332,7 +338,12 @@ class Run:
         return row.item, outputs
 
     def _count(self, outputs: Mapping[str, Output]) -> None:
-        self.used += sum(len(output.samples) for output in outputs.values())
+        self.used += sum(output.calls for output in outputs.values())
+
+
+def _needs_second_try(request: Request, outputs: Mapping[str, Output]) -> bool:
+    samples = [sample for output in outputs.values() for sample in output.samples]
+    return request.validation_errors is not None and any(request.validation_errors(samples))
 
 
 def _check_lasting(outputs: Mapping[str, Output]) -> None:

@@ -87,3 +87,9 @@ def team(*actions, **settings):
 
 def calls(message):
     return [(call["name"], call["args"]) for call in message.tool_calls]
+
+
+def traced_tokens(run):
+    """What a tracer would add up for one model's run."""
+    replies = [generation["message"]["kwargs"] for generation in run.outputs["generations"][0]]
+    return sum((reply.get("usage_metadata") or {}).get("total_tokens", 0) for reply in replies)

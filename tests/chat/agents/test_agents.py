@@ -14,8 +14,8 @@ from langchain_core.tracers.run_collector import RunCollectorCallbackHandler
 from langsmith import tracing_context
 from pydantic import BaseModel
 
-from tests.chat.agents.doubles import TOOLS, ToolUser, calls, does, team
-from tests.servers import INPUT_TOKENS, Reply
+from tests.chat.agents.doubles import TOOLS, ToolUser, calls, does, team, traced_tokens
+from tests.servers import INPUT_TOKENS, OUTPUT_TOKENS, Reply
 from tests.support import decision, says
 from topla_lc import ChatEnsemble, ToplaWarning
 from topla_lc.data.samples import Sample
@@ -108,7 +108,7 @@ def runs_named(name, runs):
 
 
 @pytest.mark.parametrize("way", ["invoke", "ainvoke", "stream", "astream", "agent", "streamed agent"])
-async def test_members_are_child_runs_without_usage(server, way):
+async def test_members_are_child_runs_that_hold_their_own_usage(server, way):
     models = [server.member("hosted", k=2), does([("clock", {})], "own"), ToolUser(act=lambda _: 1 / 0, name="down")]
     server.reply, tracer = "Noon.", RunCollectorCallbackHandler()
     llm, config = ChatEnsemble(models=models), {"callbacks": [tracer]}
@@ -131,10 +131,10 @@ async def test_members_are_child_runs_without_usage(server, way):
     assert [run.name for run in parent.child_runs] == ["hosted", "own", "down"]
     assert [generation["text"] for generation in hosted.outputs["generations"][0]] == ["Noon."] * 2
     assert "clock" in str(own.outputs) and "ZeroDivisionError" in down.error
-    assert "input_tokens" not in str([hosted.outputs, own.outputs])
+    assert [traced_tokens(run) for run in (parent, hosted, own)] == [0, INPUT_TOKENS + 2 * OUTPUT_TOKENS, 10]
 
 
-def test_langsmith_gets_one_trace_with_one_usage(monkeypatch):
+def test_langsmith_gets_one_trace_with_each_token_once(monkeypatch):
     client = MagicMock()
     monkeypatch.setattr("langchain_core.tracers.langchain.get_client", lambda: client)
     monkeypatch.setattr(
@@ -144,7 +144,8 @@ def test_langsmith_gets_one_trace_with_one_usage(monkeypatch):
         list(team("x", "y").stream("q"))
     parent, *children = [call.kwargs for call in client.create_run.call_args_list]
     assert [(run["name"], run["parent_run_id"]) for run in children] == [("a", parent["id"]), ("b", parent["id"])]
-    assert ["total_tokens" in str(call.kwargs) for call in client.update_run.call_args_list] == [False, False, True]
+    ended = [call.kwargs["extra"]["metadata"].get("usage_metadata") for call in client.update_run.call_args_list]
+    assert [usage and usage["total_tokens"] for usage in ended] == [10, 10, None]
 
 
 def test_a_local_member_is_traced_and_sits_out_tools(monkeypatch):
