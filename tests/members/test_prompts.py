@@ -199,12 +199,18 @@ def test_samples_are_reused_until_the_prompt_is_edited(server, tmp_path):
 
 
 PROGRAM = """
-from functools import partial
+from functools import cache, partial
+from pydantic import BaseModel, Field
 from langchain_core.prompts import ChatPromptTemplate
 from langchain_core.runnables import RunnableLambda
 RULES, WORDS = "global", {"x", "y", "z"}
+class Shape(BaseModel):
+    total: int = Field(description="described")
+@cache
+def rules():
+    return RULES + str(Shape.model_json_schema())
 def helper(messages, tone="default"):
-    return [("system", RULES + tone + "constant" + min(WORDS)), *messages]
+    return [("system", rules() + tone + "constant" + min(WORDS)), *messages]
 class Prompter:
     ending = "attribute"
     def __init__(self, text):
@@ -226,7 +232,18 @@ def fingerprint_of(program):
 
 
 def test_any_edit_to_code_or_its_values_changes_its_fingerprint():
-    words = ("global", "default", "constant", "attribute", "method", "field", "filled", "template {x}", "z")
+    words = (
+        "global",
+        "described",
+        "default",
+        "constant",
+        "attribute",
+        "method",
+        "field",
+        "filled",
+        "template {x}",
+        "z",
+    )
     edited = [PROGRAM.replace(f'"{word}"', f'"new {word}"') for word in words] + [PROGRAM.replace("min(", "max(")]
     assert len(set(map(fingerprint_of, [PROGRAM, *edited]))) == len(edited) + 1
     assert fingerprint_of(f"# A comment.\n{PROGRAM}") == fingerprint_of(PROGRAM)

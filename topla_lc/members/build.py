@@ -47,7 +47,7 @@ def named_members(models: Sequence[Any], **defaults: Any) -> list[Member]:
 
 def name_of(member: Member) -> str:
     """Records are matched by name, so a prompt's mark depends on the prompt and not on its place in the list."""
-    mark = f"@{prompt_digest(member)[:6]}" if member.has_own_prompt else ""
+    mark = f"@{prompt_digest(member)[:6]}" if member.has_own_prompt and not member.name else ""
     return member.name or model_name(member.model) + mark
 
 

@@ -48,11 +48,14 @@ def _parts(value: Any) -> list[Any]:
         return [value.__name__]
     if isinstance(value, type):
         own = [vars(base) for base in value.__mro__ if _is_users(base.__module__)]
-        return [value.__qualname__, *(part for names in own for part in _definitions(names))]
+        fields = value.model_fields if own and issubclass(value, BaseModel) else None
+        return [value.__qualname__, fields, *(part for names in own for part in _definitions(names))]
     if isinstance(value, BaseModel):
         return [type(value), *(getattr(value, name, None) for name in type(value).model_fields)]
     if _is_users(type(value).__module__) and hasattr(value, "__dict__"):
         return [type(value), vars(value)]
+    if callable(value) and hasattr(value, "__wrapped__"):  # Such as a function under `functools.cache`.
+        return [value.__wrapped__]
     return [] if " at 0x" in (shown := repr(value)) else [shown]
 
 
@@ -75,7 +78,11 @@ def _names_in(code: CodeType) -> list[str]:
 
 def _definitions(names: Mapping[str, Any]) -> list[Any]:
     """A class's methods and constants, without Python's own entries."""
-    kept = (value for name, value in names.items() if name == "__call__" or not name.startswith(("__", "_abc_")))
+    kept = (
+        value
+        for name, value in names.items()
+        if name in ("__call__", "__doc__") or not name.startswith(("__", "_abc_"))
+    )
     return [getattr(value, "__func__", None) or getattr(value, "fget", value) for value in kept]
 
 
