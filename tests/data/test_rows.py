@@ -58,6 +58,10 @@ def only(row, **options):
     return record
 
 
+def json_gold(record):
+    return list(map(json.loads, record.gold))
+
+
 def samples_of(entry, **options):
     return only({"outputs": {"a": entry}}, **options).outputs["a"].samples
 
@@ -69,8 +73,8 @@ def test_every_source_gives_the_same_records(source, tmp_path):
     assert [message.content for message in calls.as_messages()] == [turn["content"] for turn in ASKING]
     assert (calls.fields["tools"], an_object.fields["schema"]) == (TOOLS, SCHEMA)
     assert (calls.fields.get("schema"), an_object.fields.get("tools")) == (None, None)
-    assert [record.json_gold() for record in records] == [CALLS, [], [ROWS[2]["gold"]]]
-    assert no_call.gold is not None
+    assert [json_gold(record) for record in records] == [CALLS, [], [ROWS[2]["gold"]]]
+    assert (no_call.gold, calls.has_json_gold, an_object.has_json_gold) == ((), True, True)
     assert [record.unused for record in records] == [(), (), ()]
 
 
@@ -120,11 +124,6 @@ def test_broken_messages_in_a_cell_are_refused_though_the_row_has_a_question(tmp
     pd.DataFrame([{"question": "a", "messages": json.dumps(ASKING)[:-3]}]).to_csv(tmp_path / "rows.csv")
     with pytest.raises(UsageError, match="line 2: `messages` must be"):
         list(read_records(tmp_path / "rows.csv"))
-
-
-def test_a_gold_that_is_not_json_is_refused_with_its_row():
-    with pytest.raises(UsageError, match="example 1: `gold` must be JSON"):
-        only({"question": "a", "gold": '{"total": '}).json_gold()
 
 
 def test_columns_that_only_share_a_keys_name_stay_ordinary(tmp_path):
@@ -178,7 +177,7 @@ def test_gold_may_be_a_pydantic_object():
         n: int
 
     record = only({"question": "a", "gold": Line(n=1), "schema": Line})
-    assert (record.json_gold(), record.has_json_gold, record.fields["schema"]) == ([{"n": 1}], True, Line)
+    assert (json_gold(record), record.has_json_gold, record.fields["schema"]) == ([{"n": 1}], True, Line)
 
 
 def test_repeats_of_a_conversation_have_one_wording():

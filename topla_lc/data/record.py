@@ -6,7 +6,7 @@ from typing import Any
 
 from langchain_core.messages import BaseMessage, HumanMessage
 
-from topla_lc.data.columns import BEFORE_PROMPT, Columns, other_columns
+from topla_lc.data.columns import BEFORE_PROMPT, Columns, has_meaning, other_columns
 from topla_lc.data.conversation import as_sent, folded, is_conversation, read_messages, wording_of
 from topla_lc.data.outputs import parse_outputs
 from topla_lc.data.request import last_question
@@ -63,13 +63,6 @@ class Record:
         group = self.fields.get("group")
         return None if is_blank(group) else str(group).strip().removesuffix(".0")  # A frame's 7 may be 7.0.
 
-    def json_gold(self) -> list[Any]:
-        """The gold objects or calls. In a table they are one cell of text, as a task for text must still get that."""
-        values = [from_cell(text) for text in self.gold or ()]
-        if None in values:
-            raise self.error(f"`gold` must be JSON, not {one_line((self.gold or ())[values.index(None)], 60)!r}")
-        return [item for value in values for item in listed(value)]
-
     def error(self, problem: object) -> UsageError:
         return UsageError(f"{self.where}: {problem}")
 
@@ -94,7 +87,7 @@ def parse_record(
     try:
         fields = columns.fields_of(row)
         messages = _messages(fields.get("messages"))
-        gold = fields.get("gold") if with_gold else None
+        gold = _written_gold(fields) if with_gold else None
         record = Record(
             id=str(number) if is_blank(fields.get("id")) else fields["id"],
             where=where,
@@ -143,6 +136,15 @@ def _choices(value: Any) -> tuple[str, ...] | None:
     if not isinstance(value, list | tuple):
         raise UsageError("`choices` must be a list")
     return tuple(as_text(choice, "a choice").strip() for choice in value) or None
+
+
+def _written_gold(fields: Mapping[str, Any]) -> Any:
+    """Text that spells out objects stands for them beside a schema or tools. Elsewhere it may be a text's gold."""
+    gold = fields.get("gold")
+    if isinstance(gold, str) and any(has_meaning(key, fields.get(key)) for key in ("schema", "tools")):
+        value = from_cell(gold)
+        return value if all(map(is_object, listed(value))) else gold
+    return gold
 
 
 def _gold(value: Any) -> tuple[str, ...] | None:
