@@ -59,7 +59,7 @@ def test_the_deadline_covers_all_rounds():
 
 def test_text_cannot_be_adaptive():
     with pytest.raises(UsageError, match="text task"):
-        ChatEnsemble(models=[says("x")], adaptive=True)
+        ChatEnsemble(models=[says("x")], adaptive=True).invoke("q")
 
 
 @given(st.lists(st.lists(st.sampled_from([None, "1", "2", "3"]), min_size=1, max_size=6), min_size=1, max_size=6))

@@ -1,11 +1,12 @@
 """What the first release offered still works, and what it stored still opens."""
 
+import gzip
 import json
 import shutil
 
 import pytest
 
-from tests.released import program
+from tests.released import program, valid_votes
 from tests.released.program import STORED
 from tests.servers import ScriptedServer
 from tests.support import read_jsonl, write_jsonl
@@ -61,9 +62,14 @@ def test_a_saved_ensemble_decides_and_scores_as_it_did(topla, tmp_path, name, sa
     assert_holds(json.loads(topla("eval", folder, rows, "--json")), THEN["reports"][name])
 
 
-@pytest.mark.parametrize("name", THEN["live"])
+@pytest.mark.parametrize("name", [name for name in THEN["live"] if name not in valid_votes.NAMES])
 def test_a_live_call_gets_the_same_reply(name):
     assert_holds(program.live_results(program.live_models()[name]), THEN["live"][name])
+
+
+@pytest.mark.parametrize("name", valid_votes.NAMES)
+def test_valid_calls_and_objects_get_the_same_reply(name):
+    assert_holds(valid_votes.results(name), json.loads(gzip.decompress(valid_votes.STORED.read_bytes()))[name])
 
 
 @pytest.mark.parametrize("kept_in", ["samples", "records"])

@@ -16,7 +16,8 @@ from tests.tasks.test_two_parts import Booking
 from topla_lc import ChatEnsemble, Labels, Task
 from topla_lc.data.ballot import Votes
 from topla_lc.data.samples import Call, Sample
-from topla_lc.tasks.base import Verbatim
+from topla_lc.decide import Decider, plain_combiner
+from topla_lc.tasks.base import Part, Verbatim
 from topla_lc.tasks.choice import Choice
 from topla_lc.tasks.meaning.task import ByMeaning
 from topla_lc.tasks.number import Number
@@ -26,7 +27,6 @@ from topla_lc.tasks.objects.structured import StructuredObject
 from topla_lc.tasks.objects.toolbox import Toolbox
 from topla_lc.tasks.short import Short
 from topla_lc.tasks.text import Text
-from topla_lc.tasks.voting import count_parts
 
 SCHEMA = {"type": "object", "properties": {"n": {"type": "number"}, "to": {"type": "string"}}, "required": ["n"]}
 
@@ -95,7 +95,7 @@ def test_no_task_of_the_package_is_left_out():
 
     assert {kind for kind in concrete(Task) if not kind.__name__.startswith("_")} <= {
         type(case.task) for case in CASES.values()
-    }
+    } | {Part}
 
 
 @every_task
@@ -134,9 +134,7 @@ def test_any_reply_gives_an_answer_or_a_reason(case, text, finish):
 @every_task
 def test_parts_join_into_the_answer_that_they_came_from(case):
     answer = answers_of(case)[0]
-    ballots = count_parts(case.task, [Votes((answer,))])
-    winners = {name: ballot.candidates[ballot.picks[0]] for name, ballot in ballots.items()}
-    joined = case.task.join_parts(winners) if case.task.splits_answers else winners[""]
+    joined = Decider(("a",), plain_combiner(case.task)).judge(case.task, [Votes((answer,))]).answer
     assert case.task.group([answer, joined]) == [0, 0]
 
 

@@ -10,7 +10,7 @@ from uuid import uuid4
 import safetensors.numpy
 
 from topla_lc._util import digest
-from topla_lc.decide import RULES, Abstention, Fuser
+from topla_lc.decide import THRESHOLDS, Abstention, Fuser
 from topla_lc.errors import ToplaWarning, UsageError
 from topla_lc.members.build import named_members
 from topla_lc.members.identity import hides_behaviour, member_digest
@@ -25,7 +25,7 @@ from topla_lc.tasks import TaskSpec
 _SAMPLING = ("k", "temperature", "max_tokens", "probabilities")
 MEMBER_DEFAULTS = (*_SAMPLING, "seed", "timeout")
 _FIXED_BY_A_FIT = ("models", "task", "choices", "judge", "fuser")
-_POLICY = ("quorum", "adaptive", *RULES)
+_POLICY = ("quorum", "adaptive", *THRESHOLDS)
 SETTINGS = (*_FIXED_BY_A_FIT, *MEMBER_DEFAULTS, *_POLICY, "deadline", "raise_undecided")
 
 
@@ -51,7 +51,11 @@ class Assembly:
         """One that decides by `state`, with settings that say so."""
         spec, decider, panel = state.spec, state.decider, pool.only(state.decider.team)
         own = (list(panel.members.values()), spec.task, spec.choices, spec.judge, decider.fuser)
-        policy = (decider.quorum, decider.stopping is not None, *(getattr(decider.abstention, rule) for rule in RULES))
+        policy = (
+            decider.quorum,
+            decider.stopping is not None,
+            *(getattr(decider.abstention, rule) for rule in THRESHOLDS),
+        )
         settings = {**self.settings, **dict(zip((*_FIXED_BY_A_FIT, *_POLICY), (*own, *policy), strict=True))}
         return Assembly(settings, panel, state, self.own_settings)
 
@@ -61,7 +65,7 @@ class Assembly:
         if not changed:
             return self
         state, learned = self.state, self.state.decider
-        lacks_rule = learned.calibration is not None and learned.stopping is None
+        lacks_rule = learned.is_calibrated and learned.stopping is None
         fixed = [key for key in changed if key in _FIXED_BY_A_FIT or (key == "adaptive" and lacks_rule)]
         if state.report and fixed:
             raise UsageError(f"a fitted ensemble cannot change its `{fixed[0]}`: change the unfitted one, and fit that")
@@ -128,4 +132,4 @@ def _untrained(settings: Mapping[str, Any], panel: Panel) -> EnsembleState:
 
 
 def _policy(settings: Mapping[str, Any]) -> tuple[int, Abstention, bool]:
-    return settings["quorum"], Abstention(**{rule: settings[rule] for rule in RULES}), settings["adaptive"]
+    return settings["quorum"], Abstention(**{rule: settings[rule] for rule in THRESHOLDS}), settings["adaptive"]

@@ -2,6 +2,7 @@
 
 import json
 from collections.abc import Mapping, Sequence
+from copy import deepcopy
 from typing import Any
 
 from langchain_core.language_models import BaseChatModel, LanguageModelInput
@@ -17,7 +18,8 @@ from topla_lc.pipeline.question import Question
 from topla_lc.pipeline.state import EnsembleState
 from topla_lc.tasks import Task
 from topla_lc.tasks.objects.calls import ToolCalls
-from topla_lc.tasks.objects.structure import Structure
+from topla_lc.tasks.objects.forms import ObjectForm
+from topla_lc.tasks.objects.structure import Structure, from_response_format
 from topla_lc.tasks.objects.structured import StructuredObject
 from topla_lc.tasks.objects.toolbox import Toolbox, described, free_text_of, listed
 
@@ -31,31 +33,46 @@ class _Asked(BaseModel):
 
 
 def with_tools(
-    model: BaseChatModel, tools: Sequence[Any], strict: bool | None, options: Mapping[str, Any]
+    model: BaseChatModel, state: EnsembleState, tools: Sequence[Any], strict: bool | None, options: Mapping[str, Any]
 ) -> Runnable[LanguageModelInput, AIMessage]:
     given = {key: value for key, value in options.items() if value is not None}
     bound = {"tools": [described(tool, strict) for tool in listed(tools)], **given}
     if free_text := free_text_of(tools):
         bound.setdefault("free_text", free_text)
     check_options(bound)
-    toolbox_of(bound)
+    if toolbox := toolbox_of(bound):
+        state.warn_of_misfit(ToolCalls(toolbox, None))
     return model.bind(**bound)
 
 
+def structure_for(state: EnsembleState, schema: Any, options: Mapping[str, Any]) -> Structure:
+    """The options that are None come from the fit, if there is one."""
+    given, form = {key: value for key, value in options.items() if value is not None}, state.spec.form
+    return Structure.of(schema, **(form.options_for(schema, given) if isinstance(form, ObjectForm) else given))
+
+
 def with_structure(
-    model: BaseChatModel, schema: Any, structure: Structure, include_raw: bool, options: Mapping[str, Any]
+    model: BaseChatModel, schema: Any, structure: Structure, include_raw: bool, review: bool, options: Mapping[str, Any]
 ) -> Runnable[LanguageModelInput, Any]:
     check_options(options)
     traced = {"kwargs": {"method": structure.method}, "schema": structure.function if schema is None else schema}
+    model = model.model_copy(update={"raise_undecided": False}) if review else model
     asking = model.bind(structure=structure, ls_structured_output_format=traced, **options)
 
-    def with_raw(reply: AIMessage) -> dict[str, Any]:
-        try:
-            return {"raw": reply, "parsed": structure.parse(reply), "parsing_error": None}
-        except UndecidedError as error:
-            return {"raw": reply, "parsed": None, "parsing_error": error}
+    def parse(reply: AIMessage) -> Any:
+        decision = reply.response_metadata["ensemble"]
+        notes = {key: decision[key] for key in ("fields", "review") if review}
+        if decision["object"] is not None and (review or decision["status"] != "undecided"):
+            parsed, error = structure.parse(deepcopy(decision["object"])), None
+        else:
+            parsed, error = None, UndecidedError.of(decision)
+        if include_raw:
+            return {"raw": reply, "parsed": parsed, "parsing_error": error, **notes}
+        if error:
+            raise error
+        return {"parsed": parsed, **notes} if review else parsed
 
-    return asking | RunnableLambda(with_raw if include_raw else structure.parse, name="parse")
+    return asking | RunnableLambda(parse)
 
 
 def as_a_tool(model: BaseChatModel, name: str | None, description: str | None) -> BaseTool:
@@ -111,8 +128,9 @@ def question_for(
 
 def _task_in_words(state: EnsembleState, question: str, options: Mapping[str, Any]) -> Task:
     structure = options.get("structure")
-    if structure is None and options.get("response_format") is not None:
-        structure = Structure.of_response_format(options["response_format"])
+    wanted = options.get("response_format")
+    if structure is None and wanted is not None and (asked := from_response_format(wanted)):
+        structure = structure_for(state, asked[0], {"method": asked[1]})
     if isinstance(structure, Structure):
         return StructuredObject(structure)
     task = state.spec.task_for_call(options.get("choices"), question)

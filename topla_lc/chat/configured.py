@@ -56,6 +56,8 @@ class ConfiguredEnsemble(PartsModel):
     """The least lead of the top answer's probability over the second's."""
     max_support: int | None = Field(None, frozen=True)
     """The most distinct answers."""
+    min_call_confidence: float | None = Field(None, frozen=True)
+    """Takes the place of `min_confidence` in the vote on tool calls, and leaves replies in words alone."""
     raise_undecided: bool = False
     """Raise UndecidedError in place of an undecided reply, so that `with_fallbacks` can take over."""
     stop: list[str] | None = None

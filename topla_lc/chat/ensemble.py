@@ -16,18 +16,19 @@ from langchain_core.tools import BaseTool
 from pydantic import ValidationError
 
 from topla_lc.chat.assembly import MEMBER_DEFAULTS
-from topla_lc.chat.binding import as_a_tool, with_structure, with_tools
+from topla_lc.chat.binding import as_a_tool, structure_for, with_structure, with_tools
 from topla_lc.chat.configured import ConfiguredEnsemble
-from topla_lc.data import Record
-from topla_lc.data.record_files import RowOptions, Source, read_records, warn_of_unused
+from topla_lc.chat.rows import LabelledRows, Reading, split_options
+from topla_lc.data.record_files import Source, read_records
 from topla_lc.decide import Abstention
 from topla_lc.errors import UsageError, as_usage_error
 from topla_lc.fitting.evaluate import Evaluation
 from topla_lc.fitting.fit import Fitting, prune
+from topla_lc.fitting.graders import Score
 from topla_lc.fitting.settings import FitSettings
 from topla_lc.fitting.tuning import tune
 from topla_lc.local.summary.settings import SummarySettings
-from topla_lc.members.replay import as_recorded, chosen, is_asked, overridden, recorded_members
+from topla_lc.members.replay import as_recorded, chosen, overridden, recorded_members
 from topla_lc.members.spec import Member
 from topla_lc.pipeline import saved
 from topla_lc.pipeline.collecting import Collection, samples_beside
@@ -35,7 +36,7 @@ from topla_lc.pipeline.predicting import Prediction
 from topla_lc.pipeline.runs import DryRunResult, Run
 from topla_lc.report.page import check_page_path, write_page
 from topla_lc.tasks import Task
-from topla_lc.tasks.objects.structure import Structure
+from topla_lc.tasks.objects.structured import StructuredObject
 
 FilePath = str | os.PathLike[str]
 Samples = FilePath | Run | None
@@ -72,10 +73,11 @@ class ChatEnsemble(ConfiguredEnsemble):
         max_entropy: float | None = None,
         min_margin: float | None = None,
         max_support: int | None = None,
+        min_call_confidence: float | None = None,
         raise_undecided: bool | None = None,
     ) -> Self:
         """A copy, fitted or not, with these settings changed."""
-        changes = Abstention(min_confidence, max_entropy, min_margin, max_support).settings()
+        changes = Abstention(min_confidence, max_entropy, min_margin, max_support, min_call_confidence).settings()
         raises = self.raise_undecided if raise_undecided is None else raise_undecided
         return self.model_copy(update=changes | {"raise_undecided": raises})
 
@@ -97,31 +99,41 @@ class ChatEnsemble(ConfiguredEnsemble):
             parallel_tool_calls: With False, only a reply's first call counts.
         """
         options = {"tool_choice": tool_choice, "parallel_tool_calls": parallel_tool_calls, **kwargs}
-        return with_tools(self, tools, strict, options)
+        return with_tools(self, self._state, tools, strict, options)
 
     def with_structured_output(
         self,
         schema: dict[str, Any] | type | None = None,
         *,
         include_raw: bool = False,
-        method: str = "function_calling",
+        method: str | None = None,
         strict: bool | None = None,
-        by_field: bool = False,
-        free_text: Sequence[str] = (),
+        by_field: bool | None = None,
+        review: bool = False,
+        free_text: Sequence[str] | None = None,
+        list_keys: Mapping[str, str] | None = None,
+        ordered: Sequence[str] | None = None,
         **kwargs: Any,
     ) -> Runnable[LanguageModelInput, Any]:
-        """Returns the valid object that wins, or raises UndecidedError.
+        """Returns the valid object that wins, or raises UndecidedError. A fitted ensemble has the options of its fit.
 
         Args:
             schema: A pydantic class, a TypedDict or a JSON Schema.
             include_raw: Return `raw`, `parsed` and `parsing_error`. The decision in `raw` has each field's agreement.
-            method: "function_calling", "json_schema" or "json_mode".
+            method: "function_calling" (the default), "json_schema" or "json_mode".
             strict: Asks providers to hold replies to the schema. They are checked here in any case.
-            by_field: Vote on each field by itself. This can join values that no member gave together.
-            free_text: Fields in which other words are no disagreement.
+            by_field: Vote on each leaf by itself. This can join values that no member gave together.
+            review: Return `parsed`, its `fields` and the paths to `review`, and raise nothing for doubt.
+            free_text: Paths such as `lines[].note`, at which other words are no disagreement.
+            list_keys: For a list's path, the field that tells which item is which.
+            ordered: The paths of lists whose items are matched by their position.
         """
-        structure = Structure.of(schema, method, strict, by_field, free_text)
-        return with_structure(self, schema, structure, include_raw, kwargs)
+        lists = {"list_keys": list_keys, "ordered": ordered}
+        by_field = True if review and by_field is None else by_field
+        options = {"method": method, "strict": strict, "by_field": by_field, "free_text": free_text, **lists}
+        structure = structure_for(self._state, schema, options)
+        self._state.warn_of_misfit(StructuredObject(structure))
+        return with_structure(self, schema, structure, include_raw, review, kwargs)
 
     def as_tool(
         self,
@@ -144,14 +156,14 @@ class ChatEnsemble(ConfiguredEnsemble):
         samples: Samples = None,
         max_cost: float | None = None,
         progress: bool = True,
-        **reading: Unpack[RowOptions],
+        **reading: Unpack[Reading],
     ) -> dict[str, Any]:
         """Writes what each member says to each question as records. Call it again to resume.
 
         Returns the number of `rows`, and in `errors` the errors of each member that lacks samples. The samples are
         kept beside `out` unless `samples` names a file.
         """
-        collection = Collection(questions, self._state.spec, self._panel, Path(out), progress, reading)
+        collection = Collection(questions, self._state.spec, self._panel, Path(out), progress, *split_options(reading))
         with self._run(samples or samples_beside(Path(out)), max_cost) as run:
             return collection.run(run)
 
@@ -161,6 +173,7 @@ class ChatEnsemble(ConfiguredEnsemble):
         *,
         method: str = "auto",
         top: int = 5,
+        score: Score | None = None,
         min_models: int | None = None,
         max_models: int | None = None,
         max_cost_per_question: float | None = None,
@@ -168,7 +181,7 @@ class ChatEnsemble(ConfiguredEnsemble):
         samples: Samples = None,
         max_cost: float | None = None,
         progress: bool = True,
-        **reading: Unpack[RowOptions],
+        **reading: Unpack[Reading],
     ) -> list[dict[str, Any]]:
         """The `top` teams, best first. Their figures are from the rows that chose them; `fit` scores on other rows."""
         if method not in ("auto", "paper"):
@@ -176,16 +189,17 @@ class ChatEnsemble(ConfiguredEnsemble):
         if top < 1:
             raise UsageError(f"`top` must be 1 or more, not {top}")
         settings = FitSettings(method, max_models, max_cost_per_question, min_models=min_models, quorum=self.quorum)
-        settings = replace(settings, seed=seed, progress=progress)
-        records = _examples(examples, self.team, progress, reading)
+        settings = replace(settings, seed=seed, progress=progress, score=score)
+        rows = LabelledRows.read(examples, self.team, progress, reading, score)
         with self._run(samples, max_cost) as run:
-            return prune(records, self._state, self._panel, settings, top, run)
+            return prune(rows.records, rows.spec_for(self._state), self._panel, settings, top, run)
 
     def fit(
         self,
         examples: Source,
         *,
         method: str = "auto",
+        score: Score | None = None,
         min_models: int | None = None,
         max_models: int | None = None,
         max_cost_per_question: float | None = None,
@@ -204,7 +218,7 @@ class ChatEnsemble(ConfiguredEnsemble):
         samples: Samples = None,
         max_cost: float | None = None,
         progress: bool = True,
-        **reading: Unpack[RowOptions],
+        **reading: Unpack[Reading],
     ) -> Self:
         """A new ensemble that calls only the best team, and has learned to combine it. This one is unchanged.
 
@@ -214,6 +228,7 @@ class ChatEnsemble(ConfiguredEnsemble):
             method: "auto" chooses the team and the combiner by cross-validation. "paper" prunes by focal diversity
                 and trains TOPLA-Weighted. "summary" prunes likewise and trains TOPLA-Summary, which writes the answer.
                 "vote" only scores the plain vote.
+            score: A grader in place of `gold`: from a row and an answer to True, False or a number from 0 to 1.
             min_models: The smallest team.
             max_models: The largest team.
             max_cost_per_question: The most that the team may cost, in dollars for an average question.
@@ -233,8 +248,9 @@ class ChatEnsemble(ConfiguredEnsemble):
             max_cost: Dollars at which it stops with a BudgetError.
             progress: Whether to show progress on stderr.
             **reading: `prompt`, a runnable or a function from a row to the messages that the application will send;
-                `column` and `gold_column`, which name other columns for `question` and `gold`. Every method that
-                takes rows has these.
+                `column` and `gold_column`, which name other columns for `question` and `gold`. `schema` or `tools`,
+                as the application will bind them, with the other arguments of that call in `bind_options`. Every
+                method that takes rows has these.
         """
         base, fuser = None if base_model is None else os.fspath(base_model), self._state.decider.fuser
         resume_from = Path(checkpoint) if checkpoint else None
@@ -253,11 +269,13 @@ class ChatEnsemble(ConfiguredEnsemble):
             quorum=self.quorum,
             abstention=self._state.own_abstention,
             progress=progress,
+            score=score,
         )
         if out:
             saved.check_destination(Path(out))
         page = check_page_path(Path(report)) if report else None
-        records, spec = _examples(examples, self.team, progress, reading), self._state.spec
+        rows = LabelledRows.read(examples, self.team, progress, reading, score)
+        records, spec = rows.records, rows.spec_for(self._state)
         panel = self._panel.with_members(as_recorded(self._panel.members, records, spec.lists_options))
         fitting = Fitting(records, spec, panel, settings, self._state.seen.tolist())
         if page and not fitting.examples:
@@ -274,22 +292,25 @@ class ChatEnsemble(ConfiguredEnsemble):
         self,
         examples: Source,
         *,
+        score: Score | None = None,
         report: FilePath | None = None,
         samples: Samples = None,
         max_cost: float | None = None,
         progress: bool = True,
-        **reading: Unpack[RowOptions],
+        **reading: Unpack[Reading],
     ) -> dict[str, Any]:
         """Scores of the members, their plain vote and the ensemble. Rows that it was fitted on are left out.
 
         `report` names an .html file to write the report page to.
         """
         page = check_page_path(Path(report)) if report else None
-        evaluation = Evaluation(_examples(examples, self.team, progress, reading), self._state, self._panel)
+        rows = LabelledRows.read(examples, self.team, progress, reading, score)
+        state = rows.state_for(self._state)
+        evaluation = Evaluation(rows.records, state, self._panel, score)
         with self._run(samples, max_cost) as run:
             scores = evaluation.run(run, progress)
             if page:
-                run.last_steps.append(partial(write_page, page, evaluation.examples, self._state, scores))
+                run.last_steps.append(partial(write_page, page, evaluation.examples, state, scores))
         return scores
 
     def tune(
@@ -298,11 +319,12 @@ class ChatEnsemble(ConfiguredEnsemble):
         *,
         temperatures: Sequence[float] = (),
         wrong_cost: float = 1.0,
+        score: Score | None = None,
         seed: int = 0,
         samples: Samples = None,
         max_cost: float | None = None,
         progress: bool = True,
-        **reading: Unpack[RowOptions],
+        **reading: Unpack[Reading],
     ) -> list[dict[str, Any]]:
         """Each abstention rule's best threshold and its cross-validated result, best first.
 
@@ -310,9 +332,10 @@ class ChatEnsemble(ConfiguredEnsemble):
             temperatures: Temperatures to compare. The members are asked at each.
             wrong_cost: What a wrong answer costs, where a right one earns 1 and an undecided one 0.
         """
-        records = _examples(examples, () if temperatures else self.team, progress, reading)
+        rows = LabelledRows.read(examples, () if temperatures else self.team, progress, reading, score)
+        state = rows.state_for(self._state)
         with self._run(samples, max_cost) as run:
-            return tune(records, self._state, self._panel, temperatures, wrong_cost, seed, run, progress)
+            return tune(rows.records, state, self._panel, temperatures, wrong_cost, seed, run, progress, score)
 
     def predict(
         self,
@@ -321,13 +344,13 @@ class ChatEnsemble(ConfiguredEnsemble):
         samples: Samples = None,
         max_cost: float | None = None,
         progress: bool = True,
-        **reading: Unpack[RowOptions],
+        **reading: Unpack[Reading],
     ) -> Iterator[dict[str, Any]]:
         """Each row's decision with its `id`, in order. Every row is checked now, and calls are made as you iterate.
 
         A row that has the team's `outputs` is replayed. One whose calls fail gets the status `error`.
         """
-        prediction = Prediction(rows, self._state, self._panel, progress, reading)
+        prediction = Prediction(rows, self._state, self._panel, progress, *split_options(reading))
 
         def decisions() -> Iterator[dict[str, Any]]:
             with self._run(samples, max_cost) as run:
@@ -406,11 +429,3 @@ class ChatEnsemble(ConfiguredEnsemble):
         if isinstance(samples, Run):
             return nullcontext(samples)
         return Run(self._panel.scratch if samples is None else Path(samples), max_cost, self.deadline)
-
-
-def _examples(source: Source, replayed: Sequence[str], progress: bool, reading: RowOptions) -> list[Record]:
-    """The rows to learn from or to score. Those with outputs of the `replayed` members will not be asked."""
-    records = list(read_records(source, with_gold=True, progress=progress, **reading))
-    used = [record for record in records if record.gold is not None] or records
-    warn_of_unused(record for record in used if is_asked(record, replayed))
-    return records

@@ -1,6 +1,6 @@
 """Requests, samples, ballots, records and tables."""
 
-from topla_lc.data.ballot import NEVER, NO_PICK, Ballot, Votes, standing
+from topla_lc.data.ballot import EMPTY, FIELD, KIN, NEVER, NO_PICK, Ballot, Votes, standing
 from topla_lc.data.ballot_table import BallotTable, fold_numbers
 from topla_lc.data.outputs import output_json
 from topla_lc.data.record import Record
@@ -15,4 +15,4 @@ from topla_lc.data.request import (
     last_question,
 )
 from topla_lc.data.samples import Call, Finish, JudgeCost, Output, Sample, Usage
-from topla_lc.data.verdict import WHOLE, Verdict, entropy_of
+from topla_lc.data.verdict import WHOLE, Field, Verdict, entropy_of

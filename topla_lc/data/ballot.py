@@ -10,6 +10,12 @@ from topla_lc._util import Bools, Floats, Ints
 NO_PICK = -1
 NEVER = 10_000
 """The slot of a candidate that a member did not give. It is above every real one."""
+KIN = "kin"
+"""A feature (candidates, members): how far the member gave something else that is like the candidate."""
+EMPTY = "empty"
+"""A feature (candidates, members): the shares of the candidate that says nothing, such as null or no call."""
+FIELD = "field"
+"""A feature: numbers for the families of parts that this one belongs to."""
 
 
 @dataclass(frozen=True, slots=True)
@@ -63,6 +69,10 @@ class Ballot:
     """Each open answer as it was written, in order of arrival, with the sum of its shares."""
     features: Mapping[str, Floats] = field(default_factory=dict)
     """Further signals by name. A vector describes the question, and a (candidates, members) matrix the votes."""
+    replied: int | None = None
+    """How many members replied, where a reply that casts no vote counts against the confidence."""
+    turnout: float = 1.0
+    """The share of their replies that cast a vote."""
 
     def first_picked(self, tied: Bools) -> int:
         """The one of these candidates that wins a tie."""

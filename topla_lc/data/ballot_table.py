@@ -34,6 +34,8 @@ class BallotTable:
     """(rows,): the rows of one question, and of its repeats, have one number."""
     gives_probs: Bools
     """(members,)"""
+    weights: Floats
+    """(rows,): how much each row counts in training. The many parts of one answer are not independent evidence."""
 
     @classmethod
     def of(cls, ballots: Sequence[Ballot], credits: Sequence[Sequence[float]] = ()) -> "BallotTable":
@@ -52,7 +54,8 @@ class BallotTable:
         for row, earned in enumerate(credits):
             credit[row, : len(earned)] = earned
         picks, is_open = np.array([one.picks for one in ballots]), np.array([one.is_open for one in ballots])
-        return cls(shares, slots, picks, real, is_open, features, credit, np.arange(rows), np.zeros(members, bool))
+        groups, gives_probs = np.arange(rows), np.zeros(members, bool)
+        return cls(shares, slots, picks, real, is_open, features, credit, groups, gives_probs, np.ones(rows))
 
     def __len__(self) -> int:
         return len(self.shares)
@@ -63,7 +66,7 @@ class BallotTable:
         return np.asarray((self.picks != NO_PICK).any(axis=1))
 
     def rows(self, taken: Any) -> "BallotTable":
-        by_row = ("shares", "slots", "picks", "real", "is_open", "credit", "groups")
+        by_row = ("shares", "slots", "picks", "real", "is_open", "credit", "groups", "weights")
         features = {name: feature[taken] for name, feature in self.features.items()}
         return replace(self, features=features, **{name: getattr(self, name)[taken] for name in by_row})
 

@@ -42,6 +42,12 @@ class Record:
         return self.question is not None or bool(self.messages)
 
     @property
+    def has_label(self) -> bool:
+        """A gold answer, or a verdict on some sample."""
+        samples = (sample for output in self.outputs.values() for sample in output.samples)
+        return self.gold is not None or any(sample.is_correct is not None for sample in samples)
+
+    @property
     def wording(self) -> str:
         """What is asked, the same for repeats that differ in spacing or case. Failing that, the id."""
         return wording_of(self.as_messages()) if self.messages else folded(self.question or str(self.id))

@@ -1,8 +1,8 @@
 """What the votes on an answer, or on one of its parts, come to."""
 
-from collections.abc import Mapping
-from dataclasses import dataclass, field
-from typing import Any
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass, field, replace
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -17,6 +17,15 @@ def entropy_of(support: Floats) -> float:
     """In nats."""
     probs = support[support > 0] / support.sum()
     return abs(float(probs @ np.log(probs)))
+
+
+class Field(NamedTuple):
+    """A leaf of an answer that can be acted on, or reviewed, apart from the others. Or one that it leaves out."""
+
+    parts: Sequence[str]
+    """The votes that decided it. Free text has none."""
+    value: Any = None
+    is_given: bool = True
 
 
 @dataclass(slots=True)
@@ -38,6 +47,20 @@ class Verdict:
     """How much of that answer a member's samples hold, on average."""
     parts: Mapping[str, "Verdict"] = field(default_factory=dict)
     """The verdicts that it was joined from, by the parts' names."""
+    fields: Mapping[str, Field] = field(default_factory=dict)
+    """By their paths in the answer. With any, the answer is as sure as the weakest of them."""
+
+    def led_by(self, leader: int) -> "Verdict":
+        return replace(self, leader=leader, confidence=min(1.0, float(self.support[leader]) * self.ballot.turnout))
+
+    def weakest_of(self, one: Field) -> "Verdict | None":
+        parts = map(self.parts.__getitem__, one.parts)
+        return min(parts, key=lambda part: (not part.objection, part.confidence), default=None)
+
+    def named_parts(self) -> Iterator[tuple[str, "Verdict"]]:
+        """As the user knows them."""
+        yield from ((path, self.parts[name]) for path, one in self.fields.items() for name in one.parts)
+        yield from () if self.fields else self.parts.items()
 
     @property
     def answer(self) -> str | None:

@@ -1,6 +1,6 @@
 """Rules for leaving a question undecided."""
 
-from dataclasses import asdict, dataclass, replace
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
@@ -9,6 +9,7 @@ from topla_lc.data import Verdict
 from topla_lc.errors import UsageError
 
 RULES = ("min_confidence", "max_entropy", "min_margin", "max_support")
+THRESHOLDS = (*RULES, "min_call_confidence")
 
 
 def measure(rule: str, verdict: Verdict) -> float:
@@ -39,6 +40,8 @@ class Abstention:
     max_entropy: float | None = None
     min_margin: float | None = None
     max_support: int | None = None
+    min_call_confidence: float | None = None
+    """Takes the place of `min_confidence` in the vote on tool calls."""
 
     def __post_init__(self) -> None:
         for rule, threshold in self.settings().items():
@@ -48,11 +51,17 @@ class Abstention:
                 raise UsageError(f"{rule} must be {span}, not {threshold!r}")
 
     def settings(self) -> dict[str, Any]:
-        return {rule: threshold for rule, threshold in asdict(self).items() if threshold is not None}
+        return {rule: threshold for rule, threshold in vars(self).items() if threshold is not None}
 
     def updated(self, **thresholds: Any) -> "Abstention":
         """With the thresholds that are not None."""
         return replace(self, **{rule: value for rule, value in thresholds.items() if value is not None})
+
+    def under(self, confidence_rule: str) -> "Abstention":
+        """The rules for a task that has this threshold for its confidence."""
+        if self.min_call_confidence is None:
+            return self
+        return replace(self.updated(min_confidence=getattr(self, confidence_rule)), min_call_confidence=None)
 
     def objection(self, verdict: Verdict) -> str | None:
         for rule in RULES:
@@ -60,6 +69,6 @@ class Abstention:
                 value, is_floor = measure(rule, verdict), rule.startswith("min")
                 if value < threshold - 1e-9 if is_floor else value > threshold + 1e-9:
                     own = f"the {rule[4:]} is {value:.3g}, {'below' if is_floor else 'above'} {threshold:.3g}"
-                    of_parts = ((name, self.objection(part)) for name, part in verdict.parts.items())
+                    of_parts = ((name, self.objection(part)) for name, part in verdict.named_parts())
                     return next((f"for {name}, {reason}" for name, reason in of_parts if reason), own)
         return None

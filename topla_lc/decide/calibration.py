@@ -9,8 +9,9 @@ from topla_lc._util import Bools, Floats
 from topla_lc.data import Verdict
 
 # With these weights the confidence is the combiner's own; few rows leave it near them.
-_UNCHANGED = np.array([0.0, 1.0, 0.0, 0.0, 0.0, 0.0])
-_PENALTY = np.array([0.1, 2.0, 0.25, 0.25, 1.0, 1.0])
+_UNCHANGED = np.array([0.0, 1.0, 0.0, 0.0, 0.0, 0.0, 1.0])
+_PENALTY = np.array([0.1, 2.0, 0.25, 0.25, 1.0, 1.0, 2.0])
+_USUAL = 6
 
 
 def evidence(verdict: Verdict) -> Floats:
@@ -18,10 +19,11 @@ def evidence(verdict: Verdict) -> Floats:
 
     They are the leader's share of the whole team, the team's silent share, the entropy, and whether the leader had
     no rival. A lone voter and a unanimous team both leave one candidate, which gets all the support even when the
-    right answer is none of the candidates.
+    right answer is none of the candidates. Where an invalid reply counts against the confidence, a seventh is the
+    logarithm of the valid share.
     """
     ballot, backing = verdict.ballot, verdict.composed_backing
-    members, confidence = len(ballot.picks), min(max(verdict.confidence, 0.005), 0.995)
+    members, confidence = len(ballot.picks), min(max(verdict.confidence / ballot.turnout, 0.005), 0.995)
     return np.array(
         [
             1.0,
@@ -30,6 +32,7 @@ def evidence(verdict: Verdict) -> Floats:
             1 - ballot.shares.sum() / members,
             verdict.entropy or 0.0,
             len(ballot.named) == 1,
+            *(() if ballot.replied is None else (log(ballot.turnout),)),
         ]
     )
 
@@ -39,14 +42,15 @@ def chance_right(weights: Floats, seen: Floats) -> Floats:
 
 
 def fit_calibration(seen: Floats, right: Bools | Floats, counts: Floats) -> Floats:
-    """Logistic weights (6,) for evidence (rows, 6), each row counting as `counts` says. A row may be partly right."""
+    """Logistic weights for evidence (rows, facts), each row counting as `counts` says. A row may be partly right."""
     from scipy.optimize import minimize
 
-    seen = seen.reshape(-1, len(_UNCHANGED))
+    seen = seen if len(seen) else np.zeros((0, _USUAL))
+    unchanged, penalty = _UNCHANGED[: seen.shape[1]], _PENALTY[: seen.shape[1]]
 
     def loss(weights: Floats) -> tuple[float, Floats]:
-        odds, drift = seen @ weights, weights - _UNCHANGED
-        value = counts @ (np.logaddexp(0, odds) - right * odds) + _PENALTY @ drift**2 / 2
-        return value, seen.T @ (counts * (expit(odds) - right)) + _PENALTY * drift
+        odds, drift = seen @ weights, weights - unchanged
+        value = counts @ (np.logaddexp(0, odds) - right * odds) + penalty @ drift**2 / 2
+        return value, seen.T @ (counts * (expit(odds) - right)) + penalty * drift
 
-    return np.asarray(minimize(loss, _UNCHANGED, jac=True, method="L-BFGS-B").x)
+    return np.asarray(minimize(loss, unchanged, jac=True, method="L-BFGS-B").x)

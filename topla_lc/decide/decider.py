@@ -15,7 +15,10 @@ from topla_lc.decide.combiners import COMBINERS, Combiner
 from topla_lc.decide.fuser import Fuser, Written
 from topla_lc.decide.stopping import Counts, Lead, StoppingRule
 from topla_lc.errors import UsageError
-from topla_lc.tasks import Task, count_parts, count_votes, joined_answer, read_votes, task_of_part
+from topla_lc.tasks import Task, count_parts, count_votes, read_votes, task_of_part
+
+# Where no threshold is set, the fields that are no more likely right than wrong are still pointed out.
+_MAJORITY = Abstention(min_confidence=0.5 + 1e-6)
 
 
 def plain_combiner(task: Task | type[Task]) -> Combiner:
@@ -44,6 +47,10 @@ class Decider:
     fuser: Fuser | None = None
     part_calibration: Floats | None = None
     """For each part of an answer that has several. `calibration` then corrects the product of their confidences."""
+
+    @property
+    def is_calibrated(self) -> bool:
+        return self.calibration is not None or self.part_calibration is not None
 
     def check(self, task: Task) -> None:
         """Refuses options that the combiner cannot weigh, before any call is paid for."""
@@ -83,23 +90,28 @@ class Decider:
         if not ballot.named:
             return Verdict(ballot, np.zeros(len(ballot.candidates)), None, objection="no member gave a readable answer")
         support = scores[: len(ballot.candidates)]
-        verdict = Verdict(ballot, support, leader, min(1.0, float(support[leader])), task.vote_entropy(ballot, support))
+        confidence = min(1.0, float(support[leader]) * ballot.turnout)
+        verdict = Verdict(ballot, support, leader, confidence, task.vote_entropy(ballot, support))
         return verdict if self.combiner.rule is None else task.apply_rule(verdict, self.combiner.rule)
 
     def _joined(self, task: Task, whole: Verdict, parts: dict[str, Verdict]) -> Verdict:
         """The parts' winners as one answer. If they do not go together, the vote on whole answers stands."""
-        answer = joined_answer(task, {name: part.answer for name, part in parts.items()}) if parts else None
-        if answer is None or any(part.leader is None for part in parts.values()):
+        if not parts or any(part.leader is None for part in parts.values()):
             return whole
-        if self.part_calibration is None:  # No more of the vote can back the whole than backs its weakest part.
-            confidence = min(part.confidence for part in parts.values())
-        else:
-            parts = {name: _calibrated(part, self.part_calibration) for name, part in parts.items()}
-            confidence = prod(part.confidence for part in parts.values())
+        joined = task.join_verdicts(whole, parts)
+        if not (parts := dict(joined.parts)):
+            return joined
+        if self.part_calibration is not None:
+            chances = chance_right(self.part_calibration, np.array(list(map(evidence, parts.values())))).tolist()
+            parts = {
+                name: replace(part, confidence=one) for (name, part), one in zip(parts.items(), chances, strict=True)
+            }
+        # No more of the vote can back the whole than backs its weakest part.
+        combine = min if self.part_calibration is None or joined.fields else prod
+        confidence = float(combine([part.confidence for part in parts.values()]))
         entropy = max(part.entropy or 0.0 for part in parts.values())
-        backing = min(float(part.ballot.shares[part.leader].mean()) for part in parts.values())
-        joined = replace(whole, composed=answer, composed_backing=backing, parts=parts)
-        return replace(joined, confidence=confidence, entropy=entropy)
+        backing = min(sum(part.ballot.shares[part.leader].tolist()) for part in parts.values()) / len(self.team)
+        return replace(joined, confidence=confidence, entropy=entropy, composed_backing=backing, parts=parts)
 
     def _final(self, poll: Poll, verdict: Verdict) -> Verdict:
         if verdict.leader is None:
@@ -109,11 +121,17 @@ class Decider:
             verdict = poll.task.lead_with(verdict, written.answer, written.chance)
         if self.calibration is not None and not self.lacks_its_fuser(written):
             verdict = _calibrated(verdict, self.calibration)
-        if voters < self.quorum:
-            return replace(verdict, objection=f"only {voters} voted, and the quorum is {self.quorum}")
-        if self.abstention.min_confidence and self.lacks_its_fuser(written):
+        rules = self.abstention.under(poll.task.confidence_rule)
+        too_few = f"only {voters} voted, and the quorum is {self.quorum}" if voters < self.quorum else None
+        if verdict.fields:
+            for_fields = rules if rules.settings() else _MAJORITY
+            for part in verdict.parts.values():
+                part.objection = too_few or for_fields.objection(part)
+        if too_few:
+            return replace(verdict, objection=too_few)
+        if rules.min_confidence and self.lacks_its_fuser(written):
             return replace(verdict, objection="the fuser failed, and the least confidence is set for its answers")
-        objection = verdict.objection or self.abstention.objection(verdict)
+        objection = verdict.objection or rules.objection(verdict)
         return verdict if objection is None else replace(verdict, objection=objection)
 
     def wants_fuser(self, verdict: Verdict) -> bool:

@@ -8,10 +8,11 @@ from typing import Any
 import numpy as np
 
 from topla_lc._util import Floats, Ints, progress_bar
-from topla_lc.data import BallotTable
+from topla_lc.data import FIELD, KIN, BallotTable
 from topla_lc.decide import Decider
 from topla_lc.decide.combiners import Combiner, PlainVote, ToplaWeighted, WeightedVote
 from topla_lc.decide.combiners.linear import TRAITS, VoteShape, VoteWeights, fit_vote_weights
+from topla_lc.decide.combiners.plain import normalised
 from topla_lc.errors import UsageError
 from topla_lc.fitting.context import EQUAL_WITHIN, FitContext, Recipe
 from topla_lc.fitting.examples import Example, episodes_of, table_of
@@ -22,12 +23,13 @@ _NATS_FOR_A_FREER_SHAPE = 0.75
 _NATS_FOR_UNEQUAL_WEIGHTS = 1.25
 _PENALTIES = (60.0, 12.0, 3.0)
 _CONFUSION_PENALTIES = (60.0, 6.0)
+_FIELD_PENALTIES = (10.0, 1.0)
 # At this many rows, the measured accuracy counts as much as the expected one.
 _ROWS_TO_TRUST = 2000
 _ROWS_TO_TRY_NETWORK = 1500
 _ROWS_TO_TRY_TRAITS = 500
 _MOST_LOSS_TO_THE_VOTE = 0.005
-_UNPROVEN_NOTE = "These rows cannot show that anything is as good as the plain vote, so it is kept. More labels may."
+_UNPROVEN_NOTE = "These rows cannot show that anything is as good as the {}, so it is kept. More labels may."
 _BY_DIVERSITY = 3
 _ALONE = 3
 _LARGEST_GROWN = 32
@@ -61,7 +63,9 @@ def auto_recipe(examples: Sequence[Example], context: FitContext) -> Recipe:
         return Decider(team, chosen.combiner.fit(table_of(rows, team, labels)), labels)
 
     listed = contest.listed([chosen, *(one for one in teams if one.members != chosen.members)])
-    return Recipe(team, _name(chosen), train, listed, context.notes_on(team) if chosen is leader else [_UNPROVEN_NOTE])
+    kept = _UNPROVEN_NOTE.format("plain vote" if isinstance(chosen.combiner, PlainVote) else "whole pool")
+    notes = context.notes_on(team) if chosen is leader else [kept]
+    return Recipe(team, _name(chosen), train, listed, notes)
 
 
 def _name(candidate: _Candidate) -> str:
@@ -72,11 +76,15 @@ def _name(candidate: _Candidate) -> str:
         return combiner.title
     shape = combiner.shape
     terms = " with per-label terms" if shape.label_bias else " by kind of question" if shape.traits else ""
+    terms = " by field" if shape.field_penalty else terms
     return PlainVote.title if shape.penalty is None else combiner.title + terms
 
 
 def shapes_for(table: BallotTable, has_fixed_labels: bool) -> list[VoteShape]:
     """From the simplest."""
+    if KIN in table.features:
+        by_field = [VoteShape(_PENALTIES[1], signals=True, field_penalty=one) for one in _FIELD_PENALTIES]
+        return [*(VoteShape(one, signals=True) for one in _PENALTIES), *by_field * (FIELD in table.features)]
     shapes = [VoteShape(penalty) for penalty in (None, *_PENALTIES)]
     if has_fixed_labels or table.gives_probs.any():
         shapes += [VoteShape(penalty, logs=True, label_bias=has_fixed_labels) for penalty in _PENALTIES[:2]]
@@ -109,7 +117,8 @@ class _Contest:
                 "check the task and the `gold` column, or add rows"
             )
         self._folds = table.folds(FOLDS, np.random.default_rng(context.seed))
-        self._trust = len(table) / (len(table) + _ROWS_TO_TRUST)
+        self._trust = table.weights.sum() / (table.weights.sum() + _ROWS_TO_TRUST)
+        self._weights = np.concatenate([table.weights[self._folds == fold] for fold in range(FOLDS)])
         self._shape, self._beliefs = self._likeliest(table)
 
     def ranked_teams(self) -> list[_Candidate]:
@@ -144,27 +153,32 @@ class _Contest:
         return lineups
 
     def best_combiner(self, weighted: _Candidate) -> _Candidate:
-        combiners: list[Combiner] = [PlainVote()]
+        # A plain count, or the network, would lose what the signals say about the confidence.
+        combiners: list[Combiner] = [] if self._shape.signals else [PlainVote()]
         if len(weighted.members) < len(self._context.pool):
             shape = self._likeliest(self._table.team(weighted.members))[0]
             combiners += [WeightedVote(shape)] if shape != self._shape else []
         rivals = [self._candidate(weighted.members, weighted.by_fold, combiner) for combiner in combiners]
         best = max([weighted, *rivals], key=lambda one: one.merit)
-        return self._network_if_better(best) if len(best.members) > 1 else best
+        return self._network_if_better(best) if len(best.members) > 1 and not self._shape.signals else best
 
     def or_the_plain_vote(self, leader: _Candidate) -> _Candidate:
         """The leader won among many, partly by luck. Less a standard error, it must still be about as good."""
         if not self._context.allows(self._context.pool):
             return leader
         pool = tuple(range(len(self._context.pool)))
-        vote = self._candidate(pool, (pool,) * len(leader.by_fold), PlainVote())
+        plain = WeightedVote(self._shape) if self._shape.signals else PlainVote()
+        vote = self._candidate(pool, (pool,) * len(leader.by_fold), plain)
         gains = leader.credits - vote.credits
-        least_gain = leader.merit - vote.merit - gains.std() / sqrt(len(gains))
+        least_gain = leader.merit - vote.merit - gains.std() / sqrt(self._weights[: len(gains)].sum())
         return leader if least_gain >= -_MOST_LOSS_TO_THE_VOTE else vote
 
     def listed(self, candidates: Sequence[_Candidate]) -> list[dict[str, Any]]:
-        teams = ((self._context.names(one.members), float(one.credits.mean()), one.merit) for one in candidates)
+        teams = ((self._context.names(one.members), self._mean(one.credits), one.merit) for one in candidates)
         return self._context.listing(teams, self._episodes)
+
+    def _mean(self, by_row: Floats) -> float:
+        return float(np.average(by_row, weights=self._weights[: len(by_row)]))
 
     def _price(self, candidate: _Candidate) -> float:
         return self._context.price_of(self._context.names(candidate.members))
@@ -176,9 +190,10 @@ class _Contest:
             beliefs = np.zeros(table.real.shape)
             for held in (self._folds == fold for fold in range(FOLDS)):
                 beliefs[held] = WeightedVote(shape).fit(table.rows(~held)).scores(table.rows(held))
-            chances = (beliefs * table.credit).sum(axis=1)[table.credit.any(axis=1)]
+            beliefs, has_right = normalised(beliefs), table.credit.any(axis=1)
+            chances = (beliefs * table.credit).sum(axis=1)[has_right]
             handicap = _NATS_FOR_A_FREER_SHAPE * place + _NATS_FOR_UNEQUAL_WEIGHTS * (shape.penalty is not None)
-            tried.append((np.log(chances + 1e-3).sum() - handicap, shape, beliefs))
+            tried.append((table.weights[has_right] @ np.log(chances + 1e-3) - handicap, shape, beliefs))
             self._on_step()
         return max(tried, key=lambda one: one[0])[1:]
 
@@ -190,9 +205,9 @@ class _Contest:
             winners = combiner.fit(table.rows(~is_held)).winners(held)
             credits.append([held.earned(winners), held.earned(winners, self._beliefs[is_held])])
         by_row = np.concatenate(credits, axis=1)
-        measured, expected = by_row.mean(axis=1).tolist()
+        measured, expected = map(self._mean, by_row)
         # The pool's vote knows only its own candidates, so its expectation is scaled to how often one of them is right.
-        expected *= float(self._table.credit.any(axis=1).mean())
+        expected *= float(np.average(self._table.credit.any(axis=1), weights=self._table.weights))
         self._on_step()
         return _Candidate(members, by_fold, combiner, by_row[0], self._trust * measured + (1 - self._trust) * expected)
 
@@ -230,7 +245,7 @@ def joining_order(
         joiners = [member for member, price in enumerate(prices) if member not in order and price <= budget]
         if not joiners:
             break
-        values = {member: _expected(scores + says[member], beliefs) for member in joiners}
+        values = {member: _expected(scores + says[member], beliefs, table.weights) for member in joiners}
         best = max(joiners, key=lambda member: (values[member] - value) / (prices[member] + 1e-12 if for_price else 1))
         order.append(best)
         scores, value = scores + says[best], values[best]
@@ -239,6 +254,9 @@ def joining_order(
 
 def _say(vote: VoteWeights, table: BallotTable, member: int) -> Floats:
     """(rows, candidates): one member's part in the pool's scores."""
+    if vote.signal_weights is not None:
+        own = table.with_outages(np.tile(np.arange(len(vote.weights)) == member, (len(table), 1)))
+        return vote.logits(own.shares, np.ones_like(own.real), own.features)
     if vote.log_weights is None:
         return np.asarray(vote.weights[member] * table.shares[:, :, member])
     alone = table.shares * (np.arange(len(vote.weights)) == member)
@@ -246,7 +264,7 @@ def _say(vote: VoteWeights, table: BallotTable, member: int) -> Floats:
     return np.where(table.real, vote.logits(alone, table.real) - silence, 0.0)
 
 
-def _expected(scores: Floats, beliefs: Floats) -> float:
+def _expected(scores: Floats, beliefs: Floats, weights: Floats) -> float:
     """The expected accuracy of a softened choice, in which a second member counts before it can outvote the first."""
     odds = np.exp(3 * (scores - scores.max(axis=1, keepdims=True))) * (beliefs > 0)
-    return float(((odds * beliefs).sum(axis=1) / (odds.sum(axis=1) + 1e-300)).mean())
+    return float(np.average((odds * beliefs).sum(axis=1) / (odds.sum(axis=1) + 1e-300), weights=weights))

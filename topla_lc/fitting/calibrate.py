@@ -10,7 +10,7 @@ from topla_lc._util import Floats
 from topla_lc.data import Verdict
 from topla_lc.decide import Decider, evidence, fit_calibration
 from topla_lc.errors import UsageError
-from topla_lc.fitting.examples import Example
+from topla_lc.fitting.examples import Example, weight_of_a_part
 from topla_lc.fitting.guarantee import certified_threshold, lowest_certified_error
 from topla_lc.fitting.outcomes import Outcome, answered, outcomes_of
 from topla_lc.tasks import gold_of_parts, task_of_part
@@ -25,8 +25,10 @@ _OUTAGE_WEIGHT = 0.1
 def calibrated(decider: Decider, unseen: Unseen) -> Decider:
     """Where answers have several parts, the parts' confidences are fitted first, and the whole's on top of them."""
     outcomes = list(_weighted_outcomes(unseen))
-    if parts := [(*row, weight) for outcome, weight in outcomes for row in _graded_parts(outcome)]:
+    if parts := [row for outcome, weight in outcomes for row in _graded_parts(outcome, weight)]:
         decider = replace(decider, part_calibration=_fitted(parts))
+        if any(outcome.verdict.fields for outcome, _ in outcomes):
+            return decider
         outcomes = list(_weighted_outcomes(_like(decider, unseen)))
     return replace(decider, calibration=_fitted([(o.verdict, o.grade.credit, weight) for o, weight in outcomes]))
 
@@ -40,11 +42,12 @@ def _weighted_outcomes(unseen: Unseen) -> Iterator[tuple[Outcome, float]]:
                     yield outcome, weight
 
 
-def _graded_parts(outcome: Outcome) -> Iterator[tuple[Verdict, float]]:
-    task, parts = outcome.example.task, outcome.verdict.parts
+def _graded_parts(outcome: Outcome, weight: float) -> Iterator[tuple[Verdict, float, float]]:
+    task, parts = outcome.example.task, {} if outcome.example.own_grader else outcome.verdict.parts
     golds = gold_of_parts(task, outcome.votes, outcome.example.gold) if parts else {}
     for name, part in parts.items():
-        yield part, task_of_part(task, name).grade_answers([part.answer], golds[name])[0].credit
+        (grade,) = task_of_part(task, name).grade_answers([part.answer], golds.get(name, ()))
+        yield part, grade.credit, weight * weight_of_a_part(len(parts))
 
 
 def _fitted(rows: Sequence[tuple[Verdict, float, float]]) -> Floats:
@@ -63,7 +66,10 @@ def with_error_bound(
 ) -> tuple[Decider, dict[str, Any]]:
     """The decider with the threshold that `proof` certifies, and the guarantee for the report."""
     # Repeats of a question are not independent evidence.
-    distinct = list({example.question_key: example for example in proof}.values())
+    distinct, rule = list({example.repeat_key: example for example in proof}.values()), proof[0].task.confidence_rule
+    least = decider.abstention.under(rule).min_confidence or 0.0
+    decider = replace(decider, abstention=decider.abstention.updated(**{rule: least}))
+    questions = len({example.question_key for example in distinct})
     first = answered([outcome for fold in _like(decider, pilot) for outcome in outcomes_of(*fold)])
     # Votes give few distinct confidences, and a fold's combiner may put one just above where the final one does.
     first = first.on_the_scale_of(answered(outcomes_of(decider, [e for _, fold in pilot for e in fold])).confidence)
@@ -71,12 +77,12 @@ def with_error_bound(
     threshold = certified_threshold(first, second, max_error, level)
     if threshold is None:
         lowest = lowest_certified_error(first, second, max_error, level)
-        kept = f"the {len(distinct)} questions kept for it"
+        kept = f"the {questions} questions kept for it"
         remedy = f"the lowest that {kept} can is {lowest:g}; allow that, or" if lowest else f"{kept} support no rate;"
         raise UsageError(
             f"the labels cannot support an error rate of {max_error:g} at {level:.0%} confidence: {remedy} "
             "label more rows"
         )
-    threshold = max(threshold, decider.abstention.min_confidence or 0.0)
-    guarantee = {"max_error": max_error, "confidence": level, "min_confidence": threshold, "rows": len(distinct)}
-    return replace(decider, abstention=decider.abstention.updated(min_confidence=threshold)), guarantee
+    threshold = max(threshold, least)
+    guarantee = {"max_error": max_error, "confidence": level, "min_confidence": threshold, "rows": questions}
+    return replace(decider, abstention=decider.abstention.updated(**{rule: threshold})), guarantee

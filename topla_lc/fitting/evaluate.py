@@ -7,6 +7,7 @@ from typing import Any
 from topla_lc.data import Record
 from topla_lc.errors import UsageError
 from topla_lc.fitting.examples import labelled
+from topla_lc.fitting.graders import Score
 from topla_lc.fitting.sampling import ask_members, fuse, judge_within, note_unlabelled, plan_for
 from topla_lc.fitting.scores import score
 from topla_lc.members.panel import Panel
@@ -18,10 +19,12 @@ from topla_lc.pipeline.state import EnsembleState
 class Evaluation:
     """Making one checks the rows. No call is made before `run`."""
 
-    def __init__(self, records: Sequence[Record], state: EnsembleState, panel: Panel) -> None:
+    def __init__(
+        self, records: Sequence[Record], state: EnsembleState, panel: Panel, grader: Score | None = None
+    ) -> None:
         self.spec = state.spec.with_choices_from(records)
-        self._records, self._state, self._panel = records, state, panel
-        examples = labelled(records, self.spec, panel.members)
+        self._records, self._state, self._panel = () if grader else records, state, panel
+        examples = labelled(records, self.spec, panel.members, grader)
         seen = set(state.seen.tolist())
         self.examples = [example for example in examples if not example.fingerprints(state.decider.team) & seen]
         self._left_out = len(examples) - len(self.examples)
@@ -36,6 +39,7 @@ class Evaluation:
         for example in self.examples:
             try:
                 state.decider.check(example.task)
+                state.warn_of_misfit(example.task)
             except UsageError as error:
                 raise example.record.error(error) from None
             example.add(recorded_outputs(example.record, dropped))

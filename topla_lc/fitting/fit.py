@@ -12,7 +12,7 @@ import numpy as np
 from topla_lc.data import Record, fold_numbers
 from topla_lc.decide import Abstention, Decider
 from topla_lc.decide.combiners import AgreementVote
-from topla_lc.errors import ToplaWarning
+from topla_lc.errors import ToplaWarning, UsageError
 from topla_lc.fitting.auto import auto_recipe
 from topla_lc.fitting.calibrate import Unseen, calibrated, with_error_bound
 from topla_lc.fitting.context import FitContext, Recipe, context_for
@@ -46,19 +46,21 @@ class Fitting:
         self, records: Sequence[Record], spec: TaskSpec, panel: Panel, settings: FitSettings, seen: Iterable[int] = ()
     ) -> None:
         """`seen` holds the fingerprints of rows that already chose these members, and so cannot test them."""
-        self._records, self._seen = records, set(seen)
+        self._records, self._seen = () if settings.score else records, set(seen)
         self.spec = spec.with_choices_from(records)
         self._panel, self._settings = panel, settings
         settings.check(self.spec, panel)
         rules = (settings.quorum, settings.abstention, settings.adaptive)
         self._plain = EnsembleState.untrained(self.spec, panel, *rules, settings.fuser)
-        self.is_unlabelled = _needs_no_gold(settings, self.spec.kind) and all(r.gold is None for r in records)
+        self.is_unlabelled = _needs_no_gold(settings, self.spec.kind) and not any(r.has_label for r in records)
         if self.is_unlabelled:
             learns_weights = spec.kind.supports_feature("weights")
             self.examples = unlabelled(records, self.spec, panel.members) if learns_weights else []
             self.rows = Split([], [], [], self.examples)
         else:
-            self.examples = labelled(records, self.spec, settings.priced(panel, records))
+            self.examples = labelled(records, self.spec, settings.priced(panel, records), settings.score)
+            if settings.method == "summary" and any(example.own_grader for example in self.examples):
+                raise UsageError("the summary method learns to write the `gold` answer, so every row needs one")
             parts = (settings.max_error is not None, _calibration_share(settings.method, spec.kind))
             spent = {e.question_key for e in self.examples if self._seen and e.fingerprints(panel.members) & self._seen}
             fresh = [example for example in self.examples if example.question_key not in spent]
@@ -94,7 +96,7 @@ class Fitting:
         asked = set(self._for_pool)
         judged = [example for example in rows.training if example in asked or example.is_replayed]
         context = context_for(judged, self.examples, list(self._panel.members), settings)
-        spec = self.spec.with_default_choices(context.labels)
+        spec = self.spec.with_default_choices(context.labels).fitted_on([(e.record, e.task) for e in self.examples])
         if self.is_unlabelled:
             decider, estimates = self._estimated(context)
             return EnsembleState(spec, decider, self._plain.pool, estimates)
@@ -153,12 +155,12 @@ class Fitting:
 
 
 def prune(
-    records: Sequence[Record], state: EnsembleState, panel: Panel, settings: FitSettings, top: int, run: Run
+    records: Sequence[Record], spec: TaskSpec, panel: Panel, settings: FitSettings, top: int, run: Run
 ) -> list[dict[str, Any]]:
     """The best teams, chosen and scored on all the rows."""
-    spec = state.spec.with_choices_from(records)
+    spec = spec.with_choices_from(records)
     settings.check(spec, panel)
-    examples = labelled(records, spec, settings.priced(panel, records))
+    examples = labelled(records, spec, settings.priced(panel, records), settings.score)
     if settings.method != "paper":
         check_enough(examples, "prune")
     run.stop_if_dry(lambda _: plan_for(examples, panel, run).with_helpers(spec.judge, None, 0))
@@ -167,7 +169,7 @@ def prune(
     context = context_for(examples, examples, list(panel.members), settings)
     if settings.method == "paper":
         return top_teams(examples, context, top)
-    recipe = _chosen_recipe(settings, examples, context, state.decider)
+    recipe = _chosen_recipe(settings, examples, context, EnsembleState.untrained(spec, panel).decider)
     for note in recipe.notes:
         run.note(note)
     return list(map(dict, recipe.teams[:top]))
@@ -203,7 +205,7 @@ def _calibration_share(method: str, task: type[Task]) -> float:
 
 def _needs_no_gold(settings: FitSettings, task: type[Task]) -> bool:
     """Limits and guarantees need measured accuracy."""
-    needs_gold = (settings.max_error, settings.max_models, settings.max_cost_per_question)
+    needs_gold = (settings.max_error, settings.max_models, settings.max_cost_per_question, settings.score)
     is_plain = all(setting is None for setting in needs_gold) and settings.pool_fraction == 1
     methods = ("auto",) if task.supports_feature("weights") else ("auto", "vote")
     return settings.method in methods and is_plain and task.supports_feature("no_gold")

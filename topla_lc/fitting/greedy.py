@@ -59,10 +59,10 @@ class TeamScorer:
             return np.array(votes.grades(votes.answers(team)), float)[:, None]
         grades = []
         for example, support in zip(votes.examples, PlainVote().scores(table_of(votes.examples, team)), strict=True):
-            task, ballot, _, gold = example.parts(team)[0]
+            task, (grader, ballot, _, gold) = example.task, example.parts(team)[0]
             shares = support[: len(ballot.candidates)]
             answers = task.answers_by_rule(ballot, shares, self.rules) if ballot.named else [None] * len(self.rules)
-            grades.append(task.grade_answers(answers, gold))
+            grades.append(grader.grade_answers(answers, gold))
         return np.array(grades, float)
 
 

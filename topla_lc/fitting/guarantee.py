@@ -1,33 +1,48 @@
 """A confidence threshold whose error rate is bounded, by Learn-then-Test with exact binomial tests."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 from scipy.special import betaincinv, ndtr, ndtri
 
-from topla_lc._util import Bools, Floats
+from topla_lc._util import Bools, Floats, Ints
 
 _THRESHOLDS = 100
 
 
 @dataclass(frozen=True)
 class AnsweredRows:
-    """The rows that had a leading answer: its confidence, and whether it was right."""
+    """The answers, or fields, that were given: their confidence, and whether they were right."""
 
     confidence: Floats
     right: Bools
+    questions: Ints | None = None
+    """Those of one document or group have one number, and may fail together. By default all are independent."""
 
     def counts(self, thresholds: Floats) -> tuple[Floats, Floats]:
-        """How many rows reach each threshold, and how many of those are wrong."""
-        reaching = self.confidence >= thresholds[:, None] - 1e-9
-        return reaching.sum(axis=1).astype(float), (reaching & ~self.right).sum(axis=1).astype(float)
+        """How many independent rows those that reach each threshold are worth, and how many of them are wrong.
+
+        If a question's rows were all right or all wrong together, they would be worth Kish's effective number of
+        questions. They are worth more as far as the errors are seen to spread over the questions, after one wholly
+        wrong question is added to those seen. With one row to a question, these are the plain counts.
+        """
+        questions = np.arange(len(self.right)) if self.questions is None else self.questions
+        reaching = (self.confidence >= threshold - 1e-9 for threshold in thresholds)
+        tallies = [[np.bincount(questions, marks, 1) for marks in (one, one & ~self.right)] for one in reaching]
+        sizes, wrong = np.array(tallies).transpose(1, 0, 2)
+        total, squares = np.maximum(sizes.sum(axis=1), 1), np.maximum((sizes**2).sum(axis=1), 1)
+        rate, one_more = wrong.sum(axis=1) / total, (squares / total) ** 2
+        seen = ((wrong - rate[:, None] * sizes) ** 2).sum(axis=1)
+        worth = sizes.sum(axis=1) ** 2 / squares * (rate * (1 - rate) * squares + one_more) / (seen + one_more)
+        worth = np.minimum(worth, total)
+        return worth.round(6), (worth * rate).round(6)
 
     def on_the_scale_of(self, confidence: Floats) -> "AnsweredRows":
         """The same rows in the same order of sureness, with their confidences spread as these are."""
         if not len(confidence) or not len(self.right):
             return self
         ranks = self.confidence.argsort(kind="stable").argsort()
-        return AnsweredRows(np.sort(confidence)[ranks * len(confidence) // len(ranks)], self.right)
+        return replace(self, confidence=np.sort(confidence)[ranks * len(confidence) // len(ranks)])
 
 
 def error_bound(answered: Floats, wrong: Floats, level: float) -> Floats:

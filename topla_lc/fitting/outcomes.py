@@ -3,14 +3,23 @@
 from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cached_property
+from typing import NamedTuple
 
 import numpy as np
 
 from topla_lc.data import NO_PICK, Usage, Verdict, Votes
 from topla_lc.decide import Decider, Poll, Written, plain_combiner
-from topla_lc.fitting.examples import Example, table_of
+from topla_lc.fitting.examples import Example, question_numbers, table_of
 from topla_lc.fitting.guarantee import AnsweredRows
 from topla_lc.tasks import Grade
+
+
+class Claim(NamedTuple):
+    """What a user acts on or reviews: an answer, or one of its fields."""
+
+    verdict: Verdict
+    is_right: bool
+    path: str | None = None
 
 
 @dataclass(frozen=True)
@@ -25,7 +34,15 @@ class Outcome:
     @cached_property
     def grade(self) -> Grade:
         """Of the leading answer, given or not."""
-        return self.example.task.grade_answers([self.verdict.answer], self.example.gold)[0]
+        return self.example.grade(self.verdict.answer)
+
+    @cached_property
+    def claims(self) -> list[Claim]:
+        verdict, example = self.verdict, self.example
+        marks = example.grader.grade_fields(verdict.answer or "", example.gold) if verdict.fields else {}
+        weakest = {path: verdict.weakest_of(field) for path, field in verdict.fields.items() if path in marks}
+        of_fields = [Claim(part, marks[path], path) for path, part in weakest.items() if part]
+        return of_fields or [Claim(verdict, self.grade.is_right)]
 
     def spending(self) -> tuple[int, Usage]:
         """The calls that it took, and their usage."""
@@ -54,9 +71,11 @@ def outcomes_of(decider: Decider, examples: Sequence[Example], down: Sequence[st
 
 
 def answered(outcomes: Sequence[Outcome]) -> AnsweredRows:
-    given = [outcome for outcome in outcomes if not outcome.verdict.objection]
-    confidence, right = [one.verdict.confidence for one in given], [one.grade.is_right for one in given]
-    return AnsweredRows(np.array(confidence), np.array(right, bool))
+    numbers = question_numbers([outcome.example for outcome in outcomes]).tolist()
+    claims = [(claim, number) for outcome, number in zip(outcomes, numbers, strict=True) for claim in outcome.claims]
+    given = [(one.verdict.confidence, one.is_right, number) for one, number in claims if not one.verdict.objection]
+    confidence, right, questions = np.array(given, float).reshape(-1, 3).T
+    return AnsweredRows(confidence, right > 0, questions.astype(int))
 
 
 class PlainVotes:
@@ -85,8 +104,7 @@ class PlainVotes:
         """Of one answer to each example."""
         for key in enumerate(answers):
             if key not in self._grades:
-                example = self.examples[key[0]]
-                (self._grades[key],) = example.task.grade_answers([key[1]], example.gold)
+                self._grades[key] = self.examples[key[0]].grade(key[1])
         return [self._grades[key] for key in enumerate(answers)]
 
     def best_first(self) -> list[str]:

@@ -15,7 +15,7 @@ from topla_lc.tasks import TaskSpec
 
 
 def note_unlabelled(records: Sequence[Record], run: Run) -> None:
-    unlabelled = [record for record in records if record.gold is None]
+    unlabelled = [record for record in records if not record.has_label]
     if 0 < len(unlabelled) < len(records):
         run.note(f"left out {len(unlabelled)} rows with no gold answer; the first is {unlabelled[0].where}")
 

@@ -11,7 +11,8 @@ from topla_lc.decide import Decider, Fuser
 from topla_lc.fitting import metrics
 from topla_lc.fitting.examples import Example
 from topla_lc.fitting.outcomes import Outcome, PlainVotes, answered, outcomes_of, spending_of
-from topla_lc.tasks import Grade
+from topla_lc.fitting.sections import sections_of
+from topla_lc.tasks import Grade, Task
 
 _COVERAGES = (0.1, 0.25, 0.5, 0.75, 0.9, 1.0)
 
@@ -35,13 +36,15 @@ def score(examples: Sequence[Example], decider: Decider, pool: Sequence[str], be
         "not_asked": [name for name in pool if name not in asked],
         "vote": plain_line(asked),
         "ensemble": own_line | {"rounds": float(np.mean(rounds)), "most_rounds": max(rounds)},
-        "uncertainty": (_graded_uncertainty if examples[0].task.is_free_text else _uncertainty)(outcomes),
+        "uncertainty": (_graded_uncertainty if _grader_of(examples).is_free_text else _uncertainty)(outcomes),
         "without": {
             name: float(np.mean([one.grade.credit for one in outcomes_of(decider, examples, [name] * len(examples))]))
             # A fuser would have to write every answer again.
             for name in (decider.team if len(decider.team) > 1 and not decider.fuser else ())
         },
     }
+    if name := examples[0].task.section_name:
+        report[name] = sections_of(outcomes, decider, votes, best)
     if decider.fuser:
         report["fuser"] = _fuser(decider.fuser, outcomes)
     if judged := list(filter(None, (example.task.judge_spending() for example in examples))):
@@ -59,7 +62,14 @@ def _line(
     calls, usages = zip(*spending, strict=True)
     rows, cost = len(calls), Usage.total(usages).cost
     spent = {"calls": sum(calls) / rows, "cost": None if cost is None else cost / rows, "missing": calls.count(0)}
-    return examples[0].task.summary_scores(answers, [example.gold for example in examples], grades) | spent
+    further = [one.grader.further_scores(answer, one.gold) for one, answer in zip(examples, answers, strict=True)]
+    means = {key: float(np.mean([row[key] for row in further])) for key in further[0] if all(further)}
+    return _grader_of(examples).summary_scores(answers, [one.gold for one in examples], grades) | means | spent
+
+
+def _grader_of(examples: Sequence[Example]) -> Task:
+    """The task's own measures need a gold answer in every row."""
+    return next((example.own_grader for example in examples if example.own_grader), examples[0].task)
 
 
 def _fuser(fuser: Fuser, outcomes: Sequence[Outcome]) -> dict[str, Any]:
@@ -96,12 +106,13 @@ def _graded_uncertainty(outcomes: Sequence[Outcome]) -> dict[str, Any]:
 
 
 def _uncertainty(outcomes: Sequence[Outcome]) -> dict[str, Any]:
-    confidence = np.array([outcome.verdict.confidence for outcome in outcomes])
-    right = np.array([outcome.grade.is_right for outcome in outcomes])
+    claims = [claim for outcome in outcomes for claim in outcome.claims]
+    confidence, right = np.array([one.verdict.confidence for one in claims]), np.array([one.is_right for one in claims])
     given = answered(outcomes).right
     thresholds, coverage, error = metrics.coverage_curve(confidence, right)
     return {
         "answered": len(given) / len(right),
+        **({"fields": len(claims)} if any(claim.path for claim in claims) else {}),
         "error": float(1 - given.mean()) if len(given) else None,
         "auroc": metrics.auroc(confidence, right),
         "aurac": metrics.aurac(confidence, right),

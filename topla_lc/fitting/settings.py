@@ -7,6 +7,7 @@ from topla_lc._util import require_local
 from topla_lc.data import Record
 from topla_lc.decide import Abstention, Fuser
 from topla_lc.errors import UsageError
+from topla_lc.fitting.graders import Score
 from topla_lc.local.summary.settings import SummarySettings
 from topla_lc.members.panel import Panel
 from topla_lc.members.replay import with_list_prices
@@ -33,6 +34,7 @@ class FitSettings:
     fuser: Fuser | None = None
     """A chat model. The summary method trains a fuser in its place."""
     summary: SummarySettings = field(default_factory=SummarySettings)
+    score: Score | None = None
 
     def __post_init__(self) -> None:
         if self.method not in METHODS:
@@ -74,6 +76,8 @@ class FitSettings:
             spec.kind.require_feature("paper")
             if pool < 2:
                 raise UsageError("the paper's method needs at least 2 models, and a task with one answer")
+        if self.adaptive:
+            spec.kind.require_feature("adaptive")
         if self.max_error is not None:
             spec.kind.require_feature("error_bound")
         if self.method == "summary":

@@ -27,9 +27,10 @@ class Split:
 
 def check_enough(examples: Sequence[Example], purpose: str) -> None:
     questions = len({example.question_key for example in examples})
+    unit = "groups" if any(example.record.group for example in examples) else "questions"
     if questions < FEWEST_QUESTIONS:
         raise UsageError(
-            f"too few labelled rows to {purpose}: {questions} distinct questions have a `gold` answer, "
+            f"too few labelled rows to {purpose}: {questions} distinct {unit} have a `gold` answer, "
             f"and at least {FEWEST_QUESTIONS} are needed"
         )
 

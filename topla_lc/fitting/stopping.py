@@ -59,4 +59,4 @@ def _regret(belief: Verdict, early: Verdict) -> float:
         if part.leader is not None:
             given = part.ballot.position.get((name in early.by_part and early.by_part[name].answer) or "")
             regret += part.support[part.leader] - (0.0 if given is None else part.support[given])
-    return regret
+    return regret / len(belief.by_part) if belief.fields else regret

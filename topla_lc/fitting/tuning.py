@@ -13,6 +13,7 @@ from topla_lc.decide import RULES, Abstention, sureness
 from topla_lc.errors import UsageError
 from topla_lc.fitting.evaluate import Evaluation
 from topla_lc.fitting.examples import question_numbers
+from topla_lc.fitting.graders import Score
 from topla_lc.fitting.metrics import auroc, coverage_curve
 from topla_lc.fitting.outcomes import Outcome, outcomes_of
 from topla_lc.fitting.splits import FOLDS, check_enough
@@ -39,18 +40,19 @@ def tune(
     seed: int,
     run: Run,
     progress: bool,
+    score: Score | None = None,
 ) -> list[dict[str, Any]]:
     if not 0 < wrong_cost < np.inf:
         raise UsageError(f"the cost of a wrong answer must be above 0, not {wrong_cost}")
     state.spec.kind.require_feature("tuning")
-    state = replace(state, decider=replace(state.decider, abstention=Abstention()))
-    trials: dict[float | None, Evaluation] = {} if temperatures else {None: Evaluation(records, state, panel)}
+    state = replace(state, decider=replace(state.decider, abstention=Abstention(min_confidence=0.0)))
+    trials: dict[float | None, Evaluation] = {} if temperatures else {None: Evaluation(records, state, panel, score)}
     for heat in temperatures:
         if objects := [name for name, member in panel.members.items() if not member.abilities.takes_sampling]:
             raise UsageError(f"the temperature of {objects[0]} cannot be set from here")
         heated = Panel([replace(member, temperature=heat) for member in panel.members.values()])
         # Recorded outputs were drawn at one temperature only.
-        trials[heat] = Evaluation([replace(record, outputs={}) for record in records], state, heated)
+        trials[heat] = Evaluation([replace(record, outputs={}) for record in records], state, heated, score)
     check_enough(next(iter(trials.values())).examples, "tune")
     run.stop_if_dry(lambda _: reduce(Plan.plus, (evaluation.plan(run) for evaluation in trials.values())))
     lines = []
@@ -64,18 +66,20 @@ def tune(
 
 def _tuned(rule: str, outcomes: Sequence[Outcome], folds: Any, wrong_cost: float) -> dict[str, Any]:
     """The threshold is from all rows. Its results are from thresholds that had not seen the row."""
-    can_answer = np.array([not outcome.verdict.objection for outcome in outcomes])
-    sure = np.array([sureness(rule, o.verdict) for o in outcomes if not o.verdict.objection])
-    right, folds = np.array([outcome.grade.is_right for outcome in outcomes])[can_answer], folds[can_answer]
+    claims = [claim for outcome in outcomes for claim in outcome.claims]
+    can_answer = np.array([not claim.verdict.objection for claim in claims])
+    sure = np.array([sureness(rule, claim.verdict) for claim in claims if not claim.verdict.objection])
+    right = np.array([claim.is_right for claim in claims])[can_answer]
+    folds = np.repeat(folds, [len(outcome.claims) for outcome in outcomes])[can_answer]
     cuts = np.array([best_threshold(sure[folds != f], right[folds != f], wrong_cost) for f in range(FOLDS)])
     given = right[sure >= cuts[folds]]
     threshold = abs(best_threshold(sure, right, wrong_cost))
     return {
-        "rule": rule,
+        "rule": outcomes[0].example.task.confidence_rule if rule == "min_confidence" else rule,
         "threshold": None if threshold == np.inf else int(threshold) if rule == "max_support" else threshold,
-        "gain": float(given.sum() - wrong_cost * (~given).sum()) / len(outcomes),
-        "answered": len(given) / len(outcomes),
+        "gain": float(given.sum() - wrong_cost * (~given).sum()) / len(claims),
+        "answered": len(given) / len(claims),
         "error": float(1 - given.mean()) if len(given) else None,
-        "accuracy": float(np.mean([outcome.grade.is_right for outcome in outcomes])),
+        "accuracy": float(np.mean([claim.is_right for claim in claims])),
         "auroc": auroc(sure, right),
     }

@@ -16,7 +16,7 @@ from topla_lc.members.panel import Panel
 from topla_lc.members.replay import recorded_members, rereadable
 from topla_lc.members.store import SampleStore
 from topla_lc.pipeline.runs import Plan, Run
-from topla_lc.tasks import TaskSpec
+from topla_lc.tasks import Binding, TaskSpec
 
 
 def samples_beside(path: Path) -> Path:
@@ -28,11 +28,19 @@ class Collection:
     """Making one checks every row. No call is made before `run`."""
 
     def __init__(
-        self, source: Source, spec: TaskSpec, panel: Panel, out: Path, progress: bool, options: RowOptions
+        self,
+        source: Source,
+        spec: TaskSpec,
+        panel: Panel,
+        out: Path,
+        progress: bool,
+        options: RowOptions,
+        binding: Binding,
     ) -> None:
         if out.is_dir() or out.name.lower().removesuffix(".gz").endswith((".csv", ".tsv", ".xlsx")):
             raise UsageError(f"records are JSON Lines: name a .jsonl file for --out, not {out}")
         self._rows, self._panel, self._out = rereadable(source, True, progress, options), panel, out
+        spec = spec.with_form(binding, next(self._rows()))
         self._spec, self._progress = spec.with_choices_from(self._rows()), progress
         self._count = sum(1 for _ in map(self._request, self._rows()))
         self._has_earlier = out.exists() and out.stat().st_size > 0

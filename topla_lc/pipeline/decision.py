@@ -77,6 +77,8 @@ class Decision:
         first_vote = {"confidence": own["confidence"], "distribution": own["distribution"], "members": _answers(own)}
         members = {name: member | _answers(other)[name] for name, member in own["members"].items()}
         confidence = min(other["confidence"], 1.0 if self.verdict.leader is None else own["confidence"])
+        if self.decider.is_calibrated and self.last.task.is_free_text and other["status"] == "answered":
+            confidence = own["confidence"]  # A likeness of wordings would spoil the probability that was fitted.
         return own | other | {"confidence": confidence, "members": members, key: first_vote}
 
     def _vote_json(self) -> dict[str, Any]:

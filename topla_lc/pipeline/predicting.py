@@ -15,7 +15,7 @@ from topla_lc.pipeline.decision import Decision, failure_json
 from topla_lc.pipeline.question import Question
 from topla_lc.pipeline.runs import Plan, Run
 from topla_lc.pipeline.state import EnsembleState
-from topla_lc.tasks import read_votes
+from topla_lc.tasks import Binding, read_votes
 
 Row = tuple[Record, Decision | dict[str, Any] | None]
 """With its decision, the JSON of its failure, or None if the budget did not reach it."""
@@ -24,8 +24,11 @@ Row = tuple[Record, Decision | dict[str, Any] | None]
 class Prediction:
     """Making one checks every row. No call is made before `run`."""
 
-    def __init__(self, source: Source, state: EnsembleState, panel: Panel, progress: bool, options: RowOptions) -> None:
-        self._rows, self._state, self._panel = rereadable(source, False, progress, options), state, panel
+    def __init__(
+        self, source: Source, state: EnsembleState, panel: Panel, progress: bool, options: RowOptions, binding: Binding
+    ) -> None:
+        self._rows, self._panel = rereadable(source, False, progress, options), panel
+        self._state = state.for_rows(binding, next(self._rows()))
         self._count, self._progress = 0, progress
         warn_of_unused(self._checked())
 

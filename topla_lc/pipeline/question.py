@@ -28,7 +28,9 @@ class Question:
         """Refuses a question that could not be decided, before any call is paid for."""
         decider, request = state.decider_for(task), task.build_request(messages, stop)
         decider.check(task)
+        state.warn_of_misfit(task)
         if decider.stopping:
+            task.require_feature("adaptive")
             request = replace(request, next_round=partial(decider.next_round, task))
         return cls(state, task, request)
 

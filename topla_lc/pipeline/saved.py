@@ -60,8 +60,9 @@ def tensors_of(state: EnsembleState) -> dict[str, Any]:
 
 def manifest_of(saved: SavedEnsemble, weights: bytes) -> dict[str, Any]:
     state, spec, decider = saved.state, saved.state.spec, saved.state.decider
+    since_version_2 = (decider.part_calibration, spec.form, decider.abstention.min_call_confidence)
     manifest = {
-        "format_version": 1 if decider.part_calibration is None else 2,
+        "format_version": 1 if all(one is None for one in since_version_2) else 2,
         **spec.saved_form(),
         "judge": None if spec.judge is None else spec.judge.describe() or _OBJECT,
         "choices": spec.choices,

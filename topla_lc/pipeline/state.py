@@ -1,5 +1,6 @@
 """All that an ensemble knows besides how to call its members."""
 
+import warnings
 from collections.abc import Mapping
 from dataclasses import dataclass, field, replace
 from typing import Any
@@ -7,9 +8,11 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
+from topla_lc.data import Record
 from topla_lc.decide import Abstention, Decider, Fuser, StoppingRule, plain_combiner
+from topla_lc.errors import ToplaWarning, UsageError
 from topla_lc.members.panel import Panel
-from topla_lc.tasks import Task, TaskSpec
+from topla_lc.tasks import Binding, Task, TaskSpec
 from topla_lc.tasks.meaning.judge import Judge
 
 
@@ -44,20 +47,57 @@ class EnsembleState:
         panel.check_quorum(quorum)
         samples, stopping = tuple(panel.samples_per_question.values()), self.decider.stopping if adaptive else None
         if adaptive:
-            self.spec.kind.require_feature("adaptive")
+            if (
+                not self.spec.kind.is_free_text
+            ):  # Text is the default, also where only calls or objects will be asked for.
+                self.spec.kind.require_feature("adaptive")
             stopping = replace(stopping, samples=samples) if stopping else StoppingRule.on_counts(samples, panel.prices)
         decider = replace(self.decider, quorum=quorum, abstention=abstention or Abstention(), stopping=stopping)
         return replace(self, decider=decider, pool={**self.pool, **panel.samples_per_question})
+
+    def for_rows(self, binding: Binding, first: Record | None, judges_wholes: bool = False) -> "EnsembleState":
+        """For deciding rows that have a schema or tools. A fit is for one kind of answer, and keeps to it."""
+        spec = self.spec.with_form(binding, *((None, False) if self.report else (first, judges_wholes)))
+        if not self.report:
+            if self.decider.fuser:
+                spec.kind.require_feature("chat_fuser")
+            if self.decider.stopping:
+                spec.kind.require_feature("adaptive")
+            return replace(self, spec=spec, decider=replace(self.decider, combiner=plain_combiner(spec.kind)))
+        if spec.kind is not self.spec.kind:
+            raise UsageError(f"the ensemble was fitted on the {self.spec.name} task: fit it on {spec.name} first")
+        if spec.form and self.spec.form and spec.form.options.get("by_field") != self.spec.form.options.get("by_field"):
+            raise UsageError("a fitted ensemble cannot change `by_field`: fit it again")
+        return replace(self, spec=spec)
 
     def without_guarantee(self) -> "EnsembleState":
         return replace(self, report={key: value for key, value in self.report.items() if key != "guarantee"})
 
     def decider_for(self, task: Task) -> Decider:
-        """What it has learned holds for its own task. To another, only the quorum and the thresholds carry over."""
+        """What it has learned holds for its own task. Only the rules for asking and answering carry over."""
         own = self.decider
         if self.spec.is_spec_of(task):
             return own
-        return Decider(own.team, plain_combiner(task), quorum=own.quorum, abstention=own.abstention)
+        stopping = None
+        if own.stopping and task.supports_feature("adaptive"):
+            stopping = replace(StoppingRule.on_counts(own.stopping.samples), worth=own.stopping.worth)
+        return Decider(own.team, plain_combiner(task), quorum=own.quorum, abstention=own.abstention, stopping=stopping)
+
+    def warn_of_misfit(self, task: Task) -> None:
+        """Says what of the fit does not hold for a task that has a schema or tools."""
+        form, has_bound = self.spec.form, "guarantee" in self.report
+        if not task.section_name or not (self.decider.is_calibrated or has_bound):
+            return
+        bound = ", and the error bound does not hold" * has_bound
+        if not self.spec.is_spec_of(task):
+            how = " with another `by_field`" if self.spec.name == task.name else ""
+            cause = f"on the {self.spec.name} task{how}, so here its members count equally and"
+        elif form and (difference := form.difference(task)):
+            cause = f"with `{form.key}` that differed in {difference}. Its weights still apply, but"
+        else:
+            return
+        message = f"the ensemble was fitted {cause} its confidence is not calibrated{bound}"
+        warnings.warn(message, ToplaWarning, stacklevel=4)
 
     @property
     def helpers(self) -> list[Judge | Fuser]:
@@ -78,5 +118,5 @@ class EnsembleState:
     @property
     def own_abstention(self) -> Abstention:
         """The user's rules, without a threshold that `max_error` set."""
-        rules = self.decider.abstention
-        return replace(rules, min_confidence=None) if "guarantee" in self.report else rules
+        rules, unset = self.decider.abstention, dict[str, Any].fromkeys([self.spec.kind.confidence_rule])
+        return replace(rules, **unset) if "guarantee" in self.report else rules

@@ -153,7 +153,7 @@ def calibration_chart(study: Study) -> Chart:
     caption = [
         "Is it right as often as it says? Below the diagonal it is too sure. Bars are 95% intervals.",
         "This ensemble is not calibrated: its confidence is a share of the vote."
-        * (study.state.decider.calibration is None),
+        * (not study.state.decider.is_calibrated),
         _WHOLE_SETS * study.scores_overlap,
         study.sampling_note(),
     ]

@@ -60,7 +60,7 @@ class Study:
         self.state, self.report = state, report
         self.members: Mapping[str, Mapping[str, Any]] = report["members"]
         self.team = state.decider.team
-        self.is_free_text = state.spec.kind.is_free_text
+        self.is_free_text = "f1" in report["ensemble"]
         self.measure, self.measure_name = measure_of(report)
         self.scores_overlap = self.measure != "accuracy"
         """Whether its measure gives partial credit, so that it is not the share of right answers."""

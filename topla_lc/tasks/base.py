@@ -7,7 +7,7 @@ from typing import Any, ClassVar, Literal, NamedTuple
 
 import numpy as np
 
-from topla_lc._util import MAX_REPLY_CHARS, Floats, Ints, wilson_interval
+from topla_lc._util import MAX_REPLY_CHARS, Floats, Ints, mean_interval, wilson_interval
 from topla_lc.data import (
     NO_PICK,
     WHOLE,
@@ -83,6 +83,12 @@ class Task(ABC):
     """The kind of combiner that decides until the ensemble is fitted."""
     is_free_text: ClassVar[bool] = False
     """Whether an answer is the reply itself, and earns partial credit in place of being right or wrong."""
+    counts_invalid: ClassVar[bool] = False
+    """Whether a reply that casts no vote lowers the confidence."""
+    confidence_rule: ClassVar[str] = "min_confidence"
+    """The threshold that takes the place of `min_confidence`, if it is set."""
+    section_name: ClassVar[str | None] = None
+    """The key under which the report scores each section apart."""
     unsupported_features: ClassVar[Mapping[Feature, str]] = {
         "chat_fuser": "a chat model fuses replies to the text task, not to {name}"
     }
@@ -181,6 +187,11 @@ class Task(ABC):
             for parts in split
         ]
 
+    def split_gold(self, answers: Sequence[str], gold: Gold) -> Mapping[str, Gold]:
+        """The accepted values of the parts of these answers."""
+        split = self.split_answers([*answers, *gold])[len(answers) :]
+        return {name: tuple(one for parts in split if (one := parts[name]) is not None) for name in split[0]}
+
     @property
     def splits_answers(self) -> bool:
         return type(self).split_answer is not Task.split_answer
@@ -188,6 +199,14 @@ class Task(ABC):
     def join_parts(self, parts: Mapping[str, str]) -> str | None:
         """The answer with these parts. With None they do not go together, and the vote on whole answers decides."""
         return None
+
+    def join_verdicts(self, whole: Verdict, parts: Mapping[str, Verdict]) -> Verdict:
+        """`whole`, with the parts' winners as its answer if they go together."""
+        try:
+            answer = self.join_parts({name: part.answer for name, part in parts.items() if part.answer})
+        except LookupError:  # It needs a part that lost to its absence.
+            return whole
+        return whole if answer is None else replace(whole, composed=answer, parts=parts)
 
     def part_task(self, part: str) -> "Task":
         """The task that normalises the values of this part, and tells when two are equal."""
@@ -232,6 +251,14 @@ class Task(ABC):
     def show_answer(self, answer: str) -> Any:
         """As it stands in the decision's JSON."""
         return answer
+
+    def value_of(self, answer: str) -> Any:
+        """As the user's program gets it, and so as a grader does."""
+        return self.show_answer(answer)
+
+    def outline_of(self) -> Mapping[str, str]:
+        """What its schema or its tools take, by path."""
+        return {}
 
     def decision_keys(self, verdict: Verdict, votes: Sequence[Votes]) -> Mapping[str, Any]:
         """Further keys of the decision."""
@@ -279,9 +306,27 @@ class Task(ABC):
         right = sum(grade.is_right for grade in grades)
         return {"accuracy": right / len(grades), "interval": list(wilson_interval(right, len(grades)))}
 
+    def further_scores(self, answer: str | None, gold: Gold) -> Mapping[str, float]:
+        """Measures whose means join the report's line."""
+        return {}
+
+    def grade_fields(self, answer: str, gold: Gold) -> Mapping[str, bool]:
+        """Whether each of the verdict's `fields` is right. One that cannot be wrong is left out."""
+        return {}
+
+    def grade_sections(self, answer: str | None, gold: Gold) -> list[tuple[str, bool]] | None:
+        """Marks, each for a section of the report. With None the whole answer's mark goes to its section."""
+        return None
+
+    def section_of_field(self, path: str) -> str:
+        return path
+
+    def section_of_answer(self, answer: str) -> str | None:
+        return None
+
     def pruning_episodes(self, ballot: Ballot, credit: Sequence[float], gold: Gold) -> Ints:
         """(episodes, members) for focal diversity: 0 for a success, NO_PICK for no answer, else which wrong answer."""
-        codes = [0 if earned else candidate for candidate, earned in enumerate(credit, 1)]
+        codes = [0 if earned >= 0.5 else candidate for candidate, earned in enumerate(credit, 1)]
         return np.array([*codes, NO_PICK])[ballot.picks[None]]
 
     @classmethod
@@ -292,6 +337,14 @@ class Task(ABC):
     def require_feature(cls, feature: Feature) -> None:
         if not cls.supports_feature(feature):
             raise UsageError(cls.unsupported_features[feature].format(name=cls.name))
+
+
+def mean_scores(grades: Sequence[Grade]) -> dict[str, Any]:
+    """A line of the report where answers earn partial credit."""
+    shares = [grade.earned / grade.possible if grade.possible else grade.credit for grade in grades]
+    if set(shares) <= {0, 1}:
+        return {"accuracy": float(np.mean(shares)), "interval": list(wilson_interval(shares.count(1), len(shares)))}
+    return {"accuracy": float(np.mean(shares)), "interval": list(mean_interval(shares))}
 
 
 class Handover(NamedTuple):
@@ -309,3 +362,7 @@ class Verbatim(Task):
 
     def read(self, reply: str) -> str | None:
         return reply.strip() or None
+
+
+class Part(Verbatim):
+    """The task of a part, which also takes a vote for the part's absence."""

@@ -6,7 +6,7 @@ from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import lru_cache
 from string import ascii_uppercase
-from typing import Any
+from typing import Any, NamedTuple
 
 from topla_lc._util import MAX_CHOICES
 from topla_lc.data import Record
@@ -17,14 +17,24 @@ from topla_lc.tasks.labels.task import Labels
 from topla_lc.tasks.meaning.judge import Judge
 from topla_lc.tasks.meaning.task import ByMeaning
 from topla_lc.tasks.number import Number
+from topla_lc.tasks.objects.forms import FORMS, Form, form_from_saved, form_of_row
 from topla_lc.tasks.options.index import LETTERS
 from topla_lc.tasks.short import Short
 from topla_lc.tasks.text import Text
 
 _KINDS: dict[str, type[Task]] = {kind.name: kind for kind in (Choice, Labels, Number, Short, Text)}
 _OPEN_TASKS: dict[str, Task] = {task.name: task for task in (Number(), Short(), Text())}
-TASK_NAMES = tuple(_KINDS)
+_OPEN_TASKS |= dict.fromkeys(FORMS, _OPEN_TASKS[Text.name])
+TASK_NAMES = (*_KINDS, *FORMS)
 _LABELS_AS_FIRST_RELEASED = "<class 'topla_lc.labels.task.Labels'>"
+
+
+class Binding(NamedTuple):
+    """What the user says of how the application binds the ensemble."""
+
+    schema: Any = None
+    tools: Any = None
+    options: Mapping[str, Any] | None = None
 
 
 @dataclass(frozen=True)
@@ -33,10 +43,14 @@ class TaskSpec:
     choices: tuple[str, ...] | None = None
     """The options of a question that brings none."""
     judge: Judge | None = None
+    form: Form | None = None
+    """With one, rows are answered by objects or calls, and `task` decides only the replies in words."""
 
     def __post_init__(self) -> None:
         if not isinstance(self.task, Task) and self.task not in TASK_NAMES:
             raise UsageError(f"unknown task {self.task!r}; the tasks are {', '.join(TASK_NAMES)}")
+        if self.form is None and isinstance(self.task, str) and self.task in FORMS:
+            object.__setattr__(self, "form", FORMS[self.task]())
         if self.judge and self.task != Short.name:
             raise UsageError(f"a judge belongs to the short task, not to {self.name}")
         if self.choices is not None:
@@ -45,11 +59,17 @@ class TaskSpec:
 
     @property
     def name(self) -> str:
+        return self.form.kind.name if self.form else self._name_in_words
+
+    @property
+    def _name_in_words(self) -> str:
         return self.task if isinstance(self.task, str) else self.task.name
 
     @property
     def kind(self) -> type[Task]:
         """The class of every question's task. It declares what the task supports."""
+        if self.form:
+            return self.form.kind
         return type(self.task) if isinstance(self.task, Task) else ByMeaning if self.judge else _KINDS[self.task]
 
     @property
@@ -82,12 +102,15 @@ class TaskSpec:
 
     def task_of(self, record: Record) -> Task:
         try:
-            return self.task_for(record.choices, record.question)
+            in_words = self.task_for(record.choices, record.question)
+            return self.form.task_for(record.fields, in_words) if self.form else in_words
         except UsageError as error:
             raise record.error(error) from None
 
     def is_spec_of(self, task: Task) -> bool:
         """False for a task that one call brings, such as a vote on its tools."""
+        if self.form:
+            return self.form.covers(task)
         return task is self.task or (isinstance(self.task, str) and isinstance(task, self.kind))
 
     def topics(self, saved_in: object) -> tuple[str, ...]:
@@ -98,7 +121,8 @@ class TaskSpec:
 
     def saved_form(self) -> dict[str, Any]:
         settings = None if isinstance(self.task, str) else self.task.saved_settings()
-        return {"task": self.name if isinstance(self.task, str) or settings else None, "task_settings": settings}
+        name = self._name_in_words if isinstance(self.task, str) or settings else None
+        return {"task": name, "task_settings": settings} | ({"form": self.form.saved_form()} if self.form else {})
 
     def identity(self) -> Any:
         """What the saved form leaves open. It is part of the key of an ensemble's samples when that is a member."""
@@ -112,14 +136,39 @@ class TaskSpec:
             kind = "a task of your own: pass it as `task`" if own_task is None else f"the {saved['task']} task"
             raise UsageError(f"the ensemble was saved with {kind}")
         task = Labels.from_settings(saved["task_settings"]) if saved["task_settings"] else own_task or saved["task"]
-        return cls(task, tuple(saved["choices"] or ()) or None, judge)
+        form = form_from_saved(saved["form"]) if "form" in saved else None
+        return cls(task, tuple(saved["choices"] or ()) or None, judge, form)
+
+    def with_form(self, binding: Binding, first: Record | None, judges_wholes: bool = False) -> "TaskSpec":
+        """For rows that are read with a schema or tools. The `first` row may show that they have their own."""
+        schema, tools, options = binding
+        if schema is not None and tools is not None:
+            raise UsageError("give `schema` or `tools`, not both: fit one ensemble for each")
+        given, own = schema if tools is None else tools, self.form
+        if given is not None:
+            kind: type[Form] | None = FORMS["object" if tools is None else "tools"]
+        else:
+            kind = type(own) if own else form_of_row(first) if first and self.task == Text.name else None
+        if kind is None:
+            if options:
+                raise UsageError("`bind_options` goes with `schema` or `tools`")
+            return self
+        if isinstance(self.task, str) and FORMS.get(self.task, kind) is not kind:
+            raise UsageError(f"the {self.task} task takes `{FORMS[self.task].key}`, not `{kind.key}`")
+        form = own if isinstance(own, kind) else kind()
+        form = form if given is None else replace(form, given=given, is_remembered=False)
+        form = replace(form, options={**form.options, **(options or {})})
+        return replace(self, form=form.for_whole_answers() if judges_wholes else form)
+
+    def fitted_on(self, rows: Sequence[tuple[Record, Task]]) -> "TaskSpec":
+        return replace(self, form=self.form and self.form.fitted_on(rows))
 
     def with_default_choices(self, choices: tuple[str, ...] | None) -> "TaskSpec":
         return replace(self, choices=self.choices or choices) if isinstance(self.task, str) else self
 
     def with_choices_from(self, records: Iterable[Record]) -> "TaskSpec":
         """Choices that every row shares are fixed labels. With none anywhere, they are the distinct gold values."""
-        if self.task not in (Choice.name, Labels.name) or self.choices is not None:
+        if self.task not in (Choice.name, Labels.name) or self.choices is not None or self.form:
             return self
         golds: Counter[str] = Counter()
         own: set[tuple[str, ...] | None] = set()

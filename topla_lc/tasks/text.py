@@ -2,12 +2,11 @@
 
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
-from math import sqrt
 from typing import Any, ClassVar
 
 import numpy as np
 
-from topla_lc._util import Z_95, Floats, Ints
+from topla_lc._util import Floats, Ints, mean_interval
 from topla_lc.data import NO_PICK, Ballot, Sample, Verdict
 from topla_lc.tasks import text_scores as scores
 from topla_lc.tasks.base import Feature, Gold, Grade, Verbatim
@@ -51,9 +50,7 @@ class Text(Verbatim):
     ) -> dict[str, Any]:
         rows = list(map(scores.all_scores, answers, golds))
         means = {key: float(np.mean([row[key] for row in rows])) for key in scores.TITLES}
-        # One made-up 0 and one made-up 1 keep a few like rows from looking certain.
-        reach = Z_95 * float(np.std([0, 1, *(row["f1"] for row in rows)])) / sqrt(len(rows))
-        return means | {"interval": [max(0.0, means["f1"] - reach), min(1.0, means["f1"] + reach)]}
+        return means | {"interval": list(mean_interval([row["f1"] for row in rows]))}
 
     def pruning_episodes(self, ballot: Ballot, credit: Sequence[float], gold: Gold) -> Ints:
         """One for each word of the reference. A member fails it if its most central sample lacks the word."""

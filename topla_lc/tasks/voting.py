@@ -7,7 +7,7 @@ import numpy as np
 
 from topla_lc.data import NEVER, NO_PICK, WHOLE, Ballot, Output, Sample, Votes
 from topla_lc.errors import UsageError, one_line
-from topla_lc.tasks.base import ABSENT, Gold, Reading, Task, Verbatim
+from topla_lc.tasks.base import ABSENT, Gold, Part, Reading, Task
 
 
 def read_votes(task: Task, output: Output) -> Votes:
@@ -42,7 +42,7 @@ def _try_out(task: Task, answer: str) -> None:
     if task.judge_spending() is None:
         task.group([answer])
     if task.splits_answers:
-        task.split_answers([answer])
+        Task.split_answers(task, [answer])
 
 
 def _probability_votes(task: Task, probs: tuple[float, ...]) -> Votes:
@@ -87,6 +87,9 @@ def count_votes(task: Task, team: Sequence[Votes], labels: tuple[str, ...] | Non
         picks.append(max(counts, key=counts.__getitem__, default=NO_PICK))
         named.update(counts)
     ballot = Ballot(candidates, shares, np.array(picks), slots, position, frozenset(named), not options, spellings)
+    if task.counts_invalid:
+        ballot.replied = sum(bool(votes.answers) for votes in team)
+        ballot.turnout = min(1.0, sum(spellings.values()) / (ballot.replied or 1))
     ballot.features = task.ballot_features(ballot)
     return ballot
 
@@ -103,7 +106,8 @@ def _solution_set(task: Task, spellings: Mapping[str, float]) -> tuple[tuple[str
 
 def count_parts(task: Task, team: Sequence[Votes], labels: tuple[str, ...] | None = None) -> dict[str, Ballot]:
     """A ballot for each part of the answer, by the part's name."""
-    split = _split(task, team)
+    answers = _distinct_answers(team) if task.splits_answers else []
+    split = dict(zip(answers, task.split_answers(answers), strict=True)) if answers else {}
     if not (names := dict.fromkeys(name for parts in split.values() for name in parts)):
         return {WHOLE: count_votes(task, team, labels)}
     by_sample = [[{} if answer is None else split[answer] for answer in votes.answers] for votes in team]
@@ -111,7 +115,7 @@ def count_parts(task: Task, team: Sequence[Votes], labels: tuple[str, ...] | Non
     return {name: count_votes(task_of_part(task, name), votes) for name, votes in on_part.items()}
 
 
-class _Part(Verbatim):
+class _Part(Part):
     """A part that an answer may leave out. Its own task compares the values that are there."""
 
     def __init__(self, task: Task) -> None:
@@ -124,27 +128,14 @@ class _Part(Verbatim):
 
 
 def task_of_part(task: Task, part: str) -> Task:
-    return task if part == WHOLE or (own := task.part_task(part)) is task else _Part(own)
-
-
-def joined_answer(task: Task, winners: Mapping[str, str | None]) -> str | None:
-    try:
-        return task.join_parts({name: value for name, value in winners.items() if value})
-    except LookupError:  # It needs a part that lost to its absence.
-        return None
+    own = task if part == WHOLE else task.part_task(part)
+    return own if own is task or isinstance(own, Part) else _Part(own)
 
 
 def gold_of_parts(task: Task, team: Sequence[Votes], gold: Gold) -> dict[str, Gold]:
-    """The accepted values of each part. The gold is split beside the team's answers, so that their parts line up."""
-    split = _split(task, team, gold)
-    names = dict.fromkeys(name for parts in split.values() for name in parts)
-    values = {name: [split[answer].get(name) for answer in gold] for name in names}
-    return {name: tuple(one for one in own if one is not None) for name, own in values.items()} | {WHOLE: gold}
+    """The accepted values of the parts of the team's answers. A part with none is wrong whatever its value."""
+    return {**(task.split_gold(_distinct_answers(team), gold) if task.splits_answers and gold else {}), WHOLE: gold}
 
 
-def _split(task: Task, team: Sequence[Votes], gold: Gold = ()) -> dict[str, Mapping[str, str | None]]:
-    if not task.splits_answers:
-        return {}
-    given = (answer for votes in team for answer in votes.answers if answer is not None)
-    answers = list(dict.fromkeys((*given, *gold)))
-    return dict(zip(answers, task.split_answers(answers), strict=True))
+def _distinct_answers(team: Sequence[Votes]) -> list[str]:
+    return list(dict.fromkeys(answer for votes in team for answer in votes.answers if answer is not None))

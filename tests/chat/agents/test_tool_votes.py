@@ -12,7 +12,9 @@ from tests.chat.agents.doubles import TOOLS, ToolUser, calls, clock, does, pay, 
 from tests.servers import Fault, Reply
 from tests.support import decision, number_records, says
 from topla_lc import ChatEnsemble, EnsembleError, Member, ToplaWarning, UndecidedError, UsageError
-from topla_lc.tasks.objects.canonical import canonical_arguments, spelled
+from topla_lc.tasks.objects.canonical import compared
+from topla_lc.tasks.objects.reading import spelled
+from topla_lc.tasks.objects.shape import Shape
 
 ANN, BOB = ("pay", {"to": "ann", "amount": 2}), ("pay", {"to": "bob", "amount": 2})
 TIME = ("clock", {})
@@ -46,6 +48,7 @@ def test_tools_are_voted_on_before_arguments():
         [[("pay", '{"to":"ann","amount":2}')], [("pay", '{ "amount": 2.0,\n "to": "\\u0061nn" }')]],
         [[ANN], [("pay", ANN[1] | {"note": None})], [("pay", ANN[1] | {"note": "", "currency": "EUR"})]],
         [[("clock", "")], [("clock", "{}")], [("clock", "null")], [("clock", " ")]],
+        [[ANN], [("pay", ANN[1] | {"undeclared": 0})], [("pay", {"to": "ann", "amount": "2"})]],
         [[ANN, BOB, TIME], [TIME, BOB, ANN]],
     ],
 )
@@ -57,7 +60,7 @@ def test_spelling_does_not_split_a_vote(server, spellings):
 
 @pytest.mark.parametrize(
     "other",
-    [[("pay", ANN[1] | {"currency": ""})], [("pay", ANN[1] | {"to": "Ann"})], [ANN, ANN], [("pay", ANN[1] | {"x": 0})]],
+    [[("pay", ANN[1] | {"currency": ""})], [("pay", ANN[1] | {"to": "Ann"})], [ANN, ANN]],
 )
 def test_a_real_difference_does(other):
     assert decision(vote([ANN], other))["confidence"] == pytest.approx(0.5)
@@ -68,6 +71,10 @@ _VALUES = st.recursive(
     lambda inner: st.lists(inner, max_size=3) | st.dictionaries(st.sampled_from("xyz"), inner),
     max_leaves=8,
 )
+
+
+def canonical_arguments(arguments, schema):
+    return compared(arguments, Shape.of(schema))
 
 
 def respelt(value, rng):
@@ -309,7 +316,7 @@ def test_local_references_are_followed_and_foreign_patterns_are_left_to_the_tool
     point = {"type": "object", "properties": {"x": {"type": "string", "pattern": r"\p{L}"}, "y": {"default": 1}}}
     tool = function({"properties": {"at": {"$ref": "#/$defs/point"}}, "$defs": {"point": point}})
     result = decision(vote(*([("f", {"at": at})] for at in ({"x": "a"}, {"x": "a", "y": 1.0}, {"x": 3})), tools=[tool]))
-    assert (result["confidence"], result["members"]["c"]["unreadable"]) == (1, 1)
+    assert (len(result["distribution"]), result["members"]["c"]["unreadable"]) == (1, 1)
 
 
 def test_a_remote_reference_is_refused_and_not_fetched(server):

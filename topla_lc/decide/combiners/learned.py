@@ -8,7 +8,7 @@ import numpy as np
 
 from topla_lc._util import Floats
 from topla_lc.data import BallotTable
-from topla_lc.decide.combiners.linear import TRAITS, VoteShape, VoteWeights, fit_vote_weights, softmax_over
+from topla_lc.decide.combiners.linear import VoteShape, VoteWeights, fit_vote_weights, softmax_over
 from topla_lc.decide.combiners.network import HIDDEN, concatenated, forward, in_own_order, train_network
 from topla_lc.decide.combiners.plain import Combiner, normalised
 from topla_lc.errors import UsageError
@@ -34,7 +34,8 @@ class WeightedVote(Combiner):
 
     def scores(self, table: BallotTable) -> Floats:
         assert self.learned is not None
-        return softmax_over(self.learned.logits(table.shares, table.real, table.features.get(TRAITS)), table.real)
+        logits = self.learned.logits(table.shares, table.real, table.features)
+        return softmax_over(logits, table.real, self.learned.of_none(table.features))
 
     def tensors(self) -> dict[str, Floats]:
         return self.learned.tensors() if self.learned else {}

@@ -1,5 +1,6 @@
 """The terms of the weighted vote, and their fit by penalised maximum likelihood."""
 
+from collections.abc import Mapping
 from dataclasses import dataclass, fields, replace
 
 import numpy as np
@@ -7,6 +8,7 @@ from scipy.special import logit
 
 from topla_lc._util import Bools, Floats
 from topla_lc.data import BallotTable
+from topla_lc.decide.combiners.signals import fit_signals, inputs_of, terms_of
 
 # Every member keeps a voice, so that it can decide when the others are down.
 LEAST_WEIGHT = 1e-3
@@ -16,13 +18,14 @@ _TRAIT_RIDGE = 150.0
 _RIDGE = 0.05
 _BIAS_RIDGE = 2.0
 _MOST_CONFUSION_TERMS = 100_000
+_NO_FEATURES: Mapping[str, Floats] = {}
 
 
-def softmax_over(logits: Floats, real: Bools) -> Floats:
-    """(rows, candidates): probabilities over the real candidates, and 0 elsewhere."""
-    logits = np.where(real, logits, -1e30)
+def softmax_over(logits: Floats, real: Bools, of_none: Floats | float = -np.inf) -> Floats:
+    """(rows, candidates): probabilities of the real candidates, and 0 elsewhere. What is left goes to `of_none`."""
+    logits = np.column_stack([np.where(real, logits, -1e30), np.broadcast_to(of_none, len(logits))])
     odds = np.exp(logits - logits.max(axis=1, keepdims=True))
-    return np.asarray(odds / odds.sum(axis=1, keepdims=True) * real)
+    return np.asarray(odds[:, :-1] / odds.sum(axis=1, keepdims=True) * real)
 
 
 def log_shares(shares: Floats, real: Bools, floor: Floats) -> Floats:
@@ -53,14 +56,32 @@ class VoteWeights:
     trait_weights: Floats | None = None
     """(traits, members): how each weight moves with the kind of question."""
     usual_traits: Floats | None = None
+    signal_weights: Floats | None = None
+    """For objects and calls, with the `families` of fields that have weights of their own."""
+    families: Floats | None = None
 
-    def logits(self, shares: Floats, real: Bools, traits: Floats | None = None) -> Floats:
-        """(..., candidates) from shares (..., candidates, members), which are real, and traits (..., traits)."""
+    def _terms(self, features: Mapping[str, Floats]) -> Floats:
+        assert self.signal_weights is not None and self.families is not None
+        return terms_of(self.signal_weights, self.families, features)
+
+    def of_none(self, features: Mapping[str, Floats]) -> Floats | float:
+        """(...): the logit that no candidate is right."""
+        return -np.inf if self.signal_weights is None else self._terms(features)[..., -1]
+
+    def trust(self, features: Mapping[str, Floats]) -> Floats:
+        """(members,): their weights on one ballot."""
+        return self.weights + (0 if self.signal_weights is None else self._terms(features)[: len(self.weights)])
+
+    def logits(self, shares: Floats, real: Bools, features: Mapping[str, Floats] = _NO_FEATURES) -> Floats:
+        """(..., candidates) from shares (..., candidates, members), which are real, and the ballots' features."""
+        traits = features.get(TRAITS)
         if traits is None or self.trait_weights is None or self.usual_traits is None:
             scores = shares @ self.weights
         else:
             weights = np.maximum(self.weights + (traits - self.usual_traits) @ self.trait_weights, LEAST_WEIGHT)
             scores = (shares @ weights[..., None])[..., 0]
+        if self.signal_weights is not None:
+            scores = scores + (inputs_of(shares, features) @ self._terms(features)[..., :-1, None])[..., 0]
         if self.log_weights is not None:
             assert self.floor is not None and self.centre is not None and self.scale is not None
             logs = standardised(log_shares(shares, real, self.floor), shares, self.centre, self.scale)
@@ -85,6 +106,9 @@ class VoteShape:
     label_bias: bool = False
     confusion_penalty: float | None = None
     traits: bool = False
+    signals: bool = False
+    field_penalty: float | None = None
+    """Draws a member's weight for a field to its weight for all. With None it has only that one."""
 
 
 def fit_vote_weights(table: BallotTable, shape: VoteShape) -> VoteWeights:
@@ -94,6 +118,9 @@ def fit_vote_weights(table: BallotTable, shape: VoteShape) -> VoteWeights:
         summed = replace(table, shares=table.shares.sum(axis=2, keepdims=True))
         return VoteWeights(np.full(table.shares.shape[2], fit_vote_weights(summed, VoteShape(0.0)).weights[0]))
     residual = shape.penalty * _beyond_accuracy(table) if shape.penalty else np.zeros((table.shares.shape[2],) * 2)
+    if shape.signals:
+        weights, signal_weights, families = fit_signals(table, residual, LEAST_WEIGHT, shape.field_penalty)
+        return VoteWeights(weights, signal_weights=signal_weights, families=families)
     rows = table.teachable()
     count, width, members = rows.shares.shape
     inputs, normalising = rows.shares, {}
@@ -173,7 +200,7 @@ def _with_trait_weights(vote: VoteWeights, rows: BallotTable) -> VoteWeights:
 
 def _beyond_accuracy(table: BallotTable) -> Floats:
     """(members, members): projects weights onto the part that a smooth rise with accuracy does not explain."""
-    skill = logit((table.earned(table.picks).sum(axis=0) + 1) / (len(table) + 2))
+    skill = logit((table.weights @ table.earned(table.picks) + 1) / (table.weights.sum() + 2))
     # A level part serves pools of like strength, and a steep one pools in which a few members stand out.
     basis = np.stack([np.ones_like(skill), np.exp(3 * (skill - skill.max()))], axis=1)
     return np.asarray(np.eye(len(skill)) - basis @ np.linalg.pinv(basis))

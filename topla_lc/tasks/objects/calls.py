@@ -9,10 +9,14 @@ from typing import Any
 
 from langchain_core.messages import HumanMessage
 
-from topla_lc.data import Call, Output, Request, Sample, Verdict, Votes
-from topla_lc.tasks.base import Handover, Task
-from topla_lc.tasks.objects.canonical import Path, spelled, without
+from topla_lc._util import Floats
+from topla_lc.data import Ballot, Call, Output, Record, Request, Sample, Verdict, Votes
+from topla_lc.tasks.base import Gold, Handover, Task
+from topla_lc.tasks.objects.canonical import Respell
 from topla_lc.tasks.objects.json_task import JsonTask
+from topla_lc.tasks.objects.paths import Path, without
+from topla_lc.tasks.objects.reading import spelled
+from topla_lc.tasks.objects.signals import signals_of
 from topla_lc.tasks.objects.toolbox import Toolbox
 
 _NO_CALL = "[]"
@@ -26,9 +30,11 @@ class ToolCalls(JsonTask):
     """
 
     name = "tools"
+    confidence_rule = "min_call_confidence"
+    section_name = "tools"
 
     def __init__(self, toolbox: Toolbox, in_words: Task | None) -> None:
-        super().__init__(toolbox.free_text)
+        super().__init__()
         self.toolbox, self.in_words = toolbox, in_words
 
     def build_request(self, messages: Sequence[Any], stop: Sequence[str] = ()) -> Request:
@@ -43,8 +49,27 @@ class ToolCalls(JsonTask):
     def _value_in(self, sample: Sample) -> list[dict[str, Any]]:
         return self.toolbox.read(sample)
 
-    def _canonical(self, answer: str) -> dict[str, Any]:
-        return self.toolbox.canonical(json.loads(answer))
+    def _canonical(self, answer: str, respell: Respell) -> dict[str, Any]:
+        return self.toolbox.canonical(json.loads(answer), respell)
+
+    def _gold_in(self, record: Record) -> Gold:
+        """The items of `gold` are the calls of one answer, unless they are lists themselves."""
+        calls = record.gold or ()
+        texts = calls if calls and calls[0].startswith("[") else [f"[{','.join(calls)}]"]
+        return tuple(self._answer_in(Sample(text, already_read=True)) for text in texts)
+
+    def value_of(self, answer: str) -> Any:
+        return json.loads(answer)
+
+    def outline_of(self) -> Mapping[str, str]:
+        return dict(entry for name, shape in self.toolbox.shapes.items() for entry in shape.outline(name))
+
+    def section_of_answer(self, answer: str) -> str:
+        return " + ".join(sorted({call["name"] for call in json.loads(answer)})) or "(no call)"
+
+    def ballot_features(self, ballot: Ballot) -> Mapping[str, Floats]:
+        values = (json.loads(self.key(answer)) for answer in ballot.candidates)
+        return signals_of(ballot, _NO_CALL, [{name: [*calls, None] for name, calls in one.items()} for one in values])
 
     def _kind(self, canonical: dict[str, Any]) -> Hashable:
         return frozenset(canonical)
@@ -54,13 +79,14 @@ class ToolCalls(JsonTask):
 
     def hand_over(self, verdict: Verdict, outputs: Mapping[str, Output]) -> Handover | None:
         if verdict.answer is None:
-            wants_words = not any(sample.tool_calls for output in outputs.values() for sample in output.samples)
+            wants_words = all(_words_of(sample) for output in outputs.values() for sample in output.samples)
         else:
             wants_words = verdict.answer == _NO_CALL and not verdict.objection
         if not wants_words or self.in_words is None:
             return None
-        worded = {name: Output([one for one in own.samples if not one.tool_calls]) for name, own in outputs.items()}
-        return Handover(self.in_words, worded, "tool_vote")
+        worded = {name: Output(list(filter(None, map(_words_of, own.samples)))) for name, own in outputs.items()}
+        has_words = verdict.answer is None or any(output.samples for output in worded.values())
+        return Handover(self.in_words, worded, "tool_vote") if has_words else None
 
     def decision_keys(self, verdict: Verdict, votes: Sequence[Votes]) -> Mapping[str, Any]:
         """For each tool the share that called it, and for each argument the share that gave the same."""
@@ -74,7 +100,14 @@ class ToolCalls(JsonTask):
 
     def compose_reply(self, answer: str, sample: Sample | None) -> Sample:
         calls = tuple(Call(call["name"], json.dumps(call["args"])) for call in json.loads(answer))
-        return replace(super().compose_reply("", sample), tool_calls=calls)
+        return replace(super().compose_reply("", None if sample and sample.already_read else sample), tool_calls=calls)
+
+
+def _words_of(sample: Sample) -> Sample | None:
+    """The reply of a member that called no tool. A recording may hold the lack of a call without the words."""
+    if sample.already_read:
+        return Sample(sample.words) if sample.text == _NO_CALL and sample.words.strip() else None
+    return None if sample.tool_calls else sample
 
 
 def _values_of(tool: str, argument: str, calls: Mapping[str, Any]) -> Any:

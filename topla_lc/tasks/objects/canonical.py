@@ -1,144 +1,104 @@
-"""Reads the JSON objects that members write, and gives one spelling to values that mean the same."""
+"""Gives one spelling to values that mean the same."""
 
 import json
 import re
-from collections.abc import Collection, Iterator, Mapping
+from collections.abc import Callable
+from contextlib import suppress
+from datetime import UTC, date, datetime, time, timedelta
+from decimal import Decimal
+from functools import cache
 from typing import Any
+from uuid import UUID
 
-from topla_lc.tasks.prose.reasoning import visible_text
+from pydantic import TypeAdapter
 
-Path = tuple[str, ...]
-"""The keys that lead to a value. All the items of a list share its path."""
+from topla_lc.tasks.objects.reading import spelled
+from topla_lc.tasks.objects.shape import Shape
+
+Respell = Callable[[Any, Shape], Any]
 
 _NUMBER = re.compile(r"-?(0|[1-9][0-9]{0,30})(\.[0-9]{1,30})?")
-_EMPTY = ("null", '""', "[]", "{}")
-_OBJECT_START = re.compile(r'\{\s*["}]')
-# Deeper values would exhaust the stack of whatever walks them.
-_DEEPEST = 64
+_FORMATS = {"date-time": datetime, "date": date, "time": time, "duration": timedelta, "uuid": UUID, "uuid4": UUID}
+_TRUTHS = {"true": True, "false": False}
 
 
-def spelled(value: Any) -> str:
-    """Raises ValueError for what JSON cannot hold, such as NaN or half a surrogate pair."""
-    text = json.dumps(value, sort_keys=True, ensure_ascii=False, allow_nan=False, separators=(",", ":"))
-    text.encode()
-    return text
-
-
-def canonical_arguments(arguments: Mapping[str, Any], schema: Mapping[str, Any]) -> dict[str, Any]:
-    """Whole floats become integers, and an argument that says no more than its absence is left out."""
-    return _canonical_object(arguments, [schema], schema, is_outermost=True)
-
-
-def leaves(value: Any, path: Path = ()) -> Iterator[tuple[Path, Any]]:
+def coerced(value: Any, shape: Shape, drops_other_keys: bool = False) -> Any:
+    """As the schema wants it, where only one thing can be meant: 4 for "4", or an option in its own letter case."""
     if isinstance(value, dict):
-        for key, inner in value.items():
-            yield from leaves(inner, (*path, key))
-    elif isinstance(value, list):
-        for inner in value:
-            yield from leaves(inner, path)
-    else:
-        yield path, value
-
-
-def without(value: Any, paths: Collection[Path], path: Path = ()) -> Any:
-    if isinstance(value, dict):
-        return {key: without(inner, paths, (*path, key)) for key, inner in value.items() if (*path, key) not in paths}
-    return [without(inner, paths, path) for inner in value] if isinstance(value, list) else value
-
-
-def _canonical(value: Any, schemas: list[Any], root: Mapping[str, Any]) -> Any:
-    if isinstance(value, dict):
-        return _canonical_object(value, schemas, root)
+        keys = (
+            [key for key in value if key in shape.fields] if drops_other_keys and not shape.takes_other_keys else value
+        )
+        return {key: coerced(value[key], shape.field(key), drops_other_keys) for key in keys}
     if isinstance(value, list):
-        items = [branch.get("items") for branch in _branches(schemas, root)]
-        return [_canonical(item, items, root) for item in value]
-    if isinstance(value, str) and _NUMBER.fullmatch(value) and _wants_a_number(schemas, root):
-        value = json.loads(value)  # Only a pydantic class lets "40" through, and it makes 40 of it.
+        return [coerced(item, shape.item(index), drops_other_keys) for index, item in enumerate(value)]
+    if isinstance(value, str) and shape.choices and value not in shape.choices:
+        alike = [one for one in shape.choices if folded(one if isinstance(one, str) else spelled(one)) == folded(value)]
+        value = alike[0] if len(alike) == 1 and alike[0] is not None else value
+    if isinstance(value, str) and "string" not in shape.types and value not in shape.choices:
+        if shape.types & {"integer", "number"} and _NUMBER.fullmatch(value.strip()):
+            value = json.loads(value)
+        elif "boolean" in shape.types:
+            value = _TRUTHS.get(folded(value), value)
+    return _whole(value) if "integer" in shape.types else value
+
+
+def tidied(value: Any, shape: Shape) -> Any:
+    """As it is shown. Whole floats become integers, and a field that says no more than its absence is left out."""
+    if isinstance(value, dict):
+        said = (key for key in value if not is_unsaid(value[key], key, shape))
+        return {key: tidied(value[key], shape.field(key)) for key in said}
+    if isinstance(value, list):
+        return [tidied(item, shape.item(index)) for index, item in enumerate(value)]
+    return _whole(value)
+
+
+def compared(value: Any, shape: Shape, with_free_text: bool = False) -> Any:
+    """Two values vote together if this is the same for both."""
+    if isinstance(value, dict):
+        return {
+            key: compared(inner, below, with_free_text)
+            for key, inner in value.items()
+            if (not (below := shape.field(key)).is_free_text or with_free_text) and not is_unsaid(inner, key, shape)
+        }
+    if isinstance(value, list):
+        items = [compared(item, shape.item(index), with_free_text) for index, item in enumerate(value)]
+        of_objects = shape.matching.is_lenient and all(isinstance(item, dict) for item in items)
+        return sorted(items, key=spelled) if (shape.is_set or of_objects) and not shape.is_ordered else items
+    return _compared_text(value, shape) if isinstance(value, str) else _whole(value)
+
+
+def is_unsaid(value: Any, key: str, holder: Shape) -> bool:
+    """Whether a field says no more than its absence. Where the default is not empty, an empty value says something."""
+    shape = holder.field(key)
+    if shape.defaults and (defaults := [one for one in shape.defaults if not _is_empty(one)]):
+        return {spelled(compared(value, shape))} == {spelled(compared(one, shape)) for one in defaults}
+    # In a free-form mapping the keys are data, even with nothing behind them.
+    return _is_empty(value) and (key in holder.fields or not holder.path)
+
+
+def folded(text: str) -> str:
+    return " ".join(text.casefold().split())
+
+
+def _is_empty(value: Any) -> bool:
+    return not value and not isinstance(value, int | float)
+
+
+def _whole(value: Any) -> Any:
     return int(value) if isinstance(value, float) and value.is_integer() else value
 
 
-def _wants_a_number(schemas: list[Any], root: Mapping[str, Any]) -> bool:
-    kinds = {str(branch["type"]) for branch in _branches(schemas, root) if "type" in branch} - {"null"}
-    return bool(kinds) and kinds <= {"integer", "number"}
+def _compared_text(text: str, shape: Shape) -> Any:
+    if "number" in shape.types and _NUMBER.fullmatch(text):  # A Decimal, which may be written either way.
+        number = _whole(json.loads(text))
+        return number if Decimal(str(number)) == Decimal(text) else text.rstrip("0")
+    for name in shape.formats:
+        with suppress(KeyError, ValueError, OverflowError):
+            read = _reader(_FORMATS[name]).validate_python(text)
+            return str(read.astimezone(UTC) if isinstance(read, datetime) and read.tzinfo else read)
+    return folded(text) if shape.matching.is_lenient and text not in shape.choices else text
 
 
-def _canonical_object(
-    given: Mapping[str, Any], schemas: list[Any], root: Mapping[str, Any], is_outermost: bool = False
-) -> dict[str, Any]:
-    tables = [branch.get("properties") or {} for branch in _branches(schemas, root)]
-    kept = {}
-    for key, raw in given.items():
-        declared = [table[key] for table in tables if key in table]
-        value = _canonical(raw, declared, root)
-        # In a free-form mapping the keys are data, even with nothing behind them.
-        if not ((declared or is_outermost) and _means_absent(value, declared, root)):
-            kept[key] = value
-    return kept
-
-
-def _means_absent(value: Any, declared: list[Any], root: Mapping[str, Any]) -> bool:
-    """Where the default is not empty, an empty value overrides it and so says something."""
-    stated = [schema["default"] for schema in declared if isinstance(schema, dict) and "default" in schema]
-    defaults = {spelled(_canonical(default, declared, root)) for default in stated}.difference(_EMPTY)
-    return {spelled(value)} == defaults if defaults else not value and spelled(value) in _EMPTY
-
-
-def _branches(schemas: list[Any], root: Mapping[str, Any]) -> list[Mapping[str, Any]]:
-    """The schemas, with those that they refer to or are made of."""
-    found: dict[int, Mapping[str, Any]] = {}
-    waiting = list(schemas)
-    while waiting:
-        schema = waiting.pop()
-        if isinstance(schema, Mapping) and id(schema) not in found:
-            found[id(schema)] = schema
-            waiting += [part for keyword in ("anyOf", "oneOf", "allOf") for part in schema.get(keyword, ())]
-            if "$ref" in schema:
-                waiting.append(_referred_to(schema["$ref"], root))
-    return list(found.values())
-
-
-def _referred_to(reference: str, root: Mapping[str, Any]) -> Any:
-    """What a reference such as "#/$defs/Name" points at, or None."""
-    target: Any = root
-    for step in reference.split("/")[1:]:
-        target = target.get(step.replace("~1", "/").replace("~0", "~")) if isinstance(target, Mapping) else None
-    return target
-
-
-class NoVote(Exception):
-    """A reply casts no vote. The message is the reason, as the decision counts it."""
-
-
-def parsed_arguments(text: str) -> dict[str, Any]:
-    """Providers write "no arguments" as nothing, as null and as {}."""
-    try:
-        return _checked({} if text.strip() in ("", "null") else json.loads(text))
-    except (ValueError, RecursionError):
-        raise NoVote("broken_json") from None
-
-
-def objects_in(reply: str) -> list[dict[str, Any]]:
-    """The outermost objects in a reply, which may have prose or code fences around them."""
-    # A reply that is all JSON may hold reasoning tags as data.
-    text = reply if reply.lstrip().startswith("{") else visible_text(reply)
-    objects, position = [], 0
-    while start := _OBJECT_START.search(text, position):
-        try:
-            found, position = json.JSONDecoder().raw_decode(text, start.start())
-            objects.append(_checked(found))
-        except (ValueError, RecursionError):  # What follows could be the inside of the broken object.
-            raise NoVote("broken_json") from None
-    if not objects:
-        raise NoVote("broken_json" if text.strip() else "empty")
-    return objects
-
-
-def _checked(value: Any) -> dict[str, Any]:
-    level = [value]
-    for _ in range(_DEEPEST):
-        holders = [held for held in level if isinstance(held, dict | list)]
-        level = [inner for held in holders for inner in (held.values() if isinstance(held, dict) else held)]
-    if level or not isinstance(value, dict):
-        raise ValueError("not an object of readable depth")
-    spelled(value)
-    return value
+@cache
+def _reader(kind: type) -> TypeAdapter[Any]:
+    return TypeAdapter(kind)

@@ -2,37 +2,48 @@
 
 import json
 from abc import abstractmethod
-from collections.abc import Callable, Collection, Hashable, Mapping, Sequence
-from dataclasses import replace
-from typing import Any
+from collections.abc import Callable, Collection, Hashable, Iterator, Mapping, Sequence
+from functools import partial
+from typing import Any, ClassVar
 
 import numpy as np
 
 from topla_lc._util import MAX_REPLY_CHARS, Bools, Floats
-from topla_lc.data import NO_PICK, Ballot, Sample, Verdict, Votes, entropy_of
-from topla_lc.tasks.base import Reading, Task, VotingRule
-from topla_lc.tasks.objects.canonical import NoVote, Path, leaves, spelled, without
+from topla_lc.data import Ballot, Record, Sample, Verdict, Votes
+from topla_lc.tasks.base import Feature, Gold, Reading, Task, VotingRule
+from topla_lc.tasks.objects.alignment import most_central
+from topla_lc.tasks.objects.canonical import Respell, compared, tidied
+from topla_lc.tasks.objects.paths import Path, leaves, without
+from topla_lc.tasks.objects.reading import NoVote, spelled
 from topla_lc.tasks.text_scores import overlaps
 
 
 class JsonTask(Task):
-    """An answer is a JSON value as a member gave it. It is compared and shown in its canonical form.
+    """An answer is a JSON value that has passed its schema. A task serves one question, and remembers its answers."""
 
-    Args:
-        free_text: Paths at which any wording counts as agreement.
-    """
-
+    __slots__ = ("_keys", "_shown")  # Not in `vars`, which identifies a task.
     plain_vote = "label-vote"
+    counts_invalid = True
+    unsupported_features: ClassVar[Mapping[Feature, str]] = {
+        **Task.unsupported_features,
+        "summary": "the summary method writes text, so it cannot be fitted on the {name} task",
+    }
 
-    def __init__(self, free_text: Collection[Path]) -> None:
-        self._free_text = frozenset(free_text)
+    def __init__(self) -> None:
+        self._keys: dict[str, str] = {}
+        self._shown: dict[str, str] = {}
 
     @abstractmethod
     def _value_in(self, sample: Sample) -> Any:
         """Raises NoVote."""
 
     @abstractmethod
-    def _canonical(self, answer: str) -> dict[str, Any]: ...
+    def _canonical(self, answer: str, respell: Respell) -> dict[str, Any]:
+        """With `respell` applied to each object that has a schema."""
+
+    @abstractmethod
+    def _gold_in(self, record: Record) -> Gold:
+        """Raises NoVote."""
 
     def _kind(self, canonical: dict[str, Any]) -> Hashable:
         """What is voted on first."""
@@ -41,27 +52,55 @@ class JsonTask(Task):
     def _spelled_without(self, canonical: dict[str, Any], paths: Collection[Path]) -> str:
         return spelled(without(canonical, paths))
 
+    def _answer_in(self, sample: Sample) -> str:
+        if sample.finish != "stop":  # After a cut, more calls or a correction may have been about to follow.
+            raise NoVote("refusal" if sample.finish == "refusal" else "cut_off")
+        if len(sample.text) + sum(len(call.arguments) for call in sample.tool_calls) > MAX_REPLY_CHARS // 2:
+            raise NoVote("unreadable")
+        return json.dumps(self._value_in(sample), ensure_ascii=False)
+
     def read(self, reply: str) -> str | None:
         return self.read_sample(Sample(reply)).answer
 
+    def normalise(self, answer: str) -> str | None:
+        return self.read_sample(Sample(answer, already_read=True)).answer
+
     def read_sample(self, sample: Sample) -> Reading:
-        if sample.finish != "stop":  # After a cut, more calls or a correction may have been about to follow.
-            return Reading(None, "refusal" if sample.finish == "refusal" else "cut_off")
-        if len(sample.text) + sum(len(call.arguments) for call in sample.tool_calls) > MAX_REPLY_CHARS // 2:
-            return Reading(None, "unreadable")
         try:
-            return Reading(json.dumps(self._value_in(sample), ensure_ascii=False), None)
-        except NoVote as reason:
-            return Reading(None, str(reason))
+            return Reading(self._answer_in(sample), None)
+        except NoVote as no_vote:
+            return Reading(None, no_vote.reason)
+
+    def validation_error(self, sample: Sample) -> str | None:
+        try:
+            self._answer_in(sample)
+        except NoVote as no_vote:
+            return no_vote.problem
+        return None
+
+    @classmethod
+    def read_golds(cls, rows: Sequence[tuple[Record, Any]]) -> Iterator[Gold]:
+        for record, task in rows:
+            try:
+                yield task._gold_in(record)
+            except NoVote as no_vote:
+                raise record.error(f"the gold answer is not valid: {no_vote}") from None
 
     def key(self, answer: str) -> str:
-        return spelled(self._canonical(answer))
+        if answer not in self._keys:
+            self._keys[answer] = spelled(self._canonical(answer, compared))
+        return self._keys[answer]
 
     def show_answer(self, answer: str) -> str:
-        return self.key(answer)
+        if answer not in self._shown:
+            self._shown[answer] = spelled(self._canonical(answer, tidied))
+        return self._shown[answer]
 
     def choose_spelling(self, equal_answers: Sequence[str], shares: Mapping[str, float]) -> str:
-        return equal_answers[0]
+        if len(equal_answers) == 1:
+            return equal_answers[0]
+        shown = [json.loads(self.show_answer(answer)) for answer in equal_answers]
+        return equal_answers[most_central(shown, [shares[answer] for answer in equal_answers])]
 
     def apply_rule(self, verdict: Verdict, rule: VotingRule) -> Verdict:
         """The confidence is the share of the vote that gave the very same value.
@@ -69,30 +108,31 @@ class JsonTask(Task):
         Likeness only chooses among values and never adds to the confidence: two commands that differ in one word are
         alike, but they do not agree.
         """
-        values = list(map(self._canonical, verdict.ballot.candidates))
-        leader = self._leader(verdict.ballot, verdict.support, values)
-        return _merged(verdict, [self._spelled_without(one, self._free_text) for one in values], leader)
+        values = [json.loads(self.key(answer)) for answer in verdict.ballot.candidates]
+        return verdict.led_by(self._leader(verdict.ballot, verdict.support, values))
 
     def _leader(self, ballot: Ballot, shares: Floats, objects: list[dict[str, Any]]) -> int:
         kinds = [self._kind(one) for one in objects]
-        texts = _texts_by_path(objects)
         running = _best(_pooled(shares, kinds), np.ones(len(objects), dtype=bool))
-        loose = self._free_text | _never_matching(objects, texts, ballot.shares * running[:, None])
+        loose = _never_matching(objects, _texts_by_path(objects), ballot.shares * running[:, None])
         running = _best(_pooled(shares, [self._spelled_without(one, loose) for one in objects]), running)
-        running = _best(shares, running)
+        as_worded = _pooled(np.array(list(ballot.spellings.values())), list(map(self.show_answer, ballot.spellings)))
+        running = _best(as_worded[list(map(list(ballot.spellings).index, ballot.candidates))], _best(shares, running))
         first = ballot.first_picked(running)
         peers = np.array([kind == kinds[first] for kind in kinds])
         if (running & peers).sum() == 1:
             return first
-        centrality = sum((overlaps(column) @ (shares * peers) for column in texts.values()), np.zeros(len(objects)))
+        texts = _texts_by_path([json.loads(self.show_answer(answer)) for answer in ballot.candidates])
+        differing = (column for column in texts.values() if len(set(column)) > 1)
+        centrality = sum((overlaps(column) @ (shares * peers) for column in differing), np.zeros(len(objects)))
         return ballot.first_picked(_best(centrality, running & peers))
 
     def _agreement(
         self, answer: str, team: Sequence[Votes], parts: Mapping[str, Callable[[dict[str, Any]], Any]]
     ) -> dict[str, float]:
-        """For each part, the share of the vote in which it is as in `answer`."""
+        """For each part, the share of the valid votes in which it is as in `answer`."""
         cast = [(one, 1 / len(votes.answers)) for votes in team for one in votes.answers if one is not None]
-        values = {one: self._canonical(one) for one in (answer, *dict(cast))}
+        values = {one: self._canonical(one, partial(compared, with_free_text=True)) for one in {answer, *dict(cast)}}
         shares, total = {}, sum(weight for _, weight in cast)
         for name, part in parts.items():
             said = {one: spelled(part(value)) for one, value in values.items()}
@@ -138,21 +178,3 @@ def _never_matching(objects: Sequence[dict[str, Any]], texts: Mapping[Path, list
         return any(text and len(members) > 1 for text, members in holders.items())
 
     return {path for path in strings if not matches(path)}
-
-
-def _merged(verdict: Verdict, keys: Sequence[str], leader: int) -> Verdict:
-    """Candidates with equal keys become one. The leader stands for its own group."""
-    ballot, groups = verdict.ballot, {key: group for group, key in enumerate(dict.fromkeys(keys))}
-    group_of = [groups[key] for key in keys]
-    shown = [leader if group == group_of[leader] else group_of.index(group) for group in groups.values()]
-    joins = np.equal.outer(range(len(groups)), group_of)
-    merged = replace(
-        ballot,
-        candidates=tuple(ballot.candidates[index] for index in shown),
-        shares=joins @ ballot.shares,
-        picks=np.append(group_of, NO_PICK)[ballot.picks],
-        position={answer: group_of[index] for answer, index in ballot.position.items()},
-        named=frozenset(group_of),
-    )
-    support = joins @ verdict.support
-    return Verdict(merged, support, group_of[leader], min(1.0, float(support[group_of[leader]])), entropy_of(support))

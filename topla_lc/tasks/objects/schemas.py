@@ -2,23 +2,24 @@
 
 import json
 import re
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from contextlib import suppress
 from functools import lru_cache
 from types import NoneType, UnionType
 from typing import Any, Union, get_args, get_origin, get_type_hints
 
 from jsonschema import Draft7Validator, Draft202012Validator, SchemaError, validators
+from jsonschema.exceptions import best_match
 from referencing import Registry
 from referencing.exceptions import Unresolvable
 from typing_extensions import is_typeddict
 
 from topla_lc.errors import UsageError, one_line
-from topla_lc.tasks.objects.canonical import leaves
+from topla_lc.tasks.objects.paths import leaves, written
 
 
-def checker(schema: Mapping[str, Any], name: str) -> Callable[[Any], bool]:
-    """Tells whether a value fits `schema`. Raises UsageError for a schema that nothing could be checked against."""
+def checker(schema: Mapping[str, Any], name: str) -> Callable[..., str | None]:
+    """Tells what is wrong with a value, if anything. Raises UsageError for a schema that cannot be checked against."""
     try:
         text = json.dumps(schema, allow_nan=False)
     except (TypeError, ValueError) as error:
@@ -27,7 +28,7 @@ def checker(schema: Mapping[str, Any], name: str) -> Callable[[Any], bool]:
 
 
 @lru_cache(maxsize=512)  # An agent binds the same tools at every step, and checking a schema takes milliseconds.
-def _checker(text: str, name: str) -> Callable[[Any], bool]:
+def _checker(text: str, name: str) -> Callable[..., str | None]:
     schema = json.loads(text)
     for path, value in leaves(schema):
         if path[-1:] == ("$ref",) and isinstance(value, str) and not value.startswith("#"):
@@ -35,13 +36,20 @@ def _checker(text: str, name: str) -> Callable[[Any], bool]:
     # With a registry of its own, jsonschema retrieves nothing.
     validator = validators.extend(_dialect(schema, name), {"pattern": _pattern})(schema, registry=Registry())
 
-    def fits(value: Any) -> bool:
+    def problem(value: Any, takes_null: bool = False) -> str | None:
         try:
-            return bool(validator.is_valid(value))
+            worst = best_match(
+                one for one in validator.iter_errors(value) if one.instance is not None or not takes_null
+            )
         except Unresolvable as error:
             raise UsageError(f"the schema of {name} refers to {error.ref!r:.80}, which it does not hold") from None
+        return None if worst is None else complaint(worst.absolute_path, worst.message)
 
-    return fits
+    return problem
+
+
+def complaint(steps: Iterable[str | int], message: object) -> str:
+    return f"`{path}`: {one_line(message, 200)}" if (path := written(steps)) else one_line(message, 200)
 
 
 def _dialect(schema: Mapping[str, Any], name: str) -> Any:

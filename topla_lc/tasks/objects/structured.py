@@ -1,24 +1,36 @@
 """The task whose answer is an object of a given shape."""
 
 import json
-from collections.abc import Mapping, Sequence
+import warnings
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import replace
 from operator import methodcaller
 from typing import Any
 
-from topla_lc.data import Call, Request, Sample, ToolOffer, Verdict, Votes
-from topla_lc.tasks.base import Task
-from topla_lc.tasks.objects.canonical import NoVote, canonical_arguments, objects_in, parsed_arguments
+from topla_lc._util import Floats
+from topla_lc.data import Ballot, Call, Field, Record, Request, Sample, ToolOffer, Verdict, Votes
+from topla_lc.errors import ToplaWarning
+from topla_lc.tasks.base import Gold, Grade, Task, VotingRule, mean_scores
+from topla_lc.tasks.objects.canonical import Respell
+from topla_lc.tasks.objects.grading import LeafMarks
 from topla_lc.tasks.objects.json_task import JsonTask
+from topla_lc.tasks.objects.layout import Place
+from topla_lc.tasks.objects.paths import of_any_item
+from topla_lc.tasks.objects.reading import NoVote, objects_in, parsed_arguments
+from topla_lc.tasks.objects.signals import leaf_task, signals_of
 from topla_lc.tasks.objects.structure import Structure
 
 
 class StructuredObject(JsonTask):
+    __slots__ = ("_laid_out", "_marks")
     name = "object"
+    section_name = "fields"
 
     def __init__(self, structure: Structure) -> None:
-        super().__init__([(field,) for field in structure.free_text])
+        super().__init__()
         self.structure = structure
+        self._laid_out: tuple[Sequence[str], Place] | None = None
+        self._marks: dict[tuple[str | None, Gold], LeafMarks] = {}
 
     def instruction(self) -> str:
         return self.structure.instruction()
@@ -35,9 +47,6 @@ class StructuredObject(JsonTask):
         offer = ToolOffer([{"type": "function", "function": structure.function}], "required", otherwise=in_words)
         return replace(in_words, messages=messages, schema=None, tools=offer)
 
-    def normalise(self, answer: str) -> str | None:
-        return self.read(answer)
-
     def _value_in(self, sample: Sample) -> dict[str, Any]:
         """A call or JSON in the text, whichever was asked for: not every server obeys a required call."""
         if not sample.tool_calls:
@@ -45,41 +54,170 @@ class StructuredObject(JsonTask):
         elif sample.tool_calls[0].name == self.structure.name:
             found = [parsed_arguments(sample.tool_calls[0].arguments)]
         else:
-            raise NoVote("unknown_tool")
-        fields = self.structure.schema.get("properties")
-        for value in filter(self.structure.fits, found):
-            # Small models repeat the schema, which fits itself if no field is required.
-            if not fields or value.get("properties") != fields:
-                return value
-        raise NoVote("fails_schema")
+            raise NoVote("unknown_tool", f"it must call `{self.structure.name}`")
+        fields, failures = self.structure.schema.get("properties"), []
+        # Small models repeat the schema, which fits itself if no field is required.
+        for value in (one for one in found if not fields or one.get("properties") != fields):
+            try:
+                return self.structure.validated(value)
+            except NoVote as no_vote:
+                failures.append(no_vote)
+        raise failures[0] if failures else NoVote("fails_schema", "it repeats the schema in place of an object")
 
-    def _canonical(self, answer: str) -> dict[str, Any]:
-        return canonical_arguments(json.loads(answer), self.structure.schema)
+    def _canonical(self, answer: str, respell: Respell) -> dict[str, Any]:
+        return dict(respell(json.loads(answer), self.structure.shape))
+
+    def _gold_in(self, record: Record) -> Gold:
+        """A recording may keep a null that its schema forbids, for a value that the document lacks."""
+        accepted = []
+        for text in record.gold or ():
+            value = parsed_arguments(text)
+            try:
+                value = self.structure.validated(value)
+            except NoVote as no_vote:
+                if not record.outputs or self.structure.model or self.structure.problem_in(value, takes_null=True):
+                    raise
+                note = f"the gold has a null that no valid answer can match ({no_vote})"
+                warnings.warn(str(record.error(note)), ToplaWarning, stacklevel=2)
+            accepted.append(json.dumps(value, ensure_ascii=False))
+        return tuple(accepted)
+
+    def value_of(self, answer: str) -> Any:
+        return self.structure.parse(json.loads(answer))
+
+    def outline_of(self) -> Mapping[str, str]:
+        return dict(self.structure.shape.outline())
+
+    # Voting by leaf
 
     @property
     def splits_answers(self) -> bool:
         return self.structure.by_field
 
-    def split_answers(self, answers: Sequence[str]) -> Sequence[Mapping[str, str]]:
-        """A part is an object with one field, or with none where the answer leaves it out."""
-        values = list(map(json.loads, answers))
-        fields = dict.fromkeys(field for value in values for field in value)
-        return [{name: json.dumps({name: one[name]} if name in one else {}) for name in fields} for one in values]
+    def _layout(self, answers: Sequence[str]) -> Place:
+        laid_out = self._laid_out
+        if laid_out is None or laid_out[0] != answers:
+            laid_out = self._laid_out = answers, Place.of(list(map(json.loads, answers)), self.structure.shape)
+        return laid_out[1]
 
-    def join_parts(self, parts: Mapping[str, str]) -> str | None:
-        value = {field: held for part in parts.values() for field, held in json.loads(part).items()}
-        return json.dumps(value, ensure_ascii=False) if self.structure.fits(value) else None
+    def split_answers(self, answers: Sequence[str]) -> Sequence[Mapping[str, str]]:
+        split: list[dict[str, str]] = [{} for _ in answers]
+        for name, said in self._layout(answers).votes():
+            for number, value in said.items():
+                split[number][name] = value
+        return split
+
+    def split_gold(self, answers: Sequence[str], gold: Gold) -> Mapping[str, Gold]:
+        accepted: dict[str, Gold] = {}
+        for one in gold:
+            for name, value in self._layout(answers).votes_of(json.loads(one)):
+                accepted[name] = (*accepted.get(name, ()), value)
+        return accepted
 
     def part_task(self, part: str) -> Task:
-        return self
+        return leaf_task(of_any_item(part))
+
+    def ballot_features(self, ballot: Ballot) -> Mapping[str, Floats]:
+        values = () if self.splits_answers else [json.loads(self.key(one)) for one in ballot.candidates]
+        return signals_of(ballot, "{}", values)
+
+    def apply_rule(self, verdict: Verdict, rule: VotingRule) -> Verdict:
+        return verdict if self.splits_answers else super().apply_rule(verdict, rule)
+
+    def join_verdicts(self, whole: Verdict, parts: Mapping[str, Verdict]) -> Verdict:
+        """If the winners make no valid object, the member's object whose leaves have the most support stands."""
+        answers, placed = list(whole.ballot.spellings), dict[str, Field]()
+        winners = {name: part.answer or "" for name, part in parts.items()}
+        try:
+            value = self._layout(answers).joined(winners, list(whole.ballot.spellings.values()), placed)
+            self.structure.validated(value)
+        except NoVote:
+            split = self.split_answers(answers)
+            led = [{name: parts[name].ballot.position[value] for name, value in own.items()} for own in split]
+            losses = [sum(parts[n].support.max() - parts[n].support[at] for n, at in own.items()) for own in led]
+            number = losses.index(min(losses))
+            parts = {name: parts[name].led_by(leader) for name, leader in led[number].items()}
+            value, placed = json.loads(answers[number]), self._fields_of(answers, number)
+        deciding = {name: parts[name] for field in placed.values() for name in field.parts}
+        return replace(whole, composed=json.dumps(value, ensure_ascii=False), parts=deciding, fields=placed)
+
+    def _fields_of(self, answers: Sequence[str], number: int) -> dict[str, Field]:
+        placed: dict[str, Field] = {}
+        weights = [float(other == number) for other in range(len(answers))]
+        self._layout(answers).joined(self.split_answers(answers)[number], weights, placed)
+        return placed
+
+    # Showing
 
     def decision_keys(self, verdict: Verdict, votes: Sequence[Votes]) -> Mapping[str, Any]:
         if verdict.answer is None:
-            return {"agreement": {}}
-        fields = [*self.structure.schema.get("properties", ()), *json.loads(verdict.answer)]
-        return {"agreement": self._agreement(verdict.answer, votes, {one: methodcaller("get", one) for one in fields})}
+            return {"agreement": {}, "object": None, "fields": {}, "review": []}
+        value, found = json.loads(verdict.answer), list(self._fields(verdict))
+        names = [*self.structure.shape.fields, *value]
+        return {
+            "agreement": self._agreement(verdict.answer, votes, {one: methodcaller("get", one) for one in names}),
+            "object": value,
+            "fields": {
+                path: {"value": field.value, "confidence": sure, "status": "undecided" if is_doubted else "answered"}
+                for path, field, sure, is_doubted in found
+                if field.is_given
+            },
+            "review": [path for path, _, _, is_doubted in found if is_doubted],
+        }
+
+    def _fields(self, verdict: Verdict) -> Iterator[tuple[str, Field, float, bool]]:
+        """With its confidence, and whether it is in doubt. After a vote on whole objects, that is its plain share."""
+        for path, field in verdict.fields.items():
+            weakest = verdict.weakest_of(field)
+            yield path, field, weakest.confidence if weakest else 1.0, bool(weakest and weakest.objection)
+        if not verdict.fields:
+            ballot, answers = verdict.ballot, list(verdict.ballot.spellings)
+            split, number = self.split_answers(answers), answers.index(verdict.answer or "")
+            cast = list(zip(split, ballot.spellings.values(), strict=True))
+            for path, field in self._fields_of(answers, number).items():
+                backing = (sum(w for own, w in cast if own.get(name) == split[number][name]) for name in field.parts)
+                share = min(1.0, min(backing, default=ballot.shares.sum()) / (ballot.replied or 1))
+                yield path, field, float(share), bool(verdict.objection) and share < 1 - 1e-9
 
     def compose_reply(self, answer: str, sample: Sample | None) -> Sample:
         if self.structure.method == "function_calling":
             return Sample(tool_calls=(Call(self.structure.name, answer),))
         return Sample(answer)
+
+    # Scoring
+
+    def _marked(self, answer: str | None, gold: Gold) -> LeafMarks:
+        """Against the closest of the accepted objects."""
+        if (answer, gold) not in self._marks:
+            value, shape = answer and json.loads(answer), self.structure.shape
+            marks = (LeafMarks.of(value, json.loads(one), shape) for one in gold)
+            self._marks[answer, gold] = max(marks, key=lambda one: one.accuracy)
+        return self._marks[answer, gold]
+
+    def grade_answers(self, answers: Sequence[str | None], gold: Gold) -> list[Grade]:
+        shares = [0.0 if answer is None else self._marked(answer, gold).accuracy for answer in answers]
+        if self.splits_answers:
+            return [Grade(share == 1, share, share) for share in shares]
+        wholes = super().grade_answers(answers, gold)
+        return [whole._replace(earned=share) for whole, share in zip(wholes, shares, strict=True)]
+
+    def grade_fields(self, answer: str, gold: Gold) -> Mapping[str, bool]:
+        return self._marked(answer, gold).given
+
+    def grade_sections(self, answer: str | None, gold: Gold) -> list[tuple[str, bool]]:
+        marks = self._marked(answer, gold)
+        graded = [*marks.wanted.items(), *((path, False) for path in marks.invented)]
+        return [(of_any_item(path), is_right) for path, is_right in graded]
+
+    def section_of_field(self, path: str) -> str:
+        return of_any_item(path)
+
+    def summary_scores(
+        self, answers: Sequence[str | None], golds: Sequence[Gold], grades: Sequence[Grade]
+    ) -> dict[str, Any]:
+        """Means over the documents, so that a long one counts no more than a short one."""
+        return mean_scores(grades) | {"exact": sum(grade.is_right for grade in grades) / len(grades)}
+
+    def further_scores(self, answer: str | None, gold: Gold) -> Mapping[str, float]:
+        marks = self._marked(answer, gold)
+        return {"recall": marks.recall, "invented_items": marks.invented_items, "missing_items": marks.missing_items}

@@ -9,8 +9,10 @@ from typing_extensions import is_typeddict
 
 from topla_lc.data import Sample, ToolMode, ToolOffer
 from topla_lc.errors import UsageError, one_line
-from topla_lc.tasks.objects.canonical import NoVote, Path, canonical_arguments, parsed_arguments, spelled
+from topla_lc.tasks.objects.canonical import Respell, coerced
+from topla_lc.tasks.objects.reading import NoVote, parsed_arguments, parsed_calls, spelled
 from topla_lc.tasks.objects.schemas import checker, with_nulls
+from topla_lc.tasks.objects.shape import Matching, Shape
 from topla_lc.tasks.prose.reasoning import visible_text
 
 _MODES: dict[object, ToolMode] = {
@@ -46,53 +48,53 @@ def free_text_of(tools: Sequence[Any]) -> dict[str, Any]:
     return {name: arguments for name, arguments in tagged if arguments}
 
 
-def check_free_text(names: Any, schema: Mapping[str, Any], owner: str) -> None:
-    fields = list(schema.get("properties") or ())
-    if not isinstance(names, list | tuple | set) or not all(name in fields for name in names):
-        raise UsageError(
-            f"`free_text` must be a list of the fields of {owner} ({', '.join(fields)}), not {names!r:.60}"
-        )
-
-
 class Toolbox:
     """Raises UsageError for tools or a choice that no member could follow."""
 
     def __init__(self, tools: Any, choice: Any, parallel: bool | None, free_text: Mapping[str, Any]) -> None:
         # Of two tools with one name the last counts, as it is the one that an agent runs.
         by_name = {tool["function"]["name"]: tool for tool in map(described, listed(tools))}
-        self._schemas = {name: tool["function"].get("parameters") or {} for name, tool in by_name.items()}
-        self._fits = {name: checker(schema, name) for name, schema in self._schemas.items()}
+        schemas = {name: tool["function"].get("parameters") or {} for name, tool in by_name.items()}
+        self._problem_in = {name: checker(schema, name) for name, schema in schemas.items()}
         mode, self._allowed = _read_choice(choice, list(by_name))
         # Several servers take "required" but no tool's name, so a named tool is offered alone.
         self.offer = ToolOffer([by_name[name] for name in self._allowed], mode, parallel)
-        self.free_text: set[Path] = set()
-        for name, arguments in free_text.items():
-            check_free_text(arguments, self._schemas.get(name, {}), name)
-            self.free_text.update((name, argument) for argument in arguments)
+        free = {
+            tool: Shape.of(schemas.get(tool, {})).paths_of(own, "free_text", tool) for tool, own in free_text.items()
+        }
+        self.shapes = {
+            name: Shape.of(schema, Matching(free_text=free.get(name, ()))) for name, schema in schemas.items()
+        }
 
     def read(self, sample: Sample) -> list[dict[str, Any]]:
         """A reply's calls stand or fall together. No call at all is a vote for answering in words."""
-        calls = sample.tool_calls[:1] if self.offer.parallel is False else sample.tool_calls
+        if sample.already_read and not sample.text.strip():
+            raise NoVote("empty")
+        made = parsed_calls(sample.text) if sample.already_read else sample.tool_calls
+        calls = made[:1] if self.offer.parallel is False else made
         if self.offer.mode == ("none" if calls else "required"):
-            raise NoVote("against_tool_choice")
+            raise NoVote("against_tool_choice", None if calls else f"it must call one of {', '.join(self._allowed)}")
         if not calls and not visible_text(sample.text):
             raise NoVote("empty")
         return [{"name": call.name, "args": self._arguments(call.name, call.arguments)} for call in calls]
 
-    def canonical(self, calls: Sequence[Mapping[str, Any]]) -> dict[str, Any]:
+    def canonical(self, calls: Sequence[Mapping[str, Any]], respell: Respell) -> dict[str, Any]:
         """Each tool that is called, with the arguments of its calls."""
         by_tool: dict[str, list[Any]] = {}
         for call in calls:
-            by_tool.setdefault(call["name"], []).append(canonical_arguments(call["args"], self._schemas[call["name"]]))
+            arguments = respell(call["args"], self.shapes[call["name"]])
+            by_tool.setdefault(call["name"], []).append(arguments)
         return {name: sorted(each, key=spelled) for name, each in by_tool.items()}
 
-    def _arguments(self, name: str, text: str) -> dict[str, Any]:
+    def _arguments(self, name: str, text: str) -> Any:
         if name not in self._allowed:
-            raise NoVote("against_tool_choice" if name in self._schemas else "unknown_tool")
-        arguments = parsed_arguments(text)
-        if not self._fits[name](arguments):
-            raise NoVote("fails_schema")
-        return arguments
+            unknown = f"`{one_line(name, 80)}` is not one of the tools: {', '.join(self._allowed)}"
+            raise NoVote("against_tool_choice" if name in self.shapes else "unknown_tool", unknown)
+        # A tool ignores the arguments that it does not declare, unless its schema forbids them.
+        arguments = coerced(parsed_arguments(text), self.shapes[name])
+        if problem := self._problem_in[name](arguments):
+            raise NoVote("fails_schema", f"in the call of `{name}`, {problem}")
+        return coerced(arguments, self.shapes[name], drops_other_keys=True)
 
 
 def _read_choice(choice: Any, names: list[str]) -> tuple[ToolMode, list[str]]:

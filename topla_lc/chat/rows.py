@@ -1,0 +1,56 @@
+"""The options of every method that takes rows, and the task that they and the rows come to."""
+
+from collections.abc import Mapping, Sequence
+from typing import Any, NamedTuple, Self, cast
+
+from topla_lc.data import Record
+from topla_lc.data.record_files import RowOptions, Source, read_records, warn_of_unused
+from topla_lc.fitting.graders import Score
+from topla_lc.members.replay import is_asked
+from topla_lc.pipeline.state import EnsembleState
+from topla_lc.tasks import Binding, TaskSpec
+
+
+class Reading(RowOptions, total=False):
+    schema: Any
+    """As for `with_structured_output`. The answers are then objects."""
+    tools: Sequence[Any] | None
+    """As for `bind_tools`. The answers are then lists of calls."""
+    bind_options: Mapping[str, Any] | None
+    """The other arguments of that call."""
+
+
+def split_options(reading: Reading) -> tuple[RowOptions, Binding]:
+    rest = dict(reading)
+    binding = Binding(rest.pop("schema", None), rest.pop("tools", None), cast(Any, rest.pop("bind_options", None)))
+    return cast(RowOptions, rest), binding
+
+
+class LabelledRows(NamedTuple):
+    """The rows to learn from or to score."""
+
+    records: list[Record]
+    binding: Binding
+    first: Record
+    judges_wholes: bool
+    """Whether some labels are verdicts or a grader's, which say nothing of an answer's fields."""
+
+    @classmethod
+    def read(
+        cls, source: Source, replayed: Sequence[str], progress: bool, reading: Reading, score: Score | None
+    ) -> Self:
+        """Those with outputs of the `replayed` members will not be asked."""
+        options, binding = split_options(reading)
+        records = list(read_records(source, with_gold=True, progress=progress, **options))
+        labelled = [record for record in records if score or record.has_label]
+        warn_of_unused(record for record in labelled or records if is_asked(record, replayed))
+        judges_wholes = any(score or record.gold is None for record in labelled)
+        return cls(records, binding, (labelled or records)[0], judges_wholes)
+
+    def spec_for(self, state: EnsembleState) -> TaskSpec:
+        """For learning anew."""
+        return state.spec.with_form(self.binding, self.first, self.judges_wholes)
+
+    def state_for(self, state: EnsembleState) -> EnsembleState:
+        """For scoring what it has learned."""
+        return state.for_rows(self.binding, self.first, self.judges_wholes)

@@ -1,0 +1,66 @@
+"""Scores objects by field, and calls by tool."""
+
+from collections import defaultdict
+from collections.abc import Iterator, Sequence
+from typing import Any
+
+import numpy as np
+
+from topla_lc.decide import Decider
+from topla_lc.decide.combiners import WeightedVote
+from topla_lc.fitting.outcomes import Outcome, PlainVotes
+
+_MOST_SECTIONS = 100
+
+
+def sections_of(outcomes: Sequence[Outcome], decider: Decider, votes: PlainVotes, best: str | None) -> dict[str, Any]:
+    """The most frequent sections, each with its scores beside the plain vote's and the best member's."""
+    lines = {"accuracy": [outcome.verdict.answer for outcome in outcomes], "vote": votes.answers(votes.pool)}
+    lines |= {"best_member": votes.answers([best])} if best in votes.pool else {}
+    marks: defaultdict[str, defaultdict[str, list[bool]]] = defaultdict(lambda: defaultdict(list))
+    for line, answers in lines.items():
+        for outcome, answer in zip(outcomes, answers, strict=True):
+            for section, is_right in _marks(outcome, answer):
+                marks[section][line].append(is_right)
+    trust: dict[str, dict[str, float] | None] = {}
+    for outcome in outcomes:
+        for section, is_held, features in _decisions(outcome):
+            marks[section]["review"].append(is_held)
+            if section not in trust:
+                trust[section] = _trust(decider, features)
+    counts = {section: len(own["accuracy"]) for section, own in marks.items() if own["accuracy"]}
+    return {
+        section: {"count": counts[section]}
+        | {line: float(np.mean(own)) if (own := marks[section][line]) else None for line in (*lines, "review")}
+        | {"trust": trust.get(section)}
+        for section in sorted(counts, key=lambda name: -counts[name])[:_MOST_SECTIONS]
+    }
+
+
+def _marks(outcome: Outcome, answer: str | None) -> list[tuple[str, bool]]:
+    example = outcome.example
+    if (own := example.grader.grade_sections(answer, example.gold)) is not None:
+        return own
+    return [(section, example.grade(answer).is_right) for section in _section_of_row(outcome)]
+
+
+def _section_of_row(outcome: Outcome) -> list[str]:
+    """That of the gold answer or, with none, of the ensemble's."""
+    answer = next(iter(outcome.example.gold), outcome.verdict.answer)
+    section = answer and outcome.example.task.section_of_answer(answer)
+    return [section] if section else []
+
+
+def _decisions(outcome: Outcome) -> Iterator[tuple[str, bool, Any]]:
+    """Each claim's section, whether it is held back, and its ballot's features."""
+    for verdict, _, path in outcome.claims:
+        for section in [outcome.example.task.section_of_field(path)] if path else _section_of_row(outcome):
+            yield section, bool(verdict.objection), verdict.ballot.features
+
+
+def _trust(decider: Decider, features: Any) -> dict[str, float] | None:
+    """Each member's share of the weight, the most trusted first."""
+    if not isinstance(vote := decider.combiner, WeightedVote) or vote.learned is None:
+        return None
+    weights = np.maximum(vote.learned.trust(features), 1e-9)
+    return {decider.team[at]: float(weights[at] / weights.sum()) for at in np.argsort(-weights, kind="stable")}
