@@ -30,6 +30,8 @@ def results(name):
         replies = program.live_results(program.live_models()[name])
     for reply in replies if name.endswith("by field") else ():  # No whole object leads, so their order says nothing.
         reply["ensemble"]["distribution"] = dict(sorted(reply["ensemble"]["distribution"].items()))
+    if name.endswith("free text"):  # Among notes that tie, any may be chosen.
+        return [{key: reply["ensemble"][key] for key in ("status", "confidence", "reason")} for reply in replies]
     return replies
 
 
