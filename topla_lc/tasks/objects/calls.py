@@ -46,6 +46,12 @@ class ToolCalls(JsonTask):
             plain = replace(plain, messages=[*self.in_words.build_request(messages[:end]).messages, *messages[end:]])
         return replace(plain, tools=replace(offer, otherwise=plain) if offer.mode == "none" else offer)
 
+    def validation_errors(self, samples: Sequence[Sample]) -> Sequence[str | None]:
+        """If nobody calls a tool, it is the words that must be valid."""
+        if self.in_words and not any(sample.tool_calls for sample in samples):
+            return self.in_words.validation_errors(samples)
+        return super().validation_errors(samples)
+
     def _value_in(self, sample: Sample) -> list[dict[str, Any]]:
         return self.toolbox.read(sample)
 
