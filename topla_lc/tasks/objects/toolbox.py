@@ -51,7 +51,7 @@ def free_text_of(tools: Sequence[Any]) -> dict[str, Any]:
 class Toolbox:
     """Raises UsageError for tools or a choice that no member could follow."""
 
-    def __init__(self, tools: Any, choice: Any, parallel: bool | None, free_text: Mapping[str, Any]) -> None:
+    def __init__(self, tools: Any, choice: Any, parallel: bool | None, free_text: Any) -> None:
         # Of two tools with one name the last counts, as it is the one that an agent runs.
         by_name = {tool["function"]["name"]: tool for tool in map(described, listed(tools))}
         schemas = {name: tool["function"].get("parameters") or {} for name, tool in by_name.items()}
@@ -60,7 +60,8 @@ class Toolbox:
         # Several servers take "required" but no tool's name, so a named tool is offered alone.
         self.offer = ToolOffer([by_name[name] for name in self._allowed], mode, parallel)
         free = {
-            tool: Shape.of(schemas.get(tool, {})).paths_of(own, "free_text", tool) for tool, own in free_text.items()
+            tool: Shape.of(schemas.get(tool, {})).paths_of(own, "free_text", tool)
+            for tool, own in _by_tool(free_text).items()
         }
         self.shapes = {
             name: Shape.of(schema, Matching(free_text=free.get(name, ()))) for name, schema in schemas.items()
@@ -95,6 +96,16 @@ class Toolbox:
         if problem := self._problem_in[name](arguments):
             raise NoVote("fails_schema", f"in the call of `{name}`, {problem}")
         return coerced(arguments, self.shapes[name], drops_other_keys=True)
+
+
+def _by_tool(free_text: Any) -> Mapping[str, Any]:
+    """Takes each tool's arguments, or a list of paths such as `search.query`."""
+    if isinstance(free_text, Mapping):
+        return free_text
+    if not isinstance(free_text, list | tuple) or not all(isinstance(one, str) and "." in one for one in free_text):
+        raise UsageError(f"`free_text` must name a tool and its argument, as in search.query, not {free_text!r:.60}")
+    paths = [one.split(".", 1) for one in free_text]
+    return {tool: [path for owner, path in paths if owner == tool] for tool, _ in paths}
 
 
 def _read_choice(choice: Any, names: list[str]) -> tuple[ToolMode, list[str]]:
