@@ -27,13 +27,13 @@ app = typer.Typer(
 )
 app.command()(learning.demo)
 app.command()(with_groups(asking.ask))
-app.command()(with_groups(asking.collect))
+app.command()(with_groups(asking.collect, without=["free_text"]))
 app.command()(with_groups(learning.prune, without=learning.ONLY_FOR_ASKING))
 app.command()(with_groups(learning.fit))
-app.command()(with_groups(asking.predict))
-app.command("eval")(with_groups(learning.evaluate))
+app.command()(with_groups(asking.predict, without=["free_text"]))
+app.command("eval")(with_groups(learning.evaluate, without=["free_text"]))
 app.command()(with_groups(learning.tune, without=["temperature"]))
-app.command()(with_groups(labelling.label, without=["probabilities"]))
+app.command()(with_groups(labelling.label, without=["probabilities", "min_call_confidence"]))
 
 
 def run(arguments: Sequence[str]) -> int:

@@ -4,12 +4,13 @@ import os
 from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Annotated, Any
+from typing import Annotated, Any, cast
 
 from typer import Argument, Option
 
 from topla_lc._util import require_local
 from topla_lc.chat.ensemble import ChatEnsemble
+from topla_lc.chat.rows import LabelledRows, Reading
 from topla_lc.cli import options as opt
 from topla_lc.cli.output import accounted_run, note, say, say_coverage, say_json, say_report, say_table
 from topla_lc.data import Record
@@ -65,6 +66,7 @@ def prune(
     members: opt.Members,
     spending: opt.Spending,
     reading: opt.Reading,
+    binding: opt.Binding,
     subset: Subset = None,
     method: Annotated[str, Option(help="auto or paper.")] = "auto",
     top: Annotated[int, Option(min=1, help="How many teams to list.")] = 5,
@@ -74,15 +76,18 @@ def prune(
     as_json: opt.AsJson = False,
 ) -> None:
     """List the best teams. The figures are from the rows that chose them: fit scores on others."""
+    bound = binding.arguments()
     records, pool = _rows_and_pool(source, task, subset, members, reading)
     ensemble = ChatEnsemble(models=pool, task=task, choices=choices or None, judge=members.judge(judge))
     with accounted_run(spending, source) as run:
         records = _with_outputs(source, records, ensemble.team)
-        teams = ensemble.prune(records, method=method, top=top, seed=seed, samples=run, **vars(limits))
+        teams = ensemble.prune(records, method=method, top=top, seed=seed, samples=run, **vars(limits), **bound)
     if as_json:
         say_json(teams)
         return
-    measure = "central reply's F1" if TaskSpec(task).kind.is_free_text else "accuracy"
+    rows_read = LabelledRows.read(records, ensemble.team, False, cast(Reading, bound), None)
+    is_by_overlap = rows_read.spec_for(ensemble._state).kind.is_free_text and not rows_read.judges_wholes
+    measure = "central reply's F1" if is_by_overlap else "accuracy"
     rows = [[", ".join(t["models"]), *(f"{t[key]:.4f}" for key in ("diversity", "accuracy", "score"))] for t in teams]
     say_table(["team", "diversity", measure, "score"], rows)
 
@@ -97,6 +102,7 @@ def fit(
     members: opt.Members,
     spending: opt.Spending,
     reading: opt.Reading,
+    binding: opt.Binding,
     subset: Subset = None,
     choices: opt.Choices = None,
     judge: opt.Judge = None,
@@ -122,7 +128,7 @@ def fit(
     )
     ensemble = policy.applied_to(ensemble)
     with accounted_run(spending, out, policy.deadline) as run:
-        settings = vars(training) | vars(limits)
+        settings = vars(training) | vars(limits) | binding.arguments()
         fitted = ensemble.fit(records, checkpoint=checkpoint, out=out, report=page, samples=run, **settings)
         if checkpoint:
             checkpoint.unlink(missing_ok=True)
@@ -138,13 +144,15 @@ def evaluate(
     connection: opt.Connection,
     spending: opt.Spending,
     reading: opt.Reading,
+    binding: opt.Binding,
     page: Report = None,
+    task: opt.SavedTask = None,
     as_json: opt.AsJson = False,
 ) -> None:
     """Score a saved ensemble beside its members and their plain vote, on rows that it was not fitted on."""
-    ensemble = connection.load(folder)
+    ensemble = connection.load(folder, task)
     with accounted_run(spending, folder, ensemble.deadline) as run:
-        report = ensemble.evaluate(source, report=page, samples=run, **vars(reading))
+        report = ensemble.evaluate(source, report=page, samples=run, **vars(reading), **binding.arguments())
         if report["left_out"]:
             note(f"left out {report['left_out']} rows that the ensemble was fitted on")
         (say_json if as_json else say_report)(report)
@@ -158,6 +166,7 @@ def tune(
     members: opt.Members,
     spending: opt.Spending,
     reading: opt.Reading,
+    binding: opt.Binding,
     temperatures: Annotated[
         list[float] | None, Option("--temperature", help="A temperature to ask the members at. Repeatable.")
     ] = None,
@@ -169,10 +178,13 @@ def tune(
     as_json: opt.AsJson = False,
 ) -> None:
     """Find a plain vote's abstention thresholds by cross-validation, and compare temperatures."""
+    bound = binding.arguments()
     records, pool = _rows_and_pool(source, task, subset, members, reading)
     ensemble = ChatEnsemble(models=pool, task=task, choices=choices or None, judge=members.judge(judge))
     with accounted_run(spending, source) as run:
-        lines = ensemble.tune(records, temperatures=temperatures or (), wrong_cost=wrong_cost, seed=seed, samples=run)
+        lines = ensemble.tune(
+            records, temperatures=temperatures or (), wrong_cost=wrong_cost, seed=seed, samples=run, **bound
+        )
     if as_json:
         say_json(lines)
         return

@@ -10,13 +10,15 @@ from typing import Annotated, Any
 from typer import Argument, Option
 
 from topla_lc.chat.ensemble import ChatEnsemble
-from topla_lc.decide import Abstention
+from topla_lc.cli.binding_files import read_schema, read_tools
+from topla_lc.decide import THRESHOLDS, Abstention
 from topla_lc.errors import UsageError
 from topla_lc.members.build import name_of, read_pool
 from topla_lc.members.spec import Member
 from topla_lc.tasks import TASK_NAMES
 
 TaskName = Annotated[str, Option("--task", help=f"What an answer is: {', '.join(TASK_NAMES)}.")]
+SavedTask = Annotated[str | None, Option("--task", help="Check that the ensemble was saved with this task.")]
 Choices = Annotated[list[str] | None, Option("--choice", "-c", help="An option of the choice task. Repeatable.")]
 Quorum = Annotated[int, Option(min=1, help="The fewest members that must vote.")]
 AsJson = Annotated[bool, Option("--json", help="Print JSON.")]
@@ -57,10 +59,13 @@ class Connection:
     api_base: Annotated[str | None, Option("--api-base", help="The server of the LiteLLM members.")] = None
     timeout: Annotated[float | None, Option(help="Seconds for one call, with its retries.")] = None
 
-    def load(self, folder: Path) -> ChatEnsemble:
+    def load(self, folder: Path, task: str | None = None) -> ChatEnsemble:
         """A pool file replaces the saved members of the same names."""
         given = {name_of(member): member for member in (read_pool(self.pool) if self.pool else ())}
-        return ChatEnsemble.load(folder, given, api_base=self.api_base, timeout=self.timeout)
+        ensemble = ChatEnsemble.load(folder, given, api_base=self.api_base, timeout=self.timeout)
+        if task not in (None, own := ensemble._state.spec.name):
+            raise UsageError(f"{folder} was saved with the {own} task, not with {task}; leave out --task")
+        return ensemble
 
 
 @dataclass(frozen=True)
@@ -105,13 +110,16 @@ class Policy:
 
     deadline: Annotated[float | None, Option(min=1e-9, help="Seconds after which the samples so far decide.")] = None
     min_confidence: Annotated[float | None, Option(help=f"{_UNDECIDED} below this confidence.")] = None
+    min_call_confidence: Annotated[
+        float | None, Option(help="Takes the place of --min-confidence in the vote on tool calls.")
+    ] = None
     max_entropy: Annotated[float | None, Option(help=f"{_UNDECIDED} above this entropy, in nats.")] = None
     min_margin: Annotated[float | None, Option(help=f"{_UNDECIDED} if the top two answers are closer.")] = None
     max_support: Annotated[int | None, Option(help=f"{_UNDECIDED} if it gets more distinct answers.")] = None
 
     def applied_to(self, ensemble: ChatEnsemble) -> ChatEnsemble:
         """A copy that keeps its own settings where the command line gives none."""
-        thresholds = Abstention(self.min_confidence, self.max_entropy, self.min_margin, self.max_support)
+        thresholds = Abstention(**{rule: getattr(self, rule) for rule in THRESHOLDS})
         return ensemble.model_copy(update=thresholds.settings() | {"deadline": self.deadline or ensemble.deadline})
 
 
@@ -119,6 +127,25 @@ class Policy:
 class Reading:
     column: Annotated[str | None, Option(help="The column that holds the question, if it is not `question`.")] = None
     gold_column: Annotated[str | None, Option(help="The column that holds the answer, if it is not `gold`.")] = None
+
+
+@dataclass(frozen=True)
+class Binding:
+    """What the application binds. Without it, rows bring their own, or a saved ensemble has that of its fit."""
+
+    schema: Annotated[Path | None, Option(metavar="FILE", help="For object: the JSON Schema of an answer.")] = None
+    tools: Annotated[Path | None, Option(metavar="FILE", help="For tools: a JSON list of the tools.")] = None
+    free_text: Annotated[
+        list[str] | None,
+        Option(metavar="PATH", help="A field, or TOOL.ARGUMENT, at which other words are no disagreement. Repeatable."),
+    ] = None
+
+    def arguments(self) -> dict[str, Any]:
+        """For a method that takes rows."""
+        schema, of_schema = read_schema(self.schema) if self.schema else (None, {})
+        tools, of_tools = read_tools(self.tools) if self.tools else (None, {})
+        options = of_schema | of_tools | ({"free_text": self.free_text} if self.free_text else {})
+        return {"schema": schema, "tools": tools, "bind_options": options}
 
 
 @dataclass(frozen=True)

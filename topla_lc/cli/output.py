@@ -13,7 +13,7 @@ from typer import Exit
 from topla_lc.cli.options import Spending
 from topla_lc.pipeline.collecting import samples_beside
 from topla_lc.pipeline.runs import DryRunResult, Plan, Run
-from topla_lc.report.findings import findings, percent, vote_title
+from topla_lc.report.findings import as_written, calls_written, findings, percent, vote_title
 from topla_lc.tasks.text_scores import TITLES
 
 # Models' and users' text must not move the cursor or recolour the terminal.
@@ -40,6 +40,7 @@ def note(text: str) -> None:
 
 def say_table(header: Sequence[str], rows: Sequence[Sequence[str]]) -> None:
     """Markdown that also reads well in a terminal. Nothing is cut to fit."""
+    rows = [[_inert(cell).replace("\n", "\\n").replace("|", "\\|") for cell in row] for row in rows]
     widths = [max(map(len, column)) for column in zip(header, *rows, strict=True)]
     for row in (header, ["-" * width for width in widths], *rows):
         cells = [row[0].ljust(widths[0]), *map(str.rjust, row[1:], widths[1:])]
@@ -53,11 +54,28 @@ def dollars(cost: float | None) -> str:
 
 
 def say_decision(decision: Mapping[str, Any]) -> None:
-    letter = f"{decision['letter']}. " if decision["letter"] else ""
-    answer = "\n".join(decision["answer"]) if isinstance(decision["answer"], list) else decision["answer"]
-    say(letter + answer if answer else ": ".join(filter(None, (decision["status"], decision["reason"]))))
+    """The answer goes to stdout, so an object can be piped on. How sure it is goes to stderr."""
+    say(_answer_of(decision) or ": ".join(filter(None, (decision["status"], decision["reason"]))))
+    for path in decision.get("review", ()):
+        field = decision["fields"].get(path)
+        doubt = f"{as_written(field['value'])} (confidence {field['confidence']:.2f})" if field else "may be incomplete"
+        note(f"check {path}: {doubt}")
     calls = decision["calls"] + sum(decision[helper]["calls"] for helper in ("judge", "fuser") if helper in decision)
     note(f"confidence {decision['confidence']:.2f}, {calls} calls, cost {dollars(decision['cost'])}")
+
+
+def _answer_of(decision: Mapping[str, Any]) -> str | None:
+    answer = decision["answer"]
+    if not answer:
+        return None
+    if decision.get("object") is not None:
+        # JSON's own escape, as `say` would write these controls in a way that JSON cannot read.
+        text = json.dumps(decision["object"], indent=2, ensure_ascii=False)
+        return _CONTROL.sub(lambda found: f"\\u{ord(found[0]):04x}", text)
+    if "tool_calls" in decision and "tool_vote" not in decision:
+        return calls_written(decision["tool_calls"])
+    letter = f"{decision['letter']}. " if decision["letter"] else ""
+    return letter + ("\n".join(answer) if isinstance(answer, list) else str(answer))
 
 
 def _say_plan(plan: Plan) -> None:

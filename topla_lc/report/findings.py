@@ -1,7 +1,8 @@
 """A report's conclusions in words, its losses included, and how figures and other people's text are written."""
 
+import json
 import re
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
 
 import numpy as np
@@ -102,6 +103,16 @@ def _comparisons(report: Mapping[str, Any]) -> Iterator[str]:
         gain = round(100 * (report["ensemble"][measure] - line[measure]), 1)
         relation = f"is {gain} {unit} above" if gain > 0 else f"loses {-gain} {unit} to" if gain else "ties with"
         yield f"The ensemble {relation} {name}."
+
+
+def as_written(value: Any) -> str:
+    return json.dumps(value, ensure_ascii=False)
+
+
+def calls_written(calls: Sequence[Mapping[str, Any]]) -> str:
+    """One to a line, as in `weather(city="Oslo")`."""
+    arguments = (", ".join(f"{name}={as_written(value)}" for name, value in call["args"].items()) for call in calls)
+    return "\n".join(f"{call['name']}({own})" for call, own in zip(calls, arguments, strict=True)) or "(no call)"
 
 
 def showable(text: str) -> str:
