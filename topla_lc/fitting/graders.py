@@ -15,11 +15,11 @@ Score = Callable[[Mapping[str, Any], Any], bool | float]
 _PASS = 0.5
 
 
-class _Grader(Verbatim):
+class Grader(Verbatim):
     """Stands in for one row's task where answers are scored."""
 
-    def __init__(self, credit_of: Callable[[str], float]) -> None:
-        self._credit_of = credit_of
+    def __init__(self, source: str, credit_of: Callable[[str], float]) -> None:
+        self.source, self._credit_of = source, credit_of
         self._credits: dict[str | None, float] = {None: 0.0}
 
     def grade_answers(self, answers: Sequence[str | None], gold: Gold) -> list[Grade]:
@@ -44,7 +44,7 @@ def by_score(record: Record, task: Task, score: Score) -> Task:
             raise record.error(f"`score` must give True, False or a number from 0 to 1, not {credit!r:.40}")
         return float(credit)
 
-    return _Grader(credit_of)
+    return Grader("score", credit_of)
 
 
 def by_verdicts(record: Record, task: Task) -> Task:
@@ -62,4 +62,4 @@ def by_verdicts(record: Record, task: Task) -> Task:
         of_equals = [one for said, group in zip(verdicts.values(), groups, strict=True) if group == own for one in said]
         return float(bool(of_equals) and np.mean(of_equals) >= _PASS)
 
-    return _Grader(credit_of)
+    return Grader("correct", credit_of)

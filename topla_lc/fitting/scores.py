@@ -10,6 +10,7 @@ from topla_lc.data import JudgeCost, Usage
 from topla_lc.decide import Decider, Fuser
 from topla_lc.fitting import metrics
 from topla_lc.fitting.examples import Example
+from topla_lc.fitting.graders import Grader
 from topla_lc.fitting.outcomes import Outcome, PlainVotes, answered, outcomes_of, spending_of
 from topla_lc.fitting.sections import sections_of
 from topla_lc.tasks import Grade, Task
@@ -45,6 +46,8 @@ def score(examples: Sequence[Example], decider: Decider, pool: Sequence[str], be
     }
     if name := examples[0].task.section_name:
         report[name] = sections_of(outcomes, decider, votes, best)
+    if isinstance(grader := _grader_of(examples), Grader):
+        report["graded"] = {"by": grader.source, "free_text": examples[0].task.is_free_text}
     if decider.fuser:
         report["fuser"] = _fuser(decider.fuser, outcomes)
     if judged := list(filter(None, (example.task.judge_spending() for example in examples))):

@@ -56,6 +56,15 @@ class Grade(NamedTuple):
     possible: float = 1.0
 
 
+class Mistake(NamedTuple):
+    """A field in which an answer differs from the gold. Its values are JSON, or None where there is no such field."""
+
+    path: str
+    """As in the gold, so that two answers' mistakes can be compared."""
+    given: str | None
+    wanted: str | None
+
+
 ABSENT = ""
 """The value of a part that an answer leaves out."""
 _GRADES = Grade(False, 0.0, 0.0), Grade(True, 1.0, 1.0)
@@ -313,6 +322,10 @@ class Task(ABC):
     def grade_fields(self, answer: str, gold: Gold) -> Mapping[str, bool]:
         """Whether each of the verdict's `fields` is right. One that cannot be wrong is left out."""
         return {}
+
+    def mistakes_in(self, answer: str | None, gold: Gold) -> list[Mistake]:
+        """Empty for a task without fields. No answer misses every field of the gold."""
+        return []
 
     def grade_sections(self, answer: str | None, gold: Gold) -> list[tuple[str, bool]] | None:
         """Marks, each for a section of the report. With None the whole answer's mark goes to its section."""

@@ -1,10 +1,11 @@
 """How an object compares with the gold one, leaf by leaf."""
 
-from collections.abc import Mapping, Sequence
+import json
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any, Self
 
-from topla_lc.tasks.base import ABSENT
+from topla_lc.tasks.base import ABSENT, Mistake
 from topla_lc.tasks.objects.layout import Place
 from topla_lc.tasks.objects.shape import Shape
 
@@ -46,3 +47,17 @@ class LeafMarks:
     @property
     def recall(self) -> float:
         return sum(self.wanted.values()) / len(self.wanted) if self.wanted else 1.0
+
+
+def mistakes(value: Any, gold: Any, shape: Shape) -> Iterator[Mistake]:
+    """The gold is laid first here, so that the places have its paths."""
+    of_gold, of_value = 0, 1
+    for place in Place.of([gold, value], shape).everywhere():
+        given, wanted = (
+            json.dumps(place.held[number], ensure_ascii=False) if place.is_leaf_of(number) else None
+            for number in (of_value, of_gold)
+        )
+        is_same = place.keys.get(of_gold) == place.keys.get(of_value)
+        is_missed = wanted and (not is_same or place.has_more_below(of_value))
+        if is_missed or (given and not wanted and place.keys[of_value] != ABSENT):
+            yield Mistake(place.name, given, wanted)

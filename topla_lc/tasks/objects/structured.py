@@ -10,9 +10,9 @@ from typing import Any
 from topla_lc._util import Floats
 from topla_lc.data import Ballot, Call, Field, Record, Request, Sample, ToolOffer, Verdict, Votes
 from topla_lc.errors import ToplaWarning
-from topla_lc.tasks.base import Gold, Grade, Task, VotingRule, mean_scores
+from topla_lc.tasks.base import Gold, Grade, Mistake, Task, VotingRule, mean_scores
 from topla_lc.tasks.objects.canonical import Respell
-from topla_lc.tasks.objects.grading import LeafMarks
+from topla_lc.tasks.objects.grading import LeafMarks, mistakes
 from topla_lc.tasks.objects.json_task import JsonTask
 from topla_lc.tasks.objects.layout import Place
 from topla_lc.tasks.objects.paths import of_any_item
@@ -203,6 +203,10 @@ class StructuredObject(JsonTask):
 
     def grade_fields(self, answer: str, gold: Gold) -> Mapping[str, bool]:
         return self._marked(answer, gold).given
+
+    def mistakes_in(self, answer: str | None, gold: Gold) -> list[Mistake]:
+        value = answer and json.loads(answer)
+        return min((list(mistakes(value, json.loads(one), self.structure.shape)) for one in gold), key=len)
 
     def grade_sections(self, answer: str | None, gold: Gold) -> list[tuple[str, bool]]:
         marks = self._marked(answer, gold)
