@@ -13,13 +13,18 @@ from typer import Exit
 from topla_lc.cli.options import Spending
 from topla_lc.pipeline.collecting import samples_beside
 from topla_lc.pipeline.runs import DryRunResult, Plan, Run
-from topla_lc.report.findings import as_written, calls_written, findings, percent, vote_title
+from topla_lc.report.breakdown import Breakdown, breakdown_of
+from topla_lc.report.findings import as_written, calls_written, findings, percent, shortened
+from topla_lc.report.terms import OBJECT_SCORES, decides_fields, item_counts, measure_of, vote_title, what_is_scored
 from topla_lc.tasks.text_scores import TITLES
 
 # Models' and users' text must not move the cursor or recolour the terminal.
 _CONTROL = re.compile(r"[\x00-\x08\x0b-\x1f\x7f-\x9f]")
 # The interval is that of the first one that a report has.
-_TITLES = {"accuracy": "accuracy %", "micro_f1": "micro F1", "macro_f1": "macro F1", "f1": "F1"} | TITLES
+_TITLES = (
+    {"accuracy": "accuracy %", "micro_f1": "micro F1", "macro_f1": "macro F1", "f1": "F1"} | TITLES | OBJECT_SCORES
+)
+_MOST_SECTIONS = 20
 
 
 def _inert(text: str) -> str:
@@ -112,6 +117,9 @@ def say_report(report: Mapping[str, Any]) -> None:
     elif report["rows"]:
         _say_scores(report)
         say()
+        if breakdown := breakdown_of(report):
+            _say_breakdown(breakdown)
+            say()
     for sentence in findings(report):
         say(sentence)
 
@@ -121,7 +129,7 @@ def say_coverage(report: Mapping[str, Any]) -> None:
     points = report["uncertainty"]["coverage"]
     rows = [[f"{point['min_confidence']:.3f}", percent(point["answered"]), percent(point[key])] for point in points]
     say()
-    say_table(["least confidence", "answered %", title], rows)
+    say_table(["least confidence", f"{'fields ' * decides_fields(report)}answered %", title], rows)
 
 
 def _say_scores(report: Mapping[str, Any]) -> None:
@@ -130,10 +138,29 @@ def _say_scores(report: Mapping[str, Any]) -> None:
     lines |= {f"{vote_title(report)} of {len(members)}": report["vote"], "ensemble": report["ensemble"]}
     titles = {key: title for key, title in _TITLES.items() if key in report["ensemble"]}
     first, *others = titles
+    measure, name = measure_of(report)
+    titles, counts = titles | ({measure: f"{name} %"} if measure == "accuracy" else {}), item_counts(report)
     rows = []
     for name, line in lines.items():
         scores = [percent(line[first]), "-".join(map(percent, line["interval"])), *(percent(line[k]) for k in others)]
+        scores += [f"{line[key]:.2f}" for key in counts]
         rows.append([name, *scores, f"{round(line['calls'], 2):g}", dollars(line["cost"])])
     say(f"Scores on {report['rows']} unseen rows; calls and cost are per question; * is in the team.")
+    for sentence in what_is_scored(report):
+        say(sentence)
     say()
-    say_table(["", titles[first], "95% interval", *(titles[key] for key in others), "calls", "cost"], rows)
+    further = [*(titles[key] for key in others), *counts.values()]
+    say_table(["", titles[first], "95% interval", *further, "calls", "cost"], rows)
+
+
+def _say_breakdown(breakdown: Breakdown) -> None:
+    shares, has_trust, rows = breakdown.shares, breakdown.has_trust, []
+    for name, one in list(breakdown.sections.items())[:_MOST_SECTIONS]:
+        trusted = ", ".join(f"{member} {share:.0%}" for member, share in breakdown.trusted(name).items())
+        trust = [trusted or ("all alike" if one["trust"] else "-")] * has_trust
+        rows.append([shortened(name), str(one["count"]), *(percent(one[key]) for key in shares), *trust])
+    say(breakdown.about)
+    if len(breakdown.sections) > _MOST_SECTIONS:
+        say(f"These are the {_MOST_SECTIONS} most frequent; --json and --report show {len(breakdown.sections)}.")
+    say()
+    say_table([breakdown.noun, "count", *shares.values(), *["trusts most"] * has_trust], rows)

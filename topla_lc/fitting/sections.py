@@ -1,16 +1,19 @@
 """Scores objects by field, and calls by tool."""
 
 from collections import defaultdict
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
 
 import numpy as np
 
+from topla_lc._util import Floats
 from topla_lc.decide import Decider
 from topla_lc.decide.combiners import WeightedVote
 from topla_lc.fitting.outcomes import Outcome, PlainVotes
 
+_RATES = ("accuracy", "vote", "best_member", "review")
 _MOST_SECTIONS = 100
+_BALLOTS_FOR_TRUST = 100
 
 
 def sections_of(outcomes: Sequence[Outcome], decider: Decider, votes: PlainVotes, best: str | None) -> dict[str, Any]:
@@ -22,17 +25,16 @@ def sections_of(outcomes: Sequence[Outcome], decider: Decider, votes: PlainVotes
         for outcome, answer in zip(outcomes, answers, strict=True):
             for section, is_right in _marks(outcome, answer):
                 marks[section][line].append(is_right)
-    trust: dict[str, dict[str, float] | None] = {}
+    ballots: defaultdict[str, list[Mapping[str, Floats]]] = defaultdict(list)
     for outcome in outcomes:
         for section, is_held, features in _decisions(outcome):
             marks[section]["review"].append(is_held)
-            if section not in trust:
-                trust[section] = _trust(decider, features)
+            ballots[section].append(features)
     counts = {section: len(own["accuracy"]) for section, own in marks.items() if own["accuracy"]}
     return {
         section: {"count": counts[section]}
-        | {line: float(np.mean(own)) if (own := marks[section][line]) else None for line in (*lines, "review")}
-        | {"trust": trust.get(section)}
+        | {line: float(np.mean(own)) if (own := marks[section][line]) else None for line in _RATES}
+        | {"trust": _trust(decider, ballots[section])}
         for section in sorted(counts, key=lambda name: -counts[name])[:_MOST_SECTIONS]
     }
 
@@ -51,16 +53,17 @@ def _section_of_row(outcome: Outcome) -> list[str]:
     return [section] if section else []
 
 
-def _decisions(outcome: Outcome) -> Iterator[tuple[str, bool, Any]]:
+def _decisions(outcome: Outcome) -> Iterator[tuple[str, bool, Mapping[str, Floats]]]:
     """Each claim's section, whether it is held back, and its ballot's features."""
     for verdict, _, path in outcome.claims:
         for section in [outcome.example.task.section_of_field(path)] if path else _section_of_row(outcome):
             yield section, bool(verdict.objection), verdict.ballot.features
 
 
-def _trust(decider: Decider, features: Any) -> dict[str, float] | None:
-    """Each member's share of the weight, the most trusted first."""
-    if not isinstance(vote := decider.combiner, WeightedVote) or vote.learned is None:
+def _trust(decider: Decider, ballots: Sequence[Mapping[str, Floats]]) -> dict[str, float] | None:
+    """Each member's mean share of the weight on the ballots with these features, the most trusted first."""
+    if not ballots or not isinstance(vote := decider.combiner, WeightedVote) or vote.learned is None:
         return None
-    weights = np.maximum(vote.learned.trust(features), 1e-9)
-    return {decider.team[at]: float(weights[at] / weights.sum()) for at in np.argsort(-weights, kind="stable")}
+    weights = np.maximum([vote.learned.trust(features) for features in ballots[:_BALLOTS_FOR_TRUST]], 1e-9)
+    shares = (weights / weights.sum(axis=1, keepdims=True)).mean(axis=0)
+    return {decider.team[at]: float(shares[at]) for at in np.argsort(-shares, kind="stable")}

@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from topla_lc._util import Floats, wilson_interval
+from topla_lc._util import Bools, Floats, wilson_interval
 from topla_lc.decide import Decider, plain_combiner
 from topla_lc.fitting.examples import Example
 from topla_lc.fitting.metrics import coverage_curve, reliability
@@ -22,7 +22,6 @@ _MOST_NAMES = 7
 # Before this share of the rows, one mistake would set the scale for the whole curve.
 _LEAST_COVERAGE = 0.05
 _MOST_CORNERS = 200
-_WHOLE_SETS = "A set of labels counts as right only if all of it is."
 _MOST_STEPS = 6
 _MOST_ROWS_FOR_K = 400
 _MOST_DOTS = 30
@@ -81,7 +80,7 @@ def teams_weighed(study: Study) -> Sequence[Mapping[str, Any]]:
 
 
 def teams_chart(study: Study) -> Chart:
-    title = f"Diversity against {study.measure_name}"
+    title = f"Diversity against {study.team_measure_name}"
     teams = [team for team in teams_weighed(study) if len(team["models"]) > 1]
     if not teams:
         return Chart(title, "No teams of two or more were weighed when this ensemble was made.")
@@ -103,58 +102,65 @@ def teams_chart(study: Study) -> Chart:
         "These figures are from the training rows, not the table's."
     )
     caption += " They are those of the members' own replies, without the fuser." * bool(study.state.decider.fuser)
+    if study.scores_fields:
+        voted_on = "fields and list items" if study.claim == "field" else "whole objects"
+        caption += f" Accuracy here is that of the votes on {voted_on}."
     chosen = next((point for point in points if point.kind == "ensemble"), None)
     if chosen and any(point.y > chosen.y for point in points):
         by_paper = study.state.report.get("method") in ("paper", "summary")
         caption += f" The choice also weighs {'diversity' if by_paper else 'cost, and how much of a lead may be luck'}."
-    return Chart(title, caption, Plot(x, f"{study.measure_name} on the training rows", points, [], key))
+    return Chart(title, caption, Plot(x, f"{study.team_measure_name} on the training rows", points, [], key))
 
 
-def _confidences(study: Study) -> Floats:
-    return np.array([outcome.verdict.confidence for outcome in study.outcomes])
+def _sure_and_right(study: Study) -> tuple[Floats, Bools]:
+    return np.array([one.verdict.confidence for one in study.claims]), np.array([one.is_right for one in study.claims])
 
 
 def coverage_chart(study: Study) -> Chart:
-    _, coverage, error = coverage_curve(_confidences(study), study.ensemble.right)
+    _, coverage, error = coverage_curve(*_sure_and_right(study))
     corners = np.unique(np.searchsorted(coverage, np.linspace(_LEAST_COVERAGE, 1, _MOST_CORNERS)))
     curve = [(float(coverage[at]), float(error[at])) for at in corners]
     lines, points = [Line(curve, "curve")], []
-    key = {"curve": "surest rows first", "ensemble": "as it is set now", "guide": "error bound"}
+    key = {"curve": f"surest {study.claim}s first", "ensemble": "as it is set now", "guide": "error bound"}
     sure = study.report["uncertainty"]
     caption = ["If it answers only where it is surest, how often is it wrong?"]
     if sure["error"] is None:
-        caption.append("As it is set now, it answers none of these rows.")
+        caption.append(f"As it is set now, it answers none of these {study.claim}s.")
     else:
-        now = f"answers {percent(sure['answered'])}% of the rows, and {percent(sure['error'])}% of those wrongly"
+        share, error_rate = percent(sure["answered"]), percent(sure["error"])
+        now = f"answers {share}% of the {study.claim}s, and {error_rate}% of those wrongly"
         points.append(Point(sure["answered"], sure["error"], "ensemble", f"It {now}"))
         caption.append(f"As it is set now, it {now}.")
     if len(curve) == 1:
         caption.append("Its confidence hardly varies, so there is no curve.")
     if bound := study.report.get("guarantee"):
         lines.append(Line([(0, bound["max_error"]), (1, bound["max_error"])], "guide"))
-    plot = Plot(percent_axis("rows answered", [0, 1]), "wrong among those", points, lines, key, starts_at_zero=True)
-    caption += [_WHOLE_SETS * study.scores_overlap, study.sampling_note()]
+    x = percent_axis(f"{study.claim}s answered", [0, 1])
+    plot = Plot(x, "wrong among those", points, lines, key, starts_at_zero=True)
+    caption += [study.what_is_right, study.sampling_note()]
     return Chart("Coverage against error", _joined(caption), plot)
 
 
 def calibration_chart(study: Study) -> Chart:
+    has_bars = study.claim == "row"  # A row's fields fail together, so their intervals would be too narrow.
     points = [
         Point(
             said,
             seen,
             "ensemble",
-            f"{counted(rows, 'row')}: {percent(said)}% sure, {percent(seen)}% right",
+            f"{counted(rows, study.claim)}: {percent(said)}% sure, {percent(seen)}% right",
             str(rows),
-            wilson_interval(round(seen * rows), rows),
+            wilson_interval(round(seen * rows), rows) if has_bars else None,
         )
-        for said, seen, rows in reliability(_confidences(study), study.ensemble.right)
+        for said, seen, rows in reliability(*_sure_and_right(study))
     ]
-    key = {"ensemble": "rows of like confidence, and how many", "guide": "perfect"}
+    key = {"ensemble": f"{study.claim}s of like confidence, and how many", "guide": "perfect"}
+    plain = "a share of the vote" if study.vote_title == "plain vote" else "how alike the replies are"
     caption = [
-        "Is it right as often as it says? Below the diagonal it is too sure. Bars are 95% intervals.",
-        "This ensemble is not calibrated: its confidence is a share of the vote."
-        * (not study.state.decider.is_calibrated),
-        _WHOLE_SETS * study.scores_overlap,
+        "Is it right as often as it says? Below the diagonal it is too sure.",
+        "Bars are 95% intervals." * has_bars,
+        f"This ensemble is not calibrated: its confidence is {plain}." * (not study.state.decider.is_calibrated),
+        study.what_is_right,
         study.sampling_note(),
     ]
     plot = Plot(percent_axis("confidence", [0, 1]), "right", points, [Line([(0, 0), (1, 1)], "guide")], key)
@@ -223,11 +229,12 @@ def _members_chart(study: Study) -> Chart:
     points.insert(0, Point(size, score, "ensemble", f"ensemble of {size}: {percent(score)}%"))
     x = linear_axis("number of models", [0, len(study.members)], 1)
     caption = (
-        "Each member of the team gave one sample a row, so there is no K to vary. This is the plain vote as models "
-        "join it, best first. They are ranked on these same rows, which flatters small votes. A tie goes to the "
-        f"earliest in the pool. {study.sampling_note()}"
+        "Each member of the team gave one sample a row, so there is no K to vary. This is the "
+        f"{study.vote_title} as models join it, best first. They are ranked on these same rows, which flatters small "
+        f"votes. A tie goes to the earliest in the pool. {study.sampling_note()}"
     )
-    plot = Plot(x, study.measure_name, points, [Line(curve, "vote")], {"ensemble": "ensemble", "vote": "plain vote"})
+    key = {"ensemble": "ensemble", "vote": study.vote_title}
+    plot = Plot(x, study.measure_name, points, [Line(curve, "vote")], key)
     return Chart("The effect of more models", caption.strip(), plot)
 
 

@@ -6,9 +6,12 @@ from dataclasses import dataclass, field
 import numpy as np
 
 from topla_lc._util import Bools
+from topla_lc.data import standing
 from topla_lc.fitting.examples import Example
 from topla_lc.fitting.outcomes import Outcome
+from topla_lc.report.findings import calls_written
 from topla_lc.report.study import Study
+from topla_lc.tasks import Mistake, count_votes
 
 _CASES_OF_A_KIND = 3
 MOST_MEMBERS = 12
@@ -21,22 +24,38 @@ class Camp:
 
     answer: str
     credit: float
-    """1 if it is right, or for text its F1."""
+    """1 if it is right, or its partial credit."""
     members: list[str] = field(default_factory=list)
     reply: tuple[str, str] | None = None
     """One member's name and its own words."""
 
 
 @dataclass(frozen=True)
+class Side:
+    """One object, told by its mistakes."""
+
+    model: str | None
+    """None for the ensemble."""
+    score: float
+    mistakes: list[Mistake] | None
+    """Those that the other side does not make come first. None if there is no object."""
+
+
+@dataclass(frozen=True)
 class Disagreement:
     id: str
     question: str | None
+    turns: int
+    """The length of the row's conversation, if it has one."""
     gold: str
+    """Empty if the row has none."""
     answer: str
     outcome: Outcome
     camps: list[Camp]
     not_needed: list[str]
     """Members of the team that an adaptive ensemble stopped before."""
+    sides: list[Side]
+    """For objects, which are too long to show whole."""
 
 
 @dataclass(frozen=True)
@@ -51,9 +70,10 @@ def disagreements_of(study: Study) -> list[Disagreements]:
     """Empty if no row tells the ensemble from its members."""
     ensemble, single = study.ensemble.right, study.alone[study.baseline].right
     members = [name for name in study.ranked if name in study.team or name == study.baseline]
-    if study.is_free_text:
+    if study.is_by_degree:
         gap = study.ensemble.earned - study.alone[study.baseline].earned
-        kinds = (("win", "closer than", gap > 0), ("loss", "further off than", gap < 0)) if gap.any() else ()
+        better, worse = ("closer than", "further off than") if study.rows[0].gold else ("above", "below")
+        kinds = (("win", better, gap > 1e-9), ("loss", worse, gap < -1e-9)) if (abs(gap) > 1e-9).any() else ()
         return [
             _cases(study, result, f"Ensemble {how} the {study.baseline_title}", rows, members)
             for result, how, rows in kinds
@@ -81,19 +101,36 @@ def _cases(study: Study, result: str, title: str, is_of_kind: Bools, members: Se
 def _case(study: Study, index: int, members: Sequence[str]) -> Disagreement:
     row, outcome = study.rows[index], study.outcomes[index]
     not_needed = [name for name in members if outcome.asked.get(name) == 0 and name != study.baseline]
-    (part, *_), camps = row.parts(list(study.members)), dict[str | None, Camp]()
+    asked, record = [name for name in members if name not in not_needed], row.record
+    camps, sides = ([], _sides(study, index)) if study.scores_fields else (_camps(study, index, asked), [])
+    gold = " / ".join(_written(study, row, answer) for answer in row.gold)
+    decided, turns = _written(study, row, outcome.verdict.answer), len(record.messages)
+    return Disagreement(str(record.id), record.question, turns, gold, decided, outcome, camps, not_needed, sides)
+
+
+def _camps(study: Study, index: int, members: Sequence[str]) -> list[Camp]:
+    """The largest first."""
+    row, camps = study.rows[index], dict[str, Camp]()
+    position = count_votes(row.task, standing(row.votes_of(study.members))).position
     for name in members:
-        if name in not_needed:
-            continue
         answer = study.own_answers[name][index]
-        camp = camps.setdefault(answer, Camp(_written(row, answer), float(study.alone[name].credit[index])))
+        written = _written(study, row, answer)
+        camp = camps.setdefault(written, Camp(written, float(study.alone[name].credit[index])))
         camp.members.append(name)
-        if camp.reply is None and name in row.outputs and not study.is_free_text:
-            camp.reply = _own_words(row, name, answer, part.ballot.position)
-    ordered = sorted(camps.values(), key=lambda camp: -len(camp.members))
-    gold = " / ".join(_written(row, answer) for answer in row.gold)
-    decided = _written(row, outcome.verdict.answer)
-    return Disagreement(str(row.record.id), row.record.question, gold, decided, outcome, ordered, not_needed)
+        if camp.reply is None and name in row.outputs and not row.task.is_free_text:
+            camp.reply = _own_words(row, name, answer, position)
+    return sorted(camps.values(), key=lambda camp: -len(camp.members))
+
+
+def _sides(study: Study, index: int) -> list[Side]:
+    row = study.rows[index]
+    answers = {None: study.outcomes[index].verdict.answer, study.baseline: study.own_answers[study.baseline][index]}
+    made = [row.task.mistakes_in(answer, row.gold) for answer in answers.values()]
+    shared = set.intersection(*({one.path for one in own} for own in made))
+    return [
+        Side(model, row.grade(answer).earned, sorted(own, key=lambda one: one.path in shared) if answer else None)
+        for (model, answer), own in zip(answers.items(), made, strict=True)
+    ]
 
 
 def _own_words(row: Example, name: str, answer: str | None, position: Mapping[str, int]) -> tuple[str, str] | None:
@@ -105,15 +142,19 @@ def _own_words(row: Example, name: str, answer: str | None, position: Mapping[st
     return None
 
 
-def _written(row: Example, answer: str | None) -> str:
+def _written(study: Study, row: Example, answer: str | None) -> str:
     if answer is None:
         return "(no answer)"
+    if "tools" in study.report:
+        return calls_written(row.task.value_of(answer))
     shown = row.task.show_answer(answer)
     return shown if isinstance(shown, str) else ", ".join(shown) or "(no label)"
 
 
 @dataclass(frozen=True)
 class Failures:
+    unit: str
+    """What fails: a row or a field."""
     names: list[str]
     also_wrong: list[list[float | None]]
     """[a][b]: the share of the rows that a fails on which b fails too. None if a never fails, or is b."""
@@ -135,9 +176,22 @@ def failures_of(study: Study) -> Failures | None:
         return None
     shown = sorted(study.ranked, key=lambda name: name not in study.team)[:MOST_MEMBERS]
     names = [name for name in study.ranked if name in shown]
-    failed = np.array([~study.alone[name].right for name in names], dtype=np.float64)
+    alone = study.alone.items()
+    right = {name: _right_fields(study, name) if study.scores_fields else one.right for name, one in alone}
+    failed = np.array([~right[name] for name in names], dtype=np.float64)
+    if not failed.size:
+        return None
     both = (failed @ failed.T).tolist()
     also_wrong = [[n / row[a] if row[a] and a != b else None for b, n in enumerate(row)] for a, row in enumerate(both)]
     mistakes = [int(count) for count in failed.sum(axis=1)]
-    some_right = np.any([marks.right for marks in study.alone.values()], axis=0)
-    return Failures(names, also_wrong, mistakes, failed.mean(axis=1).tolist(), float(1 - some_right.mean()))
+    all_wrong, unit = 1 - np.any(list(right.values()), axis=0).mean(), "gold field" if study.scores_fields else "row"
+    return Failures(unit, names, also_wrong, mistakes, failed.mean(axis=1).tolist(), float(all_wrong))
+
+
+def _right_fields(study: Study, name: str) -> Bools:
+    """For each field of each row's first gold. Whole long objects are nearly always wrong, which would tell nothing."""
+    marks: list[bool] = []
+    for row, answer, fields in zip(study.rows, study.own_answers[name], study.gold_fields, strict=True):
+        missed = {one.path for one in row.task.mistakes_in(answer, row.gold[:1])} if answer else set(fields)
+        marks += (path not in missed for path in fields)
+    return np.array(marks, dtype=bool)

@@ -7,6 +7,9 @@ from typing import Any
 
 import numpy as np
 
+from topla_lc.report.breakdown import RIVALS, breakdown_of
+from topla_lc.report.terms import decides_fields, measure_of, scores_fields, vote_title, what_is_right
+
 LONGEST_NAME = 80
 # Controls and lone surrogates cannot be shown, and a direction override would reverse the words around it.
 _UNSHOWABLE = re.compile("[\x00-\x08\x0b\x0c\x0e-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069\ud800-\udfff]")
@@ -23,6 +26,7 @@ def findings(report: Mapping[str, Any]) -> Iterator[str]:
     if "combiner" in report:
         yield f"Combiner: {report['combiner']}."
     yield from _comparisons(report)
+    yield from _on_sections(report)
     ensemble, sure = report["ensemble"], report["uncertainty"]
     if ensemble["most_rounds"] > 1:
         yield (
@@ -31,42 +35,62 @@ def findings(report: Mapping[str, Any]) -> Iterator[str]:
         )
     if without := report["without"]:
         worst = min(without, key=without.get)
-        yield f"With one member down it scores at least {percent(without[worst])} (without {worst})."
+        unit = " on whole objects" * (scores_fields(report) and not decides_fields(report))
+        yield f"With one member down it scores at least {percent(without[worst])}{unit} (without {worst})."
     yield from _on_the_fuser(report)
     yield from _on_the_judge(report.get("judge", {}))
     miss = f"calibration error {sure['calibration_error']:.3f}"
     if "auroc" in sure:
         auroc = "undefined" if sure["auroc"] is None else f"{sure['auroc']:.3f}"
-        yield f"Confidence: AUROC {auroc}, AURAC {sure['aurac']:.3f}, {miss}."
+        subject = "Confidence in fields" if decides_fields(report) else "Confidence"
+        yield f"{subject}: AUROC {auroc}, AURAC {sure['aurac']:.3f}, {miss}. {what_is_right(report)}".strip()
     else:
         yield f"Confidence: {miss} against F1."
     if bound := report.get("guarantee"):
-        yield (
-            f"At a confidence of {bound['min_confidence']:.3f} or more, its error rate on questions like these is at "
-            f"most {bound['max_error']:.1%}, with {bound['confidence']:.0%} confidence."
-        )
+        yield _on_the_bound(report, bound)
     if sure["answered"] < 1:
-        how = (
-            f" at an F1 of {percent(sure['f1'])}"
-            if "f1" in sure
-            else f", and {percent(sure['error'])}% of those wrongly"
-        )
-        how *= sure["answered"] > 0
-        yield f"It answers {percent(sure['answered'])}% of the rows{how}. The table scores its top answer on all."
+        yield _on_abstaining(report)
     if gaps := [f"{name} on {line['missing']}" for name, line in report["members"].items() if line["missing"]]:
         yield f"Rows with no output count as wrong: {', '.join(gaps)}."
     if report["not_asked"]:
         yield f"Not asked on these rows: {', '.join(report['not_asked'])}."
 
 
-def measure_of(report: Mapping[str, Any]) -> tuple[str, str]:
-    """The key by which its lines are compared, and that measure's name."""
-    names = {"micro_f1": "micro F1", "f1": "F1", "accuracy": "accuracy"}
-    return next((key, name) for key, name in names.items() if key in report["ensemble"])
+def _on_the_bound(report: Mapping[str, Any], bound: Mapping[str, Any]) -> str:
+    least, most = f"{bound['min_confidence']:.3f} or more", f"at most {bound['max_error']:.1%}"
+    level = f"with {bound['confidence']:.0%} confidence"
+    if decides_fields(report):
+        return f"Of the fields that it gives at a confidence of {least} on rows like these, {most} are wrong, {level}."
+    if "tools" in report:
+        return (
+            f"At a call confidence of {least}, its error rate in choosing calls, or none, on questions like these is "
+            f"{most}, {level}."
+        )
+    return f"At a confidence of {least}, its error rate on questions like these is {most}, {level}."
 
 
-def vote_title(report: Mapping[str, Any]) -> str:
-    return "central reply" if "f1" in report["ensemble"] else "plain vote"
+def _on_abstaining(report: Mapping[str, Any]) -> str:
+    sure = report["uncertainty"]
+    if decides_fields(report):
+        rest = f", and {percent(sure['error'])}% of the others are wrong" * (sure["answered"] > 0)
+        return (
+            f"It sends {percent(1 - sure['answered'])}% of its {sure['fields']:,} fields to review{rest}. "
+            "The table scores them all."
+        )
+    how = f" at an F1 of {percent(sure['f1'])}" if "f1" in sure else f", and {percent(sure['error'])}% of those wrongly"
+    how *= sure["answered"] > 0
+    return f"It answers {percent(sure['answered'])}% of the rows{how}. The table scores its top answer on all."
+
+
+def _on_sections(report: Mapping[str, Any]) -> Iterator[str]:
+    breakdown = breakdown_of(report)
+    for key, rival in RIVALS.items():
+        if breakdown and (losses := breakdown.losses(key)):
+            worst, listed = breakdown.sections[losses[0]], counted(len(breakdown.sections), breakdown.noun)
+            yield (
+                f"The {rival} is ahead on {len(losses)} of the {listed} in the report, most on {shortened(losses[0])}: "
+                f"{percent(worst[key])}% against {percent(worst['accuracy'])}%, with a count of {worst['count']}."
+            )
 
 
 def _on_the_fuser(report: Mapping[str, Any]) -> Iterator[str]:
@@ -90,7 +114,7 @@ def _on_the_judge(judge: Mapping[str, Any]) -> Iterator[str]:
 def _comparisons(report: Mapping[str, Any]) -> Iterator[str]:
     members, best = report["members"], report["best_member"]
     measure, title = measure_of(report)
-    unit = "points" if measure == "accuracy" else f"points of {title}"
+    unit = "points" if title == "accuracy" else f"points of {title}"
     top = max(members, key=lambda name: members[name][measure])
     rivals = {f"the {vote_title(report)}": report["vote"]}
     if best in members:

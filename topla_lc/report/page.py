@@ -12,6 +12,7 @@ from topla_lc._util import replacing
 from topla_lc.errors import StorageError, UsageError, one_line
 from topla_lc.fitting.examples import Example
 from topla_lc.pipeline.state import EnsembleState
+from topla_lc.report.breakdown import breakdown_of
 from topla_lc.report.charts import (
     calibration_chart,
     cost_chart,
@@ -23,6 +24,7 @@ from topla_lc.report.charts import (
 from topla_lc.report.disagreements import disagreements_of, failures_of
 from topla_lc.report.findings import LONGEST_NAME, counted, dollars, findings, percent, shortened, showable
 from topla_lc.report.study import Study
+from topla_lc.report.terms import OBJECT_SCORES, item_counts, what_is_scored
 from topla_lc.report.verdict import conclusion_of
 from topla_lc.tasks.text_scores import TITLES
 
@@ -71,6 +73,10 @@ def render(examples: Sequence[Example], state: EnsembleState, report: Mapping[st
         shared,
         study=study,
         conclusion=conclusion_of(study),
+        breakdown=breakdown_of(report),
+        what_is_scored=what_is_scored(report),
+        object_scores=OBJECT_SCORES if study.scores_fields else {},
+        item_counts=item_counts(report),
         cost=cost_chart(study),
         teams=teams_chart(study),
         teams_weighed=teams_weighed(study),

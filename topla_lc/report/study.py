@@ -9,14 +9,16 @@ import numpy as np
 
 from topla_lc._util import Bools, Floats
 from topla_lc.fitting.examples import Example
-from topla_lc.fitting.outcomes import Outcome, PlainVotes, outcomes_of
+from topla_lc.fitting.outcomes import Claim, Outcome, PlainVotes, outcomes_of
 from topla_lc.pipeline.state import EnsembleState
-from topla_lc.report.findings import measure_of, vote_title
+from topla_lc.report.terms import decides_fields, measure_of, scores_fields, vote_title, what_is_right
 from topla_lc.tasks import Grade
 
 MOST_ROWS = 2000
 _MOST_VOTES = 60_000
 _FEWEST_ROWS = 300
+_MOST_FIELDS = 6000
+_FEWEST_DOCUMENTS = 40
 # A task's own voting rule runs for each member apart, which takes about as long as counting this many votes.
 _VOTES_PER_REPLAY = 15
 
@@ -32,7 +34,7 @@ def sample_of(examples: Sequence[Example], most: int) -> Sequence[Example]:
 class Marks:
     """Grades row by row, so that two ways of answering can be compared on the same rows.
 
-    The score is the sum of `earned` over that of `possible`: accuracy, F1 for text, micro F1 for labels.
+    The score is the sum of `earned` over that of `possible`: the report's measure.
     """
 
     right: Bools
@@ -62,10 +64,14 @@ class Study:
         self.team = state.decider.team
         self.is_free_text = "f1" in report["ensemble"]
         self.measure, self.measure_name = measure_of(report)
-        self.scores_overlap = self.measure != "accuracy"
+        self.scores_overlap = self.measure_name != "accuracy"
         """Whether its measure gives partial credit, so that it is not the share of right answers."""
+        self.scores_fields, self.what_is_right = scores_fields(report), what_is_right(report)
+        self.claim = "field" if decides_fields(report) else "row"
+        """What a confidence is about."""
         self.team_measure = "score" if self.measure == "micro_f1" else "accuracy"
         """The key under which a listed team has that measure."""
+        self.team_measure_name = "accuracy" if self.scores_fields else self.measure_name
         self.vote_title = vote_title(report)
         self.ranked = sorted(self.members, key=lambda name: -self.members[name][self.measure])
         self.is_baseline_unbiased = report["best_member"] in self.members
@@ -81,10 +87,27 @@ class Study:
             votes_per_row + _VOTES_PER_REPLAY * len(self.members) * (state.decider.combiner.rule is not None)
         )
         self.rows = sample_of(examples, int(np.clip(affordable, _FEWEST_ROWS, MOST_ROWS)))
+        if fields := sum(one["count"] for one in report.get("fields", {}).values()):
+            fields = max(fields, report["uncertainty"].get("fields", 0))
+            self.rows = sample_of(self.rows, max(_FEWEST_DOCUMENTS, _MOST_FIELDS * report["rows"] // fields))
 
     @cached_property
     def outcomes(self) -> list[Outcome]:
         return outcomes_of(self.state.decider, self.rows)
+
+    @cached_property
+    def claims(self) -> list[Claim]:
+        return [claim for outcome in self.outcomes for claim in outcome.claims]
+
+    @cached_property
+    def gold_fields(self) -> list[list[str]]:
+        return [[one.path for one in row.task.mistakes_in(None, row.gold[:1])] for row in self.rows]
+
+    @cached_property
+    def is_by_degree(self) -> bool:
+        """Whether one answer can be a little better than another. Sets of labels are shown as right or wrong."""
+        is_partial = any((marks.credit % 1).any() for marks in (self.ensemble, *self.alone.values()))
+        return self.is_free_text or self.scores_fields or ("graded" in self.report and is_partial)
 
     @cached_property
     def ensemble(self) -> Marks:

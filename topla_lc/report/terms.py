@@ -1,0 +1,66 @@
+"""What a report's figures are about, told from its keys, so that the words around them are true."""
+
+from collections.abc import Mapping
+from typing import Any
+
+OBJECT_SCORES = {"exact": "all right %", "recall": "recall %"}
+_ITEM_COUNTS = {"invented_items": "invented items", "missing_items": "missing items"}
+
+
+def measure_of(report: Mapping[str, Any]) -> tuple[str, str]:
+    """The key by which its lines are compared, and that measure's name."""
+    accuracy = "field accuracy" if scores_fields(report) else "mean score" if _is_scored(report) else "accuracy"
+    names = {"micro_f1": "micro F1", "f1": "F1", "accuracy": accuracy}
+    return next((key, name) for key, name in names.items() if key in report["ensemble"])
+
+
+def vote_title(report: Mapping[str, Any]) -> str:
+    is_free_text = "f1" in report["ensemble"] or report.get("graded", {}).get("free_text")
+    return "central reply" if is_free_text else "plain vote"
+
+
+def scores_fields(report: Mapping[str, Any]) -> bool:
+    return "exact" in report["ensemble"]
+
+
+def decides_fields(report: Mapping[str, Any]) -> bool:
+    """Whether its confidence and thresholds are about fields, and not about rows."""
+    return "fields" in report["uncertainty"]
+
+
+def item_counts(report: Mapping[str, Any]) -> dict[str, str]:
+    """The titles of the counts of list items, by key. Empty if no line has any to show."""
+    lines = (report["ensemble"], report["vote"], *report["members"].values())
+    return _ITEM_COUNTS if any(line.get(key) for line in lines for key in _ITEM_COUNTS) else {}
+
+
+def _is_scored(report: Mapping[str, Any]) -> bool:
+    return bool(report.get("graded", {}).get("by") == "score")
+
+
+def what_is_scored(report: Mapping[str, Any]) -> list[str]:
+    """Sentences for the scores that are not simply the share of answers that match the gold."""
+    sentences = []
+    if scores_fields(report):
+        sentences.append(
+            "Field accuracy is a row's right fields over its gold and invented ones, and recall over its gold ones. "
+            f"Both are means over the rows{', as are the counts of list items' * bool(item_counts(report))}."
+        )
+    if "tools" in report:
+        sentences.append("A row's calls, or the choice to make none, are scored as one. Replies in words are not.")
+    if _is_scored(report):
+        sentences.append("The scores are your grader's.")
+    elif "graded" in report:
+        sentences.append("Rows with no gold are scored by their recorded verdicts. An answer without one is wrong.")
+    return sentences
+
+
+def what_is_right(report: Mapping[str, Any]) -> str:
+    """For the figures that count answers as right or wrong, where the scores give partial credit."""
+    if "micro_f1" in report["ensemble"]:
+        return "A set of labels counts as right only if all of it is."
+    if scores_fields(report) and not decides_fields(report):
+        return "An object counts as right only if all of it is."
+    if decides_fields(report):
+        return "Only the fields that it gives are counted, not those that it leaves out."
+    return "A score of 0.5 or more counts as right." * _is_scored(report)
