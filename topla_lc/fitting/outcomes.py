@@ -94,6 +94,10 @@ class PlainVotes:
         self._grades: dict[tuple[int, str | None], Grade] = {}
 
     def answers(self, team: Sequence[str]) -> list[str | None]:
+        if len(team) == 1 and self.examples[0].task.section_name:  # Laying out one long object to vote on it is slow.
+            given = [example.votes_of(team)[0].answers or (None,) for example in self.examples]
+            if all(len(own) == 1 for own in given):
+                return [answer for (answer,) in given]
         if self._table is None:
             outcomes = outcomes_of(Decider(tuple(team), self._combiner), self.examples)
             return [outcome.verdict.answer for outcome in outcomes]
