@@ -81,7 +81,7 @@ def test_a_disagreement_lists_mistakes_by_the_golds_paths(page):
 
 
 def test_long_documents_are_sampled(invoices, monkeypatch):
-    monkeypatch.setattr(study_module, "_MOST_FIELDS", 30)
+    monkeypatch.setattr(study_module, "_MOST_FIELD_VOTES", 90)
     monkeypatch.setattr(study_module, "_FEWEST_DOCUMENTS", 2)
     assert Study(*invoices).sampling_note() == "From a random 5 of the 12 rows."
 

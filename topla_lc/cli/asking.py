@@ -16,7 +16,7 @@ from topla_lc.tasks import TASK_NAMES
 
 
 def ask(
-    words: Annotated[list[str], Argument(metavar="[DIR] QUESTION")],
+    question: Annotated[list[str], Argument(metavar="[DIR] QUESTION")],
     *,
     task: Annotated[str | None, Option(help=f"What an answer is: {', '.join(TASK_NAMES)}. By default, text.")] = None,
     choices: opt.Choices = None,
@@ -30,10 +30,10 @@ def ask(
     as_json: opt.AsJson = False,
 ) -> None:
     """Put one question to a plain vote, or to the ensemble that is saved in DIR."""
-    *folders, question = words
+    *folders, text = question
     if folders and (len(folders) > 1 or not Path(folders[0]).is_dir()):
         raise UsageError(f"there is no saved ensemble {' '.join(folders)!r:.80}; put a question in quotes")
-    if not question.strip():
+    if not text.strip():
         raise UsageError("the question is empty")
     if folders:
         fixed = {"-m": members.models, "-k": members.k, "--temperature": members.temperature, "--judge": judge}
@@ -52,7 +52,7 @@ def ask(
         )
     rules = {"quorum": max(quorum, ensemble.quorum), "adaptive": adaptive or ensemble.adaptive}
     ensemble = policy.applied_to(ensemble.model_copy(update=rules))
-    row = Record(None, "the question", question, tuple(choices or ()) or None)
+    row = Record(None, "the question", text, tuple(choices or ()) or None)
     (decision,) = ensemble.predict([row], progress=False, **binding.arguments())
     if decision["status"] == "error":
         raise ToplaError(decision["reason"])

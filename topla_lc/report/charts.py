@@ -223,7 +223,7 @@ def _k_chart(study: Study, most: int) -> Chart:
 def _members_chart(study: Study) -> Chart:
     count = len(study.members)
     sizes = range(1, count + 1) if count <= _MOST_DOTS and not study.scores_overlap else _steps(count)
-    curve = [(size, study.plain_vote(study.ranked[:size]).score) for size in sizes]
+    curve = [(size, (study.plain_vote(study.ranked[:size]) if size < count else study.vote).score) for size in sizes]
     points = [Point(size, score, "vote", f"{counted(size, 'model')}: {percent(score)}%") for size, score in curve]
     score, size = study.ensemble.score, len(study.team)
     points.insert(0, Point(size, score, "ensemble", f"ensemble of {size}: {percent(score)}%"))

@@ -17,7 +17,7 @@ from topla_lc.tasks import Grade
 MOST_ROWS = 2000
 _MOST_VOTES = 60_000
 _FEWEST_ROWS = 300
-_MOST_FIELDS = 6000
+_MOST_FIELD_VOTES = 20_000
 _FEWEST_DOCUMENTS = 40
 # A task's own voting rule runs for each member apart, which takes about as long as counting this many votes.
 _VOTES_PER_REPLAY = 15
@@ -88,8 +88,8 @@ class Study:
         )
         self.rows = sample_of(examples, int(np.clip(affordable, _FEWEST_ROWS, MOST_ROWS)))
         if fields := sum(one["count"] for one in report.get("fields", {}).values()):
-            fields = max(fields, report["uncertainty"].get("fields", 0))
-            self.rows = sample_of(self.rows, max(_FEWEST_DOCUMENTS, _MOST_FIELDS * report["rows"] // fields))
+            votes = max(fields, report["uncertainty"].get("fields", 0)) * votes_per_row
+            self.rows = sample_of(self.rows, max(_FEWEST_DOCUMENTS, _MOST_FIELD_VOTES * report["rows"] // votes))
 
     @cached_property
     def outcomes(self) -> list[Outcome]:
