@@ -4,6 +4,7 @@ import json
 import re
 import runpy
 import sys
+from datetime import datetime, timedelta
 from pathlib import Path
 
 import pytest
@@ -128,6 +129,37 @@ def test_fitted_rag_with_api_models(with_api_models):
     *_, ensemble, answer = with_api_models(reply)
     assert ensemble.endswith(" 100% of 12 unseen rows")
     assert answer.startswith("Lisbon (confidence ")
+
+
+def test_invoices(recipe, capsys):
+    with pytest.raises(SystemExit) as stopped:
+        recipe()
+    assert not stopped.value.code
+    assert capsys.readouterr().out.startswith("usage: python cookbook/invoices.py MODEL")
+
+
+def test_invoices_with_api_models(with_api_models, tmp_path):
+    def reply(call):
+        """Each model has its own slips, and on every fourth invoice none gets the total."""
+        number, issued, days = re.search(r"A-(\d+), issued (.+), payable within (\d+)", call.prompt).groups()
+        lines, place = re.findall(r"(\d) x (\w+) at (\d+)", call.prompt), ["wrong", "a", "b"].index(call.model)
+        slips = [int(number) % 4 == 0, int(number) % 4 == place + 1]
+        due = datetime.strptime(issued, "%d %B %Y") + timedelta(int(days) + slips[1])
+        invoice = {
+            "number": f"A-{number}",
+            "due": f"{due:%Y-%m-%d}",
+            "lines": [{"item": item, "quantity": count} for count, item, _ in lines][:: 1 if place else -1],
+            "total": sum(int(count) * int(price) for count, _, price in lines) + (place + 1) * any(slips),
+        }
+        return Reply(calls=[("Invoice", invoice)])
+
+    lines = with_api_models(reply)
+    scores = {path: rest for path, *rest in parsed(r"(\S+) +(\d+)% right \(.+\), (\d+)% to review", lines[:5])}
+    assert scores["due"] == scores["lines[].quantity"] == ["100", "0"]
+    assert int(scores["total"][0]) + int(scores["total"][1]) == 100 > int(scores["total"][0])
+    assert lines[5:] == ["A-100: check total", "A-101: booked", "A-102: booked", "A-103: booked", "A-104: check total"]
+    first, _ = map(json.loads, (tmp_path / "review_queue.jsonl").read_text().splitlines())
+    assert first["document"].startswith("Invoice A-100") and first["check"]["total"]["confidence"] < 0.8
 
 
 def test_label_comments(recipe):

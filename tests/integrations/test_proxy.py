@@ -13,6 +13,7 @@ import httpx
 import openai
 import pytest
 
+from tests import forms
 from tests.integrations.needs import INTEGRATIONS, ROOT, missing
 from tests.llama import free_port
 from tests.servers import INPUT_TOKENS, PATIENCE, Fault, Reply, ScriptedServer
@@ -114,6 +115,26 @@ def test_a_call_may_bring_its_choices(litellm, server, tmp_path):
     ChatEnsemble(models=[server.member(probabilities=False)], task="choice").save(tmp_path)
     reply = litellm.completion(f"topla/{tmp_path}", QUESTION, extra_body={"choices": ["cold", "warm"]})
     assert reply.ensemble["answer"] == "warm"
+
+
+@pytest.mark.filterwarnings("error::topla_lc.errors.ToplaWarning")
+def test_a_fit_on_a_schema_or_on_tools_holds_when_a_client_sends_the_same(litellm, server, tmp_path):
+    """On this question the two members that the fit learned to distrust agree."""
+
+    def reply(call):
+        if call.param("tools"):
+            return Reply(calls=[(one["name"], one["args"]) for one in forms.calls(102, call.model)])
+        return json.dumps(forms.invoice(102, call.model))
+
+    server.reply, llm = reply, ChatEnsemble(models=[server.member(name) for name in "abc"])
+    llm.fit(forms.records(forms.invoice, 60), schema=forms.INVOICE, min_models=3, out=tmp_path / "objects")
+    llm.fit(forms.records(forms.calls, 60), tools=forms.TOOLS, min_models=3, out=tmp_path / "calls")
+    wanted = {"type": "json_schema", "json_schema": {"name": "invoice", "schema": forms.INVOICE}}
+    extracted = litellm.completion(f"topla/{tmp_path / 'objects'}", QUESTION, response_format=wanted)
+    assert json.loads(extracted.choices[0].message.content) == forms.invoice(102) == extracted.ensemble["object"]
+    assert extracted.ensemble["fields"]["date"]["confidence"] > 0.8
+    calling = litellm.completion(f"topla/{tmp_path / 'calls'}", QUESTION, tools=forms.TOOLS).choices[0].message
+    assert json.loads(calling.tool_calls[0].function.arguments) == {"city": "town 102"}
 
 
 def test_failures_get_their_status(litellm, server, tmp_path):

@@ -5,6 +5,7 @@ import shutil
 
 import pytest
 
+from tests.forms import INVOICE, invoice, records
 from tests.report.browser import Browser
 from tests.report.pools import fitted, voted
 from tests.support import number_records
@@ -49,6 +50,10 @@ def pages(tmp_path_factory):
     write_page(folder / "awkward.html", *fitted(awkward, method="paper"))
     crowded = number_records(20, {f"provider/some-model-{n}": 0.5 + n / 250 for n in range(100)})
     write_page(folder / "crowded.html", *voted(crowded))
+    invoices = records(
+        lambda n, name=None: invoice(n, name) | {NAMES[1]: f"{MARKUP}{name}", MARKUP: n}, 12, schema=INVOICE
+    )
+    write_page(folder / "objects.html", *voted(invoices, "object", best="a"))
     return folder
 
 
@@ -58,6 +63,13 @@ def test_markup_in_names_questions_and_replies_stays_text(browser, pages):
     assert browser.value_of("document.title") == "Ensemble report"
     for selector, text in [("#scores", NAMES[0]), ("#cost svg", NAMES[0]), (".quoted", MARKUP), (".reply", MARKUP)]:
         assert text in browser.value_of(f"document.querySelector('{selector}').textContent")
+
+
+def test_markup_in_fields_and_their_values_stays_text(browser, pages):
+    browser.open(pages / "objects.html", 1100)
+    assert browser.value_of("document.querySelectorAll('script, u, #planted').length") == 0
+    for selector in ("#breakdown", "#disagreements"):
+        assert "<u id=planted>" in browser.value_of(f"document.querySelector('{selector}').textContent")
 
 
 def test_it_loads_nothing_else_and_its_policy_stops_scripts(browser, pages):
@@ -70,7 +82,7 @@ def test_it_loads_nothing_else_and_its_policy_stops_scripts(browser, pages):
 
 
 @pytest.mark.parametrize("width", [360, 1100])
-@pytest.mark.parametrize("page", ["awkward.html", "crowded.html"])
+@pytest.mark.parametrize("page", ["awkward.html", "crowded.html", "objects.html"])
 def test_it_fits_the_screen_and_no_labels_overlap(browser, pages, page, width):
     browser.open(pages / page, width)
     browser.value_of("document.querySelectorAll('details').forEach(details => details.open = true)")

@@ -135,8 +135,11 @@ def as_written(value: Any) -> str:
 
 def calls_written(calls: Sequence[Mapping[str, Any]]) -> str:
     """One to a line, as in `weather(city="Oslo")`."""
-    arguments = (", ".join(f"{name}={as_written(value)}" for name, value in call["args"].items()) for call in calls)
-    return "\n".join(f"{call['name']}({own})" for call, own in zip(calls, arguments, strict=True)) or "(no call)"
+    lines = []
+    for call in calls:
+        arguments = ", ".join(f"{name}={as_written(value)}" for name, value in sorted(call["args"].items()))
+        lines.append(f"{call['name']}({arguments})")
+    return "\n".join(lines) or "(no call)"
 
 
 def showable(text: str) -> str:
