@@ -68,10 +68,10 @@ def load(name: str, raw_replies: bool = False) -> list[Record]:
 
 
 def seen_and_unseen(records: list[Record], seed: int) -> tuple[list[Record], list[Record]]:
-    """A 70/30 split that keeps the repeats of a question together."""
+    """A 70/30 split that keeps the repeats of a question, and the rows of a group, together."""
     groups: dict[str, list[Record]] = {}
     for record in records:
-        groups.setdefault(" ".join((record.question or str(record.id)).casefold().split()), []).append(record)
+        groups.setdefault(record.group or record.wording, []).append(record)
     ordered = list(groups.values())
     shuffled = [ordered[index] for index in np.random.default_rng([seed, 1]).permutation(len(ordered))]
     cut = round(UNSEEN_SHARE * len(shuffled))

@@ -14,6 +14,8 @@ KIN = "kin"
 """A feature (candidates, members): how far the member gave something else that is like the candidate."""
 EMPTY = "empty"
 """A feature (candidates, members): the shares of the candidate that says nothing, such as null or no call."""
+ACCORD = "accord"
+"""A feature: how far the members agree on all the parts of the answer, which tend to fail together."""
 FIELD = "field"
 """A feature: numbers for the families of parts that this one belongs to."""
 

@@ -15,6 +15,8 @@ WHOLE = ""
 
 def entropy_of(support: Floats) -> float:
     """In nats."""
+    if len(support) == 1:
+        return 0.0
     probs = support[support > 0] / support.sum()
     return abs(float(probs @ np.log(probs)))
 

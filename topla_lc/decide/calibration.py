@@ -23,13 +23,14 @@ def evidence(verdict: Verdict) -> Floats:
     logarithm of the valid share.
     """
     ballot, backing = verdict.ballot, verdict.composed_backing
+    totals = list(map(sum, ballot.shares.tolist()))
     members, confidence = len(ballot.picks), min(max(verdict.confidence / ballot.turnout, 0.005), 0.995)
     return np.array(
         [
             1.0,
             log(confidence / (1 - confidence)),
-            (ballot.shares[verdict.leader].sum() / members if backing is None else backing) - 0.5,
-            1 - ballot.shares.sum() / members,
+            (totals[verdict.leader or 0] / members if backing is None else backing) - 0.5,
+            1 - sum(totals) / members,
             verdict.entropy or 0.0,
             len(ballot.named) == 1,
             *(() if ballot.replied is None else (log(ballot.turnout),)),

@@ -94,8 +94,7 @@ class StoppingRule:
         drawn = np.array(
             [len(cast.answers) if cast.probs is None else k for cast, k in zip(votes, self.samples, strict=True)]
         )
-        signals = {} if self.vote.signal_weights is None else ballot.features
-        scores = self.vote.logits(ballot.shares, np.ones(len(ballot.shares), dtype=bool), signals)
+        scores = self.vote.logits(ballot.shares, np.ones(len(ballot.shares), dtype=bool))
         ranked = np.sort(scores + ballot.shares @ (self.vote.weights * (drawn - 1)))
         return float(ranked[-1] - (ranked[-2] if len(ranked) > 1 else 0.0))
 

@@ -23,7 +23,7 @@ _NATS_FOR_A_FREER_SHAPE = 0.75
 _NATS_FOR_UNEQUAL_WEIGHTS = 1.25
 _PENALTIES = (60.0, 12.0, 3.0)
 _CONFUSION_PENALTIES = (60.0, 6.0)
-_FIELD_PENALTIES = (10.0, 1.0)
+_FIELD_PENALTIES = (100.0, 3.0, 0.5)
 # At this many rows, the measured accuracy counts as much as the expected one.
 _ROWS_TO_TRUST = 2000
 _ROWS_TO_TRY_NETWORK = 1500
@@ -83,8 +83,9 @@ def _name(candidate: _Candidate) -> str:
 def shapes_for(table: BallotTable, has_fixed_labels: bool) -> list[VoteShape]:
     """From the simplest."""
     if KIN in table.features:
-        by_field = [VoteShape(_PENALTIES[1], signals=True, field_penalty=one) for one in _FIELD_PENALTIES]
-        return [*(VoteShape(one, signals=True) for one in _PENALTIES), *by_field * (FIELD in table.features)]
+        if FIELD in table.features:
+            return [VoteShape(_PENALTIES[2], signals=True, field_penalty=one) for one in _FIELD_PENALTIES]
+        return [VoteShape(one, signals=True) for one in _PENALTIES]
     shapes = [VoteShape(penalty) for penalty in (None, *_PENALTIES)]
     if has_fixed_labels or table.gives_probs.any():
         shapes += [VoteShape(penalty, logs=True, label_bias=has_fixed_labels) for penalty in _PENALTIES[:2]]
@@ -190,10 +191,10 @@ class _Contest:
             beliefs = np.zeros(table.real.shape)
             for held in (self._folds == fold for fold in range(FOLDS)):
                 beliefs[held] = WeightedVote(shape).fit(table.rows(~held)).scores(table.rows(held))
-            beliefs, has_right = normalised(beliefs), table.credit.any(axis=1)
-            chances = (beliefs * table.credit).sum(axis=1)[has_right]
+            of_none = (1 - beliefs.sum(axis=1)) * (1 - table.credit.max(axis=1))
+            chances = (beliefs * table.credit).sum(axis=1) + of_none
             handicap = _NATS_FOR_A_FREER_SHAPE * place + _NATS_FOR_UNEQUAL_WEIGHTS * (shape.penalty is not None)
-            tried.append((table.weights[has_right] @ np.log(chances + 1e-3) - handicap, shape, beliefs))
+            tried.append((table.weights @ np.log(chances + 1e-3) - handicap, shape, normalised(beliefs)))
             self._on_step()
         return max(tried, key=lambda one: one[0])[1:]
 
@@ -254,11 +255,8 @@ def joining_order(
 
 def _say(vote: VoteWeights, table: BallotTable, member: int) -> Floats:
     """(rows, candidates): one member's part in the pool's scores."""
-    if vote.signal_weights is not None:
-        own = table.with_outages(np.tile(np.arange(len(vote.weights)) == member, (len(table), 1)))
-        return vote.logits(own.shares, np.ones_like(own.real), own.features)
     if vote.log_weights is None:
-        return np.asarray(vote.weights[member] * table.shares[:, :, member])
+        return np.asarray(vote.trust(table)[:, [member]] * table.shares[:, :, member])
     alone = table.shares * (np.arange(len(vote.weights)) == member)
     silence = vote.logits(np.zeros_like(alone[:1]), np.ones_like(table.real[:1]))
     return np.where(table.real, vote.logits(alone, table.real) - silence, 0.0)

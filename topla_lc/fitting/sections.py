@@ -1,12 +1,12 @@
 """Scores objects by field, and calls by tool."""
 
 from collections import defaultdict
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterator, Sequence
 from typing import Any
 
 import numpy as np
 
-from topla_lc._util import Floats
+from topla_lc.data import Ballot, BallotTable
 from topla_lc.decide import Decider
 from topla_lc.decide.combiners import WeightedVote
 from topla_lc.fitting.outcomes import Outcome, PlainVotes
@@ -25,11 +25,11 @@ def sections_of(outcomes: Sequence[Outcome], decider: Decider, votes: PlainVotes
         for outcome, answer in zip(outcomes, answers, strict=True):
             for section, is_right in _marks(outcome, answer):
                 marks[section][line].append(is_right)
-    ballots: defaultdict[str, list[Mapping[str, Floats]]] = defaultdict(list)
+    ballots: defaultdict[str, list[Ballot]] = defaultdict(list)
     for outcome in outcomes:
-        for section, is_held, features in _decisions(outcome):
+        for section, is_held, ballot in _decisions(outcome):
             marks[section]["review"].append(is_held)
-            ballots[section].append(features)
+            ballots[section].append(ballot)
     counts = {section: len(own["accuracy"]) for section, own in marks.items() if own["accuracy"]}
     return {
         section: {"count": counts[section]}
@@ -53,17 +53,17 @@ def _section_of_row(outcome: Outcome) -> list[str]:
     return [section] if section else []
 
 
-def _decisions(outcome: Outcome) -> Iterator[tuple[str, bool, Mapping[str, Floats]]]:
-    """Each claim's section, whether it is held back, and its ballot's features."""
+def _decisions(outcome: Outcome) -> Iterator[tuple[str, bool, Ballot]]:
+    """Each claim's section, whether it is held back, and its ballot."""
     for verdict, _, path in outcome.claims:
         for section in [outcome.example.task.section_of_field(path)] if path else _section_of_row(outcome):
-            yield section, bool(verdict.objection), verdict.ballot.features
+            yield section, bool(verdict.objection), verdict.ballot
 
 
-def _trust(decider: Decider, ballots: Sequence[Mapping[str, Floats]]) -> dict[str, float] | None:
-    """Each member's mean share of the weight on the ballots with these features, the most trusted first."""
+def _trust(decider: Decider, ballots: Sequence[Ballot]) -> dict[str, float] | None:
+    """Each member's mean share of the weight on these ballots, the most trusted first."""
     if not ballots or not isinstance(vote := decider.combiner, WeightedVote) or vote.learned is None:
         return None
-    weights = np.maximum([vote.learned.trust(features) for features in ballots[:_BALLOTS_FOR_TRUST]], 1e-9)
+    weights = np.maximum(vote.learned.trust(BallotTable.of(ballots[:_BALLOTS_FOR_TRUST])), 1e-9)
     shares = (weights / weights.sum(axis=1, keepdims=True)).mean(axis=0)
     return {decider.team[at]: float(shares[at]) for at in np.argsort(-shares, kind="stable")}

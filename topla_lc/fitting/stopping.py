@@ -32,12 +32,14 @@ def learn_stopping(
     vote = decider.combiner
     if not isinstance(vote, WeightedVote):
         vote = WeightedVote().fit(table_of(examples, decider.team, decider.labels))
-    assert vote.learned is not None
+    # The rule adds up single votes, which the signals' terms do not do.
+    adding = WeightedVote().fit(table_of(examples, decider.team)) if vote.shape.signals else vote
+    assert adding.learned is not None
     prices = np.array([context.prices[name] for name in decider.team]) + 1e-12
-    strengths = np.array(StoppingRule(vote.learned, samples, prices, 0.0).strengths)
+    strengths = np.array(StoppingRule(adding.learned, samples, prices, 0.0).strengths)
     worths = [strengths, strengths * samples / prices][: 1 + (np.ptp(prices / samples) > 0)]
     shares = (*_THRESHOLDS, *(share for share in _FURTHER_THRESHOLDS if share < max(samples)))
-    rules = [StoppingRule(vote.learned, samples, one, share * strengths.sum()) for one in worths for share in shares]
+    rules = [StoppingRule(adding.learned, samples, one, share * strengths.sum()) for one in worths for share in shares]
     polls = [Poll(example.task, example.votes_of(decider.team)) for example in examples[:_MOST_ROWS]]
     losses, paced = np.zeros(len(rules)), replace(decider, stopping=rules[0])
     with progress_bar("Learning when to stop", len(polls), context.progress) as step:

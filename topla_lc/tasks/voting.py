@@ -2,10 +2,13 @@
 
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
+from functools import cache, lru_cache
+from typing import Any
 
 import numpy as np
 
-from topla_lc.data import NEVER, NO_PICK, WHOLE, Ballot, Output, Sample, Votes
+from topla_lc._util import Floats, Ints
+from topla_lc.data import ACCORD, NEVER, NO_PICK, WHOLE, Ballot, Output, Sample, Votes
 from topla_lc.errors import UsageError, one_line
 from topla_lc.tasks.base import ABSENT, Gold, Part, Reading, Task
 
@@ -64,29 +67,19 @@ def count_votes(task: Task, team: Sequence[Votes], labels: tuple[str, ...] | Non
     spellings: dict[str, float] = {}
     if options := task.fixed_options:
         candidates = labels or options
-        position = {option: index for index, option in enumerate(candidates)}
+        position: dict[Any, int] = {option: index for index, option in enumerate(candidates)}
     else:
         for votes in team:
             for answer in dict.fromkeys(votes.answers):
                 if answer is not None:
                     spellings[answer] = spellings.get(answer, 0.0) + votes.answers.count(answer) / len(votes.answers)
         candidates, position = _solution_set(task, spellings)
-    shares, slots = np.zeros((len(candidates), len(team))), np.full((len(candidates), len(team)), NEVER)
-    picks, named = [], set[int]()
-    for member, votes in enumerate(team):
-        counts: dict[int, int] = {}
-        for slot, answer in enumerate(votes.answers):
-            if answer is not None:
-                if (candidate := position[answer]) not in counts:
-                    slots[candidate, member] = slot
-                counts[candidate] = counts.get(candidate, 0) + 1
-        for candidate, count in counts.items():
-            shares[candidate, member] = count / len(votes.answers)
+    shares, picks, slots, named = _tally(tuple(tuple(map(position.get, one.answers)) for one in team), len(candidates))
+    for member, votes in enumerate(team if options else ()):
         if votes.probs is not None:
+            shares = shares.copy()
             shares[[position[option] for option in options], member] = votes.probs
-        picks.append(max(counts, key=counts.__getitem__, default=NO_PICK))
-        named.update(counts)
-    ballot = Ballot(candidates, shares, np.array(picks), slots, position, frozenset(named), not options, spellings)
+    ballot = Ballot(candidates, shares, picks, slots, position, named, not options, spellings)
     if task.counts_invalid:
         ballot.replied = sum(bool(votes.answers) for votes in team)
         ballot.turnout = min(1.0, sum(spellings.values()) / (ballot.replied or 1))
@@ -94,8 +87,30 @@ def count_votes(task: Task, team: Sequence[Votes], labels: tuple[str, ...] | Non
     return ballot
 
 
+@lru_cache(maxsize=1024)  # The leaves of an object mostly repeat a few patterns.
+def _tally(team: tuple[tuple[int | None, ...], ...], candidates: int) -> tuple[Floats, Ints, Ints, frozenset[int]]:
+    """A ballot's shares, picks, slots and named candidates, from the candidate of each member's each sample."""
+    shares, slots = np.zeros((candidates, len(team))), np.full((candidates, len(team)), NEVER)
+    picks, named = [], set[int]()
+    for member, samples in enumerate(team):
+        counts: dict[int, int] = {}
+        for slot, candidate in enumerate(samples):
+            if candidate is not None:
+                if candidate not in counts:
+                    slots[candidate, member] = slot
+                counts[candidate] = counts.get(candidate, 0) + 1
+        for candidate, count in counts.items():
+            shares[candidate, member] = count / len(samples)
+        picks.append(max(counts, key=counts.__getitem__, default=NO_PICK))
+        named.update(counts)
+    shares.flags.writeable = slots.flags.writeable = False
+    return shares, np.array(picks), slots, frozenset(named)
+
+
 def _solution_set(task: Task, spellings: Mapping[str, float]) -> tuple[tuple[str, ...], dict[str, int]]:
     """Equal answers become one candidate."""
+    if len(spellings) == 1 and isinstance(task, Part):
+        return tuple(spellings), dict.fromkeys(spellings, 0)
     equals: dict[int, list[str]] = {}
     for answer, first in zip(spellings, task.group(list(spellings)), strict=True):
         equals.setdefault(first, []).append(answer)
@@ -111,8 +126,19 @@ def count_parts(task: Task, team: Sequence[Votes], labels: tuple[str, ...] | Non
     if not (names := dict.fromkeys(name for parts in split.values() for name in parts)):
         return {WHOLE: count_votes(task, team, labels)}
     by_sample = [[{} if answer is None else split[answer] for answer in votes.answers] for votes in team]
-    on_part = {name: [Votes(tuple(parts.get(name) for parts in own)) for own in by_sample] for name in names}
-    return {name: count_votes(task_of_part(task, name), votes) for name, votes in on_part.items()}
+    by_member, votes_of = (
+        [zip(*(map(parts.get, names) for parts in own or [{}]), strict=True) for own in by_sample],
+        cache(Votes),
+    )
+    ballots = {}
+    for name, *said in zip(names, *by_member, strict=True):
+        on_part = [votes_of(own if votes.answers else ()) for own, votes in zip(said, team, strict=True)]
+        ballots[name] = count_votes(task_of_part(task, name), on_part)
+    leads = [max(map(sum, ballot.shares.tolist()), default=0.0) for ballot in ballots.values()]
+    accord = np.array([sum(leads) / len(leads) / sum(bool(votes.answers) for votes in team)])
+    for ballot in ballots.values():
+        ballot.features = {**ballot.features, ACCORD: accord}
+    return ballots
 
 
 class _Part(Part):

@@ -34,8 +34,7 @@ class WeightedVote(Combiner):
 
     def scores(self, table: BallotTable) -> Floats:
         assert self.learned is not None
-        logits = self.learned.logits(table.shares, table.real, table.features)
-        return softmax_over(logits, table.real, self.learned.of_none(table.features))
+        return self.learned.probabilities(table)
 
     def tensors(self) -> dict[str, Floats]:
         return self.learned.tensors() if self.learned else {}

@@ -1,6 +1,5 @@
 """The terms of the weighted vote, and their fit by penalised maximum likelihood."""
 
-from collections.abc import Mapping
 from dataclasses import dataclass, fields, replace
 
 import numpy as np
@@ -8,7 +7,7 @@ from scipy.special import logit
 
 from topla_lc._util import Bools, Floats
 from topla_lc.data import BallotTable
-from topla_lc.decide.combiners.signals import fit_signals, inputs_of, terms_of
+from topla_lc.decide.combiners.signals import fit_signals, mean_say, signal_logits, terms_of
 
 # Every member keeps a voice, so that it can decide when the others are down.
 LEAST_WEIGHT = 1e-3
@@ -18,7 +17,6 @@ _TRAIT_RIDGE = 150.0
 _RIDGE = 0.05
 _BIAS_RIDGE = 2.0
 _MOST_CONFUSION_TERMS = 100_000
-_NO_FEATURES: Mapping[str, Floats] = {}
 
 
 def softmax_over(logits: Floats, real: Bools, of_none: Floats | float = -np.inf) -> Floats:
@@ -60,28 +58,29 @@ class VoteWeights:
     """For objects and calls, with the `families` of fields that have weights of their own."""
     families: Floats | None = None
 
-    def _terms(self, features: Mapping[str, Floats]) -> Floats:
-        assert self.signal_weights is not None and self.families is not None
-        return terms_of(self.signal_weights, self.families, features)
+    def probabilities(self, table: BallotTable) -> Floats:
+        """(rows, candidates). With signals, what they leave of 1 is the chance that no candidate is right."""
+        logits = self.logits(table.shares, table.real, table.features.get(TRAITS))
+        if self.signal_weights is None or self.families is None:
+            return softmax_over(logits, table.real)
+        added, of_none = signal_logits(self.signal_weights, self.families, table)
+        return softmax_over(logits + added, table.real, of_none)
 
-    def of_none(self, features: Mapping[str, Floats]) -> Floats | float:
-        """(...): the logit that no candidate is right."""
-        return -np.inf if self.signal_weights is None else self._terms(features)[..., -1]
+    def trust(self, table: BallotTable) -> Floats:
+        """(rows, members): their weights on each ballot."""
+        weights = np.tile(self.weights, (len(table), 1))
+        if self.signal_weights is None or self.families is None:
+            return weights
+        members, terms = len(self.weights), terms_of(self.signal_weights, self.families, table.features, len(table))
+        return np.asarray(weights + terms[:, :members] + mean_say(terms, members)[:, None])
 
-    def trust(self, features: Mapping[str, Floats]) -> Floats:
-        """(members,): their weights on one ballot."""
-        return self.weights + (0 if self.signal_weights is None else self._terms(features)[: len(self.weights)])
-
-    def logits(self, shares: Floats, real: Bools, features: Mapping[str, Floats] = _NO_FEATURES) -> Floats:
-        """(..., candidates) from shares (..., candidates, members), which are real, and the ballots' features."""
-        traits = features.get(TRAITS)
+    def logits(self, shares: Floats, real: Bools, traits: Floats | None = None) -> Floats:
+        """(..., candidates) from shares (..., candidates, members), which are real, and traits (..., traits)."""
         if traits is None or self.trait_weights is None or self.usual_traits is None:
             scores = shares @ self.weights
         else:
             weights = np.maximum(self.weights + (traits - self.usual_traits) @ self.trait_weights, LEAST_WEIGHT)
             scores = (shares @ weights[..., None])[..., 0]
-        if self.signal_weights is not None:
-            scores = scores + (inputs_of(shares, features) @ self._terms(features)[..., :-1, None])[..., 0]
         if self.log_weights is not None:
             assert self.floor is not None and self.centre is not None and self.scale is not None
             logs = standardised(log_shares(shares, real, self.floor), shares, self.centre, self.scale)

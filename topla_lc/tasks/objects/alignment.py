@@ -3,6 +3,7 @@
 import re
 from collections import Counter, defaultdict
 from collections.abc import Hashable, Sequence
+from itertools import chain
 from typing import Any
 
 import numpy as np
@@ -73,6 +74,7 @@ class Slots:
         self._key = next((path[-1] for path in shape.matching.list_keys if path[:-1] == shape.path), None)
         self._by_identity: dict[str, list[int]] = {}
         self._firsts: list[Any] = []
+        self._tokens: list[Tokens] = []
         self._places: list[tuple[int, int]] = []
         """Where each slot's first item stood, and the length of its list."""
 
@@ -111,18 +113,24 @@ class Slots:
         rows = [index for index, slot in enumerate(slots) if slot is None]
         free = [slot for slot in range(len(self)) if slot not in taken]
         if rows and free and not self._shape.is_ordered:
-            for row, slot in self._assigned(values, rows, free):
+            for row, slot in self._assigned(values, slots, rows, free):
                 slots[row] = slot
         return slots
 
-    def _assigned(self, values: Sequence[Any], rows: list[int], free: list[int]) -> list[tuple[int, int]]:
+    def _assigned(
+        self, values: Sequence[Any], slots: list[int | None], rows: list[int], free: list[int]
+    ) -> list[tuple[int, int]]:
         from scipy.optimize import linear_sum_assignment
 
         if len(rows) * len(free) > _MOST_PAIRS:
             at = {self._places[slot][0]: slot for slot in free}
             return [(row, at[row]) for row in rows if row in at]
-        mine, theirs = _telling(values), _telling(self._firsts)
-        worth = likeness([mine[row] for row in rows], [theirs[slot] for slot in free])
+        self._tokens += map(tokens_of, self._firsts[len(self._tokens) :])
+        # An item that found its equal has the tokens of its slot.
+        own = [
+            tokens_of(value) if slot is None else self._tokens[slot] for value, slot in zip(values, slots, strict=True)
+        ]
+        worth = likeness(_telling(own, rows), _telling(self._tokens, free))
         places, lengths = np.array([self._places[slot] for slot in free]).T
         distance = np.abs(np.subtract.outer(rows, places))
         # Two lists of one length that differ at one place differ about one item, however unlike its values.
@@ -138,8 +146,7 @@ class Slots:
         return spelled(item.get(self._key) if isinstance(item, dict) else None)
 
 
-def _telling(items: Sequence[Any]) -> list[Tokens]:
+def _telling(items: Sequence[Tokens], wanted: Sequence[int]) -> list[Tokens]:
     """A value that many items of a list share, such as a currency, says little about which item this is."""
-    each = list(map(tokens_of, items))
-    counts = Counter(token for tokens in each for token in tokens)
-    return [{token: weight / counts[token] for token, weight in tokens.items()} for tokens in each]
+    counts = Counter(chain.from_iterable(items))
+    return [{token: weight / counts[token] for token, weight in items[at].items()} for at in wanted]

@@ -54,17 +54,20 @@ def tidied(value: Any, shape: Shape) -> Any:
 
 def compared(value: Any, shape: Shape, with_free_text: bool = False) -> Any:
     """Two values vote together if this is the same for both."""
+    if isinstance(value, str):
+        return _compared_text(value, shape)
     if isinstance(value, dict):
         return {
             key: compared(inner, below, with_free_text)
             for key, inner in value.items()
-            if (not (below := shape.field(key)).is_free_text or with_free_text) and not is_unsaid(inner, key, shape)
+            if (not (below := shape.field(key)).is_free_text or with_free_text)
+            and ((inner and not below.defaults) or not is_unsaid(inner, key, shape))
         }
     if isinstance(value, list):
         items = [compared(item, shape.item(index), with_free_text) for index, item in enumerate(value)]
         of_objects = shape.matching.is_lenient and all(isinstance(item, dict) for item in items)
         return sorted(items, key=spelled) if (shape.is_set or of_objects) and not shape.is_ordered else items
-    return _compared_text(value, shape) if isinstance(value, str) else _whole(value)
+    return _whole(value)
 
 
 def is_unsaid(value: Any, key: str, holder: Shape) -> bool:

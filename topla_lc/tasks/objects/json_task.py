@@ -127,12 +127,15 @@ class JsonTask(Task):
         centrality = sum((overlaps(column) @ (shares * peers) for column in differing), np.zeros(len(objects)))
         return ballot.first_picked(_best(centrality, running & peers))
 
+    def _worded(self, answer: str) -> dict[str, Any]:
+        return self._canonical(answer, partial(compared, with_free_text=True))
+
     def _agreement(
         self, answer: str, team: Sequence[Votes], parts: Mapping[str, Callable[[dict[str, Any]], Any]]
     ) -> dict[str, float]:
         """For each part, the share of the valid votes in which it is as in `answer`."""
         cast = [(one, 1 / len(votes.answers)) for votes in team for one in votes.answers if one is not None]
-        values = {one: self._canonical(one, partial(compared, with_free_text=True)) for one in {answer, *dict(cast)}}
+        values = {one: self._worded(one) for one in {answer, *dict(cast)}}
         shares, total = {}, sum(weight for _, weight in cast)
         for name, part in parts.items():
             said = {one: spelled(part(value)) for one, value in values.items()}

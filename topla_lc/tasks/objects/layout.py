@@ -29,7 +29,9 @@ class Place:
 
     def __init__(self, name: str, shape: Shape, held: dict[int, Any], field: tuple[str, Shape] | None = None) -> None:
         self.name, self.shape, self.held, self._field = name, shape, held, field
-        self.keys = {number: self._key(value) for number, value in held.items()}
+        first = next(iter(held.values()), None)
+        usual, kind = self._key(first), None if isinstance(first, dict | list) else type(first)
+        self.keys = {n: usual if type(one) is kind and one == first else self._key(one) for n, one in held.items()}
         self.fields: dict[str, Place] = {}
         self.items: list[Place] = []
         self._orders: dict[int, list[int]] = {}

@@ -24,7 +24,7 @@ class NoVote(Exception):
 
 def spelled(value: Any) -> str:
     """Raises ValueError for what JSON cannot hold, such as NaN."""
-    return _ENCODER.encode(value)
+    return repr(value) if type(value) is int else _ENCODER.encode(value)
 
 
 def parsed_arguments(text: str) -> dict[str, Any]:

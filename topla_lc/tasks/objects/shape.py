@@ -57,7 +57,9 @@ class Shape:
         return [*self._said("additionalProperties"), *by_pattern]
 
     def field(self, key: str) -> "Shape":
-        step = key if key in self._below or key in self.fields else None
+        if key in self._below:
+            return self._below[key]
+        step = key if key in self.fields else None
         if step not in self._below:
             declared = [table[key] for table in self._said("properties") if key in table]
             schemas = declared or self._said_of_other_keys()
@@ -65,7 +67,7 @@ class Shape:
         return self._below[step]
 
     def item(self, index: int = 0) -> "Shape":
-        step = index if any(index < len(places) for places in self._places) else -1
+        step = index if self._places and any(index < len(places) for places in self._places) else -1
         if step not in self._below:
             placed = [places[index] for places in self._places if index < len(places)]
             self._below[step] = Shape(placed or self._said("items"), self._root, self.matching, self.path)

@@ -67,6 +67,9 @@ class StructuredObject(JsonTask):
     def _canonical(self, answer: str, respell: Respell) -> dict[str, Any]:
         return dict(respell(json.loads(answer), self.structure.shape))
 
+    def _worded(self, answer: str) -> dict[str, Any]:
+        return super()._worded(answer) if self.structure.matching.free_text else dict(json.loads(self.key(answer)))
+
     def _gold_in(self, record: Record) -> Gold:
         """A recording may keep a null that its schema forbids, for a value that the document lacks."""
         accepted = []
