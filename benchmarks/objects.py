@@ -38,7 +38,9 @@ def field_marks(decisions: list[dict], rows: list[dict]) -> tuple[np.ndarray, np
     marks = []
     for decision, row in zip(decisions, rows, strict=True):
         gold, given = dict(leaves(row["gold"])), dict(leaves(decision["object"]))
-        marks += [(one["confidence"], gold.get(path, ...) == given.get(path)) for path, one in decision["fields"].items()]
+        marks += [
+            (one["confidence"], gold.get(path, ...) == given.get(path)) for path, one in decision["fields"].items()
+        ]
     confidence, right = np.array(marks).T
     return confidence, right > 0
 
@@ -55,7 +57,9 @@ def of_objects(name: str, seed: int) -> list[float]:
     decided = [list(llm.predict(unseen, progress=False)) for llm in (vote, fitted)]
     alone = [(row["outputs"].get(best) or {"answers": [None]})["answers"][0] for row in unseen]
     values = [alone, *([decision["object"] for decision in own] for own in decided)]
-    strict = [100 * np.mean([by_position(one, row["gold"]) for one, row in zip(own, unseen, strict=True)]) for own in values]
+    strict = [
+        100 * np.mean([by_position(one, row["gold"]) for one, row in zip(own, unseen, strict=True)]) for own in values
+    ]
     paired = [100 * line["recall"] for line in (report["members"][best], report["vote"], report["ensemble"])]
     of_vote, marks = (field_marks(own, unseen) for own in decided)
     sure = report["uncertainty"]
@@ -89,7 +93,14 @@ def main() -> None:
     for name in sys.argv[2:3] or ("sob_documents", "rct_numbers", "bfcl"):
         if name == "bfcl":
             print_header("`bfcl`", "Accuracy", "Calls", "AUROC", "Calibration error")
-            titles = ("Best member", "Plain vote", "Plain vote, adaptive", "Fitted", "Fitted, 4 models", "Fitted, adaptive")
+            titles = (
+                "Best member",
+                "Plain vote",
+                "Plain vote, adaptive",
+                "Fitted",
+                "Fitted, 4 models",
+                "Fitted, adaptive",
+            )
             for title, line in zip(titles, np.mean([of_calls(name, seed) for seed in seeds], axis=0), strict=True):
                 print_row(title, line[0], f"{line[1]:.2f}", *(f"{one:.3f}" for one in line[2:]))
             continue

@@ -29,6 +29,8 @@ _ROWS_TO_TRUST = 2000
 _ROWS_TO_TRY_NETWORK = 1500
 _ROWS_TO_TRY_TRAITS = 500
 _MOST_LOSS_TO_THE_VOTE = 0.005
+_WORTH_OF_CONFIDENCE = 0.25
+"""In accuracy, of the variance of being right that the confidence explains."""
 _UNPROVEN_NOTE = "These rows cannot show that anything is as good as the {}, so it is kept. More labels may."
 _BY_DIVERSITY = 3
 _ALONE = 3
@@ -203,14 +205,17 @@ class _Contest:
         for fold, team in enumerate(by_fold):
             table, is_held = self._table.team(team), self._folds == fold
             held = table.rows(is_held)
-            winners = combiner.fit(table.rows(~is_held)).winners(held)
-            credits.append([held.earned(winners), held.earned(winners, self._beliefs[is_held])])
+            winners = held.winners(scores := combiner.fit(table.rows(~is_held)).scores(held))
+            credits.append([held.earned(winners, worth) for worth in (None, self._beliefs[is_held], scores)])
         by_row = np.concatenate(credits, axis=1)
-        measured, expected = map(self._mean, by_row)
+        measured, expected = map(self._mean, by_row[:2])
         # The pool's vote knows only its own candidates, so its expectation is scaled to how often one of them is right.
         expected *= float(np.average(self._table.credit.any(axis=1), weights=self._table.weights))
         self._on_step()
-        return _Candidate(members, by_fold, combiner, by_row[0], self._trust * measured + (1 - self._trust) * expected)
+        merit = self._trust * measured + (1 - self._trust) * expected
+        if self._shape.signals:  # A member that never changes an answer can still show which ones to review.
+            merit += _WORTH_OF_CONFIDENCE * self._mean((by_row[0] - measured) ** 2 - (by_row[0] - by_row[2]) ** 2)
+        return _Candidate(members, by_fold, combiner, by_row[0], merit)
 
     def _network_if_better(self, best: _Candidate) -> _Candidate:
         """The network is slow to train, so with many rows it meets the leader on only some of the folds."""

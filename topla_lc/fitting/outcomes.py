@@ -99,6 +99,9 @@ class PlainVotes:
             if all(len(own) == 1 for own in given):
                 return [answer for (answer,) in given]
         if self._table is None:
+            cast = [{one for votes in example.votes_of(team) for one in votes.answers} for example in self.examples]
+            if self.examples[0].task.splits_answers and all(len(own) <= 1 for own in cast):  # There is nothing to join.
+                return [next(iter(own), None) for own in cast]
             outcomes = outcomes_of(Decider(tuple(team), self._combiner), self.examples)
             return [outcome.verdict.answer for outcome in outcomes]
         winners = self._combiner.winners(self._table.team([self.pool.index(name) for name in team])).tolist()

@@ -43,19 +43,25 @@ def learn_stopping(
     polls = [Poll(example.task, example.votes_of(decider.team)) for example in examples[:_MOST_ROWS]]
     losses, paced = np.zeros(len(rules)), replace(decider, stopping=rules[0])
     with progress_bar("Learning when to stop", len(polls), context.progress) as step:
-        for (task, votes, _), belief in zip(polls, replace(decider, combiner=vote).judge_all(polls), strict=True):
+        beliefs = replace(decider, combiner=vote).judge_all(polls)
+        for (task, votes, _), belief, example in zip(polls, beliefs, examples, strict=False):
             lead_after = cache(paced.lead_on(task, votes))  # The rules share their weights, and so their leads.
             stops = [rule.replay(lead_after, votes, decider.quorum)[0] for rule in rules]
             distinct = list(dict.fromkeys(stops))
             early = decider.judge_all([Poll(task, list(map(Votes.first, votes, asked))) for asked in distinct])
             used = np.minimum(1.0, np.array(stops) / [len(cast.answers) or 1 for cast in votes])
-            losses += np.array([_regret(belief, verdict) for verdict in early])[list(map(distinct.index, stops))]
+            losses += np.array([_regret(belief, verdict, example) for verdict in early])[
+                list(map(distinct.index, stops))
+            ]
             losses += ACCURACY_FOR_ALL_CALLS * np.average(used, axis=1, weights=prices)
             step()
     return rules[losses.argmin()]
 
 
-def _regret(belief: Verdict, early: Verdict) -> float:
+def _regret(belief: Verdict, early: Verdict, example: Example) -> float:
+    # The vote takes its candidates for rivals, but a question may have several right answers.
+    if early.answer == belief.answer or all(example.grade(one.answer).is_right for one in (belief, early)):
+        return 0.0
     regret = 0.0
     for name, part in belief.by_part.items():
         if part.leader is not None:

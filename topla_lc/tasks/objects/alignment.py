@@ -3,7 +3,7 @@
 import re
 from collections import Counter, defaultdict
 from collections.abc import Hashable, Sequence
-from itertools import chain
+from itertools import chain, compress
 from typing import Any
 
 import numpy as np
@@ -18,6 +18,7 @@ from topla_lc.tasks.text_scores import overlaps
 _LEAST_LIKENESS = 0.25
 # Past this, the items that are not exactly alike are paired by their position.
 _MOST_PAIRS = 4_000_000
+_FEW_HOLDERS = 24
 _WORD = re.compile(r"\w+")
 
 Tokens = dict[Hashable, float]
@@ -35,20 +36,22 @@ def tokens_of(value: Any) -> Tokens:
 
 def likeness(first: Sequence[Tokens], second: Sequence[Tokens]) -> Floats:
     """(first, second): the weight of the tokens that two values share, over that of the larger value."""
-    holders: dict[Hashable, tuple[list[int], list[float]]] = {}
+    holders: dict[Hashable, list[tuple[int, float]]] = {}
     for column, tokens in enumerate(second):
         for token, weight in tokens.items():
-            columns, weights = holders.setdefault(token, ([], []))
-            columns.append(column)
-            weights.append(weight)
+            holders.setdefault(token, []).append((column, weight))
+    common = {token: np.array(own).T for token, own in holders.items() if len(own) > _FEW_HOLDERS}
     shared = np.zeros((len(first), len(second)))
     for row, tokens in zip(shared, first, strict=True):
-        for token in filter(holders.__contains__, tokens):
-            columns, weights = holders[token]
-            if len(columns) == 1:
-                row[columns[0]] += min(weights[0], tokens[token])
+        sums: dict[int, float] = {}
+        for token, weight in tokens.items():
+            if token in common:
+                row[common[token][0].astype(int)] += np.minimum(common[token][1], weight)
             else:
-                row[columns] += np.minimum(weights, tokens[token])
+                for column, other in holders.get(token, ()):
+                    sums[column] = sums.get(column, 0.0) + (weight if weight < other else other)
+        for column, total in sums.items():
+            row[column] += total
     sizes = ([sum(tokens.values()) or 1.0 for tokens in side] for side in (first, second))
     return np.asarray(shared / np.maximum.outer(*sizes))
 
@@ -60,7 +63,7 @@ def most_central(values: Sequence[Any], weights: Sequence[float], by_words: bool
         totals[text] += weight
     scores = np.array([totals[text] for text in texts]) * np.sign(weights)
     is_top = scores >= scores.max() - 1e-9
-    if by_words and is_top.sum() > 1:
+    if by_words and len(set(compress(texts, is_top))) > 1:
         words = ["\n".join(str(leaf) for _, leaf in leaves(value)) for value in values]
         return int(np.where(is_top, (overlaps(words) @ weights).round(9), -1).argmax())
     return int(is_top.argmax())

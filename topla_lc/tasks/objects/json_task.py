@@ -97,7 +97,7 @@ class JsonTask(Task):
         return self._shown[answer]
 
     def choose_spelling(self, equal_answers: Sequence[str], shares: Mapping[str, float]) -> str:
-        if len(equal_answers) == 1:
+        if len(equal_answers) == 1 or len(set(map(self.show_answer, equal_answers))) == 1:
             return equal_answers[0]
         shown = [json.loads(self.show_answer(answer)) for answer in equal_answers]
         return equal_answers[most_central(shown, [shares[answer] for answer in equal_answers])]
