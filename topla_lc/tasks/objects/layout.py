@@ -144,7 +144,7 @@ class Place:
         values = [self.held[number] for number in backers]
         if values.count(values[0]) == len(values):
             return values[0]
-        known = [[[]] if value is _LEFT_OUT else value for value in values]  # A stand-in that has no words.
+        known: list[Any] = [[[]] if value is _LEFT_OUT else value for value in values]  # It has no words.
         return values[most_central(known, [weights[number] for number in backers], self._is_free_text)]
 
 
