@@ -258,9 +258,9 @@ def test_a_grader_takes_the_place_of_gold_and_sees_each_answer_once(task):
         graded.append((row["id"], answer))
         return answer.strip(".").split()[-1] == row["truth"]
 
-    report = ChatEnsemble.from_records(rows, task=task).fit(rows, score=score, progress=False).report
+    report = ChatEnsemble.from_records(rows, task=task).fit(rows, score=score, max_error=0.4, progress=False).report
     assert report["best_member"] == "c" and report["ensemble"]["accuracy"] > 0.85
-    assert len(graded) == len(set(graded))
+    assert report["uncertainty"]["error"] < 0.4 and len(graded) == len(set(graded))
 
 
 def test_a_grader_of_objects_gets_the_class_and_may_give_partial_credit():
@@ -272,6 +272,7 @@ def test_a_grader_of_objects_gets_the_class_and_may_give_partial_credit():
     )
     result = fitted.with_structured_output(Bill, include_raw=True).invoke("Bill 500")
     assert result["parsed"] in [Bill(**reading(name, 500)) for name in "abc"]
+    assert fitted.with_structured_output(Bill, review=True).invoke("Bill 500")["parsed"] == result["parsed"]
     rows = bill_records(range(100, 140))
     by_hand = np.mean([score(row, Bill(**row["outputs"]["a"]["answers"][0])) for row in rows])
     assert fitted.evaluate(rows, score=score, progress=False)["members"]["a"]["accuracy"] == pytest.approx(by_hand)

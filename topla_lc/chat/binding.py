@@ -45,10 +45,12 @@ def with_tools(
     return model.bind(**bound)
 
 
-def structure_for(state: EnsembleState, schema: Any, options: Mapping[str, Any]) -> Structure:
+def structure_for(state: EnsembleState, schema: Any, options: Mapping[str, Any], review: bool = False) -> Structure:
     """The options that are None come from the fit, if there is one."""
     given, form = {key: value for key, value in options.items() if value is not None}, state.spec.form
-    return Structure.of(schema, **(form.options_for(schema, given) if isinstance(form, ObjectForm) else given))
+    return Structure.of(
+        schema, **(form.options_for(schema, given) if isinstance(form, ObjectForm) else {"by_field": review, **given})
+    )
 
 
 def with_structure(

@@ -129,9 +129,8 @@ class ChatEnsemble(ConfiguredEnsemble):
             ordered: The paths of lists whose items are matched by their position.
         """
         lists = {"list_keys": list_keys, "ordered": ordered}
-        by_field = True if review and by_field is None else by_field
         options = {"method": method, "strict": strict, "by_field": by_field, "free_text": free_text, **lists}
-        structure = structure_for(self._state, schema, options)
+        structure = structure_for(self._state, schema, options, review)
         self._state.warn_of_misfit(StructuredObject(structure))
         return with_structure(self, schema, structure, include_raw, review, kwargs)
 

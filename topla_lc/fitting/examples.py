@@ -16,6 +16,7 @@ from topla_lc.members.replay import is_asked, recorded_outputs
 from topla_lc.members.spec import Member
 from topla_lc.pipeline.question import with_reading_errors
 from topla_lc.tasks import (
+    Feature,
     Gold,
     Grade,
     Task,
@@ -173,6 +174,12 @@ def _replayed(examples: list[Example], members: Mapping[str, Member]) -> list[Ex
             example.add(outputs)
             example.is_replayed = True
     return examples
+
+
+def require_right_and_wrong(examples: Sequence[Example], feature: Feature) -> None:
+    """Verdicts and graders tell right from wrong, also for a task whose gold answers cannot."""
+    for example in examples:
+        example.grader.require_feature(feature)
 
 
 def question_numbers(examples: Sequence[Example]) -> Ints:

@@ -16,7 +16,7 @@ from topla_lc.errors import ToplaWarning, UsageError
 from topla_lc.fitting.auto import auto_recipe
 from topla_lc.fitting.calibrate import Unseen, calibrated, with_error_bound
 from topla_lc.fitting.context import FitContext, Recipe, context_for
-from topla_lc.fitting.examples import Example, labelled, question_numbers, table_of, unlabelled
+from topla_lc.fitting.examples import Example, labelled, question_numbers, require_right_and_wrong, table_of, unlabelled
 from topla_lc.fitting.greedy import greedy_recipe
 from topla_lc.fitting.outcomes import PlainVotes
 from topla_lc.fitting.paper import paper_recipe, top_teams
@@ -61,6 +61,8 @@ class Fitting:
             self.examples = labelled(records, self.spec, settings.priced(panel, records), settings.score)
             if settings.method == "summary" and any(example.own_grader for example in self.examples):
                 raise UsageError("the summary method learns to write the `gold` answer, so every row needs one")
+            if settings.max_error is not None:
+                require_right_and_wrong(self.examples, "error_bound")
             parts = (settings.max_error is not None, _calibration_share(settings.method, spec.kind))
             spent = {e.question_key for e in self.examples if self._seen and e.fingerprints(panel.members) & self._seen}
             fresh = [example for example in self.examples if example.question_key not in spent]

@@ -78,8 +78,6 @@ class FitSettings:
                 raise UsageError("the paper's method needs at least 2 models, and a task with one answer")
         if self.adaptive:
             spec.kind.require_feature("adaptive")
-        if self.max_error is not None:
-            spec.kind.require_feature("error_bound")
         if self.method == "summary":
             spec.kind.require_feature("summary")
             _check_summary(self.summary, min(pool, self.max_models or pool))

@@ -12,7 +12,7 @@ from topla_lc.data import Record, fold_numbers
 from topla_lc.decide import RULES, Abstention, sureness
 from topla_lc.errors import UsageError
 from topla_lc.fitting.evaluate import Evaluation
-from topla_lc.fitting.examples import question_numbers
+from topla_lc.fitting.examples import question_numbers, require_right_and_wrong
 from topla_lc.fitting.graders import Score
 from topla_lc.fitting.metrics import auroc, coverage_curve
 from topla_lc.fitting.outcomes import Outcome, outcomes_of
@@ -44,7 +44,6 @@ def tune(
 ) -> list[dict[str, Any]]:
     if not 0 < wrong_cost < np.inf:
         raise UsageError(f"the cost of a wrong answer must be above 0, not {wrong_cost}")
-    state.spec.kind.require_feature("tuning")
     state = replace(state, decider=replace(state.decider, abstention=Abstention(min_confidence=0.0)))
     trials: dict[float | None, Evaluation] = {} if temperatures else {None: Evaluation(records, state, panel, score)}
     for heat in temperatures:
@@ -53,6 +52,7 @@ def tune(
         heated = Panel([replace(member, temperature=heat) for member in panel.members.values()])
         # Recorded outputs were drawn at one temperature only.
         trials[heat] = Evaluation([replace(record, outputs={}) for record in records], state, heated, score)
+    require_right_and_wrong(next(iter(trials.values())).examples, "tuning")
     check_enough(next(iter(trials.values())).examples, "tune")
     run.stop_if_dry(lambda _: reduce(Plan.plus, (evaluation.plan(run) for evaluation in trials.values())))
     lines = []

@@ -134,8 +134,12 @@ def test_one_doubtful_field_does_not_lose_the_document():
     assert raised.value.decision["object"] == lines(A)
 
 
-def test_below_the_quorum_everything_is_reviewed():
-    assert reviewed(lines(A), "no", settings={"quorum": 2})["review"] == ["lines[0].sku", "lines[0].qty"]
+@pytest.mark.parametrize("by_field", [False, True])
+def test_below_the_quorum_everything_is_reviewed(by_field):
+    assert reviewed(lines(A), "no", settings={"quorum": 2}, by_field=by_field)["review"] == [
+        "lines[0].sku",
+        "lines[0].qty",
+    ]
 
 
 def test_a_join_that_fails_a_validator_gives_way_to_the_best_valid_object():

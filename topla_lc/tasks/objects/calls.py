@@ -44,6 +44,8 @@ class ToolCalls(JsonTask):
             ends = [index + 1 for index, turn in enumerate(messages) if isinstance(turn, HumanMessage)]
             end = ends[-1] if ends else len(messages)
             plain = replace(plain, messages=[*self.in_words.build_request(messages[:end]).messages, *messages[end:]])
+        if not offer.tools:  # A row may have none, and providers refuse an empty list.
+            return plain
         return replace(plain, tools=replace(offer, otherwise=plain) if offer.mode == "none" else offer)
 
     def validation_errors(self, samples: Sequence[Sample]) -> Sequence[str | None]:
@@ -68,7 +70,7 @@ class ToolCalls(JsonTask):
         return json.loads(answer)
 
     def outline_of(self) -> Mapping[str, str]:
-        return dict(entry for name, shape in self.toolbox.shapes.items() for entry in shape.outline(name))
+        return {path: kind for name, shape in self.toolbox.shapes.items() for path, kind in shape.outline(name).items()}
 
     def section_of_answer(self, answer: str) -> str:
         return " + ".join(sorted({call["name"] for call in json.loads(answer)})) or "(no call)"

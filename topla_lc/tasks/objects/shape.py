@@ -3,12 +3,14 @@
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property
+from itertools import islice
 from typing import Any, Self
 
 from topla_lc.errors import UsageError
 from topla_lc.tasks.objects.paths import Path, extended, parsed_path
 
 _DEEPEST_OUTLINE = 8
+_LONGEST_OUTLINE = 5000
 _MOST_FIELDS_LISTED = 20
 
 
@@ -94,8 +96,11 @@ class Shape:
                 shape = shape.field(key)
         return paths
 
-    def outline(self, name: str = "", above: tuple[Any, ...] = ()) -> Iterator[tuple[str, str]]:
+    def outline(self, name: str = "") -> dict[str, str]:
         """Each leaf's path and what it takes. Titles, descriptions and the layout of the schema do not show."""
+        return dict(islice(self._outline(name, ()), _LONGEST_OUTLINE))
+
+    def _outline(self, name: str, above: tuple[Any, ...]) -> Iterator[tuple[str, str]]:
         own = tuple(map(id, self._branches))
         below = [(extended(name, key), self.field(key)) for key in self.fields]
         below += [(f"{name}[]", self.item())] if "array" in self.types else []
@@ -103,7 +108,7 @@ class Shape:
             yield name, " ".join(sorted(map(str, self.choices)) or sorted(self.types - {"null"}))
         else:
             for inner_name, inner in below:
-                yield from inner.outline(inner_name, (*above, own))
+                yield from inner._outline(inner_name, (*above, own))
 
 
 def _listed(given: Any) -> list[Any]:

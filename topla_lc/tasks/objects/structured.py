@@ -89,7 +89,7 @@ class StructuredObject(JsonTask):
         return self.structure.parse(json.loads(answer))
 
     def outline_of(self) -> Mapping[str, str]:
-        return dict(self.structure.shape.outline())
+        return self.structure.shape.outline()
 
     # Voting by leaf
 
@@ -177,10 +177,13 @@ class StructuredObject(JsonTask):
             ballot, answers = verdict.ballot, list(verdict.ballot.spellings)
             split, number = self.split_answers(answers), answers.index(verdict.answer or "")
             cast = list(zip(split, ballot.spellings.values(), strict=True))
-            for path, field in self._fields_of(answers, number).items():
+            fields, shares = self._fields_of(answers, number), []
+            for field in fields.values():
                 backing = (sum(w for own, w in cast if own.get(name) == split[number][name]) for name in field.parts)
-                share = min(1.0, min(backing, default=ballot.shares.sum()) / (ballot.replied or 1))
-                yield path, field, float(share), bool(verdict.objection) and share < 1 - 1e-9
+                shares.append(round(min(backing, default=ballot.replied or 1) / (ballot.replied or 1), 12))
+            for (path, field), share in zip(fields.items(), shares, strict=True):
+                # If the object is held back and no field is disputed, any may be the wrong one.
+                yield path, field, float(share), bool(verdict.objection) and (share < 1 or min(shares) == 1)
 
     def compose_reply(self, answer: str, sample: Sample | None) -> Sample:
         if self.structure.method == "function_calling":
