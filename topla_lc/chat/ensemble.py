@@ -203,6 +203,10 @@ class ChatEnsemble(ConfiguredEnsemble):
         max_models: int | None = None,
         max_cost_per_question: float | None = None,
         adaptive: bool | None = None,
+        match: str | None = None,
+        min_accuracy: float | None = None,
+        max_rounds: int | None = None,
+        read_question: bool = True,
         max_error: float | None = None,
         error_confidence: float = 0.9,
         pool_fraction: float = 1.0,
@@ -231,7 +235,13 @@ class ChatEnsemble(ConfiguredEnsemble):
             min_models: The smallest team.
             max_models: The largest team.
             max_cost_per_question: The most that the team may cost, in dollars for an average question.
-            adaptive: Whether to learn when to stop asking. By default, as this ensemble does.
+            adaptive: Whether to learn the `frontier`: whom to ask first, whom next, and when to stop. By default, as
+                this ensemble does. The next three turn it on.
+            match: Take the cheapest point that is as accurate as this member, or as the "best" one. With no labels,
+                learn to agree with this member.
+            min_accuracy: Take the cheapest point with this accuracy or, with no labels, this rate of agreement.
+            max_rounds: The most rounds of calls that a question may take.
+            read_question: With False, nothing is learned from the questions' text.
             max_error: Answer only where the error rate is at most this, with `error_confidence`.
             pool_fraction: The share of the rows on which the whole pool is asked. Only the team is asked the rest.
             base_model: For "summary", as are the next four: the LED or BART model that it starts from.
@@ -260,7 +270,13 @@ class ChatEnsemble(ConfiguredEnsemble):
             summary=SummarySettings(base, epochs, learning_rate, max_input_tokens, resume_from),
             max_models=max_models,
             max_cost_per_question=max_cost_per_question,
-            adaptive=self.adaptive if adaptive is None else adaptive,
+            adaptive=self.adaptive or (match, min_accuracy, max_rounds) != (None,) * 3
+            if adaptive is None
+            else adaptive,
+            match=match,
+            min_accuracy=min_accuracy,
+            max_rounds=max_rounds,
+            read_question=read_question,
             max_error=max_error,
             error_confidence=error_confidence,
             pool_fraction=pool_fraction,

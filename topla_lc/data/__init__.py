@@ -1,6 +1,6 @@
 """Requests, samples, ballots, records and tables."""
 
-from topla_lc.data.ballot import ACCORD, EMPTY, FIELD, KIN, NEVER, NO_PICK, Ballot, Votes, standing
+from topla_lc.data.ballot import ACCORD, EMPTY, FIELD, KIN, NEVER, NO_PICK, STUDENT, Ballot, Votes, standing
 from topla_lc.data.ballot_table import BallotTable, fold_numbers
 from topla_lc.data.outputs import output_json
 from topla_lc.data.record import Record

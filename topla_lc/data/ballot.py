@@ -18,6 +18,8 @@ ACCORD = "accord"
 """A feature: how far the members agree on all the parts of the answer, which tend to fail together."""
 FIELD = "field"
 """A feature: numbers for the families of parts that this one belongs to."""
+STUDENT = "student"
+"""A feature: each label's probability from the question's text alone. All are 0 for an unfamiliar text."""
 
 
 @dataclass(frozen=True, slots=True)
@@ -75,6 +77,8 @@ class Ballot:
     """How many members replied, where a reply that casts no vote counts against the confidence."""
     turnout: float = 1.0
     """The share of their replies that cast a vote."""
+    drawn: Sequence[int] = ()
+    """How many samples each member gave, readable or not."""
 
     def first_picked(self, tied: Bools) -> int:
         """The one of these candidates that wins a tie."""

@@ -36,6 +36,8 @@ class BallotTable:
     """(members,)"""
     weights: Floats
     """(rows,): how much each row counts in training. The many parts of one answer are not independent evidence."""
+    drawn: Ints
+    """(rows, members)"""
 
     @classmethod
     def of(cls, ballots: Sequence[Ballot], credits: Sequence[Sequence[float]] = ()) -> "BallotTable":
@@ -55,7 +57,8 @@ class BallotTable:
             credit[row, : len(earned)] = earned
         picks, is_open = np.array([one.picks for one in ballots]), np.array([one.is_open for one in ballots])
         groups, gives_probs = np.arange(rows), np.zeros(members, bool)
-        return cls(shares, slots, picks, real, is_open, features, credit, groups, gives_probs, np.ones(rows))
+        drawn = np.array([one.drawn or (1,) * members for one in ballots], dtype=np.int64)
+        return cls(shares, slots, picks, real, is_open, features, credit, groups, gives_probs, np.ones(rows), drawn)
 
     def __len__(self) -> int:
         return len(self.shares)
@@ -66,7 +69,7 @@ class BallotTable:
         return np.asarray((self.picks != NO_PICK).any(axis=1))
 
     def rows(self, taken: Any) -> "BallotTable":
-        by_row = ("shares", "slots", "picks", "real", "is_open", "credit", "groups", "weights")
+        by_row = ("shares", "slots", "picks", "real", "is_open", "credit", "groups", "weights", "drawn")
         features = {name: feature[taken] for name, feature in self.features.items()}
         return replace(self, features=features, **{name: getattr(self, name)[taken] for name in by_row})
 
@@ -78,6 +81,7 @@ class BallotTable:
             shares=self.shares[:, :, columns],
             slots=self.slots[:, :, columns],
             picks=self.picks[:, columns],
+            drawn=self.drawn[:, columns],
             features={name: one[:, :, columns] if one.ndim == 3 else one for name, one in self.features.items()},
             gives_probs=self.gives_probs[columns],
         )._without_unnamed()
@@ -90,6 +94,7 @@ class BallotTable:
             shares=self.shares * up,
             slots=np.where(up, self.slots, NEVER),
             picks=np.where(is_up, self.picks, NO_PICK),
+            drawn=self.drawn * is_up,
             features={name: one * up if one.ndim == 3 else one for name, one in self.features.items()},
         )._without_unnamed()
 

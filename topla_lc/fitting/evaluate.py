@@ -51,6 +51,8 @@ class Evaluation:
     def sample(self, run: Run, progress: bool) -> None:
         self._state.prepare()
         judge_within(self.examples, self.spec, run)
+        for example in self.examples if self._state.reader else ():
+            example.inform(self._state.informed(example.task, example.request.question))
         ask_members(self.examples, self._panel, run, progress)
         fuse(self.examples, self._state, run, progress)
 

@@ -67,6 +67,11 @@ class Example:
                 raise self.record.error(f"output of {name!r}: {error}") from None
             self.outputs[name] = with_reading_errors(output, self.votes[name])
 
+    def inform(self, task: Task) -> None:
+        """Takes its task with the features of the question's text."""
+        self._counted.clear()
+        self.task = task
+
     def votes_of(self, team: Iterable[str]) -> list[Votes]:
         return [self.votes.get(name) or Votes() for name in team]
 

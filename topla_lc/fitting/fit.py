@@ -17,9 +17,11 @@ from topla_lc.fitting.auto import auto_recipe
 from topla_lc.fitting.calibrate import Unseen, calibrated, with_error_bound
 from topla_lc.fitting.context import FitContext, Recipe, context_for
 from topla_lc.fitting.examples import Example, labelled, question_numbers, require_right_and_wrong, table_of, unlabelled
+from topla_lc.fitting.gold_checks import doubts_about
 from topla_lc.fitting.greedy import greedy_recipe
 from topla_lc.fitting.outcomes import PlainVotes
 from topla_lc.fitting.paper import paper_recipe, top_teams
+from topla_lc.fitting.reading import learn_reader
 from topla_lc.fitting.sampling import ask_members, fuse, judge_within, note_unlabelled, plan_for
 from topla_lc.fitting.scores import score
 from topla_lc.fitting.settings import FitSettings
@@ -68,8 +70,11 @@ class Fitting:
             fresh = [example for example in self.examples if example.question_key not in spent]
             if spent:
                 check_enough(fresh, "fit again, apart from those that it was fitted on")
-            self.rows = split(fresh, np.random.default_rng(settings.seed), *parts)
+            self.rows = split(fresh, np.random.default_rng(settings.seed), *parts, fold=settings.fold)
             self.rows.training.extend(example for example in self.examples if example.question_key in spent)
+        self._doubts = [] if self.is_unlabelled else list(doubts_about(self.examples))
+        for doubt in self._doubts:
+            warnings.warn(doubt, ToplaWarning, stacklevel=3)
         self._for_pool = self.examples
         if settings.pool_fraction < 1:
             wanted = max(_FEWEST_ROWS_TO_PRUNE, ceil(settings.pool_fraction * len(self.examples)))
@@ -102,6 +107,9 @@ class Fitting:
         if self.is_unlabelled:
             decider, estimates = self._estimated(context)
             return EnsembleState(spec, decider, self._plain.pool, estimates)
+        reads = settings.read_question and settings.method == "auto"
+        chosen_by = set(judged)
+        reader = learn_reader(judged, [e for e in self.examples if e not in chosen_by], context) if reads else None
         recipe = _chosen_recipe(settings, judged, context, self._plain.decider)
         ask_members(self.examples, self._panel.only(recipe.team), run, settings.progress)
         gaps = list(_gaps(self.examples, context.pool))
@@ -109,7 +117,12 @@ class Fitting:
             warnings.warn(gap, ToplaWarning, stacklevel=3)
         decider, unseen = self._trained(recipe, context, run)
         fuse([*rows.proof, *rows.test], replace(self._plain, decider=decider), run, settings.progress)
-        notes = [*gaps, *recipe.notes, *([_CHAT_FUSER_NOTE] if settings.fuser and settings.method != "vote" else [])]
+        notes = [
+            *self._doubts,
+            *gaps,
+            *recipe.notes,
+            *([_CHAT_FUSER_NOTE] if settings.fuser and settings.method != "vote" else []),
+        ]
         name = f"fused by {settings.fuser.name}" if settings.fuser else recipe.name
         report = {"method": settings.method, "combiner": name, "notes": notes, **recipe.facts}
         if settings.max_error is not None:
@@ -122,7 +135,7 @@ class Fitting:
         learned = settings.method != "vote" or settings.max_error is not None
         used = [*rows.training, *rows.calibration, *rows.proof] if learned or self._seen else []
         seen = np.array(sorted(self._seen.union(*(one.fingerprints(recipe.team) for one in used))), dtype=np.int64)
-        return EnsembleState(spec, decider, self._plain.pool, report, seen)
+        return EnsembleState(spec, decider, self._plain.pool, report, seen, reader)
 
     def _trained(self, recipe: Recipe, context: FitContext, run: Run) -> tuple[Decider, Unseen]:
         """The decider, and rows on which it or one trained like it can be seen at work."""

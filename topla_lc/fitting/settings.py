@@ -35,6 +35,12 @@ class FitSettings:
     """A chat model. The summary method trains a fuser in its place."""
     summary: SummarySettings = field(default_factory=SummarySettings)
     score: Score | None = None
+    match: str | None = None
+    min_accuracy: float | None = None
+    max_rounds: int | None = None
+    read_question: bool = True
+    fold: int = 0
+    """Which fifth of the rows is the test set."""
 
     def __post_init__(self) -> None:
         if self.method not in METHODS:

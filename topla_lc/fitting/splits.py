@@ -36,7 +36,11 @@ def check_enough(examples: Sequence[Example], purpose: str) -> None:
 
 
 def split(
-    examples: Sequence[Example], rng: np.random.Generator, with_proof: bool = False, calibration_share: float = 0.0
+    examples: Sequence[Example],
+    rng: np.random.Generator,
+    with_proof: bool = False,
+    calibration_share: float = 0.0,
+    fold: int = 0,
 ) -> Split:
     check_enough(examples, "fit")
     by_question: dict[str, list[int]] = {}
@@ -44,6 +48,8 @@ def split(
         by_question.setdefault(example.question_key, []).append(index)
     ordered = list(by_question.values())
     groups = [ordered[index] for index in rng.permutation(len(ordered))]
+    start = round(fold * TEST_SHARE * len(groups))
+    groups = groups[start:] + groups[:start]
     shares = np.cumsum([0, TEST_SHARE, PROOF_SHARE * with_proof, calibration_share])
     ends = [*np.round(shares * len(groups)).astype(int).tolist(), len(groups)]
     return Split(*([examples[i] for group in groups[start:end] for i in group] for start, end in pairwise(ends)))

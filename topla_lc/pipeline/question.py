@@ -29,6 +29,7 @@ class Question:
         decider, request = state.decider_for(task), task.build_request(messages, stop)
         decider.check(task)
         state.warn_of_misfit(task)
+        task = state.informed(task, request.question)
         if decider.stopping:
             task.require_feature("adaptive")
             request = replace(request, next_round=partial(decider.next_round, task))

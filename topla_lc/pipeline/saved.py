@@ -15,6 +15,7 @@ from topla_lc._util import digest, replacing, require_local
 from topla_lc.decide import Abstention, Decider, Fuser, StoppingRule
 from topla_lc.decide.combiners import COMBINERS
 from topla_lc.decide.combiners.linear import VoteWeights
+from topla_lc.decide.reader import QuestionReader
 from topla_lc.errors import StorageError, ToplaError, UsageError, one_line
 from topla_lc.members.replay import chosen, storable_settings
 from topla_lc.members.spec import Member
@@ -53,6 +54,8 @@ def tensors_of(state: EnsembleState) -> dict[str, Any]:
     tensors: dict[str, Any] = {f"combiner.{name}": tensor for name, tensor in decider.combiner.tensors().items()}
     if decider.stopping:
         tensors |= {f"pacer.{name}": tensor for name, tensor in decider.stopping.tensors().items()}
+    if state.reader:
+        tensors |= {f"reader.{name}": tensor for name, tensor in state.reader.tensors().items()}
     calibrations = {"calibration": decider.calibration, "part_calibration": decider.part_calibration}
     tensors |= {name: tensor for name, tensor in calibrations.items() if tensor is not None}
     return {name: np.ascontiguousarray(tensor) for name, tensor in (tensors | {"seen": state.seen}).items()}
@@ -60,9 +63,9 @@ def tensors_of(state: EnsembleState) -> dict[str, Any]:
 
 def manifest_of(saved: SavedEnsemble, weights: bytes) -> dict[str, Any]:
     state, spec, decider = saved.state, saved.state.spec, saved.state.decider
-    since_version_2 = (decider.part_calibration, spec.form, decider.abstention.min_call_confidence)
+    since_version_2 = (decider.part_calibration, spec.form, decider.abstention.min_call_confidence, state.reader)
     manifest = {
-        "format_version": 1 if all(one is None for one in since_version_2) else 2,
+        "format_version": max(decider.combiner.format_version, 1 if all(one is None for one in since_version_2) else 2),
         **spec.saved_form(),
         "judge": None if spec.judge is None else spec.judge.describe() or _OBJECT,
         "choices": spec.choices,
@@ -229,7 +232,8 @@ def _state(
         fuser=fuser,
         part_calibration=tensors.get("part_calibration"),
     )
-    return EnsembleState(spec, decider, dict(manifest["pool"]), dict(manifest["report"]), tensors["seen"])
+    reader = QuestionReader.from_tensors(learned) if (learned := under("reader.")) else None
+    return EnsembleState(spec, decider, dict(manifest["pool"]), dict(manifest["report"]), tensors["seen"], reader)
 
 
 def _members(manifest: Mapping[str, Any], given: Mapping[str, Any]) -> list[Member]:

@@ -10,6 +10,7 @@ from numpy.typing import NDArray
 
 from topla_lc.data import Record
 from topla_lc.decide import Abstention, Decider, Fuser, StoppingRule, plain_combiner
+from topla_lc.decide.reader import QuestionReader
 from topla_lc.errors import ToplaWarning, UsageError
 from topla_lc.members.panel import Panel
 from topla_lc.tasks import Binding, Task, TaskSpec
@@ -26,6 +27,7 @@ class EnsembleState:
     """Empty unless it is fitted."""
     seen: NDArray[np.int64] = field(default_factory=lambda: np.zeros(0, dtype=np.int64))
     """Fingerprints of the rows that it was trained on, which no later score may count."""
+    reader: QuestionReader | None = None
 
     @classmethod
     def untrained(
@@ -82,6 +84,9 @@ class EnsembleState:
         if own.stopping and task.supports_feature("adaptive"):
             stopping = replace(StoppingRule.on_counts(own.stopping.samples), worth=own.stopping.worth)
         return Decider(own.team, plain_combiner(task), quorum=own.quorum, abstention=own.abstention, stopping=stopping)
+
+    def informed(self, task: Task, question: str) -> Task:
+        return self.reader.informed(task, question) if self.reader and self.spec.is_spec_of(task) else task
 
     def warn_of_misfit(self, task: Task) -> None:
         """Says what of the fit does not hold for a task that has a schema or tools."""

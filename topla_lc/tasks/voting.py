@@ -80,6 +80,7 @@ def count_votes(task: Task, team: Sequence[Votes], labels: tuple[str, ...] | Non
             shares = shares.copy()
             shares[[position[option] for option in options], member] = votes.probs
     ballot = Ballot(candidates, shares, picks, slots, position, named, not options, spellings)
+    ballot.drawn = [len(votes.answers) for votes in team]
     if task.counts_invalid:
         ballot.replied = sum(bool(votes.answers) for votes in team)
         ballot.turnout = min(1.0, sum(spellings.values()) / (ballot.replied or 1))

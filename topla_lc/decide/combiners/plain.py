@@ -23,6 +23,11 @@ class Combiner(ABC):
     rule: tuple[float, ...] | None = None
     """If set, the task makes the answer from the scores by this rule of its own. Otherwise the top score wins."""
 
+    @property
+    def format_version(self) -> int:
+        """The oldest format of a saved ensemble that can hold it."""
+        return 1
+
     def fit(self, table: BallotTable) -> Self:
         return self
 
