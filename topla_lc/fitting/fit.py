@@ -19,8 +19,8 @@ from topla_lc.fitting.context import FitContext, Recipe, context_for
 from topla_lc.fitting.examples import Example, labelled, question_numbers, require_right_and_wrong, table_of, unlabelled
 from topla_lc.fitting.gold_checks import doubts_about
 from topla_lc.fitting.greedy import greedy_recipe
-from topla_lc.fitting.outcomes import PlainVotes
 from topla_lc.fitting.paper import paper_recipe, top_teams
+from topla_lc.fitting.plain_votes import PlainVotes
 from topla_lc.fitting.reading import learn_reader
 from topla_lc.fitting.sampling import ask_members, fuse, judge_within, note_unlabelled, plan_for
 from topla_lc.fitting.scores import score

@@ -13,7 +13,7 @@ from topla_lc.decide.combiners import PlainVote, RuleVote
 from topla_lc.errors import UsageError
 from topla_lc.fitting.context import EQUAL_WITHIN, FitContext, Recipe
 from topla_lc.fitting.examples import Example, episodes_of, question_numbers, table_of
-from topla_lc.fitting.outcomes import PlainVotes
+from topla_lc.fitting.plain_votes import PlainVotes
 from topla_lc.fitting.splits import FOLDS
 
 # A pair seldom outvotes its better half, so the search looks past one step without gain.

@@ -11,7 +11,8 @@ from topla_lc.decide import Decider, Fuser
 from topla_lc.fitting import metrics
 from topla_lc.fitting.examples import Example
 from topla_lc.fitting.graders import Grader
-from topla_lc.fitting.outcomes import Outcome, PlainVotes, answered, outcomes_of, spending_of
+from topla_lc.fitting.outcomes import Outcome, answered, outcomes_of, spending_of
+from topla_lc.fitting.plain_votes import PlainVotes
 from topla_lc.fitting.sections import sections_of
 from topla_lc.tasks import Grade, Task
 

@@ -9,7 +9,8 @@ import numpy as np
 from topla_lc.data import Ballot, BallotTable
 from topla_lc.decide import Decider
 from topla_lc.decide.combiners import WeightedVote
-from topla_lc.fitting.outcomes import Outcome, PlainVotes
+from topla_lc.fitting.outcomes import Outcome
+from topla_lc.fitting.plain_votes import PlainVotes
 
 _RATES = ("accuracy", "vote", "best_member", "review")
 _MOST_SECTIONS = 100

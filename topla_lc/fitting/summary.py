@@ -11,8 +11,8 @@ from topla_lc.decide import Decider, FusionCase, plain_combiner, replies_of
 from topla_lc.errors import UsageError
 from topla_lc.fitting.context import FitContext, Recipe
 from topla_lc.fitting.examples import Example, question_numbers
-from topla_lc.fitting.outcomes import PlainVotes
 from topla_lc.fitting.paper import top_teams
+from topla_lc.fitting.plain_votes import PlainVotes
 from topla_lc.local.summary.settings import SummarySettings
 from topla_lc.tasks.text_scores import closest_reference
 

@@ -9,7 +9,8 @@ import numpy as np
 
 from topla_lc._util import Bools, Floats
 from topla_lc.fitting.examples import Example
-from topla_lc.fitting.outcomes import Claim, Outcome, PlainVotes, outcomes_of
+from topla_lc.fitting.outcomes import Claim, Outcome, outcomes_of
+from topla_lc.fitting.plain_votes import PlainVotes
 from topla_lc.pipeline.state import EnsembleState
 from topla_lc.report.terms import decides_fields, measure_of, scores_fields, vote_title, what_is_right
 from topla_lc.tasks import Grade
