@@ -102,6 +102,23 @@ def shapes_for(table: BallotTable, has_fixed_labels: bool) -> list[VoteShape]:
     return shapes
 
 
+def likeliest(
+    table: BallotTable, folds: Ints, has_fixed_labels: bool, on_step: Callable[[], None] = lambda: None
+) -> tuple[VoteShape, Floats]:
+    """The shape under which the right answers are likeliest, and its out-of-fold probabilities (rows, candidates)."""
+    tried = []
+    for place, shape in enumerate(shapes_for(table, has_fixed_labels)):
+        beliefs = np.zeros(table.real.shape)
+        for held in (folds == fold for fold in np.unique(folds)):
+            beliefs[held] = WeightedVote(shape).fit(table.rows(~held)).scores(table.rows(held))
+        of_none = (1 - beliefs.sum(axis=1)) * (1 - table.credit.max(axis=1))
+        chances = (beliefs * table.credit).sum(axis=1) + of_none
+        handicap = _NATS_FOR_A_FREER_SHAPE * place + _NATS_FOR_UNEQUAL_WEIGHTS * (shape.penalty is not None)
+        tried.append((table.weights @ np.log(chances + 1e-3) - handicap, shape, normalised(beliefs)))
+        on_step()
+    return max(tried, key=lambda one: one[0])[1:]
+
+
 class _Contest:
     """Every candidate is scored on the same folds.
 
@@ -187,18 +204,7 @@ class _Contest:
         return self._context.price_of(self._context.names(candidate.members))
 
     def _likeliest(self, table: BallotTable) -> tuple[VoteShape, Floats]:
-        """The shape under which the right answers are likeliest, and its probabilities (rows, candidates)."""
-        tried = []
-        for place, shape in enumerate(shapes_for(table, self._context.labels is not None)):
-            beliefs = np.zeros(table.real.shape)
-            for held in (self._folds == fold for fold in range(FOLDS)):
-                beliefs[held] = WeightedVote(shape).fit(table.rows(~held)).scores(table.rows(held))
-            of_none = (1 - beliefs.sum(axis=1)) * (1 - table.credit.max(axis=1))
-            chances = (beliefs * table.credit).sum(axis=1) + of_none
-            handicap = _NATS_FOR_A_FREER_SHAPE * place + _NATS_FOR_UNEQUAL_WEIGHTS * (shape.penalty is not None)
-            tried.append((table.weights @ np.log(chances + 1e-3) - handicap, shape, normalised(beliefs)))
-            self._on_step()
-        return max(tried, key=lambda one: one[0])[1:]
+        return likeliest(table, self._folds, self._context.labels is not None, self._on_step)
 
     def _candidate(self, members: Members, by_fold: tuple[Members, ...], combiner: Combiner) -> _Candidate:
         credits = []
