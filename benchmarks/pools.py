@@ -102,6 +102,11 @@ class Pool:
         ).decider
 
 
+def informed(state: EnsembleState, examples: list[Example]) -> list[Example]:
+    """Copies with what this ensemble reads from their questions, as a live call would have it."""
+    return [replace(one, task=state.informed(one.task, one.record.question or "")) for one in examples]
+
+
 def outcomes(decider: Decider, examples: list[Example], down: str | None = None) -> list[Outcome]:
     return outcomes_of(decider, examples, [down] * len(examples))
 

@@ -1,6 +1,23 @@
 """Requests, samples, ballots, records and tables."""
 
-from topla_lc.data.ballot import ACCORD, EMPTY, FIELD, KIN, NEVER, NO_PICK, STUDENT, Ballot, Votes, standing
+from topla_lc.data.ballot import (
+    ACCORD,
+    CUT_OFF,
+    EMPTY,
+    FIELD,
+    KIN,
+    LENGTH,
+    LIKELIHOOD,
+    NEVER,
+    NO_PICK,
+    OPTIONS,
+    SAMPLE_SIGNALS,
+    STUDENT,
+    TOPIC,
+    Ballot,
+    Votes,
+    standing,
+)
 from topla_lc.data.ballot_table import BallotTable, fold_numbers
 from topla_lc.data.outputs import output_json
 from topla_lc.data.record import Record
@@ -14,5 +31,5 @@ from topla_lc.data.request import (
     is_mid_tool_use,
     last_question,
 )
-from topla_lc.data.samples import Call, Finish, JudgeCost, Output, Sample, Usage
+from topla_lc.data.samples import Call, Finish, JudgeCost, Output, Sample, Usage, mean_logprob
 from topla_lc.data.verdict import WHOLE, Field, Verdict, entropy_of

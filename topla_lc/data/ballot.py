@@ -20,6 +20,16 @@ FIELD = "field"
 """A feature: numbers for the families of parts that this one belongs to."""
 STUDENT = "student"
 """A feature: each label's probability from the question's text alone. All are 0 for an unfamiliar text."""
+TOPIC = "topic"
+"""A feature: where the question's text lies among those that were learned. All are 0 for an unfamiliar text."""
+OPTIONS = "options"
+"""A feature (candidates, 1, traits): each option's place, and how it stands among the others."""
+LENGTH, CUT_OFF, LIKELIHOOD = SAMPLE_SIGNALS = ("length", "cut_off", "likelihood")
+"""Features (candidates, members), each a mean over the member's samples that gave the candidate.
+
+They are log(1 + characters), 1 for a reply that hit the token limit, and the geometric mean of the tokens'
+probabilities. Each is 0 where it is unknown, and a ballot lacks one that is 0 throughout.
+"""
 
 
 @dataclass(frozen=True, slots=True)
@@ -35,6 +45,8 @@ class Votes:
     """What the task raised while it read these samples."""
     last_resort: "Votes | None" = None
     """The votes that count if no member of the team has any other."""
+    signals: tuple[tuple[float, ...], ...] = ()
+    """The SAMPLE_SIGNALS of each sample. Empty if none is known."""
 
     @property
     def voted(self) -> bool:
@@ -45,7 +57,9 @@ class Votes:
             return self
         answers = self.answers[:count]
         last_resort = self.last_resort and self.last_resort.first(count)
-        return Votes(answers, None, self.no_votes[: answers.count(None)], last_resort=last_resort)
+        return Votes(
+            answers, None, self.no_votes[: answers.count(None)], last_resort=last_resort, signals=self.signals[:count]
+        )
 
 
 def standing(team: Sequence[Votes]) -> Sequence[Votes]:
@@ -72,7 +86,10 @@ class Ballot:
     spellings: Mapping[str, float] = field(default_factory=dict)
     """Each open answer as it was written, in order of arrival, with the sum of its shares."""
     features: Mapping[str, Floats] = field(default_factory=dict)
-    """Further signals by name. A vector describes the question, and a (candidates, members) matrix the votes."""
+    """Further signals by name. A vector describes the question, and a (candidates, members) matrix the votes.
+
+    An array (candidates, 1, traits) describes the candidates, whoever gave them.
+    """
     replied: int | None = None
     """How many members replied, where a reply that casts no vote counts against the confidence."""
     turnout: float = 1.0

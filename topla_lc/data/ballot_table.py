@@ -51,7 +51,9 @@ class BallotTable:
             shares[row, :count], slots[row, :count], real[row, :count] = ballot.shares, ballot.slots, True
             for name, feature in ballot.features.items():
                 if name not in features:
-                    features[name] = np.zeros(shape if feature.ndim == 2 else (rows, len(feature)))
+                    features[name] = np.zeros(
+                        (rows, shape[1] if feature.ndim > 1 else len(feature), *feature.shape[1:])
+                    )
                 features[name][row, : len(feature)] = feature
         for row, earned in enumerate(credits):
             credit[row, : len(earned)] = earned

@@ -6,7 +6,7 @@ from functools import lru_cache
 from typing import Any, get_args
 
 from topla_lc._util import MAX_K, MAX_POOL
-from topla_lc.data.samples import Call, Finish, Output, Sample, Usage
+from topla_lc.data.samples import Call, Finish, Output, Sample, Usage, mean_logprob
 from topla_lc.data.values import as_json, as_text, is_blank, is_object
 from topla_lc.errors import MemberError, UsageError
 
@@ -24,6 +24,8 @@ def output_json(output: Output) -> dict[str, Any]:
             entry["tool_calls"] = [list(map(asdict, sample.tool_calls)) for sample in texts]
         if any(sample.finish != "stop" for sample in texts):
             entry["finish"] = [sample.finish for sample in texts]
+        if any(sample.logprob is not None for sample in texts):
+            entry["mean_logprobs"] = [sample.logprob for sample in texts]
     for sample in output.samples:
         if sample.probs is not None:
             entry["probs"] = list(sample.probs)
@@ -63,6 +65,8 @@ def _output(entry: Any, with_verdicts: bool) -> Output:
         samples = _with_words([_answer(_answer_text(answer)) for answer in answers], entry.get("samples"))
     else:
         samples = _replies(_list(entry, "samples"), _list(entry, "finish"), _list(entry, "tool_calls"))
+    if entry.get("probs") is None and (logprobs := _list(entry, "mean_logprobs")):
+        samples = _with_logprobs(samples, logprobs)
     if samples and ("cost" in entry or "input_tokens" in entry):
         samples = _with_usage(samples, entry)
     if with_verdicts and entry.get("correct") not in (None, []):
@@ -146,6 +150,14 @@ def _with_usage(samples: list[Sample], entry: Mapping[str, Any]) -> list[Sample]
         replace(sample, usage=Usage(int(tokens_in + i) // count, int(tokens_out + i) // count, each))
         for i, sample in enumerate(samples)
     ]
+
+
+def _with_logprobs(samples: list[Sample], given: list[Any]) -> list[Sample]:
+    if len(given) != len(samples) or not all(
+        one is None or (isinstance(one, int | float) and one <= 0) for one in given
+    ):
+        raise UsageError("`mean_logprobs` must hold a number up to 0, or null, for each sample")
+    return [replace(sample, logprob=mean_logprob([one])) for sample, one in zip(samples, given, strict=True)]
 
 
 def _with_verdicts(samples: list[Sample], given: Any) -> list[Sample]:

@@ -2,11 +2,13 @@
 
 from collections.abc import Iterable
 from dataclasses import dataclass, field
+from math import exp, isnan, log1p
 from typing import Any, Literal
 
 from topla_lc.errors import MemberError
 
 Finish = Literal["stop", "length", "refusal"]
+_LEAST_LOGPROB = -30.0
 
 
 @dataclass(frozen=True, slots=True)
@@ -56,6 +58,23 @@ class Sample:
     """A recorded verdict. It is a label, so only fitting and scoring read it."""
     words: str = ""
     """The raw reply behind a recorded answer, such as the prose of a member that called no tool."""
+    logprob: float | None = None
+    """The mean log-probability of its tokens, if the member gave them."""
+
+    @property
+    def signals(self) -> tuple[float, float, float]:
+        """Its SAMPLE_SIGNALS."""
+        calls = sum(len(call.name) + len(call.arguments) for call in self.tool_calls)
+        length = len(self.words) if self.already_read else len(self.text) + calls
+        return log1p(length), float(self.finish == "length"), 0.0 if self.logprob is None else exp(self.logprob)
+
+
+def mean_logprob(logprobs: Iterable[object]) -> float | None:
+    """Of the tokens for which a provider gave a number. Some write -9999 or -inf for a very unlikely one."""
+    numbers = [
+        min(max(one, _LEAST_LOGPROB), 0.0) for one in logprobs if isinstance(one, int | float) and not isnan(one)
+    ]
+    return sum(numbers) / len(numbers) if numbers else None
 
 
 @dataclass(slots=True)

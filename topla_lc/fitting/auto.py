@@ -1,18 +1,19 @@
 """Chooses the team and the combiner by cross-validation."""
 
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from math import ceil, sqrt
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from topla_lc._util import Floats, Ints, progress_bar
-from topla_lc.data import FIELD, KIN, BallotTable
+from topla_lc.data import FIELD, KIN, STUDENT, BallotTable
 from topla_lc.decide import Decider
 from topla_lc.decide.combiners import Combiner, PlainVote, ToplaWeighted, WeightedVote
-from topla_lc.decide.combiners.linear import TRAITS, VoteShape, VoteWeights, fit_vote_weights
+from topla_lc.decide.combiners.linear import TRAITS, VoteShape, VoteWeights, fit_vote_weights, refined
 from topla_lc.decide.combiners.plain import normalised
+from topla_lc.decide.combiners.refinements import REFINEMENTS
 from topla_lc.errors import UsageError
 from topla_lc.fitting.context import EQUAL_WITHIN, FitContext, Recipe
 from topla_lc.fitting.examples import Example, episodes_of, table_of
@@ -21,6 +22,9 @@ from topla_lc.fitting.splits import FOLDS
 _SIZES = (1, 2, 3, 4, 5, 6, 7, 8, 10, 12, 15, 19, 24)
 _NATS_FOR_A_FREER_SHAPE = 0.75
 _NATS_FOR_UNEQUAL_WEIGHTS = 1.25
+_NATS_FOR_A_REFINEMENT = 1.0
+"""Beyond one standard error of its gain."""
+_ROWS_TO_REFINE = 300
 _PENALTIES = (60.0, 12.0, 3.0)
 _CONFUSION_PENALTIES = (60.0, 6.0)
 _FIELD_PENALTIES = (100.0, 3.0, 0.5)
@@ -52,6 +56,15 @@ class _Candidate:
     merit: float
 
 
+class _Trial(NamedTuple):
+    shape: VoteShape
+    votes: list[VoteWeights]
+    """One trained without each fold."""
+    beliefs: Floats
+    nats: Floats
+    """(rows,): the log-likelihood of the right answer."""
+
+
 def auto_recipe(examples: Sequence[Example], context: FitContext) -> Recipe:
     with progress_bar("Comparing teams", None, context.progress) as step:
         contest = _Contest(examples, context, step)
@@ -72,14 +85,16 @@ def auto_recipe(examples: Sequence[Example], context: FitContext) -> Recipe:
 
 def _name(candidate: _Candidate) -> str:
     combiner = candidate.combiner
+    used = combiner.shape.refinements if isinstance(combiner, WeightedVote) else ()
+    plus = "".join(f", plus {REFINEMENTS[name].title}" for name in used)
     if len(candidate.members) == 1:
-        return "one member, recalibrated"
+        return "one member, recalibrated" + plus
     if not isinstance(combiner, WeightedVote):
         return combiner.title
     shape = combiner.shape
     terms = " with per-label terms" if shape.label_bias else " by kind of question" if shape.traits else ""
     terms = " by field" if shape.field_penalty else terms
-    return PlainVote.title if shape.penalty is None else combiner.title + terms
+    return (PlainVote.title if shape.penalty is None else combiner.title + terms) + plus
 
 
 def shapes_for(table: BallotTable, has_fixed_labels: bool) -> list[VoteShape]:
@@ -103,20 +118,40 @@ def shapes_for(table: BallotTable, has_fixed_labels: bool) -> list[VoteShape]:
 
 
 def likeliest(
-    table: BallotTable, folds: Ints, has_fixed_labels: bool, on_step: Callable[[], None] = lambda: None
+    table: BallotTable,
+    folds: Ints,
+    has_fixed_labels: bool,
+    on_step: Callable[[], None] = lambda: None,
+    shapes: Sequence[VoteShape] = (),
 ) -> tuple[VoteShape, Floats]:
-    """The shape under which the right answers are likeliest, and its out-of-fold probabilities (rows, candidates)."""
-    tried = []
-    for place, shape in enumerate(shapes_for(table, has_fixed_labels)):
+    """The shape under which the right answers are likeliest, and its out-of-fold probabilities (rows, candidates).
+
+    The best of `shapes`, or of all that suit the table, then gets each refinement that makes them clearly likelier.
+    """
+    parts = [(table.rows(folds != fold), table.rows(folds == fold)) for fold in np.unique(folds)]
+
+    def trial(shape: VoteShape, votes: list[VoteWeights]) -> _Trial:
         beliefs = np.zeros(table.real.shape)
-        for held in (folds == fold for fold in np.unique(folds)):
-            beliefs[held] = WeightedVote(shape).fit(table.rows(~held)).scores(table.rows(held))
+        for fold, vote, (_, held) in zip(np.unique(folds), votes, parts, strict=True):
+            beliefs[folds == fold] = vote.probabilities(held)
         of_none = (1 - beliefs.sum(axis=1)) * (1 - table.credit.max(axis=1))
-        chances = (beliefs * table.credit).sum(axis=1) + of_none
-        handicap = _NATS_FOR_A_FREER_SHAPE * place + _NATS_FOR_UNEQUAL_WEIGHTS * (shape.penalty is not None)
-        tried.append((table.weights @ np.log(chances + 1e-3) - handicap, shape, normalised(beliefs)))
         on_step()
-    return max(tried, key=lambda one: one[0])[1:]
+        return _Trial(
+            shape, votes, beliefs, table.weights * np.log((beliefs * table.credit).sum(axis=1) + of_none + 1e-3)
+        )
+
+    tried = []
+    for place, shape in enumerate(shapes or shapes_for(table, has_fixed_labels)):
+        handicap = _NATS_FOR_A_FREER_SHAPE * place + _NATS_FOR_UNEQUAL_WEIGHTS * (shape.penalty is not None)
+        tried.append((trial(shape, [fit_vote_weights(rows, shape) for rows, _ in parts]), handicap))
+    best = max(tried, key=lambda one: one[0].nats.sum() - one[1])[0]
+    for name, refinement in REFINEMENTS.items():
+        if refinement.applies_to(table) and (name == STUDENT or table.weights.sum() >= _ROWS_TO_REFINE):
+            shape = replace(best.shape, refinements=(*best.shape.refinements, name))
+            rival = trial(shape, [refined(vote, rows, name) for vote, (rows, _) in zip(best.votes, parts, strict=True)])
+            gains = np.bincount(table.groups, rival.nats - best.nats)
+            best = rival if gains.sum() > _NATS_FOR_A_REFINEMENT + sqrt(gains @ gains) else best
+    return best.shape, normalised(best.beliefs)
 
 
 class _Contest:
@@ -161,7 +196,7 @@ class _Contest:
         """
         context, lineups = self._context, {}
         parts = [self._folds != fold for fold in range(FOLDS + 1)]
-        votes = [fit_vote_weights(self._table.rows(part), self._shape) for part in parts]
+        votes = [fit_vote_weights(self._table.rows(part), replace(self._shape, refinements=())) for part in parts]
         for for_price in (False, True)[: 1 + (len(set(context.prices.values())) > 1)]:
             *by_fold, order = (
                 joining_order(self._table.rows(part), vote, self._beliefs[part], context, for_price)

@@ -1,12 +1,149 @@
 """Learns what the text of a question says about its answer, and about whom to trust."""
 
 from collections.abc import Sequence
+from dataclasses import replace
 
-from topla_lc.decide.reader import QuestionReader
+import numpy as np
+from scipy.sparse import csr_array
+from scipy.special import log_softmax, softmax
+
+from topla_lc._util import Floats, Ints
+from topla_lc.data import OPTIONS, TOPIC, fold_numbers
+from topla_lc.decide.reader import QuestionReader, strangeness, words_of
+from topla_lc.fitting.auto import likeliest, shapes_for
 from topla_lc.fitting.context import FitContext
-from topla_lc.fitting.examples import Example
+from topla_lc.fitting.examples import Example, question_numbers, table_of
+from topla_lc.fitting.splits import FOLDS
+
+_MOST_WORDS = 20_000
+_MOST_STUDENT_WEIGHTS = 500_000
+_SHARE_OF_A_CONSTANT_WORD = 0.95
+_FAMILIAR_SHARE = 0.99
+_LEAST_STRANGENESS = 2.0
+_STUDENT_RIDGE = 0.1
+_SMOOTHING = 0.5
+_STANDARD_ERRORS_FOR_A_STUDENT = 2.0
+_TOPICS = 8
+_ROWS_TO_READ_FOR_WEIGHTS = 1000
 
 
 def learn_reader(training: Sequence[Example], others: Sequence[Example], context: FitContext) -> QuestionReader | None:
     """None unless cross-validation supports one. It informs every example: those of `training` out of fold."""
-    return None
+    has_many = len(training) >= _ROWS_TO_READ_FOR_WEIGHTS
+    if not training[0].task.supports_feature("weights") or not (context.labels or has_many):
+        return None
+    texts = [words_of(example.record.question or "") for example in training]
+    reader = vocabulary_of(texts, min(_MOST_WORDS, _MOST_STUDENT_WEIGHTS // len(context.labels or "_")))
+    if reader is None:
+        return None
+    vectors = vectors_of(reader, texts)
+    folds = fold_numbers(question_numbers(training), FOLDS, np.random.default_rng(context.seed))
+    students = _students(vectors, _targets(training, context.labels), folds) if context.labels else []
+
+    def inform(reader: QuestionReader) -> None:
+        readers = [replace(reader, student=one) for one in students] or [reader] * FOLDS
+        for example, words, fold in zip(training, texts, folds, strict=True):
+            example.inform(example.task.with_features(readers[fold].features_of(words, example.task.fixed_options)))
+
+    if has_many:
+        reads_options = np.ones(1) if context.options and not context.labels else None
+        inform(reader := replace(reader, topics=_topics(vectors), reads_options=reads_options))
+        useful = _useful(training, context)
+        topics = reader.topics if TOPIC in useful else None
+        reader = replace(reader, topics=topics, reads_options=reads_options if OPTIONS in useful else None)
+    inform(reader)
+    if not students and reader.topics is None and reader.reads_options is None:
+        return None
+    reader = replace(reader, student=students[-1] if students else None)
+    for example in others:
+        example.inform(reader.informed(example.task, example.record.question or ""))
+    return reader
+
+
+def _useful(examples: Sequence[Example], context: FitContext) -> tuple[str, ...]:
+    """The refinements that improve the whole pool's vote."""
+    table, is_fixed = table_of(examples, context.pool, context.labels), bool(context.labels)
+    if len(table.teachable()) < FOLDS:
+        return ()
+    folds, freest = table.folds(FOLDS, np.random.default_rng(context.seed)), shapes_for(table, is_fixed)[-1]
+    return likeliest(table, folds, is_fixed, shapes=[replace(freest, confusion_penalty=None)])[0].refinements
+
+
+def vocabulary_of(texts: Sequence[Ints], most_words: int) -> QuestionReader | None:
+    """A reader that knows the most frequent words, and how a familiar text looks. None if the texts do not differ."""
+    texts = list({words.tobytes(): words for words in texts if len(words)}.values())
+    if len(texts) < FOLDS:
+        return None
+    words, word_of, counts = np.unique(np.concatenate(texts), return_inverse=True, return_counts=True)
+    is_known = np.argsort(np.argsort(-counts, kind="stable")) < most_words
+    rarity = np.log((len(texts) + 1) / counts) * (counts < _SHARE_OF_A_CONSTANT_WORD * len(texts))
+    # Each text is measured as if it were new, and then the words that no other has are unknown.
+    text_of = np.repeat(np.arange(len(texts)), list(map(len, texts)))
+    lengths, unknown = (np.bincount(text_of, one[word_of]) for one in (rarity > 0, (counts == 1) | ~is_known))
+    usual = (unknown.sum() + 1) / (lengths.sum() + 2)
+    most_strange, longest = np.quantile([strangeness(unknown, lengths, usual), lengths], _FAMILIAR_SHARE, axis=1)
+    familiar = np.array([usual, max(most_strange, _LEAST_STRANGENESS), 1.5 * longest])
+    rarity = np.append(rarity[is_known], np.log(len(texts) + 1))
+    return QuestionReader(words[is_known].astype(np.int32), rarity.astype(np.float32), familiar)
+
+
+def vectors_of(reader: QuestionReader, texts: Sequence[Ints]) -> csr_array:
+    """(texts, words + 1)"""
+    places, values = zip(*map(reader.vector_of, texts), strict=True)
+    ends = np.cumsum([0, *map(len, places)])
+    return csr_array((np.concatenate(values), np.concatenate(places), ends), shape=(len(texts), len(reader.rarity)))
+
+
+def fit_student(vectors: csr_array, targets: Floats) -> Floats:
+    """(words + 1, labels): logistic regression on `targets` (texts, labels), whose rows sum to 1, or to 0 if unused.
+
+    As in Wang and Manning's NBSVM, a word is scaled for each label by its naive Bayes log-ratio. So the few words
+    that tell are regularised far less than the many that do not.
+    """
+    from scipy.optimize import minimize
+
+    back, used = vectors.T.tocsr(), targets.sum(axis=1, keepdims=True)
+    own = (back > 0) @ targets
+    own, rest = own + _SMOOTHING, own.sum(axis=1, keepdims=True) - own + _SMOOTHING * (targets.shape[1] - 1)
+    scale = np.log(own / own[:-1].sum(axis=0) / (rest / rest[:-1].sum(axis=0)))
+    scale[-1] = 0.5
+
+    def loss(flat: Floats) -> tuple[float, Floats]:
+        logs = log_softmax(vectors @ (flat.reshape(scale.shape) * scale), axis=1)
+        slopes = scale * (back @ (np.exp(logs) * used - targets))
+        return _STUDENT_RIDGE * flat @ flat / 2 - (logs * targets).sum(), slopes.ravel() + _STUDENT_RIDGE * flat
+
+    options = {"ftol": 1e-4, "maxiter": 60, "maxcor": 5}
+    found = minimize(loss, np.zeros(scale.size), jac=True, method="L-BFGS-B", options=options).x
+    return np.asarray(found.reshape(scale.shape) * scale, np.float16)
+
+
+def _targets(examples: Sequence[Example], labels: Sequence[str]) -> Floats:
+    """(examples, sorted labels): the right ones share 1. A row with no gold answer has none."""
+    right = np.array([[label in example.gold for label in sorted(labels)] for example in examples], float)
+    return np.asarray(right / np.maximum(right.sum(axis=1, keepdims=True), 1))
+
+
+def _students(vectors: csr_array, targets: Floats, folds: Ints) -> list[Floats]:
+    """One without each fold and one on all rows, if their Brier score clearly beats that of the labels' frequencies."""
+    students, gains = [], np.zeros(len(targets))
+    for fold in range(FOLDS):
+        held = folds == fold
+        students.append(fit_student(vectors, targets * ~held[:, None]))
+        usual = targets[~held].sum(axis=0) + 1
+        chances = softmax(vectors[held] @ students[-1].astype(float), axis=1)
+        errors = [(one - targets[held]) ** 2 for one in (usual / usual.sum(), chances)]
+        gains[held] = (errors[0] - errors[1]).sum(axis=1) * targets[held].any(axis=1)
+    if gains.mean() <= _STANDARD_ERRORS_FOR_A_STUDENT * gains.std() / np.sqrt(len(gains)):
+        return []
+    return [*students, fit_student(vectors, targets)]
+
+
+def _topics(vectors: csr_array) -> Floats | None:
+    """(words + 1, topics): latent semantic analysis, with each topic centred and scaled to a variance of 1."""
+    from sklearn.utils.extmath import randomized_svd
+
+    words = vectors[:, :-1]
+    directions = randomized_svd(words, _TOPICS, random_state=0)[2].T
+    found = words @ directions
+    return np.asarray(np.vstack([directions, -found.mean(axis=0)]) / np.maximum(found.std(axis=0), 0.01), np.float16)

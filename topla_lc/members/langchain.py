@@ -18,7 +18,7 @@ from langsmith import tracing_context
 from pydantic import BaseModel
 
 from topla_lc._util import in_thread
-from topla_lc.data import Call, Finish, Request, Sample, ToolOffer, Usage, is_mid_tool_use
+from topla_lc.data import Call, Finish, Request, Sample, ToolOffer, Usage, is_mid_tool_use, mean_logprob
 from topla_lc.errors import MemberError, UndecidedError, one_line
 from topla_lc.members.base import Backend, Keep, side_by_side
 from topla_lc.members.gate import Gate
@@ -81,7 +81,7 @@ class LangChainBackend(Backend):
         reason = next((str(metadata[key]).lower() for key in _FINISH_KEYS if metadata.get(key)), None)
         reason = (metadata.get("incomplete_details") or {}).get("reason", reason)
         finish = "refusal" if value.additional_kwargs.get("refusal") else _FINISH.get(reason, "stop")
-        return Sample(str(value.text), finish, usage=self._usage(value), value=value)
+        return Sample(str(value.text), finish, usage=self._usage(value), value=value, logprob=_logprob_in(metadata))
 
     def _usage(self, message: BaseMessage) -> Usage:
         if not isinstance(message, AIMessage) or not message.usage_metadata:
@@ -186,6 +186,17 @@ def _with_tools(runnable: Any, offer: ToolOffer, is_mid_use: bool) -> Any:
     if offer.parallel is not None and "parallel_tool_calls" in inspect.signature(runnable.bind_tools).parameters:
         options["parallel_tool_calls"] = offer.parallel
     return runnable.bind_tools(list(offer.tools), **options)
+
+
+def _logprob_in(metadata: dict[str, Any]) -> float | None:
+    """OpenAI's models hold the tokens under `content`, and Ollama's list them directly."""
+    tokens = metadata.get("logprobs")
+    tokens = tokens.get("content") if isinstance(tokens, dict) else tokens
+    return (
+        mean_logprob(one.get("logprob") for one in tokens if isinstance(one, dict))
+        if isinstance(tokens, list)
+        else None
+    )
 
 
 def _calls_in(message: BaseMessage) -> tuple[Call, ...]:

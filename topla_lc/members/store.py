@@ -101,6 +101,7 @@ def _encoded(sample: Sample) -> str:
             "usage": [usage.input_tokens, usage.output_tokens, usage.cost],
             "tool_calls": [[call.name, call.arguments] for call in sample.tool_calls],
             "words": sample.words,
+            "logprob": sample.logprob,
         }
     )
 
@@ -109,5 +110,5 @@ def _decoded(text: str) -> Sample:
     fields = json.loads(text)
     probs = None if fields["probs"] is None else tuple(fields["probs"])
     usage, calls = Usage(*fields["usage"]), tuple(Call(*call) for call in fields.get("tool_calls", ()))
-    text, words = fields["text"], fields.get("words", "")
-    return Sample(text, fields["finish"], probs, fields["already_read"], usage, tool_calls=calls, words=words)
+    text, added = fields["text"], {"words": fields.get("words", ""), "logprob": fields.get("logprob")}
+    return Sample(text, fields["finish"], probs, fields["already_read"], usage, tool_calls=calls, **added)

@@ -2,7 +2,9 @@
 
 from abc import ABC, abstractmethod
 from collections.abc import Hashable, Iterator, Mapping, Sequence
+from copy import copy
 from dataclasses import replace
+from types import MappingProxyType
 from typing import Any, ClassVar, Literal, NamedTuple
 
 import numpy as np
@@ -104,6 +106,9 @@ class Task(ABC):
     """Each with the message for a user who asks for it."""
     fixed_options: tuple[str, ...] = ()
     """The candidates, if the question lists them."""
+    question_features: Mapping[str, Floats] = MappingProxyType({})
+    """What a fitted ensemble read from this question. A student's probabilities are in the order of the options."""
+    copied_from: "Task | None" = None
 
     # Asking and reading
 
@@ -222,6 +227,14 @@ class Task(ABC):
         return Verbatim()
 
     # Deciding
+
+    def with_features(self, features: Mapping[str, Floats]) -> "Task":
+        """A copy for one question, as many questions may share a task."""
+        if not features and not self.question_features:
+            return self
+        informed = copy(self)
+        vars(informed).update(question_features=features, copied_from=self.copied_from or self)  # It may be frozen.
+        return informed
 
     def ballot_features(self, ballot: Ballot) -> Mapping[str, Floats]:
         return {}

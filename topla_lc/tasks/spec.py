@@ -111,7 +111,7 @@ class TaskSpec:
         """False for a task that one call brings, such as a vote on its tools."""
         if self.form:
             return self.form.covers(task)
-        return task is self.task or (isinstance(self.task, str) and isinstance(task, self.kind))
+        return (task.copied_from or task) is self.task or (isinstance(self.task, str) and isinstance(task, self.kind))
 
     def topics(self, saved_in: object) -> tuple[str, ...]:
         """For the callers that label comments."""

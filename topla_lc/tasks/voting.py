@@ -2,13 +2,26 @@
 
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
-from functools import cache, lru_cache
+from functools import cache, lru_cache, partial
 from typing import Any
 
 import numpy as np
 
 from topla_lc._util import Floats, Ints
-from topla_lc.data import ACCORD, NEVER, NO_PICK, WHOLE, Ballot, Output, Sample, Votes
+from topla_lc.data import (
+    ACCORD,
+    CUT_OFF,
+    NEVER,
+    NO_PICK,
+    SAMPLE_SIGNALS,
+    STUDENT,
+    TOPIC,
+    WHOLE,
+    Ballot,
+    Output,
+    Sample,
+    Votes,
+)
 from topla_lc.errors import UsageError, one_line
 from topla_lc.tasks.base import ABSENT, Gold, Part, Reading, Task
 
@@ -37,7 +50,8 @@ def _sampled_votes(task: Task, samples: Sequence[Sample]) -> Votes:
             errors.append(f"the task failed on a reply: {type(error).__name__}: {one_line(error)}")
         readings.append(reading)
     no_votes = tuple(reading.no_vote for reading in readings if reading.no_vote)
-    return Votes(tuple(reading.answer for reading in readings), None, no_votes, tuple(errors))
+    answers, signals = tuple(reading.answer for reading in readings), tuple(sample.signals for sample in samples)
+    return Votes(answers, None, no_votes, tuple(errors), signals=signals if any(map(any, signals)) else ())
 
 
 def _try_out(task: Task, answer: str) -> None:
@@ -74,7 +88,8 @@ def count_votes(task: Task, team: Sequence[Votes], labels: tuple[str, ...] | Non
                 if answer is not None:
                     spellings[answer] = spellings.get(answer, 0.0) + votes.answers.count(answer) / len(votes.answers)
         candidates, position = _solution_set(task, spellings)
-    shares, picks, slots, named = _tally(tuple(tuple(map(position.get, one.answers)) for one in team), len(candidates))
+    said = tuple(tuple(map(position.get, one.answers)) for one in team)
+    shares, picks, slots, named = _tally(said, len(candidates))
     for member, votes in enumerate(team if options else ()):
         if votes.probs is not None:
             shares = shares.copy()
@@ -84,8 +99,31 @@ def count_votes(task: Task, team: Sequence[Votes], labels: tuple[str, ...] | Non
     if task.counts_invalid:
         ballot.replied = sum(bool(votes.answers) for votes in team)
         ballot.turnout = min(1.0, sum(spellings.values()) / (ballot.replied or 1))
-    ballot.features = task.ballot_features(ballot)
+    ballot.features = features = {**task.ballot_features(ballot), **task.question_features}
+    if labels and STUDENT in features:
+        features[STUDENT] = features[STUDENT][list(map(options.index, labels))]
+    if any(votes.signals for votes in team):
+        features |= _sample_signals(said, tuple(votes.signals for votes in team), len(candidates))
     return ballot
+
+
+@lru_cache(maxsize=64)
+def _sample_signals(
+    team: tuple[tuple[int | None, ...], ...], signals: tuple[tuple[tuple[float, ...], ...], ...], candidates: int
+) -> dict[str, Floats]:
+    """From the candidate and the signals of each member's each sample. An unknown value is left out of the mean."""
+    cells, values = [], []
+    for member, (samples, own) in enumerate(zip(team, signals, strict=True)):
+        for candidate, of_sample in zip(samples, own, strict=False):
+            if candidate is not None:
+                cells.append(candidate * len(team) + member)
+                values.append(of_sample)
+    features, size = {}, candidates * len(team)
+    for name, column in zip(SAMPLE_SIGNALS, zip(*values, strict=True), strict=False):
+        if any(column):
+            counts = np.bincount(cells, None if name == CUT_OFF else np.array(column) > 0, size)
+            features[name] = (np.bincount(cells, column, size) / np.maximum(counts, 1)).reshape(candidates, -1)
+    return features
 
 
 @lru_cache(maxsize=1024)  # The leaves of an object mostly repeat a few patterns.
@@ -127,18 +165,17 @@ def count_parts(task: Task, team: Sequence[Votes], labels: tuple[str, ...] | Non
     if not (names := dict.fromkeys(name for parts in split.values() for name in parts)):
         return {WHOLE: count_votes(task, team, labels)}
     by_sample = [[{} if answer is None else split[answer] for answer in votes.answers] for votes in team]
-    by_member, votes_of = (
-        [zip(*(map(parts.get, names) for parts in own or [{}]), strict=True) for own in by_sample],
-        cache(Votes),
-    )
+    by_member = [zip(*(map(parts.get, names) for parts in own or [{}]), strict=True) for own in by_sample]
+    votes_of = [cache(partial(Votes, signals=votes.signals)) for votes in team]
     ballots = {}
     for name, *said in zip(names, *by_member, strict=True):
-        on_part = [votes_of(own if votes.answers else ()) for own, votes in zip(said, team, strict=True)]
+        on_part = [made(own if votes.answers else ()) for own, votes, made in zip(said, team, votes_of, strict=True)]
         ballots[name] = count_votes(task_of_part(task, name), on_part)
     leads = [max(map(sum, ballot.shares.tolist()), default=0.0) for ballot in ballots.values()]
     accord = np.array([sum(leads) / len(leads) / sum(bool(votes.answers) for votes in team)])
+    of_question = {ACCORD: accord} | {name: one for name, one in task.question_features.items() if name == TOPIC}
     for ballot in ballots.values():
-        ballot.features = {**ballot.features, ACCORD: accord}
+        ballot.features = {**ballot.features, **of_question}
     return ballots
 
 

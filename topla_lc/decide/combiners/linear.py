@@ -7,6 +7,7 @@ from scipy.special import logit
 
 from topla_lc._util import Bools, Floats
 from topla_lc.data import BallotTable
+from topla_lc.decide.combiners.refinements import REFINEMENTS
 from topla_lc.decide.combiners.signals import fit_signals, mean_say, signal_logits, terms_of
 
 # Every member keeps a voice, so that it can decide when the others are down.
@@ -57,14 +58,35 @@ class VoteWeights:
     signal_weights: Floats | None = None
     """For objects and calls, with the `families` of fields that have weights of their own."""
     families: Floats | None = None
+    student_terms: Floats | None = None
+    """This and the rest belong to the REFINEMENTS."""
+    usual_student: Floats | None = None
+    options_terms: Floats | None = None
+    topic_terms: Floats | None = None
+    samples_terms: Floats | None = None
+    usual_samples: Floats | None = None
+
+    @property
+    def refinements(self) -> tuple[str, ...]:
+        return tuple(name for name in REFINEMENTS if getattr(self, f"{name}_terms") is not None)
 
     def probabilities(self, table: BallotTable) -> Floats:
         """(rows, candidates). With signals, what they leave of 1 is the chance that no candidate is right."""
+        logits, of_none = self.all_logits(table)
+        return softmax_over(logits, table.real, of_none)
+
+    def all_logits(self, table: BallotTable) -> tuple[Floats, Floats]:
+        """With every term: those of the candidates (rows, candidates), and that of "none of these" (rows,)."""
         logits = self.logits(table.shares, table.real, table.features.get(TRAITS))
-        if self.signal_weights is None or self.families is None:
-            return softmax_over(logits, table.real)
-        added, of_none = signal_logits(self.signal_weights, self.families, table)
-        return softmax_over(logits + added, table.real, of_none)
+        of_none = np.full(len(table), -np.inf)
+        if self.signal_weights is not None and self.families is not None:
+            added, of_none = signal_logits(self.signal_weights, self.families, table)
+            logits = logits + added
+        for name in self.refinements:
+            if REFINEMENTS[name].applies_to(table):
+                inputs = REFINEMENTS[name].inputs(table, logits, getattr(self, f"usual_{name}", np.zeros(0)))
+                logits = logits + inputs.logits(getattr(self, f"{name}_terms"))
+        return logits, of_none
 
     def trust(self, table: BallotTable) -> Floats:
         """(rows, members): their weights on each ballot."""
@@ -108,9 +130,46 @@ class VoteShape:
     signals: bool = False
     field_penalty: float | None = None
     """Draws a member's weight for a field to its weight for all. With None it has only that one."""
+    refinements: tuple[str, ...] = ()
+    """Names of REFINEMENTS, in their order."""
 
 
 def fit_vote_weights(table: BallotTable, shape: VoteShape) -> VoteWeights:
+    vote = _fit_members(table, shape)
+    for name in shape.refinements:
+        vote = refined(vote, table, name)
+    return vote
+
+
+def refined(vote: VoteWeights, table: BallotTable, name: str) -> VoteWeights:
+    """The vote with one more of the REFINEMENTS, fitted while its other terms stay as they are."""
+    from scipy.optimize import minimize
+
+    refinement, rows = (
+        REFINEMENTS[name],
+        table.teachable() if vote.signal_weights is None else table.rows(table.has_votes),
+    )
+    if not refinement.applies_to(rows) or not len(rows):
+        return vote
+    usual, (logits, of_none) = refinement.usual(rows), vote.all_logits(rows)
+    inputs, right = refinement.inputs(rows, logits, usual), np.column_stack([rows.credit, 1 - rows.credit.max(axis=1)])
+    # With each term in units of its own curvature, the search takes far fewer steps.
+    squares = inputs._replace(of_ballot=inputs.of_ballot**2, of_candidate=inputs.of_candidate**2)
+    chances = softmax_over(logits, rows.real, of_none)
+    scale = 1 / np.sqrt(inputs.ridge + squares.slopes(chances * (1 - chances) * rows.weights[:, None]))
+
+    def loss(flat: Floats) -> tuple[float, Floats]:
+        terms = flat.reshape(scale.shape) * scale
+        surprise, errors = _surprise(np.column_stack([logits + inputs.logits(terms), of_none]), right, rows.weights)
+        slopes = inputs.slopes(errors[:, :-1]) + inputs.ridge * terms
+        return surprise + float((inputs.ridge * terms**2).sum()) / 2, (slopes * scale).ravel()
+
+    found = minimize(loss, np.zeros(scale.size), jac=True, method="L-BFGS-B", options={"ftol": 1e-5}).x
+    learned = {f"{name}_terms": found.reshape(scale.shape) * scale} | ({f"usual_{name}": usual} if usual.size else {})
+    return replace(vote, **learned)
+
+
+def _fit_members(table: BallotTable, shape: VoteShape) -> VoteWeights:
     from scipy.optimize import minimize
 
     if shape.penalty is None:
@@ -170,13 +229,15 @@ def fit_vote_weights(table: BallotTable, shape: VoteShape) -> VoteWeights:
     return _with_trait_weights(vote, rows) if shape.traits else vote
 
 
-def _surprise(scores: Floats, right: Floats) -> tuple[float, Floats]:
+def _surprise(scores: Floats, right: Floats, weights: Floats | None = None) -> tuple[float, Floats]:
     """The summed negative log-likelihood of the right candidates, and its slope in the scores (rows, candidates)."""
     probs = np.exp(scores - scores.max(axis=1, keepdims=True))
     probs /= probs.sum(axis=1, keepdims=True)
     hits = probs * right
     chance = np.maximum(hits.sum(axis=1, keepdims=True), 1e-300)
-    return float(-np.log(chance).sum()), probs - hits / chance
+    if weights is None:
+        return float(-np.log(chance).sum()), probs - hits / chance
+    return float(-weights @ np.log(chance[:, 0])), (probs - hits / chance) * weights[:, None]
 
 
 def _with_trait_weights(vote: VoteWeights, rows: BallotTable) -> VoteWeights:

@@ -5,7 +5,7 @@ from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from typing import Any
 
-from topla_lc.data import Call, Finish, Sample, Usage
+from topla_lc.data import Call, Finish, Sample, Usage, mean_logprob
 from topla_lc.members.api.letters import ScoredToken
 from topla_lc.members.spec import Member
 
@@ -30,7 +30,7 @@ def read_usage(response: Any, member: Member, has_list_price: bool) -> Usage:
 
 def read_tokens(response: Any) -> list[ScoredToken]:
     """The first choice's tokens. Empty unless the server gave `top_logprobs`."""
-    entries = _field(getattr(response.choices[0], "logprobs", None), "content") or ()
+    entries = _tokens_of(response.choices[0])
     if not any(_field(entry, "top_logprobs") for entry in entries):
         return []
     tokens = []
@@ -75,7 +75,13 @@ def _read_choice(choice: Any, with_calls: bool) -> Sample:
     # A reply cut inside a character can end in half a surrogate pair, which no file could hold.
     text = str(message.content or refusal or "").encode(errors="replace").decode()
     calls = _field(message, "tool_calls") if with_calls else None
-    return Sample(text, finish, tool_calls=tuple(map(_read_call, calls or ())))
+    logprob = mean_logprob(_field(token, "logprob") for token in _tokens_of(choice))
+    return Sample(text, finish, tool_calls=tuple(map(_read_call, calls or ())), logprob=logprob)
+
+
+def _tokens_of(choice: Any) -> Sequence[Any]:
+    tokens = _field(_field(choice, "logprobs"), "content")
+    return tokens if isinstance(tokens, list | tuple) else ()
 
 
 def _read_call(call: Any) -> Call:
