@@ -215,7 +215,8 @@ class _Contest:
             combiners += [WeightedVote(shape)] if shape != self._shape else []
         rivals = [self._candidate(weighted.members, weighted.by_fold, combiner) for combiner in combiners]
         best = max([weighted, *rivals], key=lambda one: one.merit)
-        return self._network_if_better(best) if len(best.members) > 1 and not self._shape.signals else best
+        sees_more = self._shape.signals or self._shape.refinements
+        return best if sees_more or len(best.members) == 1 else self._network_if_better(best)
 
     def or_the_plain_vote(self, leader: _Candidate) -> _Candidate:
         """The leader won among many, partly by luck. Less a standard error, it must still be about as good."""
