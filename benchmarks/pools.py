@@ -102,9 +102,9 @@ class Pool:
         ).decider
 
 
-def informed(state: EnsembleState, examples: list[Example]) -> list[Example]:
+def informed(state: EnsembleState, examples: list[Example], prompt: str = "{}") -> list[Example]:
     """Copies with what this ensemble reads from their questions, as a live call would have it."""
-    return [replace(one, task=state.informed(one.task, one.record.question or "")) for one in examples]
+    return [replace(one, task=state.informed(one.task, prompt.format(one.record.question or ""))) for one in examples]
 
 
 def outcomes(decider: Decider, examples: list[Example], down: str | None = None) -> list[Outcome]:

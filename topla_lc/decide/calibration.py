@@ -12,6 +12,7 @@ from topla_lc.data import Verdict
 _UNCHANGED = np.array([0.0, 1.0, 0.0, 0.0, 0.0, 0.0, 1.0])
 _PENALTY = np.array([0.1, 2.0, 0.25, 0.25, 1.0, 1.0, 2.0])
 _USUAL = 6
+_LOG_ODDS_OF_UNCHANGED = 1.0
 
 
 def evidence(verdict: Verdict) -> Floats:
@@ -43,7 +44,11 @@ def chance_right(weights: Floats, seen: Floats) -> Floats:
 
 
 def fit_calibration(seen: Floats, right: Bools | Floats, counts: Floats) -> Floats:
-    """Logistic weights for evidence (rows, facts), each row counting as `counts` says. A row may be partly right."""
+    """Logistic weights for evidence (rows, facts), each row counting as `counts` says. A row may be partly right.
+
+    Fitting a confidence that is already calibrated only adds noise. So the weights move from the unchanged ones by the
+    posterior chance that they should, with the fit's marginal likelihood by Laplace's approximation.
+    """
     from scipy.optimize import minimize
 
     seen = seen if len(seen) else np.zeros((0, _USUAL))
@@ -54,4 +59,8 @@ def fit_calibration(seen: Floats, right: Bools | Floats, counts: Floats) -> Floa
         value = counts @ (np.logaddexp(0, odds) - right * odds) + penalty @ drift**2 / 2
         return value, seen.T @ (counts * (expit(odds) - right)) + penalty * drift
 
-    return np.asarray(minimize(loss, unchanged, jac=True, method="L-BFGS-B").x)
+    found = minimize(loss, unchanged, jac=True, method="L-BFGS-B")
+    chances = chance_right(found.x, seen)
+    curvature = (seen.T * counts * chances * (1 - chances)) @ seen / penalty + np.eye(len(penalty))
+    log_bayes_factor = loss(unchanged)[0] - found.fun - np.linalg.slogdet(curvature)[1] / 2
+    return np.asarray(unchanged + expit(log_bayes_factor - _LOG_ODDS_OF_UNCHANGED) * (found.x - unchanged))

@@ -3,7 +3,8 @@
 import re
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, fields
-from typing import Any, Self
+from math import sqrt
+from typing import Any, NamedTuple, Self
 from zlib import crc32
 
 import numpy as np
@@ -21,16 +22,29 @@ _CHARS_AT_EACH_END = 2500
 _PLACES = 10
 
 
-def words_of(text: str) -> Ints:
-    """The sorted hashes of its distinct words. The middle of a long text is skipped, which bounds the time."""
+class Bag(NamedTuple):
+    words: Ints
+    """The sorted hashes of a text's distinct words."""
+    lines: int
+
+
+def bag_of(text: str) -> Bag:
+    """The middle of a long text is skipped, which bounds the time."""
     if len(text) > 2 * _CHARS_AT_EACH_END:
         text = f"{text[:_CHARS_AT_EACH_END]} {text[-_CHARS_AT_EACH_END:]}"
-    return np.array(sorted({crc32(word.encode()) % _HASHES for word in set(_WORD.findall(text.casefold()))}), np.int64)
+    hashes = {crc32(word.encode()) % _HASHES for word in set(_WORD.findall(text.casefold()))}
+    return Bag(np.array(sorted(hashes), np.int64), sum(bool(line.strip()) for line in text.splitlines()))
 
 
-def strangeness(unknown: Any, words: Any, usual_share: float) -> Any:
-    """By how many standard deviations the count of unknown words exceeds the usual one."""
-    return (unknown - usual_share * words) / np.sqrt(usual_share * (1 - usual_share) * np.maximum(words, 1))
+def oddities(rarities: Floats, unknown: int, lines: int, usual_unknown: float) -> Floats:
+    """(4,): how a text can be unlike others, from the rarity of its words.
+
+    They are its words, its lines, the standard deviations by which it has more unknown words than the usual share, and
+    its lack of common words.
+    """
+    words = len(rarities)
+    excess = (unknown - usual_unknown * words) / sqrt(usual_unknown * (1 - usual_unknown) * max(words, 1))
+    return np.array([words, lines, excess, -np.exp(-rarities).sum()])
 
 
 def option_features(options: Sequence[str]) -> Floats:
@@ -51,7 +65,7 @@ class QuestionReader:
     rarity: Floats
     """(words + 1,): the inverse document frequency of each, and last of an unknown one. A constant prompt's have 0."""
     familiar: Floats
-    """(3,): the usual share of unknown words, the most strangeness, and the most words of a text that it reads."""
+    """(5,): the usual share of unknown words, and the most that each of the `oddities` may be in a text that it reads."""
     student: Floats | None = None
     """(words + 1, labels): logistic weights, and last the intercepts. The labels are sorted."""
     topics: Floats | None = None
@@ -61,10 +75,10 @@ class QuestionReader:
 
     def informed(self, task: Task, question: str) -> Task:
         """The task, whose ballots now also have the features of this text."""
-        return task.with_features(self.features_of(words_of(question), task.fixed_options))
+        return task.with_features(self.features_of(bag_of(question), task.fixed_options))
 
-    def features_of(self, words: Ints, options: Sequence[str]) -> dict[str, Floats]:
-        places, values = self.vector_of(words)
+    def features_of(self, bag: Bag, options: Sequence[str]) -> dict[str, Floats]:
+        places, values = self.vector_of(bag)
         features = {}
         if self.student is not None:
             in_own_order = np.argsort(sorted(range(len(options)), key=options.__getitem__))
@@ -75,20 +89,20 @@ class QuestionReader:
             features[OPTIONS] = option_features(options)[:, None]
         return features
 
-    def vector_of(self, words: Ints) -> tuple[Ints, Floats]:
+    def vector_of(self, bag: Bag) -> tuple[Ints, Floats]:
         """A sparse TF-IDF vector with a constant term at its end. It is empty for a text that is unlike those learned.
 
         Unknown words count in its length, so the fewer words it knows, the less it says.
         """
         end = len(self.words)
-        places = np.searchsorted(self.words, words)
-        places[self.words[places % end] != words] = end
+        places = np.searchsorted(self.words, bag.words)
+        places[self.words[places % end] != bag.words] = end
         places = places[self.rarity[places] > 0]
-        known, (usual_share, most_strange, most_words) = places[places < end], self.familiar
-        is_strange = strangeness(len(places) - len(known), len(places), usual_share) > most_strange
-        if is_strange or not len(known) or len(places) > most_words:
+        known, rarities = places[places < end], self.rarity[places]
+        odd = oddities(rarities, len(places) - len(known), bag.lines, self.familiar[0])
+        if not len(known) or (odd > self.familiar[1:]).any():
             return known[:0], np.zeros(0)
-        return np.append(known, end), np.append(self.rarity[known] / np.linalg.norm(self.rarity[places]), 1.0)
+        return np.append(known, end), np.append(self.rarity[known] / np.linalg.norm(rarities), 1.0)
 
     def tensors(self) -> dict[str, Floats]:
         return {part.name: tensor for part in fields(self) if (tensor := getattr(self, part.name)) is not None}

@@ -9,7 +9,7 @@ from scipy.special import log_softmax, softmax
 
 from topla_lc._util import Floats, Ints
 from topla_lc.data import OPTIONS, TOPIC, fold_numbers
-from topla_lc.decide.reader import QuestionReader, strangeness, words_of
+from topla_lc.decide.reader import Bag, QuestionReader, bag_of, oddities
 from topla_lc.fitting.auto import likeliest, shapes_for
 from topla_lc.fitting.context import FitContext
 from topla_lc.fitting.examples import Example, question_numbers, table_of
@@ -19,9 +19,10 @@ _MOST_WORDS = 20_000
 _MOST_STUDENT_WEIGHTS = 500_000
 _SHARE_OF_A_CONSTANT_WORD = 0.95
 _FAMILIAR_SHARE = 0.99
-_LEAST_STRANGENESS = 2.0
-_STUDENT_RIDGE = 0.1
-_SMOOTHING = 0.5
+_LEEWAY = (1.5, 1.5, 1.0, 0.9)
+_LEAST_LIMITS = (0.0, 0.0, 2.0, -np.inf)
+_STUDENT_RIDGE = 0.2
+_SMOOTHING = 0.25
 _STANDARD_ERRORS_FOR_A_STUDENT = 2.0
 _TOPICS = 8
 _ROWS_TO_READ_FOR_WEIGHTS = 1000
@@ -32,7 +33,7 @@ def learn_reader(training: Sequence[Example], others: Sequence[Example], context
     has_many = len(training) >= _ROWS_TO_READ_FOR_WEIGHTS
     if not training[0].task.supports_feature("weights") or not (context.labels or has_many):
         return None
-    texts = [words_of(example.record.question or "") for example in training]
+    texts = [bag_of(example.record.question or "") for example in training]
     reader = vocabulary_of(texts, min(_MOST_WORDS, _MOST_STUDENT_WEIGHTS // len(context.labels or "_")))
     if reader is None:
         return None
@@ -42,8 +43,8 @@ def learn_reader(training: Sequence[Example], others: Sequence[Example], context
 
     def inform(reader: QuestionReader) -> None:
         readers = [replace(reader, student=one) for one in students] or [reader] * FOLDS
-        for example, words, fold in zip(training, texts, folds, strict=True):
-            example.inform(example.task.with_features(readers[fold].features_of(words, example.task.fixed_options)))
+        for example, bag, fold in zip(training, texts, folds, strict=True):
+            example.inform(example.task.with_features(readers[fold].features_of(bag, example.task.fixed_options)))
 
     if has_many:
         reads_options = np.ones(1) if context.options and not context.labels else None
@@ -69,25 +70,30 @@ def _useful(examples: Sequence[Example], context: FitContext) -> tuple[str, ...]
     return likeliest(table, folds, is_fixed, shapes=[replace(freest, confusion_penalty=None)])[0].refinements
 
 
-def vocabulary_of(texts: Sequence[Ints], most_words: int) -> QuestionReader | None:
+def vocabulary_of(texts: Sequence[Bag], most_words: int) -> QuestionReader | None:
     """A reader that knows the most frequent words, and how a familiar text looks. None if the texts do not differ."""
-    texts = list({words.tobytes(): words for words in texts if len(words)}.values())
+    texts = list({bag.words.tobytes(): bag for bag in texts if len(bag.words)}.values())
     if len(texts) < FOLDS:
         return None
-    words, word_of, counts = np.unique(np.concatenate(texts), return_inverse=True, return_counts=True)
+    every_word = np.concatenate([bag.words for bag in texts])
+    words, word_of, counts = np.unique(every_word, return_inverse=True, return_counts=True)
     is_known = np.argsort(np.argsort(-counts, kind="stable")) < most_words
     rarity = np.log((len(texts) + 1) / counts) * (counts < _SHARE_OF_A_CONSTANT_WORD * len(texts))
     # Each text is measured as if it were new, and then the words that no other has are unknown.
-    text_of = np.repeat(np.arange(len(texts)), list(map(len, texts)))
-    lengths, unknown = (np.bincount(text_of, one[word_of]) for one in (rarity > 0, (counts == 1) | ~is_known))
-    usual = (unknown.sum() + 1) / (lengths.sum() + 2)
-    most_strange, longest = np.quantile([strangeness(unknown, lengths, usual), lengths], _FAMILIAR_SHARE, axis=1)
-    familiar = np.array([usual, max(most_strange, _LEAST_STRANGENESS), 1.5 * longest])
+    is_new, varies = (counts == 1) | ~is_known, rarity > 0
+    usual = (counts[is_new].sum() + 1) / (counts[varies].sum() + 2)
+    by_text = np.split(word_of, np.cumsum([len(bag.words) for bag in texts])[:-1])
+    odd = [
+        oddities(rarity[own[varies[own]]], is_new[own].sum(), bag.lines, usual)
+        for own, bag in zip(by_text, texts, strict=True)
+    ]
+    limits = np.quantile(odd, _FAMILIAR_SHARE, axis=0, method="higher") * _LEEWAY
+    familiar = np.append(usual, np.maximum(limits, _LEAST_LIMITS))
     rarity = np.append(rarity[is_known], np.log(len(texts) + 1))
     return QuestionReader(words[is_known].astype(np.int32), rarity.astype(np.float32), familiar)
 
 
-def vectors_of(reader: QuestionReader, texts: Sequence[Ints]) -> csr_array:
+def vectors_of(reader: QuestionReader, texts: Sequence[Bag]) -> csr_array:
     """(texts, words + 1)"""
     places, values = zip(*map(reader.vector_of, texts), strict=True)
     ends = np.cumsum([0, *map(len, places)])
