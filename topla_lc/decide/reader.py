@@ -65,7 +65,7 @@ class QuestionReader:
     rarity: Floats
     """(words + 1,): the inverse document frequency of each, and last of an unknown one. A constant prompt's have 0."""
     familiar: Floats
-    """(5,): the usual share of unknown words, and the most that each of the `oddities` may be in a text that it reads."""
+    """(5,): the usual share of unknown words, and the most of each of the `oddities` in a text that it reads."""
     student: Floats | None = None
     """(words + 1, labels): logistic weights, and last the intercepts. The labels are sorted."""
     topics: Floats | None = None
