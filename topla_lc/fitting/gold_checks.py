@@ -1,10 +1,75 @@
 """What looks wrong with a set of labels."""
 
+import re
+from collections import Counter
 from collections.abc import Iterator, Sequence
 
 from topla_lc.fitting.examples import Example
+from topla_lc.tasks import shared_options
+
+_MOST_NAMED = 5
+_MOST_ROWS_OF_A_TYPO = 3
+_TIMES_AS_FREQUENT = 5
+_SHORTEST_WORD = 3
 
 
 def doubts_about(examples: Sequence[Example]) -> Iterator[str]:
     """Each is a warning before the first call, and a note in the report."""
-    yield from ()
+    if not all(example.gold for example in examples):  # The rows that have only verdicts may hold any class.
+        return
+    if not (options := _options_of(examples)):
+        return
+    counts = Counter(name for example in examples for name in dict.fromkeys(_classes_in(example)))
+    if len({example.gold for example in examples}) == 1 and len(counts) == 1:
+        yield (
+            f"Every gold answer is {next(iter(counts))!r:.60}, so the fit cannot learn when another answer is right, "
+            "and its scores and confidence say nothing about such questions. Add rows with other answers."
+        )
+    elif missing := [option for option in options if option not in counts]:
+        more = f" and {len(missing) - _MOST_NAMED} more" * (len(missing) > _MOST_NAMED)
+        named = ", ".join(f"{option!r:.60}" for option in missing[:_MOST_NAMED])
+        yield f"No gold answer is {named}{more}, so the fit cannot learn when that is right. Add rows that have it."
+    elif not any(example.record.choices for example in examples):  # So they may have come from the gold column.
+        yield from _typos(counts)
+
+
+def _options_of(examples: Sequence[Example]) -> Sequence[str]:
+    """The options or topics, if all questions have the same."""
+    tasks = [example.task for example in examples]
+    if tasks[0].fixed_options:
+        return shared_options(tasks) or ()
+    listed = {frozenset(getattr(task, "choices", ())) for task in tasks}
+    return sorted(listed.pop()) if len(listed) == 1 and tasks[0].voting_rules() else ()
+
+
+def _classes_in(example: Example) -> Iterator[str]:
+    for answer in example.gold:
+        shown = example.task.show_answer(answer)
+        yield from shown if isinstance(shown, list) else [answer]
+
+
+def _typos(counts: Counter[str]) -> Iterator[str]:
+    for rare, rows in counts.items():
+        for frequent, more in counts.most_common() if rows <= _MOST_ROWS_OF_A_TYPO else ():
+            if more >= _TIMES_AS_FREQUENT * rows and _is_slip(rare.casefold(), frequent.casefold()):
+                yield (
+                    f"The class {rare!r:.60} is probably a typo for {frequent!r:.60}: "
+                    f"they are the gold answer of {rows} and {more} rows."
+                )
+                break
+
+
+def _shared_start(one: str, other: str) -> int:
+    shorter = min(len(one), len(other))
+    return next((at for at in range(shorter) if one[at] != other[at]), shorter)
+
+
+def _is_slip(one: str, other: str) -> bool:
+    """Whether one character was added, dropped or changed, or two were swapped. Digits tell real classes apart."""
+    start = _shared_start(one, other)
+    end = _shared_start(one[start:][::-1], other[start:][::-1])
+    typed, meant = one[start : len(one) - end], other[start : len(other) - end]
+    is_small = max(len(typed), len(meant)) <= 1 or (len(typed) == 2 and typed == meant[::-1])
+    # "Plan A" and "Plan B" differ in a whole word.
+    word = re.split(r"[\W_]", other[:start])[-1] + meant + re.split(r"[\W_]", other[len(other) - end :])[0]
+    return is_small and len(word) >= _SHORTEST_WORD and not any(map(str.isdigit, typed + meant))
