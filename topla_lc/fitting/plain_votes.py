@@ -8,6 +8,13 @@ from topla_lc.fitting.examples import Example, table_of
 from topla_lc.fitting.outcomes import outcomes_of
 from topla_lc.tasks import Grade
 
+Said = tuple[tuple[str | None, ...], ...]
+
+
+def said_by(team: Sequence[str], example: Example) -> Said:
+    """A task's own voting rule reads nothing else, so rows on which it is the same have one answer."""
+    return tuple(votes.answers for votes in example.votes_of(team))
+
 
 class PlainVotes:
     """The unfitted vote of any team from one pool.
@@ -29,14 +36,25 @@ class PlainVotes:
             given = [example.votes_of(team)[0].answers or (None,) for example in self.examples]
             if all(len(own) == 1 for own in given):
                 return [answer for (answer,) in given]
+        if self._combiner.rule is not None:
+            distinct = {said_by(team, example): example for example in self.examples}
+            answers = dict(zip(distinct, self._counted(team, list(distinct.values())), strict=True))
+            return [answers[said_by(team, example)] for example in self.examples]
         if self._table is None:
             cast = [{one for votes in example.votes_of(team) for one in votes.answers} for example in self.examples]
             if self.examples[0].task.splits_answers and all(len(own) <= 1 for own in cast):  # There is nothing to join.
                 return [next(iter(own), None) for own in cast]
-            outcomes = outcomes_of(Decider(tuple(team), self._combiner), self.examples)
-            return [outcome.verdict.answer for outcome in outcomes]
+            return self._counted(team, self.examples)
         winners = self._combiner.winners(self._table.team([self.pool.index(name) for name in team])).tolist()
         return [None if at == NO_PICK else own[at] for own, at in zip(self._candidates, winners, strict=True)]
+
+    def answers_by_row(self, teams: Sequence[tuple[str, ...]]) -> list[str | None]:
+        """With a team for each example."""
+        answers = {team: self.answers(team) for team in set(teams)}
+        return [answers[team][row] for row, team in enumerate(teams)]
+
+    def _counted(self, team: Sequence[str], examples: Sequence[Example]) -> list[str | None]:
+        return [outcome.verdict.answer for outcome in outcomes_of(Decider(tuple(team), self._combiner), examples)]
 
     def grades(self, answers: Sequence[str | None]) -> list[Grade]:
         """Of one answer to each example."""
