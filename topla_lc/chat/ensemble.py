@@ -25,6 +25,8 @@ from topla_lc.errors import UsageError, as_usage_error
 from topla_lc.fitting.evaluate import Evaluation
 from topla_lc.fitting.fit import Fitting, prune
 from topla_lc.fitting.graders import Score
+from topla_lc.fitting.nested import check_repeatable, cross_validated
+from topla_lc.fitting.scores import Fold
 from topla_lc.fitting.settings import FitSettings
 from topla_lc.fitting.tuning import tune
 from topla_lc.local.summary.settings import SummarySettings
@@ -215,6 +217,7 @@ class ChatEnsemble(ConfiguredEnsemble):
         learning_rate: float | None = None,
         max_input_tokens: int | None = None,
         checkpoint: FilePath | None = None,
+        cross_validate: bool = False,
         seed: int = 0,
         out: FilePath | None = None,
         report: FilePath | None = None,
@@ -249,6 +252,8 @@ class ChatEnsemble(ConfiguredEnsemble):
             learning_rate: The highest one.
             max_input_tokens: The length to which the question and the replies are cut, together.
             checkpoint: A file that keeps the training's state, so that a repeated fit goes on from there.
+            cross_validate: Repeat the whole fit on five splits, so that the report scores every row and not only a
+                fifth of them. It makes no further calls to the members, and returns the same ensemble.
             seed: Fixes the split, the search and the training.
             out: A folder to save the new ensemble in. It is checked before the first call.
             report: An .html file to write the report page to.
@@ -292,15 +297,22 @@ class ChatEnsemble(ConfiguredEnsemble):
         rows = LabelledRows.read(examples, self.team, progress, reading, score)
         records, spec = rows.records, rows.spec_for(self._state)
         panel = self._panel.with_members(as_recorded(self._panel.members, records, spec.lists_options))
-        fitting = Fitting(records, spec, panel, settings, self._state.seen.tolist())
+        fitting_with = partial(Fitting, records, spec, panel, seen=self._state.seen.tolist())
+        fitting, folds = fitting_with(settings), list[Fold]()
+        if cross_validate:
+            check_repeatable(settings, fitting)
         if page and not fitting.examples:
             raise UsageError("no row has a `gold` answer, so there is no report to write")
         with self._run(samples, max_cost) as run:
-            fitted = self._with(fitting.run(run), panel)
+            state = fitting.run(run)
+            if cross_validate:
+                state, folds = cross_validated(state, fitting, fitting_with, settings, run)
+            fitted = self._with(state, panel)
             if out:
                 fitted.save(out)
             if page:
-                run.last_steps.append(partial(write_page, page, fitting.rows.test, fitted._state, fitted._state.report))
+                scored = [example for fold in folds for example in fold.examples] or fitting.rows.test
+                run.last_steps.append(partial(write_page, page, scored, fitted._state, fitted._state.report, folds))
         return fitted
 
     def evaluate(

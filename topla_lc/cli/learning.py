@@ -1,4 +1,4 @@
-"""The commands that use gold answers: prune, fit, eval and tune, and the demo of a fit."""
+"""The commands that use gold answers: prune, fit, frontier, eval and tune, and the demo of a fit."""
 
 import os
 from collections.abc import Sequence
@@ -12,7 +12,7 @@ from topla_lc._util import require_local
 from topla_lc.chat.ensemble import ChatEnsemble
 from topla_lc.chat.rows import LabelledRows, Reading
 from topla_lc.cli import options as opt
-from topla_lc.cli.output import accounted_run, note, say, say_coverage, say_json, say_report, say_table
+from topla_lc.cli.output import accounted_run, note, say, say_coverage, say_frontier, say_json, say_report, say_table
 from topla_lc.data import Record
 from topla_lc.data.record_files import read_records
 from topla_lc.demo import EXAMPLES, MODELS, NEW_MESSAGE
@@ -28,6 +28,13 @@ Records = Annotated[Path, Argument(metavar="RECORDS", help="Rows with gold answe
 Subset = Annotated[str | None, Option("--models", help="Only these models of the records, parted by commas.")]
 Seed = Annotated[int, Option(min=0, help="Fixes the split, the search and the training.")]
 Report = Annotated[Path | None, Option("--report", metavar="FILE.html", help="Also write the report as a web page.")]
+Match = Annotated[
+    str | None,
+    Option(metavar="best|MODEL", help="The cheapest point of the frontier that is as accurate as this member."),
+]
+MinAccuracy = Annotated[
+    float | None, Option(help="The cheapest point of the frontier with this accuracy, from 0 to 1.")
+]
 ONLY_FOR_ASKING = ("models", "api_base", "temperature", "max_tokens", "timeout", "probabilities", "dry_run")
 """The options that `prune` lacks, as it only replays records."""
 
@@ -47,6 +54,10 @@ class Training:
 
     method: Annotated[str, Option(help="auto, paper, vote or summary.")] = "auto"
     adaptive: opt.Adaptive = False
+    match: Match = None
+    min_accuracy: MinAccuracy = None
+    max_rounds: Annotated[int | None, Option(min=1, help="Adaptive, with at most these rounds of calls.")] = None
+    read_question: Annotated[bool, Option(help="Whether to learn from the questions' text.")] = True
     max_error: Annotated[float | None, Option(help="Answer only where the error rate is at most this.")] = None
     error_confidence: Annotated[float, Option(help="The chance that --max-error holds.")] = 0.9
     pool_fraction: Annotated[float, Option(help="Ask the whole pool only this share of the rows.")] = 1.0
@@ -56,6 +67,9 @@ class Training:
     epochs: Annotated[int | None, Option(min=1, help="For summary: the most passes over the rows.")] = None
     learning_rate: Annotated[float | None, Option(help="For summary: the highest learning rate.")] = None
     max_input_tokens: Annotated[int | None, Option(min=1, help="For summary: cut its input to this length.")] = None
+    cross_validate: Annotated[
+        bool, Option("--cross-validate", help="Repeat the fit on five splits, to score every row. No further calls.")
+    ] = False
     seed: Seed = 0
 
 
@@ -128,7 +142,7 @@ def fit(
     )
     ensemble = policy.applied_to(ensemble)
     with accounted_run(spending, out, policy.deadline) as run:
-        settings = vars(training) | vars(limits) | binding.arguments()
+        settings = vars(training) | vars(limits) | binding.arguments() | {"adaptive": training.adaptive or None}
         fitted = ensemble.fit(records, checkpoint=checkpoint, out=out, report=page, samples=run, **settings)
         if checkpoint:
             checkpoint.unlink(missing_ok=True)
@@ -136,6 +150,33 @@ def fit(
         called = filter(None, (*fitted.models, chat_fuser))
         places = (" at ".join(filter(None, (one.name or one.model, one.describe().get("api_base")))) for one in called)
         note(f"saved to {out}; it calls {', '.join(places)}")
+
+
+def frontier(
+    folder: opt.Folder,
+    connection: opt.Connection,
+    match: Match = None,
+    min_accuracy: MinAccuracy = None,
+    max_cost_per_question: Annotated[
+        float | None, Option(min=0, metavar="DOLLARS", help="The most accurate point within this mean cost.")
+    ] = None,
+    out: Annotated[Path | None, Option(help="The folder to save the ensemble at that point in.")] = None,
+    as_json: opt.AsJson = False,
+) -> None:
+    """List an adaptive fit's points of accuracy against cost, or choose another. It makes no calls."""
+    ensemble = connection.load(folder)
+    has_target = (match, min_accuracy, max_cost_per_question) != (None, None, None)
+    if has_target:
+        ensemble = ensemble.at(match=match, accuracy=min_accuracy, cost=max_cost_per_question)
+    points = ensemble.frontier
+    if out:
+        ensemble.save(out)
+    if as_json:
+        say_json(points)
+    else:
+        say_frontier(ensemble.report or {}, points)
+    if out or has_target:
+        note(f"saved to {out}" if out else "nothing was saved; add --out DIR to keep this point")
 
 
 def evaluate(

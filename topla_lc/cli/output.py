@@ -14,7 +14,8 @@ from topla_lc.cli.options import Spending
 from topla_lc.pipeline.collecting import samples_beside
 from topla_lc.pipeline.runs import DryRunResult, Plan, Run
 from topla_lc.report.breakdown import Breakdown, breakdown_of
-from topla_lc.report.findings import as_written, calls_written, findings, percent, shortened
+from topla_lc.report.findings import as_written, calls_written, findings, per_thousand, percent, shortened
+from topla_lc.report.frontier import a_few_of, about_the_frontier, asking_order
 from topla_lc.report.terms import OBJECT_SCORES, decides_fields, item_counts, measure_of, vote_title, what_is_scored
 from topla_lc.tasks.text_scores import TITLES
 
@@ -120,8 +121,32 @@ def say_report(report: Mapping[str, Any]) -> None:
         if breakdown := breakdown_of(report):
             _say_breakdown(breakdown)
             say()
+        if points := report.get("frontier"):
+            say_frontier(report, a_few_of(points))
+            say()
     for sentence in findings(report):
         say(sentence)
+
+
+def say_frontier(report: Mapping[str, Any], points: Sequence[Mapping[str, Any]]) -> None:
+    """A price is per 1,000 questions here, where the points' prices differ by fractions of a cent."""
+    say(about_the_frontier(report))
+    if len(points) < len(report["frontier"]):
+        say(f"These are {len(points)} of its {len(report['frontier'])} points; `topla frontier` lists them all.")
+    say()
+    is_priced = any(point["cost"] for point in points)
+    rows = [
+        [
+            f"{'* ' * point['chosen']}{asking_order(point['team'])}",
+            percent(point["accuracy"]),
+            "-".join(map(percent, point["interval"])),
+            *(f"{point[key]:.2f}" for key in ("calls", "rounds")),
+            *([per_thousand(point["cost"])] if is_priced else []),
+        ]
+        for point in points
+    ]
+    figures = [f"{measure_of(report)[1]} %", "95% interval", "calls", "rounds", *["per 1,000"] * is_priced]
+    say_table(["asks in turn; * is chosen", *figures], rows)
 
 
 def say_coverage(report: Mapping[str, Any]) -> None:

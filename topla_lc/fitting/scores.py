@@ -1,7 +1,7 @@
 """Scores members, their plain vote and the ensemble on the same rows. docs/formats.md describes the result."""
 
 from collections.abc import Sequence
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -19,14 +19,34 @@ from topla_lc.tasks import Grade, Task
 _COVERAGES = (0.1, 0.25, 0.5, 0.75, 0.9, 1.0)
 
 
+class Fold(NamedTuple):
+    """Rows, with a decider and a best member that were chosen without them."""
+
+    examples: Sequence[Example]
+    decider: Decider
+    best: str | None
+
+    def outcomes(self, down: str | None = None) -> list[Outcome]:
+        return outcomes_of(self.decider, self.examples, [down] * len(self.examples))
+
+
 def score(examples: Sequence[Example], decider: Decider, pool: Sequence[str], best: str | None) -> dict[str, Any]:
     """Members of `pool` that were not asked on most of these rows are left out, also of the plain vote."""
-    asked = [n for n in pool if n in decider.team or 2 * sum(n in e.outputs for e in examples) > len(examples)]
-    outcomes, votes = outcomes_of(decider, examples), PlainVotes(examples, asked)
+    return score_folds([Fold(examples, decider, best)], pool)
 
-    def plain_line(team: Sequence[str]) -> dict[str, Any]:
-        answers, everything = votes.answers(team), dict.fromkeys(team, MAX_K)
-        return _line(examples, answers, votes.grades(answers), [spending_of(one, everything) for one in examples])
+
+def score_folds(folds: Sequence[Fold], pool: Sequence[str]) -> dict[str, Any]:
+    """The scores of all the folds' rows together. The team and the best member that it names are the first fold's."""
+    examples, (_, decider, best) = [example for fold in folds for example in fold.examples], folds[0]
+    asked = [n for n in pool if n in decider.team or 2 * sum(n in e.outputs for e in examples) > len(examples)]
+    outcomes, votes = [one for fold in folds for one in fold.outcomes()], PlainVotes(examples, asked)
+
+    def plain_line(*teams: Sequence[str]) -> dict[str, Any]:
+        """Of one team, or of one for each row."""
+        by_row = [tuple(team) for team in teams] * (len(examples) // len(teams))
+        answers = votes.answers_by_row(by_row)
+        spent = [spending_of(one, dict.fromkeys(team, MAX_K)) for one, team in zip(examples, by_row, strict=True)]
+        return _line(examples, answers, votes.grades(answers), spent)
 
     answers, rounds = [one.verdict.answer for one in outcomes], [one.rounds for one in outcomes]
     own_line = _line(examples, answers, [one.grade for one in outcomes], list(map(Outcome.spending, outcomes)))
@@ -40,13 +60,19 @@ def score(examples: Sequence[Example], decider: Decider, pool: Sequence[str], be
         "ensemble": own_line | {"rounds": float(np.mean(rounds)), "most_rounds": max(rounds)},
         "uncertainty": (_graded_uncertainty if _grader_of(examples).is_free_text else _uncertainty)(outcomes),
         "without": {
-            name: float(np.mean([one.grade.credit for one in outcomes_of(decider, examples, [name] * len(examples))]))
+            name: float(np.mean([one.grade.credit for fold in folds for one in fold.outcomes(down=name)]))
             # A fuser would have to write every answer again.
             for name in (decider.team if len(decider.team) > 1 and not decider.fuser else ())
         },
     }
+    has_bests = all(fold.best in asked for fold in folds)
+    bests = [(str(fold.best),) for fold in folds for _ in fold.examples]
+    if len(folds) > 1:
+        fits = [{"rows": len(one.examples), "team": list(one.decider.team), "best_member": one.best} for one in folds]
+        report["cross_validation"] = {"folds": fits, "best_member": plain_line(*bests) if has_bests else None}
     if name := examples[0].task.section_name:
-        report[name] = sections_of(outcomes, decider, votes, best)
+        of_best = votes.answers_by_row(bests) if has_bests else None
+        report[name] = sections_of(outcomes, decider, len(folds[0].examples), votes, of_best)
     if isinstance(grader := _grader_of(examples), Grader):
         report["graded"] = {"by": grader.source, "free_text": examples[0].task.is_free_text}
     if decider.fuser:

@@ -17,20 +17,25 @@ _MOST_SECTIONS = 100
 _BALLOTS_FOR_TRUST = 100
 
 
-def sections_of(outcomes: Sequence[Outcome], decider: Decider, votes: PlainVotes, best: str | None) -> dict[str, Any]:
-    """The most frequent sections, each with its scores beside the plain vote's and the best member's."""
+def sections_of(
+    outcomes: Sequence[Outcome], decider: Decider, own_rows: int, votes: PlainVotes, of_best: list[str | None] | None
+) -> dict[str, Any]:
+    """The most frequent sections, each with its scores beside the plain vote's and the best member's.
+
+    The first `own_rows` outcomes are this decider's. The others are from other folds.
+    """
     lines = {"accuracy": [outcome.verdict.answer for outcome in outcomes], "vote": votes.answers(votes.pool)}
-    lines |= {"best_member": votes.answers([best])} if best in votes.pool else {}
+    lines |= {"best_member": of_best} if of_best else {}
     marks: defaultdict[str, defaultdict[str, list[bool]]] = defaultdict(lambda: defaultdict(list))
     for line, answers in lines.items():
         for outcome, answer in zip(outcomes, answers, strict=True):
             for section, is_right in _marks(outcome, answer):
                 marks[section][line].append(is_right)
     ballots: defaultdict[str, list[Ballot]] = defaultdict(list)
-    for outcome in outcomes:
+    for row, outcome in enumerate(outcomes):
         for section, is_held, ballot in _decisions(outcome):
             marks[section]["review"].append(is_held)
-            ballots[section].append(ballot)
+            ballots[section] += [ballot] * (row < own_rows)
     counts = {section: len(own["accuracy"]) for section, own in marks.items() if own["accuracy"]}
     return {
         section: {"count": counts[section]}

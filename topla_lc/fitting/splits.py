@@ -48,8 +48,9 @@ def split(
         by_question.setdefault(example.question_key, []).append(index)
     ordered = list(by_question.values())
     groups = [ordered[index] for index in rng.permutation(len(ordered))]
-    start = round(fold * TEST_SHARE * len(groups))
+    start, end = (round(one * TEST_SHARE * len(groups)) for one in (fold, fold + 1))
     groups = groups[start:] + groups[:start]
-    shares = np.cumsum([0, TEST_SHARE, PROOF_SHARE * with_proof, calibration_share])
-    ends = [*np.round(shares * len(groups)).astype(int).tolist(), len(groups)]
+    rounded = np.round(np.cumsum([TEST_SHARE, PROOF_SHARE * with_proof, calibration_share]) * len(groups)).astype(int)
+    # The test set ends where the next fold's starts, so that the folds test every row once.
+    ends = [0, *(rounded - rounded[0] + end - start).tolist(), len(groups)]
     return Split(*([examples[i] for group in groups[start:end] for i in group] for start, end in pairwise(ends)))

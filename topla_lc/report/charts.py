@@ -1,6 +1,6 @@
 """The page's charts: accuracy against cost and diversity, coverage, calibration, and the effect of more calls."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import replace
 from typing import Any
 
@@ -10,8 +10,9 @@ from topla_lc._util import Bools, Floats, wilson_interval
 from topla_lc.decide import Decider, plain_combiner
 from topla_lc.fitting.examples import Example
 from topla_lc.fitting.metrics import coverage_curve, reliability
-from topla_lc.fitting.outcomes import outcomes_of
-from topla_lc.report.findings import counted, dollars, percent, shortened
+from topla_lc.fitting.scores import Fold
+from topla_lc.report.findings import counted, dollars, per_thousand, percent, shortened
+from topla_lc.report.frontier import asking_order
 from topla_lc.report.plot import Axis, Chart, Line, Plot, Point, linear_axis, log_axis, percent_axis
 from topla_lc.report.study import Marks, Study, sample_of
 from topla_lc.tasks import TaskSpec
@@ -34,7 +35,7 @@ def cost_chart(study: Study) -> Chart:
     if study.recalibrated:
         lines.append(("recalibrated", "alone", study.recalibrated))
     lines += [(name, "team" if name in study.team else "other", study.members[name]) for name in names]
-    costs = [line["cost"] for _, _, line in lines]
+    costs = [line["cost"] for _, _, line in lines] + [one["cost"] for one in report.get("frontier", ())]
     is_priced = None not in costs and any(costs)
     points = [
         Point(
@@ -47,15 +48,30 @@ def cost_chart(study: Study) -> Chart:
         )
         for place, (name, kind, line) in enumerate(lines)
     ]
+    frontier = [
+        Point(
+            one["cost" if is_priced else "calls"],
+            one["accuracy"],
+            "frontier",
+            f"{percent(one['accuracy'])}%, {counted(one['calls'], 'call')}, cost {dollars(one['cost'])}: "
+            + asking_order(one["team"]),
+        )
+        for one in report.get("frontier", ())
+    ]
+    points += frontier
     spent = [point.x for point in points]
     x = _dollar_axis(spent) if is_priced else linear_axis("calls per question", [0, *spent], 1)
     level = study.members[study.baseline][measure]
-    key = {"ensemble": "ensemble", "vote": study.vote_title, "alone": "one model recalibrated"}
+    key = {"ensemble": "the chosen point" if frontier else "ensemble", "frontier": "the frontier"}
+    key |= {"vote": study.vote_title, "alone": "one model recalibrated"}
     key |= {"team": "in the team", "other": "not in the team", "guide": study.baseline_title}
     caption = "Up and to the left is better." + " Hover over a point for its name." * (len(points) > _MOST_NAMES)
     if not is_priced:
         caption += f" {'A price is unknown' if None in costs else 'These calls are free'}, so calls stand for cost."
-    plot = Plot(x, study.measure_name, points, [Line([(x.low, level), (x.high, level)], "guide")], key)
+    curves = [Line([(x.low, level), (x.high, level)], "guide")]
+    if frontier:
+        curves.append(Line(sorted((point.x, point.y) for point in frontier), "frontier"))
+    plot = Plot(x, study.measure_name, points, curves, key)
     return Chart(f"{study.measure_name[0].upper()}{study.measure_name[1:]} against cost", caption, plot)
 
 
@@ -66,13 +82,9 @@ def _short_name(name: str, names: Sequence[str]) -> str:
 
 
 def _dollar_axis(costs: Sequence[float]) -> Axis:
-    if min(costs) > 0 and max(costs) > _RATIO_FOR_LOG * min(costs):
-        return log_axis("cost per 1,000 questions", costs, _per_thousand)
-    return linear_axis("cost per 1,000 questions", [0, *costs], 1e-9, _per_thousand, steps=4)
-
-
-def _per_thousand(cost: float) -> str:
-    return dollars(1000 * cost)
+    if max(costs) > _RATIO_FOR_LOG * min(filter(None, costs)):
+        return log_axis("cost per 1,000 questions", costs, per_thousand)
+    return linear_axis("cost per 1,000 questions", [0, *costs], 1e-9, per_thousand, steps=4)
 
 
 def teams_weighed(study: Study) -> Sequence[Mapping[str, Any]]:
@@ -192,17 +204,19 @@ def _with_first(row: Example, k: int, spec: TaskSpec) -> Example:
 
 def _k_chart(study: Study, most: int) -> Chart:
     rows = sample_of(study.rows, _MOST_ROWS_FOR_K)
-    deciders = {
-        "ensemble": replace(study.state.decider, stopping=None, calibration=None, part_calibration=None, fuser=None)
+    deciders: dict[str, Callable[[Fold], Decider]] = {
+        "ensemble": lambda fold: replace(
+            fold.decider, stopping=None, calibration=None, part_calibration=None, fuser=None
+        )
     }
     if study.team != (study.baseline,):
-        deciders["team"] = Decider((study.baseline,), plain_combiner(rows[0].task))
+        deciders["team"] = lambda _: Decider((study.baseline,), plain_combiner(rows[0].task))
     key = {"ensemble": "ensemble", "team": study.baseline_title}
     points = []
     for k in _steps(most):
         cut = [_with_first(row, k, study.state.spec) for row in rows]
         for kind, decider in deciders.items():
-            marks = Marks.of([outcome.grade for outcome in outcomes_of(decider, cut)])
+            marks = Marks.of([outcome.grade for outcome in study.replayed(cut, decider)])
             has_bar = kind == "ensemble" and not study.scores_overlap
             interval = wilson_interval(int(marks.right.sum()), len(cut)) if has_bar else None
             tip = f"{key[kind]}, K = {k}: {percent(marks.score)}%"

@@ -70,6 +70,8 @@ def disagreements_of(study: Study) -> list[Disagreements]:
     """Empty if no row tells the ensemble from its members."""
     ensemble, single = study.ensemble.right, study.alone[study.baseline].right
     members = [name for name in study.ranked if name in study.team or name == study.baseline]
+    if study.teacher:
+        return [_cases(study, "loss", "Ensemble differs from it", ~ensemble, members)] if not ensemble.all() else []
     if study.is_by_degree:
         gap = study.ensemble.earned - study.alone[study.baseline].earned
         better, worse = ("closer than", "further off than") if study.rows[0].gold else ("above", "below")

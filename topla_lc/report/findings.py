@@ -8,9 +8,18 @@ from typing import Any
 import numpy as np
 
 from topla_lc.report.breakdown import RIVALS, breakdown_of
-from topla_lc.report.terms import decides_fields, measure_of, scores_fields, vote_title, what_is_right
+from topla_lc.report.terms import (
+    changing_best,
+    could_cross_validate,
+    decides_fields,
+    measure_of,
+    scores_fields,
+    vote_title,
+    what_is_right,
+)
 
 LONGEST_NAME = 80
+TO_SCORE_ALL = "To score all the rows, fit with --cross-validate, or cross_validate=True."
 # Controls and lone surrogates cannot be shown, and a direction override would reverse the words around it.
 _UNSHOWABLE = re.compile("[\x00-\x08\x0b\x0c\x0e-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069\ud800-\udfff]")
 
@@ -114,12 +123,17 @@ def _on_the_judge(judge: Mapping[str, Any]) -> Iterator[str]:
 def _comparisons(report: Mapping[str, Any]) -> Iterator[str]:
     members, best = report["members"], report["best_member"]
     measure, title = measure_of(report)
+    if teacher := report.get("agrees_with"):
+        price = f", for {price_share(report['ensemble'], members[teacher])[1]}" if teacher in members else ""
+        yield f"The ensemble's {title} with {teacher} is {percent(report['ensemble'][measure])}%{price}."
+        return
     unit = "points" if title == "accuracy" else f"points of {title}"
     top = max(members, key=lambda name: members[name][measure])
     rivals = {f"the {vote_title(report)}": report["vote"]}
-    if best in members:
-        rivals[f"the best member on the training rows ({best})"] = members[best]
-    if best not in members or members[top][measure] > members[best][measure]:
+    best, of_best = changing_best(report) or (best, members.get(best))
+    if of_best:
+        rivals[f"the best member on the training rows ({best})"] = of_best
+    if not of_best or members[top][measure] > of_best[measure]:
         rivals[f"the best member on these rows ({top})"] = members[top]
     if alone := report.get("recalibrated"):
         rivals[f"the best member recalibrated alone ({alone['name']}, {percent(alone['accuracy'])})"] = alone
@@ -127,6 +141,11 @@ def _comparisons(report: Mapping[str, Any]) -> Iterator[str]:
         gain = round(100 * (report["ensemble"][measure] - line[measure]), 1)
         relation = f"is {gain} {unit} above" if gain > 0 else f"loses {-gain} {unit} to" if gain else "ties with"
         yield f"The ensemble {relation} {name}."
+    if "frontier" in report and of_best:
+        yield f"Against the best member on the training rows, it takes {price_share(report['ensemble'], of_best)[1]}."
+    (low, high), key = report["ensemble"]["interval"], "f1" if measure == "f1" else "accuracy"
+    if len(members) > 1 and could_cross_validate(report) and low <= members[top][key] <= high:
+        yield f"With {report['rows']} test rows, the gap to the best member may be chance. {TO_SCORE_ALL}"
 
 
 def as_written(value: Any) -> str:
@@ -157,6 +176,18 @@ def dollars(cost: float | None) -> str:
     if cost is None:
         return "unknown"
     return "$" + np.format_float_positional(cost, precision=3, fractional=False, trim="-")
+
+
+def per_thousand(cost: float | None) -> str:
+    """From dollars for one question."""
+    return dollars(cost and 1000 * cost)
+
+
+def price_share(line: Mapping[str, Any], rival: Mapping[str, Any]) -> tuple[float, str]:
+    """One line's cost over another's, also in words. Calls stand for a price that is unknown or 0."""
+    key = "cost" if line["cost"] is not None and rival["cost"] else "calls"
+    share = line[key] / (rival[key] or 1)
+    return share, f"{share:.0%} of its {key}" if share < 1.5 else f"{share:.1f} times its {key}"
 
 
 def counted(count: float, noun: str) -> str:

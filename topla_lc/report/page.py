@@ -11,6 +11,7 @@ from jinja2 import Environment, PackageLoader, StrictUndefined
 from topla_lc._util import replacing
 from topla_lc.errors import StorageError, UsageError, one_line
 from topla_lc.fitting.examples import Example
+from topla_lc.fitting.scores import Fold
 from topla_lc.pipeline.state import EnsembleState
 from topla_lc.report.breakdown import breakdown_of
 from topla_lc.report.charts import (
@@ -22,7 +23,17 @@ from topla_lc.report.charts import (
     teams_weighed,
 )
 from topla_lc.report.disagreements import disagreements_of, failures_of
-from topla_lc.report.findings import LONGEST_NAME, counted, dollars, findings, percent, shortened, showable
+from topla_lc.report.findings import (
+    LONGEST_NAME,
+    counted,
+    dollars,
+    findings,
+    per_thousand,
+    percent,
+    shortened,
+    showable,
+)
+from topla_lc.report.frontier import about_the_frontier, asking_order
 from topla_lc.report.study import Study
 from topla_lc.report.terms import OBJECT_SCORES, item_counts, what_is_scored
 from topla_lc.report.verdict import conclusion_of
@@ -36,11 +47,17 @@ _TEMPLATES = Environment(
     lstrip_blocks=True,
 )
 _TEMPLATES.filters.update(percent=percent, dollars=dollars, shortened=shortened, counted=counted)
+_TEMPLATES.filters.update(per_thousand=per_thousand, asking_order=asking_order)
 
 
-def write_page(path: Path, examples: Sequence[Example], state: EnsembleState, report: Mapping[str, Any]) -> None:
-    """`examples` are the unseen rows that `report` scores. The file is written whole or not at all."""
-    page = render(examples, state, report)
+def write_page(
+    path: Path, examples: Sequence[Example], state: EnsembleState, report: Mapping[str, Any], folds: Sequence[Fold] = ()
+) -> None:
+    """`examples` are the unseen rows that `report` scores: after cross-validation, those of all the `folds`.
+
+    The file is written whole or not at all.
+    """
+    page = render(examples, state, report, folds)
     try:
         with replacing(path) as temporary:
             temporary.write_bytes(page.encode())
@@ -56,7 +73,9 @@ def check_page_path(path: Path) -> Path:
     return path
 
 
-def render(examples: Sequence[Example], state: EnsembleState, report: Mapping[str, Any]) -> str:
+def render(
+    examples: Sequence[Example], state: EnsembleState, report: Mapping[str, Any], folds: Sequence[Fold] = ()
+) -> str:
     style = _TEMPLATES.get_template("style.css").render()
     shared = {
         "style": style,
@@ -68,7 +87,7 @@ def render(examples: Sequence[Example], state: EnsembleState, report: Mapping[st
     }
     if "estimates" in report:
         return showable(_TEMPLATES.get_template("estimates.html").render(shared))
-    study = Study(examples, state, report)
+    study = Study(examples, state, report, folds)
     page = _TEMPLATES.get_template("scores.html").render(
         shared,
         study=study,
@@ -78,6 +97,7 @@ def render(examples: Sequence[Example], state: EnsembleState, report: Mapping[st
         object_scores=OBJECT_SCORES if study.scores_fields else {},
         item_counts=item_counts(report),
         cost=cost_chart(study),
+        about_the_frontier=about_the_frontier(report),
         teams=teams_chart(study),
         teams_weighed=teams_weighed(study),
         disagreements=disagreements_of(study),

@@ -84,7 +84,7 @@ class Axis:
     def share(self, value: float) -> float:
         """How far along the axis a value lies, from 0 to 1."""
         if self.is_log:
-            return log10(value / self.low) / log10(self.high / self.low)
+            return log10(max(value / self.low, 1)) / log10(self.high / self.low)
         return (value - self.low) / (self.high - self.low)
 
 
@@ -112,12 +112,14 @@ def percent_axis(title: str, fractions: Iterable[float]) -> Axis:
 
 
 def log_axis(title: str, values: Iterable[float], written: Callable[[float], str]) -> Axis:
-    """For values above 0."""
-    ordered = sorted(values)
-    first = floor(log10(ordered[0]))
+    """If a value is 0, the axis starts a step lower, and that end stands for 0."""
+    given = set(values)
+    ordered, has_zero = sorted(given - {0}), 0 in given
+    first = floor(log10(ordered[0])) - has_zero
     last = max(ceil(log10(ordered[-1])), first + 1)
     ticks = [10.0**power for power in range(first, last + 1, ceil((last - first) / 3))]
-    return Axis(f"{title} (log scale)", 10.0**first, 10.0**last, [(t, written(t)) for t in ticks], is_log=True)
+    named = [(tick, written(0 if has_zero and not place else tick)) for place, tick in enumerate(ticks)]
+    return Axis(f"{title} (log scale)", 10.0**first, 10.0**last, named, is_log=True)
 
 
 @dataclass(frozen=True)
@@ -125,7 +127,7 @@ class Point:
     x: float
     y: float
     kind: str
-    """ensemble, vote, team or other. Each has its own shape as well as its own colour."""
+    """ensemble, frontier, vote, team or other. Each has its own shape as well as its own colour."""
     tip: str
     label: str = ""
     interval: Sequence[float] | None = None

@@ -1,6 +1,6 @@
 """A report together with its rows, replayed once for all parts of the page."""
 
-from collections.abc import Collection, Mapping, Sequence
+from collections.abc import Callable, Collection, Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from typing import Any
@@ -8,11 +8,13 @@ from typing import Any
 import numpy as np
 
 from topla_lc._util import Bools, Floats
+from topla_lc.decide import Decider
 from topla_lc.fitting.examples import Example
 from topla_lc.fitting.outcomes import Claim, Outcome, outcomes_of
 from topla_lc.fitting.plain_votes import PlainVotes
+from topla_lc.fitting.scores import Fold
 from topla_lc.pipeline.state import EnsembleState
-from topla_lc.report.terms import decides_fields, measure_of, scores_fields, vote_title, what_is_right
+from topla_lc.report.terms import changing_best, decides_fields, measure_of, scores_fields, vote_title, what_is_right
 from topla_lc.tasks import Grade
 
 MOST_ROWS = 2000
@@ -59,13 +61,19 @@ class Marks:
 
 
 class Study:
-    def __init__(self, examples: Sequence[Example], state: EnsembleState, report: Mapping[str, Any]) -> None:
+    def __init__(
+        self, examples: Sequence[Example], state: EnsembleState, report: Mapping[str, Any], folds: Sequence[Fold] = ()
+    ) -> None:
+        self._folds = folds or [Fold(examples, state.decider, report["best_member"])]
+        self._fold_of = {id(example.record): fold for fold in self._folds for example in fold.examples}
         self.state, self.report = state, report
         self.members: Mapping[str, Mapping[str, Any]] = report["members"]
         self.team = state.decider.team
         self.is_free_text = "f1" in report["ensemble"]
         self.measure, self.measure_name = measure_of(report)
-        self.scores_overlap = self.measure_name != "accuracy"
+        self.scores_overlap = (
+            self.measure_name not in ("accuracy", "agreement") or scores_fields(report) or self.measure != "accuracy"
+        )
         """Whether its measure gives partial credit, so that it is not the share of right answers."""
         self.scores_fields, self.what_is_right = scores_fields(report), what_is_right(report)
         self.claim = "field" if decides_fields(report) else "row"
@@ -80,9 +88,16 @@ class Study:
         """The model that one would use alone."""
         self.top = max(self.baseline, self.ranked[0], key=lambda name: self.members[name][self.measure])
         """The best on these rows, which may owe its place to luck."""
-        self.baseline_title = "best single model" if self.top == self.baseline else "best model in training"
+        self.baseline_title = (
+            "best single model" if self.top == self.baseline and not changing_best(report) else "best model in training"
+        )
         self.recalibrated: Mapping[str, Any] | None = report.get("recalibrated")
         """The line of one member that had the ensemble's training."""
+        self.teacher: str | None = report.get("agrees_with")
+        """With no labels, the member whose answers stand for them."""
+        if self.teacher in self.members:
+            self.baseline = self.top = str(self.teacher)
+            self.baseline_title, self.recalibrated = "model to match", None
         votes_per_row = max(1, round(report["vote"]["calls"]))
         affordable = _MOST_VOTES // (
             votes_per_row + _VOTES_PER_REPLAY * len(self.members) * (state.decider.combiner.rule is not None)
@@ -94,7 +109,22 @@ class Study:
 
     @cached_property
     def outcomes(self) -> list[Outcome]:
-        return outcomes_of(self.state.decider, self.rows)
+        return self.replayed(self.rows)
+
+    def replayed(
+        self, rows: Sequence[Example], changed: Callable[[Fold], Decider] = lambda fold: fold.decider
+    ) -> list[Outcome]:
+        """Each row is decided by the fit that did not see it."""
+        found: dict[Example, Outcome] = {}
+        for fold in self._folds:
+            own = [row for row in rows if self._fold_of[id(row.record)] is fold]
+            found.update(zip(own, outcomes_of(changed(fold), own), strict=True))
+        return [found[row] for row in rows]
+
+    @cached_property
+    def best_of_each_fold(self) -> Marks:
+        bests = [(str(self._fold_of[id(row.record)].best),) for row in self.rows]
+        return Marks.of(self._plain_votes.grades(self._plain_votes.answers_by_row(bests)))
 
     @cached_property
     def claims(self) -> list[Claim]:

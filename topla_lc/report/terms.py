@@ -4,6 +4,7 @@ from collections.abc import Mapping
 from typing import Any
 
 OBJECT_SCORES = {"exact": "all right %", "recall": "recall %"}
+_FEW_ROWS = 200
 _ITEM_COUNTS = {"invented_items": "invented items", "missing_items": "missing items"}
 
 
@@ -11,7 +12,21 @@ def measure_of(report: Mapping[str, Any]) -> tuple[str, str]:
     """The key by which its lines are compared, and that measure's name."""
     accuracy = "field accuracy" if scores_fields(report) else "mean score" if _is_scored(report) else "accuracy"
     names = {"micro_f1": "micro F1", "f1": "F1", "accuracy": accuracy}
-    return next((key, name) for key, name in names.items() if key in report["ensemble"])
+    key = next(key for key in names if key in report["ensemble"])
+    return key, "agreement" if "agrees_with" in report else names[key]
+
+
+def changing_best(report: Mapping[str, Any]) -> tuple[str, Mapping[str, Any]] | None:
+    """The names and the line of the best member in training, where the folds of a cross-validation chose several."""
+    folded = report.get("cross_validation", {})
+    names = dict.fromkeys(fold["best_member"] for fold in folded.get("folds", ()))
+    return (" or ".join(names), folded["best_member"]) if len(names) > 1 and folded["best_member"] else None
+
+
+def could_cross_validate(report: Mapping[str, Any]) -> bool:
+    """Whether it is a fit's report on few rows, which cross-validation would score five times as many of."""
+    is_repeatable = "method" in report and "fuser" not in report and not report["not_asked"]
+    return is_repeatable and "cross_validation" not in report and report["rows"] < _FEW_ROWS
 
 
 def vote_title(report: Mapping[str, Any]) -> str:
@@ -41,6 +56,14 @@ def _is_scored(report: Mapping[str, Any]) -> bool:
 def what_is_scored(report: Mapping[str, Any]) -> list[str]:
     """Sentences for the scores that are not simply the share of answers that match the gold."""
     sentences = []
+    if folds := report.get("cross_validation", {}).get("folds"):
+        others = sum(set(fold["team"]) != set(report["team"]) for fold in folds)
+        sentences.append(
+            f"Cross-validated: the whole fit was made {len(folds)} times, and each row is scored by the fit that did "
+            f"not see it. The ensemble is the first fit{f'; {others} of the others chose another team' * bool(others)}."
+        )
+    if teacher := report.get("agrees_with"):
+        sentences.append(f"No row has a label, so the scores are agreement with {teacher}, and not accuracy.")
     if scores_fields(report):
         sentences.append(
             "Field accuracy is a row's right fields over its gold and invented ones, and recall over its gold ones. "
@@ -57,6 +80,8 @@ def what_is_scored(report: Mapping[str, Any]) -> list[str]:
 
 def what_is_right(report: Mapping[str, Any]) -> str:
     """For the figures that count answers as right or wrong, where the scores give partial credit."""
+    if teacher := report.get("agrees_with"):
+        return f"An answer counts as right if it is that of {teacher}."
     if "micro_f1" in report["ensemble"]:
         return "A set of labels counts as right only if all of it is."
     if scores_fields(report) and not decides_fields(report):

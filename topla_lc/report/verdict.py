@@ -6,8 +6,11 @@ from math import sqrt
 from typing import Any
 
 from topla_lc._util import Z_95
-from topla_lc.report.findings import counted, dollars, percent
+from topla_lc.report.findings import TO_SCORE_ALL, counted, dollars, percent, price_share, shortened
 from topla_lc.report.study import Marks, Study
+from topla_lc.report.terms import changing_best, could_cross_validate
+
+_CHEAPER = 0.9
 
 
 @dataclass(frozen=True)
@@ -40,13 +43,15 @@ class Conclusion:
 
 
 def conclusion_of(study: Study) -> Conclusion:
+    if study.teacher:
+        return _on_agreement(study)
     comparisons = _comparisons(study)
     single, ensemble = comparisons[0], study.report["ensemble"]
     score = f"On {counted(study.report['rows'], 'unseen row')} its {study.measure_name} is "
     score += f"{percent(ensemble[study.measure])}%"
     if len(study.members) == 1:
         return Conclusion("unclear", "Only one model was scored, so there is no team to weigh.", [f"{score}."], [])
-    result, headline = _headline(study, comparisons)
+    result, headline = _on_saving(study, comparisons) or _headline(study, comparisons)
     if study.team == (single.model,) and not single.gap:
         reasons = [f"{score}, for {counted(ensemble['calls'], 'call')} a question."]
     else:
@@ -54,6 +59,8 @@ def conclusion_of(study: Study) -> Conclusion:
         reasons = [f"{score}, against {rival}.", _price(ensemble, single.line)]
     if single.result == "unclear" and single.gap:
         reasons.append(f"A gap under {percent(single.noise)} points may be chance; more labelled rows would tell.")
+    if result == "unclear" and len(study.team) > 1 and could_cross_validate(study.report):
+        reasons.append(TO_SCORE_ALL)
     if (alone := study.recalibrated) and alone["accuracy"] >= ensemble["accuracy"]:
         reasons.append(f"One model, recalibrated alone, scores {percent(alone['accuracy'])}%.")
     if study.is_free_text and "training" in study.state.report:
@@ -66,6 +73,28 @@ def conclusion_of(study: Study) -> Conclusion:
     return Conclusion(result, headline, reasons, comparisons)
 
 
+def _on_agreement(study: Study) -> Conclusion:
+    ensemble, teacher = study.report["ensemble"], study.members[study.baseline]
+    headline = f"The ensemble's agreement with {shortened(study.baseline)} is {percent(ensemble[study.measure])}%"
+    reasons = [
+        f"That is on {counted(study.report['rows'], 'unseen row')}. They have no labels, so its accuracy is not known.",
+        _price(ensemble, teacher),
+    ]
+    return Conclusion("unclear", f"{headline}, for {price_share(ensemble, teacher)[1]}.", reasons, [])
+
+
+def _on_saving(study: Study, comparisons: list[Comparison]) -> tuple[str, str] | None:
+    """A point of the frontier that is cheaper than the best model need not beat it."""
+    single = comparisons[0]
+    share, price = price_share(study.report["ensemble"], single.line)
+    if "frontier" not in study.report or share > _CHEAPER:
+        return None
+    points, side = f"{percent(abs(single.gap))} points", "above" if single.gap > 0 else "below"
+    standing = f"{points} {side}" if single.gap else "level with"
+    doubt = " (within the noise)" * (single.result == "unclear")
+    return single.result, f"The ensemble is {standing} the {study.baseline_title}{doubt}, for {price}."
+
+
 def _comparisons(study: Study) -> list[Comparison]:
     """The model that one would use alone comes first."""
 
@@ -76,6 +105,12 @@ def _comparisons(study: Study) -> list[Comparison]:
     rivals = {study.baseline: "the training rows" if study.is_baseline_unbiased else "these rows"}
     rivals.setdefault(study.top, "these rows")
     found = [against(f"the best model on {on}", n, study.members[n], study.alone[n]) for n, on in rivals.items()]
+    if best := changing_best(study.report):
+        found[:1] = [against("each fit's best model on its training rows", *best, study.best_of_each_fold)]
+        if study.top == study.baseline:
+            found.append(
+                against("the best model on these rows", study.top, study.members[study.top], study.alone[study.top])
+            )
     if alone := study.recalibrated:
         ours, theirs = study.report["ensemble"]["accuracy"], alone["accuracy"]
         margin = unpaired_noise(ours, theirs, study.report["rows"])

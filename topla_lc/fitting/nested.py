@@ -1,0 +1,84 @@
+"""Nested cross-validation: the whole fit is repeated, so that every row is scored by a fit that did not see it."""
+
+import warnings
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+
+from topla_lc._util import progress_bar, wilson_interval
+from topla_lc.errors import ToplaWarning, UsageError
+from topla_lc.fitting.examples import Example
+from topla_lc.fitting.fit import Fitting
+from topla_lc.fitting.scores import Fold, score_folds
+from topla_lc.fitting.settings import FitSettings
+from topla_lc.fitting.splits import FOLDS
+from topla_lc.pipeline.runs import Run
+from topla_lc.pipeline.state import EnsembleState
+
+
+def check_repeatable(settings: FitSettings, fitting: Fitting) -> None:
+    """Refuses a fit whose repeats would cost more, or would have nothing to score."""
+    if settings.pool_fraction < 1:
+        raise UsageError("cross-validation needs every member's answer on every row, so it takes no pool fraction")
+    if settings.fuser or settings.method == "summary":
+        raise UsageError("cross-validation takes no fuser: it would have to write, or be trained, again for each fold")
+    if not fitting.rows.test:
+        raise UsageError("no row has a `gold` answer, so there is nothing to cross-validate")
+
+
+def cross_validated(
+    state: EnsembleState,
+    first: Fitting,
+    fitting_with: Callable[[FitSettings], Fitting],
+    settings: FitSettings,
+    run: Run,
+) -> tuple[EnsembleState, list[Fold]]:
+    """`state` is what `first` made. Only its report changes."""
+    fits = [(first.rows.test, state)]
+    with progress_bar("Cross-validating", FOLDS - 1, settings.progress) as step:
+        for fold in range(1, FOLDS):
+            try:
+                fits.append(_repeated(first, fitting_with, replace(settings, fold=fold, progress=False), run))
+            except UsageError as error:  # The first fit is paid for, and is no worse for this.
+                note = f"Only the test rows are scored, as the fit failed on fold {fold + 1} of {FOLDS}: {error}"
+                warnings.warn(note, ToplaWarning, stacklevel=3)
+                return replace(state, report={**state.report, "notes": [*state.report["notes"], note]}), []
+            step()
+    folds = [Fold(rows, own.decider, own.report["best_member"]) for rows, own in fits]
+    report = {key: value for key, value in state.report.items() if key != "recalibrated"}
+    report |= score_folds(folds, list(state.pool)) | _recalibrated([own.report for _, own in fits])
+    return replace(state, report=report), folds
+
+
+def _repeated(
+    first: Fitting, fitting_with: Callable[[FitSettings], Fitting], settings: FitSettings, run: Run
+) -> tuple[list[Example], EnsembleState]:
+    """Its test rows, and the fit. Each fit has its own examples, as it marks them with what it read in their text."""
+    tell, run.note = run.note, lambda _: None  # The first fit has said it all.
+    try:
+        with warnings.catch_warnings(action="ignore", category=ToplaWarning):
+            fitting = fitting_with(settings)
+            for example, asked in zip(fitting.examples, first.examples, strict=True):
+                # With these, no member is called again, and a grader only on an answer that is new to it.
+                example.outputs, example.votes, example.own_grader = asked.outputs, asked.votes, asked.own_grader
+            state = fitting.run(run)
+            return fitting.rows.test, state
+    finally:
+        run.note = tell
+
+
+def _recalibrated(reports: Sequence[Mapping[str, Any]]) -> dict[str, Any]:
+    if not all("recalibrated" in report for report in reports):
+        return {}
+    lines, rows = [report["recalibrated"] for report in reports], [report["rows"] for report in reports]
+
+    def mean(key: str) -> Any:
+        values = [line[key] for line in lines]
+        return None if None in values else float(np.average(values, weights=rows))
+
+    pooled = {key: mean(key) for key in ("accuracy", "calls", "cost")}
+    pooled["interval"] = list(wilson_interval(round(pooled["accuracy"] * sum(rows)), sum(rows)))
+    pooled["missing"] = sum(line["missing"] for line in lines)
+    return {"recalibrated": lines[0] | pooled | {"name": " or ".join(dict.fromkeys(one["name"] for one in lines))}}

@@ -1,0 +1,30 @@
+"""An adaptive fit's points of accuracy against cost, as the terminal and the page both show them."""
+
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+import numpy as np
+
+from topla_lc.report.findings import shortened
+
+_FEW = 6
+_MOST_NAMES = 3
+
+
+def about_the_frontier(report: Mapping[str, Any]) -> str:
+    folds = report.get("cross_validation", {}).get("folds")
+    rows = f"the first fit's {folds[0]['rows']:,}" if folds else f"{report['rows']:,}"
+    return f"The frontier, cheapest first. Its points were chosen on the training rows and scored on {rows} test rows."
+
+
+def a_few_of(points: Sequence[Mapping[str, Any]]) -> list[Mapping[str, Any]]:
+    """The two ends, some evenly between them, and the chosen one."""
+    spread = set(np.linspace(0, len(points) - 1, _FEW).round().tolist())
+    return [point for place, point in enumerate(points) if place in spread or point["chosen"]]
+
+
+def asking_order(team: Sequence[str]) -> str:
+    rest = len(team) - _MOST_NAMES
+    return (
+        ", ".join(shortened(name, 40) for name in team[:_MOST_NAMES]) + f" and {rest} more" * (rest > 0) or "no model"
+    )
