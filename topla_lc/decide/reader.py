@@ -36,6 +36,10 @@ def bag_of(text: str) -> Bag:
     return Bag(np.array(sorted(hashes), np.int64), sum(bool(line.strip()) for line in text.splitlines()))
 
 
+def label_hashes(labels: Sequence[str]) -> list[int]:
+    return [crc32(label.encode(errors="replace")) for label in sorted(labels)]
+
+
 def oddities(rarities: Floats, unknown: int, lines: int, usual_unknown: float) -> Floats:
     """(4,): how a text can be unlike others, from the rarity of its words.
 
@@ -68,6 +72,8 @@ class QuestionReader:
     """(5,): the usual share of unknown words, and the most of each of the `oddities` in a text that it reads."""
     student: Floats | None = None
     """(words + 1, labels): logistic weights, and last the intercepts. The labels are sorted."""
+    labels: Ints | None = None
+    """Their `label_hashes`. A plain vote takes other options too, about which the student knows nothing."""
     topics: Floats | None = None
     """(words + 1, topics): the texts' main directions, and last the offsets that centre them."""
     reads_options: Floats | None = None
@@ -80,7 +86,7 @@ class QuestionReader:
     def features_of(self, bag: Bag, options: Sequence[str]) -> dict[str, Floats]:
         places, values = self.vector_of(bag)
         features = {}
-        if self.student is not None:
+        if self.student is not None and self.labels is not None and self.labels.tolist() == label_hashes(options):
             in_own_order = np.argsort(sorted(range(len(options)), key=options.__getitem__))
             features[STUDENT] = softmax(values @ self.student[places])[in_own_order] * values.any()
         if self.topics is not None:

@@ -9,7 +9,7 @@ from scipy.special import log_softmax, softmax
 
 from topla_lc._util import Floats, Ints
 from topla_lc.data import OPTIONS, TOPIC, fold_numbers
-from topla_lc.decide.reader import Bag, QuestionReader, bag_of, oddities
+from topla_lc.decide.reader import Bag, QuestionReader, bag_of, label_hashes, oddities
 from topla_lc.fitting.auto import likeliest, shapes_for
 from topla_lc.fitting.context import FitContext
 from topla_lc.fitting.examples import Example, question_numbers, table_of
@@ -40,6 +40,7 @@ def learn_reader(training: Sequence[Example], others: Sequence[Example], context
     vectors = vectors_of(reader, texts)
     folds = fold_numbers(question_numbers(training), FOLDS, np.random.default_rng(context.seed))
     students = _students(vectors, _targets(training, context.labels), folds) if context.labels else []
+    reader = replace(reader, labels=np.array(label_hashes(context.labels or ())) if students else None)
 
     def inform(reader: QuestionReader) -> None:
         readers = [replace(reader, student=one) for one in students] or [reader] * FOLDS

@@ -7,12 +7,13 @@ from scipy.special import logit
 
 from topla_lc._util import Bools, Floats
 from topla_lc.data import BallotTable
-from topla_lc.decide.combiners.refinements import REFINEMENTS
+from topla_lc.decide.combiners.refinements import REFINEMENTS, SAMPLES
 from topla_lc.decide.combiners.signals import fit_signals, mean_say, signal_logits, terms_of
 
 # Every member keeps a voice, so that it can decide when the others are down.
 LEAST_WEIGHT = 1e-3
 _FARTHEST = 4.0
+_MOST_DISCOUNT = 0.9
 TRAITS = "option_traits"
 _TRAIT_RIDGE = 150.0
 _RIDGE = 0.05
@@ -85,8 +86,15 @@ class VoteWeights:
         for name in self.refinements:
             if REFINEMENTS[name].applies_to(table):
                 inputs = REFINEMENTS[name].inputs(table, logits, getattr(self, f"usual_{name}", np.zeros(0)))
-                logits = logits + inputs.logits(getattr(self, f"{name}_terms"))
+                logits = logits + np.maximum(inputs.logits(getattr(self, f"{name}_terms")), self.least_of(name, table))
         return logits, of_none
+
+    def least_of(self, refinement: str, table: BallotTable) -> Floats | float:
+        """The least that it may add. A new prompt can make every reply unusual, and they must still count as votes."""
+        if refinement != SAMPLES:
+            return -np.inf
+        strengths = self.trust(table).clip(0) + (0.0 if self.log_weights is None else self.log_weights)
+        return np.asarray(-_MOST_DISCOUNT * (table.shares @ strengths[:, :, None])[:, :, 0])
 
     def trust(self, table: BallotTable) -> Floats:
         """(rows, members): their weights on each ballot."""
@@ -158,10 +166,13 @@ def refined(vote: VoteWeights, table: BallotTable, name: str) -> VoteWeights:
     chances = softmax_over(logits, rows.real, of_none)
     scale = 1 / np.sqrt(inputs.ridge + squares.slopes(chances * (1 - chances) * rows.weights[:, None]))
 
+    least = vote.least_of(name, rows)
+
     def loss(flat: Floats) -> tuple[float, Floats]:
         terms = flat.reshape(scale.shape) * scale
-        surprise, errors = _surprise(np.column_stack([logits + inputs.logits(terms), of_none]), right, rows.weights)
-        slopes = inputs.slopes(errors[:, :-1]) + inputs.ridge * terms
+        added = np.maximum(inputs.logits(terms), least)
+        surprise, errors = _surprise(np.column_stack([logits + added, of_none]), right, rows.weights)
+        slopes = inputs.slopes(errors[:, :-1] * (added > least)) + inputs.ridge * terms
         return surprise + float((inputs.ridge * terms**2).sum()) / 2, (slopes * scale).ravel()
 
     found = minimize(loss, np.zeros(scale.size), jac=True, method="L-BFGS-B", options={"ftol": 1e-5}).x

@@ -82,11 +82,12 @@ def _samples(table: BallotTable, logits: Floats, usual: Floats) -> Inputs:
 
 
 def _usual_samples(table: BallotTable) -> Floats:
-    """(2, signals, members): the mean of the known values, and 1 over their spread, or 0 if none is known."""
+    """(2, signals, members): the mean of the known values, and 1 over their spread, or 0 if they have none."""
     signals = _signals(table)
     known = (signals > 0).sum(axis=(0, 1))
     centre, squares = (one.sum(axis=(0, 1)) / np.maximum(known, 1) for one in (signals, signals**2))
-    usual = np.stack([centre, (known > 0) / np.sqrt(np.maximum(squares - centre**2, 1e-4))])
+    variance = squares - centre**2
+    usual = np.stack([centre, (variance > 1e-9) / np.sqrt(np.maximum(variance, 1e-4))])
     usual[:, SAMPLE_SIGNALS.index(CUT_OFF)] = [[0.0], [1.0]]  # Its 0 is a whole reply, and not an unknown one.
     return usual
 
