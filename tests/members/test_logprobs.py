@@ -19,7 +19,7 @@ from topla_lc.members.store import SampleStore
 TOKENS = [{"token": "4", "logprob": -1.0}, {"token": "2", "logprob": -9999.0}, {"token": "", "logprob": None}]
 
 
-@pytest.mark.parametrize(("params", "expected"), [({}, None), ({"extra_body": {"logprobs": True}}, log(0.4))])
+@pytest.mark.parametrize(("params", "expected"), [({}, None), ({"logprobs": True}, log(0.4))])
 def test_a_server_gives_them_only_if_the_user_asks(server, params, expected):
     server.reply = lambda call: Reply("42", logprobs=[{"4": 0.8}, {"2": 0.2}])
     (sample,) = draw(prepared(server.member(params=params))).samples.values()

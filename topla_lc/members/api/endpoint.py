@@ -28,7 +28,7 @@ _RESERVED = {
         "use the member's `k`": ("n",),
         "use the member's `retries`": ("retries", "num_retries", "max_retries", "retry_policy", "retry_strategy"),
         "use the member's `timeout`": ("timeout", "request_timeout"),
-        "use the member's `probabilities`": ("logprobs", "top_logprobs"),
+        "use the member's `probabilities`": ("top_logprobs",),
         "use the member's `api_base`": ("api_base", "base_url"),
         "use the member's setting of that name": ("model", "temperature", "max_tokens", "api_key"),
         "a member's replies are read whole": ("stream", "stream_options"),
@@ -43,7 +43,7 @@ _RESERVED = {
     for name in names
 }
 # In `extra_body`, these go to the server untouched and do not conflict with our own settings.
-_ALLOWED_IN_BODY = _RESERVED.keys() - {"n", "stream", "messages", "temperature", "logprobs", "top_logprobs"}
+_ALLOWED_IN_BODY = _RESERVED.keys() - {"n", "stream", "messages", "temperature", "top_logprobs"}
 _THINKING = ("thinking", "reasoning_effort")
 
 
