@@ -25,7 +25,7 @@ from topla_lc.tasks import TaskSpec
 _SAMPLING = ("k", "temperature", "max_tokens", "probabilities")
 MEMBER_DEFAULTS = (*_SAMPLING, "seed", "timeout")
 _FIXED_BY_A_FIT = ("models", "task", "choices", "judge", "fuser")
-_POLICY = ("quorum", "adaptive", *THRESHOLDS)
+_POLICY = ("quorum", "adaptive", "max_rounds", *THRESHOLDS)
 SETTINGS = (*_FIXED_BY_A_FIT, *MEMBER_DEFAULTS, *_POLICY, "deadline", "raise_undecided")
 
 
@@ -37,6 +37,8 @@ class Assembly:
     state: EnsembleState
     own_settings: Mapping[str, Collection[str]]
     """For each member, the settings that it did not take from the ensemble."""
+    reserve: Panel = field(default_factory=lambda: Panel([]))
+    """The members that only other points of the frontier call."""
     token: str = field(default_factory=lambda: uuid4().hex)
 
     @classmethod
@@ -54,10 +56,12 @@ class Assembly:
         policy = (
             decider.quorum,
             decider.stopping is not None,
+            decider.stopping.max_rounds if decider.stopping else self.settings["max_rounds"],
             *(getattr(decider.abstention, rule) for rule in THRESHOLDS),
         )
         settings = {**self.settings, **dict(zip((*_FIXED_BY_A_FIT, *_POLICY), (*own, *policy), strict=True))}
-        return Assembly(settings, panel, state, self.own_settings)
+        others = [name for name in state.frontier.members if name not in decider.team] if state.frontier else []
+        return Assembly(settings, panel, state, self.own_settings, pool.only(others))
 
     def for_settings(self, settings: Mapping[str, Any]) -> "Assembly":
         """Members whose settings are unchanged keep their back ends, so that their limits hold for all copies."""
@@ -67,6 +71,7 @@ class Assembly:
         state, learned = self.state, self.state.decider
         lacks_rule = learned.is_calibrated and learned.stopping is None
         fixed = [key for key in changed if key in _FIXED_BY_A_FIT or (key == "adaptive" and lacks_rule)]
+        fixed += ["max_rounds"] * ("max_rounds" in changed and state.frontier is not None)
         if state.report and fixed:
             raise UsageError(f"a fitted ensemble cannot change its `{fixed[0]}`: change the unfitted one, and fit that")
         if settings["deadline"] is not None and not settings["deadline"] > 0:
@@ -74,7 +79,7 @@ class Assembly:
         if "models" in changed:
             return Assembly.of(settings)
         defaults = [key for key in changed if key in MEMBER_DEFAULTS]
-        panel = self._panel_with(settings, defaults) if defaults else self.panel
+        panel, reserve = (self._panel_with(one, settings, defaults) for one in (self.panel, self.reserve))
         if isinstance(fuser := settings["fuser"], ChatFuser) and (limits := {*defaults} & {"max_tokens", "timeout"}):
             settings = {**settings, "fuser": ChatFuser(replace(fuser.member, **{key: settings[key] for key in limits}))}
             state = replace(state, decider=replace(learned, fuser=settings["fuser"]))
@@ -85,17 +90,19 @@ class Assembly:
             warnings.warn(message, ToplaWarning, stacklevel=4)
         if sampling or set(changed) & set(_POLICY):  # It now answers other questions than those that bounded its error.
             state = state.without_guarantee().with_policy(panel, *_policy(settings))
-        return replace(self, settings=settings, panel=panel, state=state)
+        return replace(self, settings=settings, panel=panel, state=state, reserve=reserve)
 
-    def _panel_with(self, settings: Mapping[str, Any], changed: Collection[str]) -> Panel:
+    def _panel_with(self, panel: Panel, settings: Mapping[str, Any], changed: Collection[str]) -> Panel:
+        if not changed or not panel.members:
+            return panel
         members = []
-        for name, member in self.panel.members.items():
+        for name, member in panel.members.items():
             inherited: dict[str, Any] = {key: None for key in changed if key not in self.own_settings.get(name, ())}
             members.append(replace(member, **inherited))
-        return self.panel.with_members(dict(zip(self.panel.members, _filled(members, settings), strict=True)))
+        return panel.with_members(dict(zip(panel.members, _filled(members, settings), strict=True)))
 
     def as_saved(self) -> saved.SavedEnsemble:
-        members = list(self.panel.members.values())
+        members = list(self.panel.joined(self.reserve).members.values())
         return saved.SavedEnsemble(members, self.state, self.settings["deadline"], self.settings["raise_undecided"])
 
     @cached_property
@@ -131,5 +138,6 @@ def _untrained(settings: Mapping[str, Any], panel: Panel) -> EnsembleState:
     return EnsembleState.untrained(spec, panel, *_policy(settings), fuser)
 
 
-def _policy(settings: Mapping[str, Any]) -> tuple[int, Abstention, bool]:
-    return settings["quorum"], Abstention(**{rule: settings[rule] for rule in THRESHOLDS}), settings["adaptive"]
+def _policy(settings: Mapping[str, Any]) -> tuple[int, Abstention, bool, int | None]:
+    abstention = Abstention(**{rule: settings[rule] for rule in THRESHOLDS})
+    return settings["quorum"], abstention, settings["adaptive"], settings["max_rounds"]

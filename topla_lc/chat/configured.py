@@ -1,7 +1,9 @@
 """An ensemble's settings, and how it answers as a LangChain chat model."""
 
 import json
+import warnings
 from collections.abc import AsyncIterator, Iterator, Mapping, Sequence
+from copy import deepcopy
 from dataclasses import replace
 from typing import Any, Self
 
@@ -14,8 +16,10 @@ from topla_lc.chat.assembly import SETTINGS, Assembly
 from topla_lc.chat.binding import question_for
 from topla_lc.chat.streaming import Part, PartsModel
 from topla_lc.data.history import new_call_id
-from topla_lc.errors import UndecidedError
+from topla_lc.decide.frontier import Target
+from topla_lc.errors import ToplaWarning, UndecidedError
 from topla_lc.members.panel import Panel
+from topla_lc.members.replay import is_stand_in
 from topla_lc.pipeline.answering import aanswer, answer
 from topla_lc.pipeline.decision import Decision
 from topla_lc.pipeline.state import EnsembleState
@@ -45,6 +49,8 @@ class ConfiguredEnsemble(PartsModel):
     """Seconds after which the samples that have arrived decide."""
     adaptive: bool = Field(False, frozen=True)
     """Ask in rounds, and stop when more calls would hardly change the answer."""
+    max_rounds: int | None = Field(None, ge=1, frozen=True)
+    """With `adaptive`, the most rounds of calls for a question."""
     judge: Any = Field(None, repr=False, exclude=True, frozen=True)
     """For `short`: "nli", "nli:NAME" or a chat model that tells which answers mean the same."""
     fuser: Any = Field(None, repr=False, exclude=True, frozen=True)
@@ -101,6 +107,26 @@ class ConfiguredEnsemble(PartsModel):
     def team(self) -> list[str]:
         """The names of the members that it calls."""
         return list(self._panel.members)
+
+    @property
+    def frontier(self) -> list[dict[str, Any]]:
+        """The points that an adaptive fit found, the cheapest first, with their scores on its test rows."""
+        return deepcopy(self._state.require_frontier().as_json())
+
+    def at(self, *, match: str | None = None, cost: float | None = None, accuracy: float | None = None) -> Self:
+        """A copy at another point of the `frontier`. No call is made. A target out of reach gets the nearest point.
+
+        Args:
+            match: The cheapest that is as accurate as this member, or as the "best" one.
+            cost: The most accurate for these mean dollars a question. With another target, a limit on it.
+            accuracy: The cheapest with this accuracy or, if it was fitted with no labels, this rate of agreement.
+        """
+        state, everyone = self._state.at(Target(match, cost, accuracy)), self._panel.joined(self._assembled().reserve)
+        team = everyone.only(state.decider.team)
+        for name in (name for name, one in team.members.items() if is_stand_in(one) and name not in self.team):
+            warnings.warn(f"{name} can only be replayed; to call it, pass it in `members` to load", ToplaWarning, 2)
+        rules = (state.decider.quorum, state.decider.abstention, True, self.max_rounds)
+        return self._with(state.with_policy(team, *rules), everyone)
 
     @property
     def _llm_type(self) -> str:

@@ -11,9 +11,10 @@ from topla_lc._util import Floats
 from topla_lc.data import NO_PICK, WHOLE, Ballot, BallotTable, Output, Verdict, Votes, standing
 from topla_lc.decide.abstention import Abstention
 from topla_lc.decide.calibration import chance_right, evidence
+from topla_lc.decide.cascade import Cascade
 from topla_lc.decide.combiners import COMBINERS, Combiner
 from topla_lc.decide.fuser import Fuser, Written
-from topla_lc.decide.stopping import Counts, Lead, StoppingRule
+from topla_lc.decide.stopping import Counts, SoFar, StoppingRule
 from topla_lc.errors import UsageError
 from topla_lc.tasks import Task, count_parts, count_votes, read_votes, task_of_part
 
@@ -43,7 +44,7 @@ class Decider:
     calibration: Floats | None = None
     quorum: int = 1
     abstention: Abstention = field(default_factory=Abstention)
-    stopping: StoppingRule | None = None
+    stopping: StoppingRule | Cascade | None = None
     fuser: Fuser | None = None
     part_calibration: Floats | None = None
     """For each part of an answer that has several. `calibration` then corrects the product of their confidences."""
@@ -87,7 +88,9 @@ class Decider:
         return zip(ballots, scores, table.winners(scores).tolist(), strict=True)
 
     def _verdict(self, task: Task, ballot: Ballot, scores: Floats, leader: int) -> Verdict:
-        if not ballot.named:
+        if self.combiner.answers_unasked and not any(ballot.drawn) and scores.any():
+            leader = int(scores.argmax())
+        elif not ballot.named:
             return Verdict(ballot, np.zeros(len(ballot.candidates)), None, objection="no member gave a readable answer")
         support = scores[: len(ballot.candidates)]
         confidence = min(1.0, float(support[leader]) * ballot.turnout)
@@ -147,31 +150,47 @@ class Decider:
     def next_round(self, task: Task, outputs: Mapping[str, Output]) -> dict[str, int] | None:
         """For a live question: how many samples each member should have after one more round, or None to stop."""
         assert self.stopping is not None
-        so_far = [outputs[name] for name in self.team]
-        votes, asked = [read_votes(task, output) for output in so_far], tuple(one.asked or 0 for one in so_far)
-        rounds = max(output.rounds for output in so_far)
-        wanted = self.stopping.next_round(self.lead_on(task, votes), votes, asked, rounds, self.quorum)
+        (wanted,) = self.stopping.next_rounds([self._live(task, outputs)], self.combiner, self.quorum)
         return None if wanted is None else dict(zip(self.team, wanted, strict=True))
+
+    def is_settled(self, task: Task, outputs: Mapping[str, Output]) -> bool:
+        """In the middle of a round. A threshold for abstaining is held against all that was asked for."""
+        if self.stopping is None or self.abstention.settings():
+            return False
+        so_far = self._live(task, outputs)
+        return so_far.voters >= self.quorum and self.stopping.is_settled_without(so_far, self.combiner, self.quorum)
+
+    def _live(self, task: Task, outputs: Mapping[str, Output]) -> SoFar:
+        team = [outputs[name] for name in self.team]
+        votes, asked = [read_votes(task, output) for output in team], tuple(one.asked or 0 for one in team)
+        return self._so_far(task, votes, asked, max(output.rounds for output in team))
+
+    def _so_far(self, task: Task, votes: Sequence[Votes], asked: Counts, rounds: int) -> SoFar:
+        return SoFar(votes, asked, rounds, lambda: list(count_parts(task, votes, self.labels).values()))
 
     def replay(self, task: Task, votes: Sequence[Votes]) -> tuple[Counts, int]:
         """For a recorded question: how many samples of each member it would draw, and in how many rounds."""
+        return self.replay_all([Poll(task, votes)])[0]
+
+    def replay_all(self, polls: Sequence[Poll]) -> list[tuple[Counts, int]]:
         if self.stopping is None:
-            return tuple(max(1, len(cast.answers)) for cast in votes), 1
-        return self.stopping.replay(self.lead_on(task, votes), votes, self.quorum)
-
-    def lead_on(self, task: Task, votes: Sequence[Votes]) -> Lead:
-        """An answer is only as settled as its closest part."""
-
-        def lead_after(asked: Counts) -> float:
-            assert self.stopping is not None
-            drawn = list(map(Votes.first, votes, asked))
-            return min(self.stopping.lead(ballot, drawn) for ballot in count_parts(task, drawn, self.labels).values())
-
-        return lead_after
+            return [(tuple(max(1, len(cast.answers)) for cast in poll.votes), 1) for poll in polls]
+        reached, going_on = [((0,) * len(self.team), 0)] * len(polls), list(range(len(polls)))
+        while going_on:
+            questions = [
+                self._so_far(polls[at].task, list(map(Votes.first, polls[at].votes, reached[at][0])), *reached[at])
+                for at in going_on
+            ]
+            wanted = dict(zip(going_on, self.stopping.next_rounds(questions, self.combiner, self.quorum), strict=True))
+            going_on = [at for at, counts in wanted.items() if counts]
+            for at in going_on:
+                reached[at] = wanted[at] or (), reached[at][1] + 1
+        return reached
 
 
 def _count_voters(verdict: Verdict) -> int:
-    return int((verdict.ballot.picks != NO_PICK).sum())
+    """An answer that no member voted for is the student's."""
+    return int((verdict.ballot.picks != NO_PICK).sum()) or int(verdict.leader is not None)
 
 
 def _calibrated(verdict: Verdict, weights: Floats) -> Verdict:

@@ -1,15 +1,18 @@
 """Asks in rounds, and stops when more calls would hardly change the answer."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from math import sqrt
+from typing import NamedTuple, Self
 
 import numpy as np
 
-from topla_lc._util import Floats
+from topla_lc._util import Floats, Ints
 from topla_lc.data import Ballot, Votes
+from topla_lc.decide.combiners import Combiner
 from topla_lc.decide.combiners.linear import VoteWeights
+from topla_lc.decide.combiners.staged import under
 
 MAX_ROUNDS = 5
 # Wald's test between the two leading answers stops at a fixed difference of counts.
@@ -17,8 +20,37 @@ _LEAD_IN_VOTES = 3.0
 
 Counts = tuple[int, ...]
 """A number of samples for each member."""
-Lead = Callable[[Counts], float]
-"""The leader's lead when the members have given their first samples, so many each."""
+
+
+class SoFar(NamedTuple):
+    """A question between two rounds."""
+
+    votes: Sequence[Votes]
+    asked: Counts
+    rounds: int
+    ballots: Callable[[], Sequence[Ballot]]
+    """One for each part. They are counted only if a rule looks at them."""
+
+    @property
+    def voters(self) -> int:
+        return sum(cast.voted for cast in self.votes)
+
+    def is_out_of_reach(self, weights: Floats) -> bool:
+        """Whether the samples that were asked for and have not come could overturn no part, at these weights each."""
+        drawn = _drawn(self.votes, self.asked)
+        to_come = weights @ (np.array(self.asked) - drawn)
+        return all(_gap(ballot.shares @ (weights * drawn)) > to_come + 1e-9 for ballot in self.ballots())
+
+
+def _drawn(votes: Sequence[Votes], samples: Counts) -> Ints:
+    """Probabilities stand for all the samples."""
+    return np.array([len(cast.answers) if cast.probs is None else k for cast, k in zip(votes, samples, strict=True)])
+
+
+def _gap(scores: Floats) -> float:
+    """From the highest to the next. An answer that nobody gave has 0."""
+    ranked = np.sort(scores)
+    return float(ranked[-1:].sum() - ranked[-2:-1].sum())
 
 
 @dataclass(frozen=True, eq=False)
@@ -32,6 +64,8 @@ class StoppingRule:
     """(members,): the higher, the sooner a member is asked."""
     threshold: float
     """The lead that ends a question. It shrinks with the square root of the weight still to be asked."""
+    max_rounds: int | None = None
+    """The user's limit. The last round then asks all that are left."""
 
     @classmethod
     def on_counts(cls, samples: Sequence[int], prices: Sequence[float] | None = None) -> "StoppingRule":
@@ -51,28 +85,35 @@ class StoppingRule:
         calls = [(member, slot) for member, k in enumerate(self.samples) for slot in range(k)]
         return sorted(calls, key=lambda call: -self.worth[call[0]] / (call[1] + 1))
 
-    def next_round(
-        self, lead_after: Lead, votes: Sequence[Votes], asked: Counts, rounds: int, quorum: int
-    ) -> Counts | None:
-        """How many samples each member should have after one more round, or None to stop.
+    def next_rounds(self, questions: Sequence[SoFar], combiner: Combiner, quorum: int) -> list[Counts | None]:
+        """For each question, how many samples each member should have after one more round, or None to stop."""
+        return [self._next_round(question, quorum) for question in questions]
 
-        A round is the fewest calls that would settle the question if they all backed the leader.
-        """
+    def is_settled_without(self, question: SoFar, combiner: Combiner, quorum: int) -> bool:
+        """Whether no sample that it lacks, asked for or not, could change the answer."""
+        is_by_counts = np.ptp(self.strengths) == 0 and not combiner.tensors()
+        whole = question._replace(asked=self.samples)
+        return is_by_counts and question.voters >= quorum and whole.is_out_of_reach(np.ones(len(self.samples)))
+
+    def _next_round(self, question: SoFar, quorum: int) -> Counts | None:
+        """A round is the fewest calls that would settle the question if they all backed the leader."""
+        votes, asked, rounds, _ = question
         # A member that gave probabilities has said all it has, and one that failed is not waited for again.
         is_open = [
             cast.probs is None and len(cast.answers) == wanted for cast, wanted in zip(votes, asked, strict=True)
         ]
         waiting = [member for member, slot in self._queue if is_open[member] and slot >= asked[member]]
         voters = {member for member, cast in enumerate(votes) if cast.voted}
-        if not waiting or rounds >= MAX_ROUNDS:
+        if not waiting or rounds >= (self.max_rounds or MAX_ROUNDS):
             return None
-        lead = lead_after(asked) if voters else 0.0
+        # An answer is only as settled as its closest part.
+        lead = min(self.lead(ballot, votes) for ballot in question.ballots()) if voters else 0.0
         left = sum(self.strengths[member] for member in waiting)
         if len(voters) >= quorum and self._is_settled(lead, left):
             return None
         size = len(waiting)
-        is_last, has_quorum = rounds == MAX_ROUNDS - 1, len(voters) >= quorum
-        for taken, member in enumerate(waiting if has_quorum or not is_last else (), 1):
+        is_last, has_quorum = rounds == (self.max_rounds or MAX_ROUNDS) - 1, len(voters) >= quorum
+        for taken, member in enumerate(() if is_last and (self.max_rounds or not has_quorum) else waiting, 1):
             lead, left = lead + self.strengths[member], left - self.strengths[member]
             voters.add(member)
             if len(voters) >= quorum and self._is_settled(lead, left):
@@ -80,23 +121,12 @@ class StoppingRule:
                 break
         return tuple(wanted + waiting[:size].count(member) for member, wanted in enumerate(asked))
 
-    def replay(self, lead_after: Lead, votes: Sequence[Votes], quorum: int) -> tuple[Counts, int]:
-        """How many of each member's recorded samples the rounds would have drawn, and in how many rounds."""
-        asked, rounds = (0,) * len(votes), 0
-        while wanted := self.next_round(lead_after, list(map(Votes.first, votes, asked)), asked, rounds, quorum):
-            asked, rounds = wanted, rounds + 1
-        return asked, rounds
-
     def lead(self, ballot: Ballot, votes: Sequence[Votes]) -> float:
         """How far the leader is ahead of the runner-up. Each sample counts as a vote."""
         if not ballot.candidates:
             return 0.0
-        drawn = np.array(
-            [len(cast.answers) if cast.probs is None else k for cast, k in zip(votes, self.samples, strict=True)]
-        )
         scores = self.vote.logits(ballot.shares, np.ones(len(ballot.shares), dtype=bool))
-        ranked = np.sort(scores + ballot.shares @ (self.vote.weights * (drawn - 1)))
-        return float(ranked[-1] - (ranked[-2] if len(ranked) > 1 else 0.0))
+        return _gap(scores + ballot.shares @ (self.vote.weights * (_drawn(votes, self.samples) - 1)))
 
     @cached_property
     def _whole(self) -> float:
@@ -108,4 +138,12 @@ class StoppingRule:
 
     def tensors(self) -> dict[str, Floats]:
         own = {"worth": self.worth, "threshold": np.array([self.threshold])}
+        own |= {"max_rounds": np.array([self.max_rounds], float)} if self.max_rounds else {}
         return own | {f"vote.{name}": tensor for name, tensor in self.vote.tensors().items()}
+
+    @classmethod
+    def from_tensors(cls, tensors: Mapping[str, Floats], samples: Counts) -> Self:
+        vote, limit = VoteWeights(**under("vote.", tensors)), tensors.get("max_rounds")
+        return cls(
+            vote, samples, tensors["worth"], float(tensors["threshold"][0]), limit if limit is None else int(limit[0])
+        )

@@ -11,12 +11,15 @@ import numpy as np
 
 from topla_lc.data import Record, fold_numbers
 from topla_lc.decide import Abstention, Decider
-from topla_lc.decide.combiners import AgreementVote
+from topla_lc.decide.combiners import AgreementVote, StagedVote
+from topla_lc.decide.frontier import BEST, Frontier, Target
 from topla_lc.errors import ToplaWarning, UsageError
 from topla_lc.fitting.auto import auto_recipe
 from topla_lc.fitting.calibrate import Unseen, calibrated, with_error_bound
 from topla_lc.fitting.context import FitContext, Recipe, context_for
 from topla_lc.fitting.examples import Example, labelled, question_numbers, require_right_and_wrong, table_of, unlabelled
+from topla_lc.fitting.frontier.points import learn_frontier
+from topla_lc.fitting.frontier.teacher import awaiting_labels, label_by
 from topla_lc.fitting.gold_checks import doubts_about
 from topla_lc.fitting.greedy import greedy_recipe
 from topla_lc.fitting.paper import paper_recipe, top_teams
@@ -26,7 +29,6 @@ from topla_lc.fitting.sampling import ask_members, fuse, judge_within, note_unla
 from topla_lc.fitting.scores import score
 from topla_lc.fitting.settings import FitSettings
 from topla_lc.fitting.splits import FOLDS, Split, check_enough, split
-from topla_lc.fitting.stopping import learn_stopping
 from topla_lc.fitting.summary import summary_recipe
 from topla_lc.members.panel import Panel
 from topla_lc.pipeline.runs import Plan, Run
@@ -38,6 +40,7 @@ _ESTIMATE_NOTE = (
     "No row has a gold answer, so the weights are an estimate from the members' agreement. Nothing was scored."
 )
 _NOTHING_LEARNED_NOTE = "No row has a gold answer, so the whole pool is kept, and nothing was trained or scored."
+_AGREEMENT_NOTE = "No row has a gold answer, so every score and confidence is of agreement with {}, right or wrong."
 _CHAT_FUSER_NOTE = "The team was chosen without the fuser, which was asked only on the held-out rows."
 
 
@@ -52,15 +55,21 @@ class Fitting:
         self.spec = spec.with_choices_from(records)
         self._panel, self._settings = panel, settings
         settings.check(self.spec, panel)
-        rules = (settings.quorum, settings.abstention, settings.adaptive)
+        rules = (settings.quorum, settings.abstention, settings.adaptive, settings.max_rounds)
         self._plain = EnsembleState.untrained(self.spec, panel, *rules, settings.fuser)
-        self.is_unlabelled = _needs_no_gold(settings, self.spec.kind) and not any(r.has_label for r in records)
+        has_labels = settings.score is not None or any(record.has_label for record in records)
+        self._teacher = None if has_labels else _teacher_in(settings)
+        self.is_unlabelled = _needs_no_gold(settings, self.spec.kind) and not has_labels
         if self.is_unlabelled:
             learns_weights = spec.kind.supports_feature("weights")
             self.examples = unlabelled(records, self.spec, panel.members) if learns_weights else []
             self.rows = Split([], [], [], self.examples)
         else:
-            self.examples = labelled(records, self.spec, settings.priced(panel, records), settings.score)
+            members = settings.priced(panel, records)
+            if self._teacher:
+                self.examples = awaiting_labels(records, self.spec, members)
+            else:
+                self.examples = labelled(records, self.spec, members, settings.score)
             if settings.method == "summary" and any(example.own_grader for example in self.examples):
                 raise UsageError("the summary method learns to write the `gold` answer, so every row needs one")
             if settings.max_error is not None:
@@ -72,7 +81,7 @@ class Fitting:
                 check_enough(fresh, "fit again, apart from those that it was fitted on")
             self.rows = split(fresh, np.random.default_rng(settings.seed), *parts, fold=settings.fold)
             self.rows.training.extend(example for example in self.examples if example.question_key in spent)
-        self._doubts = [] if self.is_unlabelled else list(doubts_about(self.examples))
+        self._doubts = [] if not has_labels else list(doubts_about(self.examples))
         for doubt in self._doubts:
             warnings.warn(doubt, ToplaWarning, stacklevel=3)
         self._for_pool = self.examples
@@ -100,6 +109,12 @@ class Fitting:
             report: dict[str, Any] = {"method": "vote", "notes": [_NOTHING_LEARNED_NOTE], "rows": 0}
             return replace(self._plain, report=report | {"team": list(self._panel.members)})
         ask_members(self._for_pool, self._panel, run, settings.progress)
+        if self._teacher:
+            unanswered = label_by(self._teacher, self.examples, rows)
+            self._doubts += [_AGREEMENT_NOTE.format(self._teacher)]
+            self._doubts += [f"{self._teacher} gave no answer on {unanswered} rows, which are left out."] * bool(
+                unanswered
+            )
         asked = set(self._for_pool)
         judged = [example for example in rows.training if example in asked or example.is_replayed]
         context = context_for(judged, self.examples, list(self._panel.members), settings)
@@ -115,27 +130,45 @@ class Fitting:
         gaps = list(_gaps(self.examples, context.pool))
         for gap in gaps:
             warnings.warn(gap, ToplaWarning, stacklevel=3)
-        decider, unseen = self._trained(recipe, context, run)
-        fuse([*rows.proof, *rows.test], replace(self._plain, decider=decider), run, settings.progress)
-        notes = [
-            *self._doubts,
-            *gaps,
-            *recipe.notes,
-            *([_CHAT_FUSER_NOTE] if settings.fuser and settings.method != "vote" else []),
-        ]
-        name = f"fused by {settings.fuser.name}" if settings.fuser else recipe.name
-        report = {"method": settings.method, "combiner": name, "notes": notes, **recipe.facts}
-        if settings.max_error is not None:
-            bound = (settings.max_error, settings.error_confidence)
-            decider, report["guarantee"] = with_error_bound(decider, unseen, rows.proof, *bound)
-        best = PlainVotes(judged, context.pool, context.labels).best_first()[0]
+        best = self._teacher or PlainVotes(judged, context.pool, context.labels).best_first()[0]
+        notes = [*self._doubts, *gaps]
+        report = {"method": settings.method} | ({"agrees_with": best} if self._teacher else {})
+        if settings.learns_frontier:
+            frontier, misses = self._frontier(recipe, context, best)
+            for miss in misses:
+                warnings.warn(miss, ToplaWarning, stacklevel=3)
+            decider, own = (point := frontier.points[frontier.chosen]).decider, point.report
+            report |= {"combiner": StagedVote.title, "notes": notes + misses, "misses": misses, **own}
+            report["frontier"] = frontier.as_json()
+        else:
+            frontier, (decider, unseen) = None, self._trained(recipe, context, run)
+            fuse([*rows.proof, *rows.test], replace(self._plain, decider=decider), run, settings.progress)
+            notes += [*recipe.notes, *([_CHAT_FUSER_NOTE] if settings.fuser and settings.method != "vote" else [])]
+            name = f"fused by {settings.fuser.name}" if settings.fuser else recipe.name
+            report |= {"combiner": name, "notes": notes, **recipe.facts}
+            if settings.max_error is not None:
+                bound = (settings.max_error, settings.error_confidence)
+                decider, report["guarantee"] = with_error_bound(decider, unseen, rows.proof, *bound)
         report |= score(rows.test, decider, context.pool, best) | {"teams": list(recipe.teams)}
-        if context.labels and settings.method != "vote" and len(recipe.team) > 1:
+        if context.labels and settings.method != "vote" and len(decider.team) > 1 and not self._teacher:
             report |= _best_member_recalibrated(judged, rows.test, context)
         learned = settings.method != "vote" or settings.max_error is not None
         used = [*rows.training, *rows.calibration, *rows.proof] if learned or self._seen else []
-        seen = np.array(sorted(self._seen.union(*(one.fingerprints(recipe.team) for one in used))), dtype=np.int64)
-        return EnsembleState(spec, decider, self._plain.pool, report, seen, reader)
+        teams = {point.decider.team for point in frontier.points} if frontier else {recipe.team}
+        # Only a row with no text is known by its team's votes.
+        marks = (e.fingerprints(team) for e in used for team in ([()] if e.record.can_be_asked else teams))
+        seen = np.array(sorted(self._seen.union(*marks)), dtype=np.int64)
+        return EnsembleState(spec, decider, self._plain.pool, report, seen, reader, frontier)
+
+    def _frontier(self, recipe: Recipe, context: FitContext, best: str) -> tuple[Frontier, list[str]]:
+        """Of the recipe's team, at the point that the settings ask for."""
+        kind, target = self.spec.kind, self._settings.target.resolved(best, self._teacher)
+        rule = None if kind.supports_feature("weights") else recipe.train(self.rows.training).combiner.rule
+        if not context.is_priced:  # Every member is free.
+            target = replace(target, cost=None)
+        targets = [target, Target(), Target(BEST).resolved(best, self._teacher)]
+        samples = tuple(self._plain.pool[name] for name in recipe.team)
+        return learn_frontier(self.rows, replace(context, pool=recipe.team), self._settings, samples, rule, targets)
 
     def _trained(self, recipe: Recipe, context: FitContext, run: Run) -> tuple[Decider, Unseen]:
         """The decider, and rows on which it or one trained like it can be seen at work."""
@@ -147,9 +180,6 @@ class Fitting:
         # The thresholds are on the calibrated confidence, so they cannot yet spare the fuser a row.
         unguarded = replace(self._plain, decider=replace(decider, abstention=Abstention()))
         fuse(self.rows.calibration, unguarded, run, settings.progress)
-        if settings.adaptive:
-            samples = tuple(self._plain.pool[name] for name in recipe.team)
-            decider = replace(decider, stopping=learn_stopping(decider, training, samples, context))
         unseen = [(decider, self.rows.calibration)] if self.rows.calibration else []
         if not unseen:
             folds = fold_numbers(question_numbers(training), FOLDS, np.random.default_rng([settings.seed, 1]))
@@ -218,10 +248,22 @@ def _calibration_share(method: str, task: type[Task]) -> float:
     return 0.15 if method == "paper" or (method == "auto" and task.supports_feature("chat_fuser")) else 0.0
 
 
+def _teacher_in(settings: FitSettings) -> str | None:
+    """The member whose answers stand in for labels."""
+    if settings.match == BEST:
+        raise UsageError("no row has a `gold` answer to show which member is best: name the one to `match`")
+    if settings.match and settings.pool_fraction < 1:
+        raise UsageError(f"{settings.match} must answer every row to stand in for labels, so give no pool fraction")
+    return settings.match
+
+
 def _needs_no_gold(settings: FitSettings, task: type[Task]) -> bool:
     """Limits and guarantees need measured accuracy."""
     needs_gold = (settings.max_error, settings.max_models, settings.max_cost_per_question, settings.score)
-    is_plain = all(setting is None for setting in needs_gold) and settings.pool_fraction == 1
+    is_plain = (
+        all(setting is None for setting in (*needs_gold, settings.match, settings.min_accuracy))
+        and settings.pool_fraction == 1
+    )
     methods = ("auto",) if task.supports_feature("weights") else ("auto", "vote")
     return settings.method in methods and is_plain and task.supports_feature("no_gold")
 
@@ -229,6 +271,10 @@ def _needs_no_gold(settings: FitSettings, task: type[Task]) -> bool:
 def _chosen_recipe(settings: FitSettings, examples: Sequence[Example], context: FitContext, plain: Decider) -> Recipe:
     if settings.method == "vote":
         return Recipe(context.pool, plain.combiner.title, lambda _: plain)
+    if settings.learns_frontier and settings.method == "auto" and settings.pool_fraction == 1:
+        if examples[0].task.supports_feature("weights"):  # Each point has its own team.
+            return Recipe(context.pool, StagedVote.title, lambda _: plain)
+        return replace(greedy_recipe(examples, context), team=context.pool)
     if settings.method == "summary":
         return summary_recipe(examples, context, settings.summary)
     if settings.method == "paper":

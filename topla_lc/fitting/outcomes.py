@@ -57,12 +57,15 @@ def spending_of(example: Example, asked: dict[str, int]) -> tuple[int, Usage]:
 
 def outcomes_of(decider: Decider, examples: Sequence[Example], down: Sequence[str | None] = ()) -> list[Outcome]:
     """`down` names, for each example, a member that is taken to have failed. A fuser must have written already."""
-    polls, replays = [], []
-    for example, failed in zip(examples, down or [None] * len(examples), strict=True):
-        votes = [Votes() if name == failed else example.votes.get(name) or Votes() for name in decider.team]
-        asked, rounds = decider.replay(example.task, votes)
+    polls = [
+        Poll(one.task, [Votes() if name == failed else one.votes.get(name) or Votes() for name in decider.team])
+        for one, failed in zip(examples, down or [None] * len(examples), strict=True)
+    ]
+    replays = []
+    for at, (asked, rounds) in enumerate(decider.replay_all(polls)):
+        task, votes, _ = polls[at]
         drawn = list(map(Votes.first, votes, asked)) if decider.stopping else votes
-        polls.append(Poll(example.task, drawn, example.written if decider.fuser else None))
+        polls[at] = Poll(task, drawn, examples[at].written if decider.fuser else None)
         replays.append((dict(zip(decider.team, asked, strict=True)), rounds))
     return [
         Outcome(example, poll.votes, verdict, *replay, poll.written)

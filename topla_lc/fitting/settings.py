@@ -6,11 +6,12 @@ from dataclasses import dataclass, field
 from topla_lc._util import require_local
 from topla_lc.data import Record
 from topla_lc.decide import Abstention, Fuser
+from topla_lc.decide.frontier import BEST, Target
 from topla_lc.errors import UsageError
 from topla_lc.fitting.graders import Score
 from topla_lc.local.summary.settings import SummarySettings
 from topla_lc.members.panel import Panel
-from topla_lc.members.replay import with_list_prices
+from topla_lc.members.replay import chosen, with_list_prices
 from topla_lc.members.spec import Member
 from topla_lc.tasks import TaskSpec
 
@@ -61,12 +62,24 @@ class FitSettings:
             raise UsageError(
                 "a fuser's cost is not known when the team is chosen, so limit the models and not the cost"
             )
+        if self.max_rounds is not None and not (isinstance(self.max_rounds, int) and self.max_rounds >= 1):
+            raise UsageError(f"the most rounds must be 1 or more, not {self.max_rounds!r}")
+        if (self.match, self.min_accuracy) != (None, None) and not self.learns_frontier:
+            raise UsageError("`match` and `min_accuracy` choose a point of the frontier, which an adaptive fit learns")
         if self.seed < 0:
             raise UsageError(f"the seed must be 0 or more, not {self.seed}")
         if self.method != "summary" and (given := [key for key, value in vars(self.summary).items() if value]):
             raise UsageError(f"only the summary method takes `{given[0]}`")
         if self.method == "summary" and (self.adaptive or self.fuser):
             raise UsageError("the summary method reads every reply itself, so it takes no adaptive asking or fuser")
+
+    @property
+    def learns_frontier(self) -> bool:
+        return self.adaptive and self.method != "vote"
+
+    @property
+    def target(self) -> Target:
+        return Target(self.match, self.max_cost_per_question, self.min_accuracy)
 
     @property
     def fewest_models(self) -> int:
@@ -84,13 +97,14 @@ class FitSettings:
                 raise UsageError("the paper's method needs at least 2 models, and a task with one answer")
         if self.adaptive:
             spec.kind.require_feature("adaptive")
+            chosen(panel.members, None if self.target.match in (None, BEST) else [str(self.match)])
         if self.method == "summary":
             spec.kind.require_feature("summary")
             _check_summary(self.summary, min(pool, self.max_models or pool))
 
     def priced(self, panel: Panel, records: Sequence[Record]) -> dict[str, Member]:
-        """The members to replay. LiteLLM is slow to import, so its prices are looked up only for a limit on cost."""
-        if self.max_cost_per_question is None:
+        """The members to replay. LiteLLM is slow to import, so its prices are looked up only where cost is traded."""
+        if self.max_cost_per_question is None and not self.learns_frontier:
             return panel.members
         return dict(zip(panel.members, with_list_prices(panel.members.values(), records), strict=True))
 

@@ -83,6 +83,11 @@ class Panel:
         panel.scratch = self.scratch
         return panel
 
+    def joined(self, other: "Panel") -> "Panel":
+        panel = self.only(self.members)
+        panel.members, panel._seats = self.members | other.members, self._seats | other._seats
+        return panel
+
     def with_members(self, members: Mapping[str, Member]) -> "Panel":
         """These members in the places of its own. Those unchanged keep their back ends."""
         panel = self.only(members)

@@ -52,7 +52,9 @@ def _priced(output: Output, member: Member, record: Record) -> Output:
     for sample in output.samples:
         tokens_in, tokens_out = sample.usage.input_tokens, sample.usage.output_tokens
         if not tokens_in and not tokens_out:
-            written = len(sample.text) + sum(len(call.name + call.arguments) for call in sample.tool_calls)
+            written = len(sample.words or sample.text) + sum(
+                len(call.name + call.arguments) for call in sample.tool_calls
+            )
             tokens_in, tokens_out = record.prompt_length // 4, written // 4 + 1
         samples.append(replace(sample, usage=replace(sample.usage, cost=member.cost_of(tokens_in, tokens_out))))
     return replace(output, samples=samples)
@@ -132,12 +134,21 @@ def _described(record: Record, name: str) -> Member:
     described = (record.fields["outputs"][name] or {}).get("member")
     try:
         if isinstance(described, Mapping) and described.get("model", "") is None:
-            return replace(Member.in_place_of(storable_settings(described), RunnableLambda(_not_given)), name=name)
+            return replace(stand_in(described), name=name)
         if isinstance(described, Mapping):
             return replace(Member.from_settings(storable_settings(described)), name=name)
         return Member(name, name=name)
     except UsageError as error:
         raise record.error(f"member {name!r}: {error}") from None
+
+
+def stand_in(described: Mapping[str, Any]) -> Member:
+    """For a member that was a LangChain object."""
+    return Member.in_place_of(storable_settings(described), RunnableLambda(_not_given))
+
+
+def is_stand_in(member: Member) -> bool:
+    return getattr(member.model, "func", None) is _not_given
 
 
 def _not_given(_: object) -> None:

@@ -144,7 +144,7 @@ def _fuser_json(fuser: Fuser, written: Written | None) -> dict[str, Any]:
 def _totals(team: Mapping[str, Output], usage: Usage) -> dict[str, Any]:
     return {
         "calls": sum(output.calls for output in team.values()),
-        "rounds": max(1, *(output.rounds for output in team.values())),
+        "rounds": max(output.rounds or int(output.asked != 0) for output in team.values()),
         "cost": usage.cost,
         "missing": [name for name, output in team.items() if output.is_missing],
     }

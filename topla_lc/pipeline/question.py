@@ -75,7 +75,8 @@ def _decided(task: Task, decider: Decider, outputs: Mapping[str, Output]) -> Dec
         team = [replace(one.first(count), asked=count, rounds=rounds) for one, count in zip(team, asked, strict=True)]
         votes = list(map(Votes.first, votes, asked))
     by_name = dict(zip(decider.team, map(with_reading_errors, team, votes), strict=True))
-    if (replied := sum(bool(output.samples) for output in team)) < decider.quorum:
+    needed_no_call = all(output.asked == 0 for output in team)
+    if (replied := sum(bool(output.samples) for output in team)) < decider.quorum and not needed_no_call:
         summary = f"only {replied} replied, and the quorum is {decider.quorum}" if replied else "no member replied"
         raise EnsembleError(summary, {name: errors_of(one) for name, one in by_name.items() if errors_of(one)})
     return Decision(task, decider, by_name, standing(votes), _explained(task, decider.judge(task, votes), team))

@@ -12,15 +12,23 @@ import numpy as np
 import safetensors.numpy
 
 from topla_lc._util import digest, replacing, require_local
-from topla_lc.decide import Abstention, Decider, Fuser, StoppingRule
+from topla_lc.decide import Fuser
 from topla_lc.decide.combiners import COMBINERS
-from topla_lc.decide.combiners.linear import VoteWeights
+from topla_lc.decide.combiners.staged import under
 from topla_lc.decide.reader import QuestionReader
 from topla_lc.errors import StorageError, ToplaError, UsageError, one_line
-from topla_lc.members.replay import chosen, storable_settings
+from topla_lc.members.replay import chosen, stand_in, storable_settings
 from topla_lc.members.spec import Member
 from topla_lc.pipeline.fusers.chat import ChatFuser
 from topla_lc.pipeline.judges import ChatJudge, build_judge
+from topla_lc.pipeline.saved_deciders import (
+    decider_from,
+    decider_tensors,
+    frontier_from,
+    frontier_json,
+    frontier_tensors,
+    prefixed,
+)
 from topla_lc.pipeline.state import EnsembleState
 from topla_lc.tasks import Task, TaskSpec
 from topla_lc.tasks.meaning.judge import Judge
@@ -34,6 +42,7 @@ _OBJECT = "(object)"
 @dataclass(frozen=True)
 class SavedEnsemble:
     members: Sequence[Member]
+    """The team, and those that other points of its frontier call."""
     state: EnsembleState
     deadline: float | None = None
     raise_undecided: bool = False
@@ -50,26 +59,23 @@ class SavedEnsemble:
 
 
 def tensors_of(state: EnsembleState) -> dict[str, Any]:
-    decider = state.decider
-    tensors: dict[str, Any] = {f"combiner.{name}": tensor for name, tensor in decider.combiner.tensors().items()}
-    if decider.stopping:
-        tensors |= {f"pacer.{name}": tensor for name, tensor in decider.stopping.tensors().items()}
-    if state.reader:
-        tensors |= {f"reader.{name}": tensor for name, tensor in state.reader.tensors().items()}
-    calibrations = {"calibration": decider.calibration, "part_calibration": decider.part_calibration}
-    tensors |= {name: tensor for name, tensor in calibrations.items() if tensor is not None}
-    return {name: np.ascontiguousarray(tensor) for name, tensor in (tensors | {"seen": state.seen}).items()}
+    tensors: dict[str, Any] = decider_tensors(state.decider) | {"seen": state.seen}
+    tensors |= prefixed("reader.", state.reader.tensors() if state.reader else {})
+    tensors |= frontier_tensors(state.frontier) if state.frontier else {}
+    return {name: np.array(tensor, order="C") for name, tensor in tensors.items()}
 
 
 def manifest_of(saved: SavedEnsemble, weights: bytes) -> dict[str, Any]:
     state, spec, decider = saved.state, saved.state.spec, saved.state.decider
-    since_version_2 = (decider.part_calibration, spec.form, decider.abstention.min_call_confidence, state.reader)
+    newer: list[Any] = [decider.part_calibration, spec.form, decider.abstention.min_call_confidence, state.reader]
+    newer.append(decider.stopping and decider.stopping.max_rounds)
+    described = {member.name: member.describe() for member in saved.members}
     manifest = {
-        "format_version": max(decider.combiner.format_version, 1 if all(one is None for one in since_version_2) else 2),
+        "format_version": max(decider.combiner.format_version, 1 if all(one is None for one in newer) else 2),
         **spec.saved_form(),
         "judge": None if spec.judge is None else spec.judge.describe() or _OBJECT,
         "choices": spec.choices,
-        "members": [member.describe() for member in saved.members],
+        "members": [described.pop(name) for name in decider.team],
         "quorum": decider.quorum,
         "deadline": saved.deadline,
         "abstention": decider.abstention.settings(),
@@ -81,6 +87,8 @@ def manifest_of(saved: SavedEnsemble, weights: bytes) -> dict[str, Any]:
         "pool": dict(state.pool),
         "report": dict(state.report),
     }
+    if state.frontier:
+        manifest |= {"reserve": list(described.values()), "frontier": frontier_json(state.frontier)}
     return manifest | {"checksum": _checksum(manifest, weights)}
 
 
@@ -100,6 +108,8 @@ def _checksum(manifest: Mapping[str, Any], weights: bytes) -> str:
     bound = [manifest[key] for key in ("task", "combiner", "labels")]
     if "weights" in (manifest.get("fuser") or ()):
         bound.append(manifest["fuser"])
+    if "frontier" in manifest:
+        bound.append([point["report"]["team"] for point in manifest["frontier"]["points"]])
     return digest(names, bound, hashlib.sha256(weights).hexdigest())
 
 
@@ -174,10 +184,11 @@ def _for_helpers(given: Mapping[str, Any], voters: Mapping[str, int]) -> dict[st
     }
 
 
-def _restored(described: Mapping[str, Any], given: Any) -> Member:
+def _restored(described: Mapping[str, Any], given: Any, is_called: bool = True) -> Member:
     settings = storable_settings(described)
     member = Member.from_settings(settings) if given is None else Member.in_place_of(settings, given)
-    member.check_prompt()
+    if is_called:
+        member.check_prompt()
     return member
 
 
@@ -212,28 +223,13 @@ def _state(
 ) -> EnsembleState:
     if manifest["combiner"] not in COMBINERS:
         raise UsageError(f"the combiner {manifest['combiner']!r} is from a newer topla-lc: upgrade it")
-    tensors = safetensors.numpy.load(weights)
-
-    def under(prefix: str) -> dict[str, Any]:
-        return {name.removeprefix(prefix): tensor for name, tensor in tensors.items() if name.startswith(prefix)}
-
-    stopping = None
-    if paced := under("pacer."):
-        vote, samples = VoteWeights(**under("pacer.vote.")), tuple(member.k or 1 for member in members)
-        stopping = StoppingRule(vote, samples, paced["worth"], float(paced["threshold"][0]))
-    decider = Decider(
-        team=tuple(member["name"] for member in manifest["members"]),
-        combiner=COMBINERS[manifest["combiner"]].from_tensors(under("combiner.")),
-        labels=tuple(manifest["labels"] or ()) or None,
-        calibration=tensors.get("calibration"),
-        quorum=int(manifest["quorum"]),
-        abstention=Abstention(**manifest["abstention"]),
-        stopping=stopping,
-        fuser=fuser,
-        part_calibration=tensors.get("part_calibration"),
-    )
-    reader = QuestionReader.from_tensors(learned) if (learned := under("reader.")) else None
-    return EnsembleState(spec, decider, dict(manifest["pool"]), dict(manifest["report"]), tensors["seen"], reader)
+    tensors, samples = safetensors.numpy.load(weights), {str(member.name): member.k or 1 for member in members}
+    team = [member["name"] for member in manifest["members"]]
+    decider = replace(decider_from(manifest, team, tensors, samples), fuser=fuser)
+    reader = QuestionReader.from_tensors(learned) if (learned := under("reader.", tensors)) else None
+    frontier = frontier_from(manifest, tensors, samples) if "frontier" in manifest else None
+    pool, report = dict(manifest["pool"]), dict(manifest["report"])
+    return EnsembleState(spec, decider, pool, report, tensors["seen"], reader, frontier)
 
 
 def _members(manifest: Mapping[str, Any], given: Mapping[str, Any]) -> list[Member]:
@@ -244,4 +240,10 @@ def _members(manifest: Mapping[str, Any], given: Mapping[str, Any]) -> list[Memb
     chosen(dict.fromkeys(known), list(given))
     if objects := [name for name, settings in described.items() if settings["model"] is None and name not in given]:
         raise UsageError(f"{', '.join(objects)} could not be saved: pass members={{{objects[0]!r}: model}} to load")
-    return [_restored(settings, given.get(name)) for name, settings in described.items()]
+    # One that only another point calls is asked for when that point is chosen.
+    return [_restored(settings, given.get(name)) for name, settings in described.items()] + [
+        stand_in(one)
+        if one["model"] is None and one["name"] not in given
+        else _restored(one, given.get(one["name"]), False)
+        for one in manifest.get("reserve", ())
+    ]

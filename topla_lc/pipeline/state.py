@@ -10,9 +10,11 @@ from numpy.typing import NDArray
 
 from topla_lc.data import Record
 from topla_lc.decide import Abstention, Decider, Fuser, StoppingRule, plain_combiner
+from topla_lc.decide.frontier import Frontier, Target
 from topla_lc.decide.reader import QuestionReader
 from topla_lc.errors import ToplaWarning, UsageError
 from topla_lc.members.panel import Panel
+from topla_lc.members.replay import chosen
 from topla_lc.tasks import Binding, Task, TaskSpec
 from topla_lc.tasks.meaning.judge import Judge
 
@@ -28,6 +30,7 @@ class EnsembleState:
     seen: NDArray[np.int64] = field(default_factory=lambda: np.zeros(0, dtype=np.int64))
     """Fingerprints of the rows that it was trained on, which no later score may count."""
     reader: QuestionReader | None = None
+    frontier: Frontier | None = None
 
     @classmethod
     def untrained(
@@ -37,23 +40,29 @@ class EnsembleState:
         quorum: int = 1,
         abstention: Abstention | None = None,
         adaptive: bool = False,
+        max_rounds: int | None = None,
         fuser: Fuser | None = None,
     ) -> "EnsembleState":
         if fuser:
             spec.kind.require_feature("chat_fuser")
         decider = Decider(tuple(panel.members), plain_combiner(spec.kind), fuser=fuser)
-        return cls(spec, decider, panel.samples_per_question).with_policy(panel, quorum, abstention, adaptive)
+        return cls(spec, decider, panel.samples_per_question).with_policy(
+            panel, quorum, abstention, adaptive, max_rounds
+        )
 
-    def with_policy(self, panel: Panel, quorum: int, abstention: Abstention | None, adaptive: bool) -> "EnsembleState":
+    def with_policy(
+        self, panel: Panel, quorum: int, abstention: Abstention | None, adaptive: bool, max_rounds: int | None
+    ) -> "EnsembleState":
         """With these rules for answering, and the K of these members. What it has learned stays."""
         panel.check_quorum(quorum)
         samples, stopping = tuple(panel.samples_per_question.values()), self.decider.stopping if adaptive else None
         if adaptive:
-            if (
-                not self.spec.kind.is_free_text
-            ):  # Text is the default, also where only calls or objects will be asked for.
+            # Text is the default, also where only calls or objects will be asked for.
+            if not self.spec.kind.is_free_text:
                 self.spec.kind.require_feature("adaptive")
             stopping = replace(stopping, samples=samples) if stopping else StoppingRule.on_counts(samples, panel.prices)
+            if isinstance(stopping, StoppingRule):
+                stopping = replace(stopping, max_rounds=max_rounds)
         decider = replace(self.decider, quorum=quorum, abstention=abstention or Abstention(), stopping=stopping)
         return replace(self, decider=decider, pool={**self.pool, **panel.samples_per_question})
 
@@ -72,6 +81,37 @@ class EnsembleState:
             raise UsageError("a fitted ensemble cannot change `by_field`: fit it again")
         return replace(self, spec=spec)
 
+    def require_frontier(self) -> Frontier:
+        if self.frontier is None:
+            raise UsageError("the ensemble has no frontier: fit it with `adaptive=True` or --adaptive first")
+        return self.frontier
+
+    def at(self, target: Target) -> "EnsembleState":
+        """At the point of its frontier that serves `target`. Warns of all that it cannot keep."""
+        frontier, report = self.require_frontier(), self.report
+        target = target.resolved(report["best_member"], report.get("agrees_with"))
+        chosen(self.pool, [target.match] if target.match else None)
+        if target.cost is not None and not frontier.is_priced:
+            raise UsageError("a cost per question needs every member's price; give each a `price`, and fit again")
+        place, misses = target.choice([point.estimate for point in frontier.points])
+        now, point, own = frontier.points[frontier.chosen], frontier.points[place], self.decider
+        frontier = replace(frontier, chosen=place)
+        of_a_point = {*now.report, "guarantee", "without", self.spec.kind.section_name}
+        shared = {key: value for key, value in report.items() if key not in of_a_point}
+        notes = [note for note in report["notes"] if note not in report.get("misses", ())]
+        changes = {"without": {}, **point.report, "frontier": frontier.as_json(), "notes": notes + misses}
+        state = replace(self, decider=point.decider, frontier=frontier, report=shared | changes | {"misses": misses})
+        is_as_fitted = (own.quorum, own.abstention) == (now.decider.quorum, now.decider.abstention)
+        if not is_as_fitted or ("guarantee" in now.report and "guarantee" not in report):
+            decider = replace(point.decider, quorum=own.quorum, abstention=own.abstention)
+            state = replace(state, decider=decider).without_guarantee()
+        elif "guarantee" in report and "guarantee" not in point.report:
+            rate = report["guarantee"]["max_error"]
+            misses = [*misses, f"the labels cannot support an error rate of {rate:g} here, so the bound is withdrawn"]
+        for miss in misses:
+            warnings.warn(miss, ToplaWarning, stacklevel=3)
+        return state
+
     def without_guarantee(self) -> "EnsembleState":
         return replace(self, report={key: value for key, value in self.report.items() if key != "guarantee"})
 
@@ -83,6 +123,7 @@ class EnsembleState:
         stopping = None
         if own.stopping and task.supports_feature("adaptive"):
             stopping = replace(StoppingRule.on_counts(own.stopping.samples), worth=own.stopping.worth)
+            stopping = replace(stopping, max_rounds=own.stopping.max_rounds)
         return Decider(own.team, plain_combiner(task), quorum=own.quorum, abstention=own.abstention, stopping=stopping)
 
     def informed(self, task: Task, question: str) -> Task:

@@ -28,6 +28,11 @@ class Combiner(ABC):
         """The oldest format of a saved ensemble that can hold it."""
         return 1
 
+    @property
+    def answers_unasked(self) -> bool:
+        """Whether its scores for a ballot that no member replied to are an answer."""
+        return False
+
     def fit(self, table: BallotTable) -> Self:
         return self
 

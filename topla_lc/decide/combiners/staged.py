@@ -1,0 +1,128 @@
+"""The combiner of a cascade: one weighted vote for each set of replies at which it may stop."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from itertools import count, takewhile
+from typing import Self
+
+import numpy as np
+from scipy.special import expit, logit
+
+from topla_lc._util import Floats, Ints
+from topla_lc.data import NO_PICK, STUDENT, BallotTable
+from topla_lc.decide.combiners.linear import VoteWeights
+from topla_lc.decide.combiners.plain import Combiner, PlainVote, normalised
+
+SAMPLE_SIGNALS: tuple[str, ...] = ()
+
+
+def stage_scores(table: BallotTable, vote: VoteWeights | None) -> Floats:
+    """(rows, candidates). With no weights members count equally, and with no members the student answers."""
+    if table.shares.shape[2]:
+        return PlainVote().scores(table) if vote is None else vote.probabilities(table) * table.has_votes[:, None]
+    scores = np.zeros(table.real.shape)
+    if (student := table.features.get(STUDENT)) is not None:
+        scores[:, : student.shape[1]] = student
+    return scores
+
+
+def leaders_of(table: BallotTable, scores: Floats) -> Ints:
+    """(rows,). The order of the candidates must break no tie: in training it is that of the whole pool's vote."""
+    leaders = table.winners(scores) if table.shares.shape[2] else scores.argmax(axis=1)
+    return np.where(scores.any(axis=1), leaders, NO_PICK)
+
+
+def gate_inputs(table: BallotTable, scores: Floats) -> Floats:
+    """(rows, inputs): what shows whether the leader is right. The signals come last, so that more can be added."""
+    rows, leaders, members = np.arange(len(table)), leaders_of(table, scores), max(1, table.shares.shape[2])
+    backing, totals = table.shares[rows, leaders], table.shares.sum(axis=2) / members
+    own, shares = totals[rows, leaders], np.sort(normalised(scores), axis=1)
+    of_samples = [
+        table.features[name][rows, leaders].sum(axis=1) / np.maximum((backing > 0).sum(axis=1), 1)
+        if name in table.features
+        else np.zeros(len(rows))
+        for name in SAMPLE_SIGNALS
+    ]
+    odds = logit(scores[rows, leaders].clip(0.002, 0.998))
+    margin = shares[:, -1] - shares[:, -2:-1].sum(axis=1)
+    return np.column_stack(
+        [np.ones(len(rows)), odds, margin, own, own > 0.999, totals.sum(axis=1), backing, *of_samples]
+    )
+
+
+def gated(table: BallotTable, scores: Floats, gate: Floats) -> Floats:
+    """(rows,): the chance that the leader is right, and 0 where there is none."""
+    return np.asarray(expit(gate_inputs(table, scores)[:, : len(gate)] @ gate) * scores.any(axis=1))
+
+
+@dataclass(frozen=True, eq=False)
+class Stage:
+    counts: tuple[int, ...]
+    """The samples that each member of the team has given by its end."""
+    vote: VoteWeights | None
+    """For the members that have given any."""
+    gate: Floats
+    """Logistic weights for `gate_inputs`."""
+
+    def judged(self, table: BallotTable) -> tuple[Floats, Floats]:
+        """The scores, and the chance that their leader is right."""
+        own = table.team(np.flatnonzero(self.counts).tolist())
+        scores = stage_scores(own, self.vote)
+        return scores, gated(own, scores, self.gate)
+
+
+@dataclass(frozen=True, eq=False)
+class StagedVote(Combiner):
+    """A ballot goes to the first stage that has room for all its samples."""
+
+    kind = "staged-vote"
+    title = "cascade"
+
+    stages: Sequence[Stage] = ()
+    rule: tuple[float, ...] | None = None
+
+    @property
+    def format_version(self) -> int:
+        return 2
+
+    @property
+    def answers_unasked(self) -> bool:
+        return not any(self.stages[0].counts)
+
+    def judged(self, table: BallotTable) -> tuple[Floats, Floats]:
+        scores, chances, places = np.zeros(table.real.shape), np.zeros(len(table)), self._places(table)
+        for place in set(places.tolist()):
+            here = places == place
+            scores[here], chances[here] = self.stages[place].judged(table if here.all() else table.rows(here))
+        return scores, chances
+
+    def scores(self, table: BallotTable) -> Floats:
+        """Scaled so that the leader's is its chance, unless the task's rule needs them as shares."""
+        scores, chances = self.judged(table)
+        return scores if self.rule is not None else scores * (chances / np.maximum(scores.max(axis=1), 1e-300))[:, None]
+
+    def _places(self, table: BallotTable) -> Ints:
+        has_room = np.stack([(table.drawn <= np.array(stage.counts)).all(axis=1) for stage in self.stages], axis=1)
+        has_room[:, -1] = True
+        return np.asarray(has_room.argmax(axis=1))
+
+    def tensors(self) -> dict[str, Floats]:
+        tensors = {} if self.rule is None else {"rule": np.array([0.0, *self.rule])}  # The rule may be empty.
+        for place, stage in enumerate(self.stages):
+            tensors |= {f"{place}.counts": np.array(stage.counts, float), f"{place}.gate": stage.gate}
+            tensors |= {
+                f"{place}.vote.{name}": one for name, one in (stage.vote.tensors() if stage.vote else {}).items()
+            }
+        return tensors
+
+    @classmethod
+    def from_tensors(cls, tensors: Mapping[str, Floats]) -> Self:
+        stages = []
+        for place in takewhile(lambda place: f"{place}.gate" in tensors, count()):
+            vote, counts = under(f"{place}.vote.", tensors), tuple(map(int, tensors[f"{place}.counts"]))
+            stages.append(Stage(counts, VoteWeights(**vote) if vote else None, tensors[f"{place}.gate"]))
+        return cls(stages, tuple(map(float, tensors["rule"][1:])) if "rule" in tensors else None)
+
+
+def under(prefix: str, tensors: Mapping[str, Floats]) -> dict[str, Floats]:
+    return {name.removeprefix(prefix): tensor for name, tensor in tensors.items() if name.startswith(prefix)}

@@ -1,0 +1,111 @@
+"""The cascades that a fit found, from the cheapest to the most accurate, and how one of them is chosen."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from math import isfinite
+from typing import Any, NamedTuple, cast
+
+from topla_lc.decide.combiners import StagedVote
+from topla_lc.decide.decider import Decider
+from topla_lc.errors import UsageError
+
+BEST = "best"
+USUAL_AGREEMENT = 0.95
+_AS_GOOD_AS_THE_TOP = 0.003
+
+
+class Estimate(NamedTuple):
+    """From the training rows, out of fold. Points are chosen by it, so that the test rows choose nothing."""
+
+    accuracy: float
+    noise: float
+    """The accuracy's standard error."""
+    merit: float
+    """The accuracy with less noise, to compare points by."""
+    spending: float
+    """Mean dollars or, if a price is unknown, calls."""
+    most_spending: float
+    """What that mean stays under on new questions."""
+    matches: Sequence[str]
+    """The members that it is as accurate as, allowing for noise."""
+
+
+@dataclass(frozen=True)
+class Target:
+    match: str | None = None
+    cost: float | None = None
+    accuracy: float | None = None
+
+    def __post_init__(self) -> None:
+        if self.cost is not None and not (
+            isinstance(self.cost, int | float) and isfinite(self.cost) and self.cost >= 0
+        ):
+            raise UsageError(f"the cost must be dollars for a question, from 0 up, not {self.cost!r}")
+        if self.accuracy is not None and not (isinstance(self.accuracy, int | float) and 0 < self.accuracy <= 1):
+            raise UsageError(f"the accuracy must be a fraction above 0 and at most 1, not {self.accuracy!r}")
+        if not isinstance(self.match, str | None):
+            raise UsageError(f"`match` must be {BEST!r} or a member's name, not {self.match!r:.40}")
+
+    def resolved(self, best: str, agrees_with: str | None) -> "Target":
+        """With a member's name for "best". To match the member that stands in for labels is to agree with it."""
+        match = best if self.match == BEST else self.match
+        if agrees_with and match == agrees_with:
+            return Target(None, self.cost, self.accuracy or USUAL_AGREEMENT)
+        return Target(match, self.cost, self.accuracy)
+
+    def choice(self, points: Sequence[Estimate]) -> tuple[int, list[str]]:
+        """The place of the point that serves it best, and what that point falls short of. A cost limit comes first."""
+        places, misses = sorted(range(len(points)), key=lambda at: points[at].spending), []
+        if self.cost is not None:
+            within = [at for at in places if points[at].most_spending <= self.cost]
+            if not within:
+                within = [min(places, key=lambda at: points[at].most_spending)]
+                least = points[within[0]].most_spending
+                misses.append(f"no point keeps to ${self.cost:.3g} a question; the cheapest needs ${least:.3g}")
+            places = within
+        top = max(places, key=lambda at: points[at].merit)
+        if self.match is None and self.accuracy is None:
+            slack = _AS_GOOD_AS_THE_TOP if self.cost is None else 0.0
+            return next(at for at in places if points[at].merit >= points[top].merit - slack), misses
+        for allowance in (1, 0):
+            for at in places:
+                point = points[at]
+                is_accurate = point.accuracy - allowance * point.noise >= (self.accuracy or -1)
+                if is_accurate and self.match in (None, *point.matches):
+                    return at, misses
+        wanted = [f"matches {self.match}"] * bool(self.match) + [f"reaches {self.accuracy or 0:.1%}"] * bool(
+            self.accuracy
+        )
+        limit = " within the cost limit" * (self.cost is not None)
+        nearest = f"the nearest is expected to have {points[top].accuracy:.1%}"
+        return top, [*misses, f"no point{limit} {' and '.join(wanted)}; {nearest}"]
+
+
+@dataclass(frozen=True)
+class Point:
+    decider: Decider
+    estimate: Estimate
+    report: Mapping[str, Any]
+    """The keys of the ensemble's report that are its own: scores on the test rows, and its error bound."""
+
+    def as_json(self, is_chosen: bool) -> dict[str, Any]:
+        line = self.report["ensemble"]
+        scores = {key: line[key] for key in ("accuracy", "interval", "cost", "calls", "rounds", "most_rounds")}
+        team, stages = self.decider.team, cast(StagedVote, self.decider.combiner).stages
+        order = [{name: count for name, count in zip(team, stage.counts, strict=True) if count} for stage in stages]
+        return scores | {"team": list(team), "stages": order, "expected": self.estimate.accuracy, "chosen": is_chosen}
+
+
+@dataclass(frozen=True)
+class Frontier:
+    points: Sequence[Point]
+    """The cheapest first."""
+    chosen: int
+    is_priced: bool
+
+    @property
+    def members(self) -> list[str]:
+        return list(dict.fromkeys(name for point in self.points for name in point.decider.team))
+
+    def as_json(self) -> list[dict[str, Any]]:
+        return [point.as_json(place == self.chosen) for place, point in enumerate(self.points)]

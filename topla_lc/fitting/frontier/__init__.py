@@ -1,0 +1,1 @@
+"""Learns the cascades that give the most accuracy for each price."""

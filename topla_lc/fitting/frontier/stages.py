@@ -1,0 +1,110 @@
+"""Fits each stage's vote and gate, and sets the thresholds of the chains that the search found."""
+
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from functools import cache
+
+import numpy as np
+from scipy.special import expit
+
+from topla_lc._util import Floats, Ints
+from topla_lc.data import NO_PICK, BallotTable
+from topla_lc.decide.combiners.linear import VoteWeights, fit_vote_weights
+from topla_lc.decide.combiners.staged import gate_inputs, gated, leaders_of, stage_scores
+from topla_lc.decide.stopping import Counts
+from topla_lc.fitting.frontier.columns import Columns, Worth, by_example
+from topla_lc.fitting.frontier.search import Chain
+from topla_lc.fitting.frontier.thresholds import Trial, best_thresholds, last_stages
+from topla_lc.fitting.splits import FOLDS
+
+_GATE_RIDGE = 4.0
+
+
+@dataclass(frozen=True)
+class FittedStage:
+    counts: Counts
+    votes: Sequence[VoteWeights | None]
+    """One without each fold, and the last from all the rows."""
+    gate: Floats
+    trial: Trial
+    credit: Floats
+
+
+@dataclass(frozen=True, eq=False)
+class Candidate:
+    """A cascade, and what it earns and costs on each example, out of fold."""
+
+    stages: Sequence[FittedStage]
+    thresholds: tuple[float, ...]
+    worth: Worth
+    cost: Floats
+
+    @property
+    def chain(self) -> Chain:
+        return tuple(stage.counts for stage in self.stages)
+
+
+class StageFitter:
+    def __init__(self, columns: Columns, learns_weights: bool) -> None:
+        self._columns, self._learns_weights = columns, learns_weights
+        self._stage = cache(self._fitted)
+
+    def candidates(self, chain: Chain, prices: Floats) -> Iterator[Candidate]:
+        """One for each set of thresholds that is the best at some price. A stage that ends no question is left out."""
+        stages = list(map(self._stage, chain))
+        trials = [stage.trial for stage in stages]
+        by_stage = np.array([[stage.credit, stage.trial.merit, stage.trial.cost] for stage in stages])
+        for places in dict.fromkeys(tuple(best_thresholds(trials, price)[0]) for price in prices):
+            ends = last_stages(trials, places)
+            credit, merit, cost = by_stage[ends, :, np.arange(len(ends))].T
+            kept = [at for at in range(len(places)) if (ends == at).any()]
+            thresholds = tuple(float(trials[at].thresholds[places[at]]) for at in kept)
+            yield Candidate([*(stages[at] for at in kept), stages[-1]], thresholds, Worth(credit, merit), cost)
+
+    def _fitted(self, counts: Counts) -> FittedStage:
+        columns, called = self._columns, self._columns.of(counts)
+        table, owners = columns.as_live(called)
+        folds = columns.folds[owners]
+        is_weighted = self._learns_weights and called and len(table.teachable()) >= 2 * FOLDS
+        votes = [
+            fit_vote_weights(table.rows(folds != fold), columns.shape) if is_weighted else None
+            for fold in range(FOLDS + 1)
+        ]
+        scores, winners = _out_of_fold(table, folds, votes)
+        has_leader, credit = winners != NO_PICK, table.earned(winners)
+        gate = _fit_gate(gate_inputs(table, scores)[has_leader], credit[has_leader], table.weights[has_leader])
+        if owners is not columns.owners:  # The pool's beliefs are about the pool's parts.
+            winners = _out_of_fold(columns.table.team(called), columns.folds[columns.owners], votes)[1]
+        seen, credit = columns.worth_of(winners), by_example(credit, owners)
+        # Votes give few distinct chances. A threshold between two folds' versions of one would not carry over.
+        chance = by_example(gated(table, stage_scores(table, votes[-1]), gate), owners)
+        trial = Trial(chance, credit + seen.merit - seen.credit, columns.cost_of(counts))
+        return FittedStage(counts, votes, gate, trial, credit)
+
+
+def _out_of_fold(table: BallotTable, folds: Ints, votes: Sequence[VoteWeights | None]) -> tuple[Floats, Ints]:
+    scores = np.zeros(table.real.shape)
+    for fold in set(folds.tolist()):
+        scores[folds == fold] = stage_scores(table.rows(folds == fold), votes[fold])
+    return scores, leaders_of(table, scores)
+
+
+def _fit_gate(inputs: Floats, right: Floats, counts: Floats) -> Floats:
+    """Ridge logistic regression. The first input is the constant."""
+    from scipy.optimize import minimize
+
+    if not len(inputs):
+        return np.zeros(inputs.shape[1])
+    centre, spread = inputs.mean(axis=0), np.maximum(inputs.std(axis=0), 0.2)
+    ridge = np.full(len(centre), _GATE_RIDGE)
+    centre[0], spread[0], ridge[0] = 0.0, 1.0, 0.1
+    standard = (inputs - centre) / spread
+
+    def loss(weights: Floats) -> tuple[float, Floats]:
+        odds = standard @ weights
+        value = counts @ (np.logaddexp(0, odds) - right * odds) + ridge @ weights**2 / 2
+        return value, standard.T @ (counts * (expit(odds) - right)) + ridge * weights
+
+    gate = np.asarray(minimize(loss, np.zeros(len(centre)), jac=True, method="L-BFGS-B").x / spread)
+    gate[0] -= gate @ centre
+    return gate

@@ -1,0 +1,66 @@
+"""A decider, and a frontier of them, as tensors and JSON."""
+
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+from topla_lc._util import Floats
+from topla_lc.decide import Abstention, Decider, StoppingRule
+from topla_lc.decide.cascade import Cascade
+from topla_lc.decide.combiners import COMBINERS
+from topla_lc.decide.combiners.staged import under
+from topla_lc.decide.frontier import Estimate, Frontier, Point
+
+Tensors = Mapping[str, Floats]
+
+
+def prefixed(prefix: str, tensors: Tensors) -> dict[str, Floats]:
+    return {prefix + name: tensor for name, tensor in tensors.items()}
+
+
+def decider_tensors(decider: Decider) -> dict[str, Floats]:
+    calibrations = {"calibration": decider.calibration, "part_calibration": decider.part_calibration}
+    tensors = prefixed("combiner.", decider.combiner.tensors())
+    tensors |= prefixed("pacer.", decider.stopping.tensors() if decider.stopping else {})
+    return tensors | {name: tensor for name, tensor in calibrations.items() if tensor is not None}
+
+
+def decider_from(saved: Mapping[str, Any], team: Sequence[str], tensors: Tensors, k: Mapping[str, int]) -> Decider:
+    paced, samples = under("pacer.", tensors), tuple(k[name] for name in team)
+    return Decider(
+        team=tuple(team),
+        combiner=COMBINERS[saved["combiner"]].from_tensors(under("combiner.", tensors)),
+        labels=tuple(saved["labels"] or ()) or None,
+        calibration=tensors.get("calibration"),
+        quorum=int(saved["quorum"]),
+        abstention=Abstention(**saved["abstention"]),
+        stopping=(Cascade if "cascade" in paced else StoppingRule).from_tensors(paced, samples) if paced else None,
+        part_calibration=tensors.get("part_calibration"),
+    )
+
+
+def frontier_tensors(frontier: Frontier) -> dict[str, Floats]:
+    tensors: dict[str, Floats] = {}
+    for place, point in enumerate(frontier.points):
+        tensors |= prefixed(f"point.{place}.", decider_tensors(point.decider))
+    return tensors
+
+
+def frontier_json(frontier: Frontier) -> dict[str, Any]:
+    points = [
+        {
+            "quorum": point.decider.quorum,
+            "abstention": point.decider.abstention.settings(),
+            "estimate": point.estimate._asdict(),
+            "report": dict(point.report),
+        }
+        for point in frontier.points
+    ]
+    return {"chosen": frontier.chosen, "is_priced": frontier.is_priced, "points": points}
+
+
+def frontier_from(manifest: Mapping[str, Any], tensors: Tensors, k: Mapping[str, int]) -> Frontier:
+    saved, points = manifest["frontier"], []
+    for place, one in enumerate(saved["points"]):
+        decider = decider_from({**manifest, **one}, one["report"]["team"], under(f"point.{place}.", tensors), k)
+        points.append(Point(decider, Estimate(**one["estimate"]), one["report"]))
+    return Frontier(points, range(len(points))[saved["chosen"]], saved["is_priced"])
