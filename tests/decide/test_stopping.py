@@ -1,10 +1,12 @@
+import threading
+
 import numpy as np
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
 from tests.servers import HANG, ScriptedServer
-from tests.support import decision, number_records, read_jsonl, says, write_jsonl
+from tests.support import Scripted, decision, number_records, read_jsonl, says, write_jsonl
 from topla_lc import ChatEnsemble, Member, ToplaWarning, UsageError
 from topla_lc.data.ballot import Votes
 from topla_lc.decide.combiners import PlainVote
@@ -55,6 +57,32 @@ def test_the_deadline_covers_all_rounds():
         llm = ChatEnsemble(models=[server.member(f"m{n}") for n in range(9)], task="number", adaptive=True, deadline=3)
         assert decision(llm.invoke("q"))["rounds"] == 1
     assert len(server.calls) == 3
+
+
+@pytest.mark.parametrize(
+    ("second", "settings", "calls"), [("4", {}, 2), ("5", {}, 3), ("4", {"min_confidence": 0.5}, 3)]
+)
+def test_a_round_ends_when_the_slow_member_could_change_nothing(second, settings, calls):
+    released = threading.Event()
+
+    def slow(_):
+        released.wait(30 if calls == 2 else 0.5)
+        return "4"
+
+    models = [says("4"), Member(Scripted(reply=slow), name="slow"), says(second)]
+    llm = ChatEnsemble(models=models, task="number", adaptive=True, max_rounds=1, **settings)
+    result = decision(llm.invoke("q"))
+    released.set()
+    assert (result["answer"], result["calls"], result["rounds"], result["missing"]) == ("4", calls, 1, [])
+    assert result["members"]["slow"]["errors"] == []
+
+
+def test_the_last_allowed_round_asks_all_that_are_left(tmp_path):
+    llm = ChatEnsemble(models=[says(str(n)) for n in range(9)], task="number", adaptive=True, max_rounds=2)
+    result = decision(llm.invoke("q"))
+    assert (result["calls"], result["rounds"]) == (9, 2)
+    ChatEnsemble(models=["openai/a", "openai/b"], task="number", adaptive=True, max_rounds=2).save(tmp_path)
+    assert ChatEnsemble.load(tmp_path).max_rounds == 2
 
 
 def test_text_cannot_be_adaptive():

@@ -58,6 +58,8 @@ class Request:
     """A JSON Schema that the reply is held to, by the members that can be."""
     next_round: Callable[[Mapping[str, Output]], Mapping[str, int] | None] | None = None
     """For the panel: from the outputs so far, how many samples each member should have next, or None to stop."""
+    is_settled: Callable[[Mapping[str, Output]], bool] | None = None
+    """For the panel: whether the question can end on these outputs, without the rest of the round."""
     runnable_call: tuple[Any, RunnableConfig] | None = None
     """The input and config of a RunnableEnsemble's members, in place of `messages`."""
     strict_schema: bool = True

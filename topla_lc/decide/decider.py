@@ -175,7 +175,7 @@ class Decider:
     def replay_all(self, polls: Sequence[Poll]) -> list[tuple[Counts, int]]:
         if self.stopping is None:
             return [(tuple(max(1, len(cast.answers)) for cast in poll.votes), 1) for poll in polls]
-        reached, going_on = [((0,) * len(self.team), 0)] * len(polls), list(range(len(polls)))
+        reached, going_on = [((0,) * len(poll.votes), 0) for poll in polls], list(range(len(polls)))
         while going_on:
             questions = [
                 self._so_far(polls[at].task, list(map(Votes.first, polls[at].votes, reached[at][0])), *reached[at])

@@ -1,7 +1,7 @@
 """The cascades that a fit found, from the cheapest to the most accurate, and how one of them is chosen."""
 
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from math import isfinite
 from typing import Any, NamedTuple, cast
 
@@ -57,7 +57,7 @@ class Target:
         """The place of the point that serves it best, and what that point falls short of. A cost limit comes first."""
         places, misses = sorted(range(len(points)), key=lambda at: points[at].spending), []
         if self.cost is not None:
-            within = [at for at in places if points[at].most_spending <= self.cost]
+            within = [at for at in places if points[at].most_spending <= self.cost * (1 + 1e-9)]
             if not within:
                 within = [min(places, key=lambda at: points[at].most_spending)]
                 least = points[within[0]].most_spending
@@ -106,6 +106,12 @@ class Frontier:
     @property
     def members(self) -> list[str]:
         return list(dict.fromkeys(name for point in self.points for name in point.decider.team))
+
+    def with_scores(self, further: Mapping[str, Any]) -> "Frontier":
+        """With further keys in the chosen point's report."""
+        points = list(self.points)
+        points[self.chosen] = replace(points[self.chosen], report={**points[self.chosen].report, **further})
+        return replace(self, points=points)
 
     def as_json(self) -> list[dict[str, Any]]:
         return [point.as_json(place == self.chosen) for place, point in enumerate(self.points)]

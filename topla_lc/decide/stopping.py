@@ -8,11 +8,10 @@ from typing import NamedTuple, Self
 
 import numpy as np
 
-from topla_lc._util import Floats, Ints
+from topla_lc._util import Floats, Ints, prefixed, under
 from topla_lc.data import Ballot, Votes
 from topla_lc.decide.combiners import Combiner
 from topla_lc.decide.combiners.linear import VoteWeights
-from topla_lc.decide.combiners.staged import under
 
 MAX_ROUNDS = 5
 # Wald's test between the two leading answers stops at a fixed difference of counts.
@@ -139,7 +138,7 @@ class StoppingRule:
     def tensors(self) -> dict[str, Floats]:
         own = {"worth": self.worth, "threshold": np.array([self.threshold])}
         own |= {"max_rounds": np.array([self.max_rounds], float)} if self.max_rounds else {}
-        return own | {f"vote.{name}": tensor for name, tensor in self.vote.tensors().items()}
+        return own | prefixed("vote.", self.vote.tensors())
 
     @classmethod
     def from_tensors(cls, tensors: Mapping[str, Floats], samples: Counts) -> Self:

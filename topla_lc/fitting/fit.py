@@ -150,6 +150,10 @@ class Fitting:
                 bound = (settings.max_error, settings.error_confidence)
                 decider, report["guarantee"] = with_error_bound(decider, unseen, rows.proof, *bound)
         report |= score(rows.test, decider, context.pool, best) | {"teams": list(recipe.teams)}
+        if frontier:  # The chosen point alone is scored in full.
+            frontier = frontier.with_scores(
+                {key: report[key] for key in ("without", spec.kind.section_name) if key and key in report}
+            )
         if context.labels and settings.method != "vote" and len(decider.team) > 1 and not self._teacher:
             report |= _best_member_recalibrated(judged, rows.test, context)
         learned = settings.method != "vote" or settings.max_error is not None

@@ -6,6 +6,7 @@ import warnings
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import replace
 from functools import partial
+from math import inf
 from typing import Any
 from zlib import crc32
 
@@ -26,6 +27,8 @@ Place = tuple[str, int]
 """A member's name, and one of its slots."""
 OnSample = Callable[[str, int, Sample], None]
 MayRetry = Callable[[Mapping[str, Output]], bool]
+_GRACE, _LEAST_GRACE = 0.1, 0.1
+"""How much longer a settled round still waits: as a share of its time so far, and in seconds."""
 
 
 def empty_slots(member: Member, held: Held) -> list[int]:
@@ -177,6 +180,7 @@ class _Asking:
         self._calls: list[asyncio.Task[None]] = []
         self._ends_at: float | None = None
         self._fatal: Exception | None = None
+        self._is_settled = False
 
     async def outputs(self, may_retry: MayRetry | None) -> dict[str, Output]:
         self._ends_at = None if self._deadline is None else time.monotonic() + self._deadline
@@ -188,7 +192,9 @@ class _Asking:
             await self._draw_up_to(counts)
             for name, output in self._outputs.items():
                 output.asked, output.rounds = counts[name], output.rounds + 1
-            if self._is_late():
+                if self._is_settled and not output.errors:  # What had not come was not needed.
+                    output.asked = len(output.samples)
+            if self._is_late() or self._is_settled:
                 break
         if not self._is_late() and (corrections := await self._corrections()):
             await self._try_again(corrections, may_retry)
@@ -204,7 +210,7 @@ class _Asking:
             for slot in empty_slots(self._panel.members[name], self.samples[name])
             if (self._outputs[name].asked or 0) <= slot < count
         ]
-        await self._round(dict.fromkeys(wanted))
+        await self._round(dict.fromkeys(wanted), counts)
         for name, count in counts.items():
             self._outputs[name].samples = first_samples(self.samples[name], count)
 
@@ -240,7 +246,7 @@ class _Asking:
         for output in self._outputs.values():
             output.rounds = max(1, output.rounds) + 1
 
-    async def _round(self, wanted: Mapping[Place, Correction | None]) -> None:
+    async def _round(self, wanted: Mapping[Place, Correction | None], counts: Mapping[str, int] | None = None) -> None:
         """Slots that send the same prompt share one draw."""
         variants, dealt = len(self._request.variants), dict[tuple[str, int | None, Correction | None], list[int]]()
         for (name, slot), correction in wanted.items():
@@ -252,12 +258,38 @@ class _Asking:
         self._tell(RoundBegun(draws))
         self._calls = [asyncio.create_task(self._draw(draw)) for draw in draws]
         try:
-            await asyncio.wait(self._calls, timeout=self._ends_at and self._ends_at - time.monotonic())
+            await self._wait(counts)
         finally:
             if late := [call for call in self._calls if call.cancel()]:
                 await asyncio.wait(late)
         if self._fatal:
             raise self._fatal
+
+    async def _wait(self, counts: Mapping[str, int] | None) -> None:
+        """For the round's calls, or until those that are done settle it. A run that keeps its samples waits for all."""
+        is_settled, pending, started = self._request.is_settled, set(self._calls), time.monotonic()
+        if is_settled is None or counts is None or self._on_sample:
+            await asyncio.wait(pending, timeout=self._time_left())
+            return
+        while not self._is_late():
+            _, pending = await asyncio.wait(pending, timeout=self._time_left(), return_when=asyncio.FIRST_COMPLETED)
+            if pending:  # A reply that is about to come is paid for, and makes the confidence truer.
+                grace = max(_LEAST_GRACE, _GRACE * (time.monotonic() - started))
+                _, pending = await asyncio.wait(pending, timeout=self._time_left(grace))
+            if not pending:
+                return
+            so_far = {
+                name: Output(
+                    first_samples(self.samples[name], count), asked=count, rounds=self._outputs[name].rounds + 1
+                )
+                for name, count in counts.items()
+            }
+            if not self._is_late() and await in_thread(partial(is_settled, so_far), daemon=False):
+                self._is_settled = True
+                return
+
+    def _time_left(self, most: float | None = None) -> float | None:
+        return most if self._ends_at is None else min(self._ends_at - time.monotonic(), most or inf)
 
     async def _draw(self, draw: Draw) -> None:
         output, started = self._outputs[draw.name], time.monotonic()
@@ -271,7 +303,7 @@ class _Asking:
                 self._tell(DrawBegun(draw, request.messages))
             await self._panel.backend_of(draw.name).draw(request, draw.slots, partial(self._keep, draw))
         except asyncio.CancelledError:
-            if self._deadline is not None:
+            if self._deadline is not None and not self._is_settled:
                 draw.error = MemberError(f"not done within the deadline of {self._deadline:g} s")
             raise
         except Exception as error:

@@ -32,7 +32,8 @@ class Question:
         task = state.informed(task, request.question)
         if decider.stopping:
             task.require_feature("adaptive")
-            request = replace(request, next_round=partial(decider.next_round, task))
+            rounds = partial(decider.next_round, task), partial(decider.is_settled, task)
+            request = replace(request, next_round=rounds[0], is_settled=rounds[1])
         return cls(state, task, request)
 
     @classmethod

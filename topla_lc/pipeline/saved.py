@@ -11,10 +11,9 @@ from typing import Any
 import numpy as np
 import safetensors.numpy
 
-from topla_lc._util import digest, replacing, require_local
+from topla_lc._util import digest, prefixed, replacing, require_local, under
 from topla_lc.decide import Fuser
 from topla_lc.decide.combiners import COMBINERS
-from topla_lc.decide.combiners.staged import under
 from topla_lc.decide.reader import QuestionReader
 from topla_lc.errors import StorageError, ToplaError, UsageError, one_line
 from topla_lc.members.replay import chosen, stand_in, storable_settings
@@ -27,7 +26,6 @@ from topla_lc.pipeline.saved_deciders import (
     frontier_from,
     frontier_json,
     frontier_tensors,
-    prefixed,
 )
 from topla_lc.pipeline.state import EnsembleState
 from topla_lc.tasks import Task, TaskSpec

@@ -3,18 +3,13 @@
 from collections.abc import Mapping, Sequence
 from typing import Any
 
-from topla_lc._util import Floats
+from topla_lc._util import Floats, prefixed, under
 from topla_lc.decide import Abstention, Decider, StoppingRule
 from topla_lc.decide.cascade import Cascade
 from topla_lc.decide.combiners import COMBINERS
-from topla_lc.decide.combiners.staged import under
 from topla_lc.decide.frontier import Estimate, Frontier, Point
 
 Tensors = Mapping[str, Floats]
-
-
-def prefixed(prefix: str, tensors: Tensors) -> dict[str, Floats]:
-    return {prefix + name: tensor for name, tensor in tensors.items()}
 
 
 def decider_tensors(decider: Decider) -> dict[str, Floats]:

@@ -96,8 +96,7 @@ class EnsembleState:
         place, misses = target.choice([point.estimate for point in frontier.points])
         now, point, own = frontier.points[frontier.chosen], frontier.points[place], self.decider
         frontier = replace(frontier, chosen=place)
-        of_a_point = {*now.report, "guarantee", "without", self.spec.kind.section_name}
-        shared = {key: value for key, value in report.items() if key not in of_a_point}
+        shared = {key: value for key, value in report.items() if key not in now.report}
         notes = [note for note in report["notes"] if note not in report.get("misses", ())]
         changes = {"without": {}, **point.report, "frontier": frontier.as_json(), "notes": notes + misses}
         state = replace(self, decider=point.decider, frontier=frontier, report=shared | changes | {"misses": misses})

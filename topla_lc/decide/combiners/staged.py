@@ -8,12 +8,13 @@ from typing import Self
 import numpy as np
 from scipy.special import expit, logit
 
-from topla_lc._util import Floats, Ints
-from topla_lc.data import NO_PICK, STUDENT, BallotTable
-from topla_lc.decide.combiners.linear import VoteWeights
+from topla_lc._util import Floats, Ints, prefixed, under
+from topla_lc.data import ACCORD, NO_PICK, STUDENT, BallotTable
+from topla_lc.decide.combiners.linear import TRAITS, VoteWeights
 from topla_lc.decide.combiners.plain import Combiner, PlainVote, normalised
 
 SAMPLE_SIGNALS: tuple[str, ...] = ()
+_OF_THE_QUESTION = (TRAITS, ACCORD)
 
 
 def stage_scores(table: BallotTable, vote: VoteWeights | None) -> Floats:
@@ -32,27 +33,27 @@ def leaders_of(table: BallotTable, scores: Floats) -> Ints:
     return np.where(scores.any(axis=1), leaders, NO_PICK)
 
 
-def gate_inputs(table: BallotTable, scores: Floats) -> Floats:
-    """(rows, inputs): what shows whether the leader is right. The signals come last, so that more can be added."""
+def gate_inputs(table: BallotTable, scores: Floats) -> dict[str, Floats]:
+    """What shows whether the leader is right, in named blocks of (rows, inputs). The very first is a constant."""
     rows, leaders, members = np.arange(len(table)), leaders_of(table, scores), max(1, table.shares.shape[2])
     backing, totals = table.shares[rows, leaders], table.shares.sum(axis=2) / members
     own, shares = totals[rows, leaders], np.sort(normalised(scores), axis=1)
-    of_samples = [
-        table.features[name][rows, leaders].sum(axis=1) / np.maximum((backing > 0).sum(axis=1), 1)
-        if name in table.features
-        else np.zeros(len(rows))
-        for name in SAMPLE_SIGNALS
-    ]
-    odds = logit(scores[rows, leaders].clip(0.002, 0.998))
-    margin = shares[:, -1] - shares[:, -2:-1].sum(axis=1)
-    return np.column_stack(
-        [np.ones(len(rows)), odds, margin, own, own > 0.999, totals.sum(axis=1), backing, *of_samples]
-    )
+    odds, margin = logit(scores[rows, leaders].clip(0.002, 0.998)), shares[:, -1] - shares[:, -2:-1].sum(axis=1)
+    inputs = {
+        "vote": np.column_stack([np.ones(len(rows)), odds, margin, own, own > 0.999, totals.sum(axis=1), backing])
+    }
+    for name, feature in table.features.items():
+        if name in _OF_THE_QUESTION:
+            inputs[name] = feature
+        elif name in SAMPLE_SIGNALS:
+            inputs[name] = feature[rows, leaders]
+    return inputs
 
 
-def gated(table: BallotTable, scores: Floats, gate: Floats) -> Floats:
+def gated(table: BallotTable, scores: Floats, gate: Mapping[str, Floats]) -> Floats:
     """(rows,): the chance that the leader is right, and 0 where there is none."""
-    return np.asarray(expit(gate_inputs(table, scores)[:, : len(gate)] @ gate) * scores.any(axis=1))
+    odds = sum(block @ gate[name] for name, block in gate_inputs(table, scores).items() if name in gate)
+    return np.asarray(expit(odds) * scores.any(axis=1))
 
 
 @dataclass(frozen=True, eq=False)
@@ -61,7 +62,7 @@ class Stage:
     """The samples that each member of the team has given by its end."""
     vote: VoteWeights | None
     """For the members that have given any."""
-    gate: Floats
+    gate: Mapping[str, Floats]
     """Logistic weights for `gate_inputs`."""
 
     def judged(self, table: BallotTable) -> tuple[Floats, Floats]:
@@ -109,20 +110,14 @@ class StagedVote(Combiner):
     def tensors(self) -> dict[str, Floats]:
         tensors = {} if self.rule is None else {"rule": np.array([0.0, *self.rule])}  # The rule may be empty.
         for place, stage in enumerate(self.stages):
-            tensors |= {f"{place}.counts": np.array(stage.counts, float), f"{place}.gate": stage.gate}
-            tensors |= {
-                f"{place}.vote.{name}": one for name, one in (stage.vote.tensors() if stage.vote else {}).items()
-            }
+            tensors |= {f"{place}.counts": np.array(stage.counts, float)} | prefixed(f"{place}.gate.", stage.gate)
+            tensors |= prefixed(f"{place}.vote.", stage.vote.tensors() if stage.vote else {})
         return tensors
 
     @classmethod
     def from_tensors(cls, tensors: Mapping[str, Floats]) -> Self:
         stages = []
-        for place in takewhile(lambda place: f"{place}.gate" in tensors, count()):
+        for place in takewhile(lambda place: f"{place}.counts" in tensors, count()):
             vote, counts = under(f"{place}.vote.", tensors), tuple(map(int, tensors[f"{place}.counts"]))
-            stages.append(Stage(counts, VoteWeights(**vote) if vote else None, tensors[f"{place}.gate"]))
+            stages.append(Stage(counts, VoteWeights(**vote) if vote else None, under(f"{place}.gate.", tensors)))
         return cls(stages, tuple(map(float, tensors["rule"][1:])) if "rule" in tensors else None)
-
-
-def under(prefix: str, tensors: Mapping[str, Floats]) -> dict[str, Floats]:
-    return {name.removeprefix(prefix): tensor for name, tensor in tensors.items() if name.startswith(prefix)}

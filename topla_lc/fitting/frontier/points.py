@@ -92,11 +92,10 @@ class _Learner:
     def finalists(self, targets: Sequence[Target]) -> list[tuple[Candidate, Estimate]]:
         search, found = self._search, self._search.chains(self._step)
         chains = dict.fromkeys(chain[:end] for chain in found for end in range(1, len(chain) + 1))
-        prices, candidates = np.geomspace(search.prices[0] / 3, search.prices[-1] * 3, _FINER_PRICES), list[Candidate]()
+        prices, curve = np.geomspace(search.prices[0] / 3, search.prices[-1] * 3, _FINER_PRICES), list[Candidate]()
         for chain in filter(search.allows, chains):
-            candidates += self._fitter.candidates(chain, prices)
+            curve = undominated([*curve, *self._fitter.candidates(chain, prices)], search.handicap)
             self._step()
-        curve = undominated(candidates, search.handicap)
         rough = [estimate_of(one, self._members, self._groups) for one in curve]
         parts = int((self._columns.owners < self._few).sum())
         kept = spaced(curve, int(np.clip(_PARTS_FOR_ALL_POINTS // parts, _FEWEST_POINTS, _MOST_POINTS)))

@@ -12,13 +12,13 @@ from topla_lc.decide.combiners.linear import softmax_over
 from topla_lc.decide.combiners.staged import SAMPLE_SIGNALS, stage_scores
 from topla_lc.decide.stopping import Counts
 from topla_lc.fitting.frontier.columns import Columns, by_example
-from topla_lc.fitting.frontier.thresholds import Trial, best_thresholds
+from topla_lc.fitting.frontier.thresholds import Trial, best_thresholds, last_stages
 
 Chain = tuple[Counts, ...]
 """For each stage, the samples of every member of the pool. A first stage with none is the student's."""
 _SHORTLIST = 12
 _MOST_ROWS = 2500
-_PRICES = 10
+_PRICES, _FURTHER_PRICES = 8, 5
 _NEWTON_STEPS = 5
 HANDICAP = 0.02
 """What a further member or stage must add to the accuracy, times the square root of the number of rows."""
@@ -44,24 +44,34 @@ class ChainSearch:
         self.prices = np.geomspace(0.001 / (costs[merits.argmax()] or min(paid)), 0.2 / min(paid), _PRICES)
         """Of a dollar, or of a call, in accuracy."""
         gains = merits - self.prices[:, None] * costs
-        self._rankings = np.argsort(-gains, axis=1, kind="stable").tolist()
+        self._costs, self._merits_alone = costs, merits
         regrets = (gains.max(axis=1, keepdims=True) - gains).min(axis=0)
         self._shortlist = np.argsort(regrets, kind="stable")[: max(_SHORTLIST, columns.context.min_models)].tolist()
 
     def chains(self, step: Callable[[], None]) -> list[Chain]:
-        context, found = self._columns.context, dict[float, Chain]()
-        checks = list(filter(self.allows, map(self._tidied, self._checks())))
-        for price, ranking in zip(self.prices[::-1], self._rankings[::-1], strict=True):
-            first = ranking[: context.min_models]
-            start = tuple(own[0] * (member in first) for member, own in enumerate(self._columns.levels))
-            climbs = self._climbed([(start,), *found.values()], price), self._climbed([(start,), *checks], price)
+        checks, found = list(filter(self.allows, map(self._tidied, self._checks()))), dict[float, Chain]()
+
+        def search_at(price: float) -> None:
+            first = np.argsort(price * self._costs - self._merits_alone)[: self._columns.context.min_models]
+            start = self._tidied((tuple(own[0] * (at in first) for at, own in enumerate(self._columns.levels)),))
+            climbs = [self._climbed([start, *others], price) for others in (found.values(), checks)]
             found[price] = self._climbed(climbs, price)
             step()
-        cheap_first = list(found.values())
-        for price in self.prices:
-            found[price] = self._climbed(list(found.values()), price)
-            step()
-        return list(dict.fromkeys([*cheap_first[:1], *found.values()]))
+
+        for price in self.prices[::-1]:
+            search_at(price)
+        for _ in range(_FURTHER_PRICES):  # Where the cost leaps, another chain may lie between.
+            prices = np.array(sorted(found))
+            costs = np.array([self._cost(found[price], price) for price in prices])
+            widest = (np.diff(np.log(prices)) * np.diff(np.log(costs + costs[0] / 20 + 1e-300))).argmin()
+            search_at(np.sqrt(prices[widest] * prices[widest + 1]))
+        return list(dict.fromkeys([*found.values(), *(self._climbed(found.values(), price) for price in self.prices)]))
+
+    def _cost(self, chain: Chain, price: float) -> float:
+        trials = list(map(self._trial, chain))
+        return float(
+            np.choose(last_stages(trials, best_thresholds(trials, price)[0]), [one.cost for one in trials]).mean()
+        )
 
     def handicap(self, chain: Chain) -> float:
         return float(self._handicap * (len(chain) + np.count_nonzero(chain[-1])))

@@ -1,8 +1,9 @@
 """Fits each stage's vote and gate, and sets the thresholds of the chains that the search found."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from functools import cache
+from itertools import pairwise
 
 import numpy as np
 from scipy.special import expit
@@ -18,6 +19,8 @@ from topla_lc.fitting.frontier.thresholds import Trial, best_thresholds, last_st
 from topla_lc.fitting.splits import FOLDS
 
 _GATE_RIDGE = 4.0
+_FURTHER_RIDGE = 20.0
+_STEPS_BETWEEN = 8
 
 
 @dataclass(frozen=True)
@@ -25,7 +28,7 @@ class FittedStage:
     counts: Counts
     votes: Sequence[VoteWeights | None]
     """One without each fold, and the last from all the rows."""
-    gate: Floats
+    gate: Mapping[str, Floats]
     trial: Trial
     credit: Floats
 
@@ -54,7 +57,10 @@ class StageFitter:
         stages = list(map(self._stage, chain))
         trials = [stage.trial for stage in stages]
         by_stage = np.array([[stage.credit, stage.trial.merit, stage.trial.cost] for stage in stages])
-        for places in dict.fromkeys(tuple(best_thresholds(trials, price)[0]) for price in prices):
+        best = list(dict.fromkeys(tuple(best_thresholds(trials, price)[0]) for price in prices))
+        # No price prefers the thresholds between two such sets, but a budget or a match may.
+        between = (np.linspace(*pair, _STEPS_BETWEEN).round().astype(int).tolist() for pair in pairwise(best))
+        for places in dict.fromkeys([*best, *(tuple(one) for line in between for one in line)]):
             ends = last_stages(trials, places)
             credit, merit, cost = by_stage[ends, :, np.arange(len(ends))].T
             kept = [at for at in range(len(places)) if (ends == at).any()]
@@ -71,8 +77,8 @@ class StageFitter:
             for fold in range(FOLDS + 1)
         ]
         scores, winners = _out_of_fold(table, folds, votes)
-        has_leader, credit = winners != NO_PICK, table.earned(winners)
-        gate = _fit_gate(gate_inputs(table, scores)[has_leader], credit[has_leader], table.weights[has_leader])
+        credit = table.earned(winners)
+        gate = _fit_gate(gate_inputs(table, scores), credit, table.weights * (winners != NO_PICK))
         if owners is not columns.owners:  # The pool's beliefs are about the pool's parts.
             winners = _out_of_fold(columns.table.team(called), columns.folds[columns.owners], votes)[1]
         seen, credit = columns.worth_of(winners), by_example(credit, owners)
@@ -89,14 +95,13 @@ def _out_of_fold(table: BallotTable, folds: Ints, votes: Sequence[VoteWeights | 
     return scores, leaders_of(table, scores)
 
 
-def _fit_gate(inputs: Floats, right: Floats, counts: Floats) -> Floats:
-    """Ridge logistic regression. The first input is the constant."""
+def _fit_gate(blocks: Mapping[str, Floats], right: Floats, counts: Floats) -> dict[str, Floats]:
+    """Ridge logistic regression. The inputs beyond the vote's are many and weak, so they are held back more."""
     from scipy.optimize import minimize
 
-    if not len(inputs):
-        return np.zeros(inputs.shape[1])
+    inputs, widths = np.hstack(list(blocks.values())), [block.shape[1] for block in blocks.values()]
     centre, spread = inputs.mean(axis=0), np.maximum(inputs.std(axis=0), 0.2)
-    ridge = np.full(len(centre), _GATE_RIDGE)
+    ridge = np.where(np.arange(len(centre)) < widths[0], _GATE_RIDGE, _FURTHER_RIDGE)
     centre[0], spread[0], ridge[0] = 0.0, 1.0, 0.1
     standard = (inputs - centre) / spread
 
@@ -107,4 +112,4 @@ def _fit_gate(inputs: Floats, right: Floats, counts: Floats) -> Floats:
 
     gate = np.asarray(minimize(loss, np.zeros(len(centre)), jac=True, method="L-BFGS-B").x / spread)
     gate[0] -= gate @ centre
-    return gate
+    return dict(zip(blocks, np.split(gate, np.cumsum(widths)[:-1]), strict=True))
