@@ -103,8 +103,8 @@ class FitSettings:
             _check_summary(self.summary, min(pool, self.max_models or pool))
 
     def priced(self, panel: Panel, records: Sequence[Record]) -> dict[str, Member]:
-        """The members to replay. LiteLLM is slow to import, so its prices are looked up only where cost is traded."""
-        if self.max_cost_per_question is None and not self.learns_frontier:
+        """The members to replay. LiteLLM is slow to import, so its prices are looked up only for a limit on cost."""
+        if self.max_cost_per_question is None:
             return panel.members
         return dict(zip(panel.members, with_list_prices(panel.members.values(), records), strict=True))
 

@@ -9,12 +9,11 @@ import numpy as np
 from scipy.special import expit, logit
 
 from topla_lc._util import Floats, Ints, prefixed, under
-from topla_lc.data import ACCORD, NO_PICK, STUDENT, BallotTable
+from topla_lc.data import ACCORD, NO_PICK, SAMPLE_SIGNALS, STUDENT, TOPIC, BallotTable
 from topla_lc.decide.combiners.linear import TRAITS, VoteWeights
 from topla_lc.decide.combiners.plain import Combiner, PlainVote, normalised
 
-SAMPLE_SIGNALS: tuple[str, ...] = ()
-_OF_THE_QUESTION = (TRAITS, ACCORD)
+_OF_THE_QUESTION = (TRAITS, TOPIC, ACCORD)
 
 
 def stage_scores(table: BallotTable, vote: VoteWeights | None) -> Floats:

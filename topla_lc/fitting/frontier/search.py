@@ -7,9 +7,9 @@ from itertools import combinations_with_replacement, groupby
 import numpy as np
 
 from topla_lc._util import Floats
-from topla_lc.data import NO_PICK, STUDENT
+from topla_lc.data import SAMPLE_SIGNALS, STUDENT, BallotTable
 from topla_lc.decide.combiners.linear import softmax_over
-from topla_lc.decide.combiners.staged import SAMPLE_SIGNALS, stage_scores
+from topla_lc.decide.combiners.staged import leaders_of, stage_scores
 from topla_lc.decide.stopping import Counts
 from topla_lc.fitting.frontier.columns import Columns, by_example
 from topla_lc.fitting.frontier.thresholds import Trial, best_thresholds, last_stages
@@ -33,7 +33,7 @@ class ChainSearch:
         self._table, self._owners = columns.table.rows(self._taken), columns.owners[self._taken]
         self._merits, self._trial = columns.merits[self._taken], cache(self._quick_trial)
         self._nobody = (0,) * len(columns.levels)
-        self._student = stage_scores(self._table.team([]), None) if STUDENT in self._table.features else None
+        self._student = stage_scores(self._table.team([]), None) if STUDENT in columns.shape.refinements else None
         self._handicap = HANDICAP / np.sqrt(columns.table.weights.sum())
         self.alone = [self._with(self._nobody, member, own[-1]) for member, own in enumerate(columns.levels)]
         costs = np.array([columns.cost_of(one).mean() for one in self.alone])
@@ -86,7 +86,7 @@ class ChainSearch:
         """Two replies, and a third if they differ. No single step leads there: a second reply alone adds nothing."""
         for one, other in combinations_with_replacement(self._shortlist, 2):
             pair = self._more(self._more(self._nobody, one), other)
-            yield from ((pair, self._more(pair, third)) for third in self._shortlist)
+            yield from ((pair, self._more(pair, third))[-self._max_rounds :] for third in self._shortlist)
 
     def _more(self, counts: Counts, member: int) -> Counts:
         levels = self._columns.levels[member]
@@ -139,28 +139,22 @@ class ChainSearch:
         return self._with(self._with(counts, one, nearest(one, counts[other])), other, nearest(other, counts[one]))
 
     def _quick_trial(self, counts: Counts) -> Trial:
-        columns, table = self._columns.of(counts), self._table
-        if columns:
-            scores = self._quick_scores(columns) * (table.picks[:, columns] != NO_PICK).any(axis=1, keepdims=True)
-        else:
-            assert self._student is not None
-            scores = self._student
-        chance = scores.max(axis=1)
-        merit = self._merits[np.arange(len(table)), scores.argmax(axis=1)] * (chance > 0)
+        columns = self._columns.of(counts)
+        table = self._table.team(columns)
+        scores = self._quick_scores(table) * table.has_votes[:, None] if columns else stage_scores(table, None)
+        chance, merit = scores.max(axis=1), table.earned(leaders_of(table, scores), self._merits)
         cost = self._columns.cost_of(counts)[: self._owners[-1] + 1]
         return Trial(by_example(chance, self._owners), by_example(merit, self._owners), cost)
 
-    def _quick_scores(self, columns: list[int]) -> Floats:
+    def _quick_scores(self, table: BallotTable) -> Floats:
         """A softmax over the candidates and "none of these", fitted to the merits by Newton's method."""
-        table, shares = self._table, self._table.shares[:, :, columns]
-        named = shares.any(axis=2)
-        real = np.where(table.is_open[:, None], named, table.real)
-        further = [table.features[name][:, :, columns].sum(axis=2) for name in SAMPLE_SIGNALS if name in table.features]
+        shares, real = table.shares, table.real
+        further = [table.features[name].sum(axis=2) for name in SAMPLE_SIGNALS if name in table.features]
         further = [one / (np.abs(one).max() or 1) for one in further]
         further += [] if self._student is None else [np.log(self._student + 0.02) / 3]
         inputs = np.concatenate([shares, np.stack([real * 1.0, *further], axis=2)], axis=2)
         if table.is_open.all():  # Of the whole pool's candidates, these members gave only a few.
-            order = np.argsort(~named, axis=1, kind="stable")[:, : max(1, named.sum(axis=1).max())]
+            order = np.argsort(~real, axis=1, kind="stable")[:, : max(1, real.sum(axis=1).max())]
         else:
             order = np.broadcast_to(np.arange(real.shape[1]), real.shape)
         rows = np.arange(len(table))[:, None]
