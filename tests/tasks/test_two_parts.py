@@ -65,7 +65,7 @@ def members():
 @pytest.fixture(scope="module")
 def fitted():
     llm = ChatEnsemble(models=list(members().values()), task=Booking())
-    return llm.fit(rows(range(800)), adaptive=True, progress=False)
+    return llm.fit(rows(range(400)), adaptive=True, progress=False)
 
 
 def test_the_parts_are_voted_on_apart():
@@ -81,7 +81,7 @@ def test_it_is_fitted_calibrated_and_asked_adaptively(fitted):
     unseen = rows(range(1000, 2000))
     report, decisions = fitted.evaluate(unseen, progress=False), list(fitted.predict(unseen, progress=False))
     right = np.array([one["answer"] == row["gold"] for one, row in zip(decisions, unseen, strict=True)])
-    assert "noise" not in fitted.team and fitted.report["combiner"] in ("weighted vote", "plain vote")
+    assert "noise" not in fitted.team and fitted.report["combiner"] == "cascade"
     assert report["ensemble"]["accuracy"] == right.mean() > report["members"]["b"]["accuracy"] + 0.2
     assert calibration_error(np.array([one["confidence"] for one in decisions]), right) < 0.04
     assert np.mean([one["calls"] for one in decisions]) < len(fitted.team) - 0.75

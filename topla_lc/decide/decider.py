@@ -1,6 +1,6 @@
 """From votes to a verdict: combine, calibrate, abstain. Live calls, recordings and reports all come here."""
 
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Hashable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from math import prod
 from typing import NamedTuple
@@ -48,6 +48,8 @@ class Decider:
     fuser: Fuser | None = None
     part_calibration: Floats | None = None
     """For each part of an answer that has several. `calibration` then corrects the product of their confidences."""
+    counted: dict[Hashable, dict[str, Ballot]] | None = field(default=None, compare=False)
+    """Ballots kept by a fit that replays the same rows many times."""
 
     @property
     def is_calibrated(self) -> bool:
@@ -79,8 +81,15 @@ class Decider:
     def _ballots(self, poll: Poll) -> dict[str, Ballot]:
         """One for each part, and always one on whole answers."""
         votes = standing(poll.votes)
-        ballots = count_parts(poll.task, votes, self.labels)
+        ballots = self._parts(poll.task, votes)
         return ballots if WHOLE in ballots else ballots | {WHOLE: count_votes(poll.task, votes, self.labels)}
+
+    def _parts(self, task: Task, votes: Sequence[Votes]) -> dict[str, Ballot]:
+        if self.counted is None:
+            return count_parts(task, votes, self.labels)
+        if (key := (id(task), *votes)) not in self.counted:
+            self.counted[key] = count_parts(task, votes, self.labels)
+        return self.counted[key]
 
     def _scored(self, ballots: Sequence[Ballot]) -> Iterator[tuple[Ballot, Floats, int]]:
         table = BallotTable.of(ballots)
@@ -166,7 +175,7 @@ class Decider:
         return self._so_far(task, votes, asked, max(output.rounds for output in team))
 
     def _so_far(self, task: Task, votes: Sequence[Votes], asked: Counts, rounds: int) -> SoFar:
-        return SoFar(votes, asked, rounds, lambda: list(count_parts(task, votes, self.labels).values()))
+        return SoFar(votes, asked, rounds, lambda: list(self._parts(task, votes).values()))
 
     def replay(self, task: Task, votes: Sequence[Votes]) -> tuple[Counts, int]:
         """For a recorded question: how many samples of each member it would draw, and in how many rounds."""

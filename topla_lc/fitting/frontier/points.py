@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Sequence
 from contextlib import suppress
+from functools import lru_cache
 from typing import Any
 
 import numpy as np
@@ -26,10 +27,11 @@ from topla_lc.fitting.scores import _line, _uncertainty
 from topla_lc.fitting.settings import FitSettings
 from topla_lc.fitting.splits import FOLDS, Split
 
-_MOST_POINTS, _FEWEST_POINTS = 14, 5
-_PARTS_FOR_ALL_POINTS = 18_000
-_ROWS_TO_CALIBRATE = 1200
+_MOST_POINTS, _FEWEST_POINTS = 14, 6
+_PARTS_FOR_ALL_POINTS = 6000
+_ROWS_TO_CALIBRATE = 1000
 _FINER_PRICES = 60
+_TEAMS_REMEMBERED = 3
 
 
 def learn_frontier(
@@ -80,6 +82,7 @@ class _Learner:
         # The examples are in random order.
         self._few = int(columns.owners[columns.table.weights.cumsum() <= _ROWS_TO_CALIBRATE][-1]) + 1
         self._is_exact = rule is None and not examples[0].task.splits_answers
+        self._counted = lru_cache(_TEAMS_REMEMBERED)(lambda team: {})
         self._members = dict(zip(self._pool, map(self._alone, self._pool, self._search.alone), strict=True))
 
     def _alone(self, name: str, counts: Counts) -> Worth:
@@ -97,7 +100,7 @@ class _Learner:
             curve = undominated([*curve, *self._fitter.candidates(chain, prices)], search.handicap)
             self._step()
         rough = [estimate_of(one, self._members, self._groups) for one in curve]
-        parts = int((self._columns.owners < self._few).sum())
+        parts = 1 if self._is_exact else int((self._columns.owners < self._few).sum())  # Joining them is slow.
         kept = spaced(curve, int(np.clip(_PARTS_FOR_ALL_POINTS // parts, _FEWEST_POINTS, _MOST_POINTS)))
         kept += [curve[target.choice(rough)[0]] for target in targets]
         estimates = {one: self._estimate(one) for one in dict.fromkeys(kept)}
@@ -127,7 +130,7 @@ class _Learner:
                 decider, report["guarantee"] = self.bounded(decider, candidate)
         report |= own_scores(outcomes_of(decider, self._rows.test)) | {"team": list(decider.team)}
         most = max(estimate.most_spending, report["ensemble"]["cost"] or 0.0)
-        return Point(decider, estimate._replace(most_spending=most), report)
+        return Point(replace(decider, counted=None), estimate._replace(most_spending=most), report)
 
     def bounded(self, decider: Decider, candidate: Candidate) -> tuple[Decider, dict[str, Any]]:
         bound = self._settings.max_error or 0.0, self._settings.error_confidence
@@ -148,6 +151,7 @@ class _Learner:
         worth = (chain[:, called] > 0).sum(axis=0).astype(float)
         return Decider(
             team=tuple(self._pool[member] for member in called),
+            counted=self._counted(tuple(called)),
             combiner=StagedVote(stages, self._rule),
             labels=self._columns.context.labels,
             quorum=settings.quorum,

@@ -14,6 +14,7 @@ MATCH_WITHIN = 0.005
 MATCH_ERRORS = 1.0
 """Standard errors of its lead over a member that a point must have to spare."""
 _COST_ERRORS = 2.5
+_LEAST_STEP = 0.95
 
 
 def estimate_of(one: Candidate, members: Mapping[str, Worth], groups: Floats, offset: float = 0.0) -> Estimate:
@@ -39,9 +40,13 @@ def undominated(candidates: Iterable[Candidate], handicap: Callable[[Chain], flo
 
 
 def spaced(curve: Sequence[Candidate], most: int) -> list[Candidate]:
-    """At most so many, with both ends. They lie closer together near the top, where users choose."""
-    if len(curve) <= most:
-        return list(curve)
+    """At most so many. They lie closer together near the top, where users choose."""
+    apart = list(curve[-1:])
+    for one in reversed(curve):  # Nobody gives up accuracy to save next to nothing.
+        if one.cost.mean() < _LEAST_STEP * apart[0].cost.mean():
+            apart.insert(0, one)
+    if len(curve := apart) <= most:
+        return apart
     merits, costs = np.array([(one.worth.merit.mean(), one.cost.mean()) for one in curve]).T
     axes = -np.log(merits.max() - merits + 0.02), np.log(costs + costs[-1] / 100)
     way = np.maximum.accumulate(sum((axis - axis[0]) / (np.ptp(axis) or 1) for axis in axes))
