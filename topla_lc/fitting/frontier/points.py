@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Sequence
 from contextlib import suppress
+from dataclasses import replace
 from functools import lru_cache
 from typing import Any
 
@@ -82,7 +83,7 @@ class _Learner:
         # The examples are in random order.
         self._few = int(columns.owners[columns.table.weights.cumsum() <= _ROWS_TO_CALIBRATE][-1]) + 1
         self._is_exact = rule is None and not examples[0].task.splits_answers
-        self._counted = lru_cache(_TEAMS_REMEMBERED)(lambda team: {})
+        self._counted: Callable[[Counts], dict[Any, Any]] = lru_cache(_TEAMS_REMEMBERED)(lambda team: {})
         self._members = dict(zip(self._pool, map(self._alone, self._pool, self._search.alone), strict=True))
 
     def _alone(self, name: str, counts: Counts) -> Worth:
