@@ -16,11 +16,16 @@ from benchmarks.pools import SPLITS, accuracy, data_folder, print_header, print_
 from tests.llama import llama_server
 from topla_lc import ChatEnsemble, cli
 from topla_lc.data.record_files import read_records
-from topla_lc.demo import MODELS
 from topla_lc.fitting.examples import labelled
 from topla_lc.members.replay import recorded_members
 from topla_lc.pipeline.state import EnsembleState
 
+MODELS = (
+    "hf:google/flan-t5-small",
+    "hf:google/flan-t5-base",
+    "hf:HuggingFaceTB/SmolLM2-135M-Instruct",
+    "hf:openai-community/gpt2",
+)
 SERVED = "HuggingFaceTB/SmolLM2-360M-Instruct"
 MESSAGE = "I think someone took my wallet, and my card was in it."
 

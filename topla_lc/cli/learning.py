@@ -281,13 +281,14 @@ def _with_outputs(source: Path, records: Sequence[Record], names: Sequence[str])
 def demo(
     message: Annotated[str, Argument(help="A tenant's message to route at the end.")] = NEW_MESSAGE,
     out: Annotated[Path | None, Option(help="Also save the ensemble to this folder.")] = None,
+    page: Report = None,
 ) -> None:
-    """Fit four small local models to route tenants' messages. It needs no key, and downloads 2.1 GB once."""
+    """Fit two small local models to route tenants' messages. It needs no key, and downloads 1.3 GB once."""
     require_local("the demo")
-    # The models run side by side, and each taking every core would leave them waiting for one another.
-    os.environ.setdefault("OMP_NUM_THREADS", str(max(1, (os.cpu_count() or 1) // 2)))
+    # The models run side by side, so one's idle threads must not spin on the cores that the other needs.
+    os.environ.setdefault("OMP_WAIT_POLICY", "PASSIVE")
     note(f"Asking {len(MODELS)} small local models to route tenants' messages (a model-labelled example set).")
-    fitted = ChatEnsemble(models=MODELS, task="choice").fit(EXAMPLES, out=out)
+    fitted = ChatEnsemble(models=MODELS, task="choice").fit(EXAMPLES, adaptive=True, cross_validate=True, out=out, report=page)
     say_report(fitted.report or {})
     decision = fitted.invoke(message).response_metadata["ensemble"]
     say()

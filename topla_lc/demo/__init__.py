@@ -6,10 +6,6 @@ The 216 messages in tenant_messages.csv were written and labelled by a language 
 from pathlib import Path
 
 EXAMPLES = Path(__file__).with_name("tenant_messages.csv")
-MODELS = (
-    "hf:google/flan-t5-small",
-    "hf:google/flan-t5-base",
-    "hf:HuggingFaceTB/SmolLM2-135M-Instruct",
-    "hf:openai-community/gpt2",
-)
+# Trained to pick an option. Causal models of this size take as long, and are no better than a guess at it.
+MODELS = ("hf:google/flan-t5-small", "hf:google/flan-t5-base")
 NEW_MESSAGE = "Something small with a long tail keeps getting into the bread."
