@@ -8,9 +8,12 @@ from typing import Any
 import numpy as np
 
 from topla_lc._util import progress_bar, wilson_interval
+from topla_lc.decide.frontier import Frontier
 from topla_lc.errors import ToplaWarning, UsageError
 from topla_lc.fitting.examples import Example
 from topla_lc.fitting.fit import Fitting
+from topla_lc.fitting.frontier.points import own_scores
+from topla_lc.fitting.outcomes import outcomes_of
 from topla_lc.fitting.scores import Fold, score_folds
 from topla_lc.fitting.settings import FitSettings
 from topla_lc.fitting.splits import FOLDS
@@ -49,7 +52,23 @@ def cross_validated(
     folds = [Fold(rows, own.decider, own.report["best_member"]) for rows, own in fits]
     report = {key: value for key, value in state.report.items() if key != "recalibrated"}
     report |= score_folds(folds, list(state.pool)) | _recalibrated([own.report for _, own in fits])
+    if state.frontier:
+        state = replace(state, frontier=(pooled := _pooled([(rows, own.require_frontier()) for rows, own in fits])))
+        report["frontier"] = pooled.as_json()
     return replace(state, report=report), folds
+
+
+def _pooled(fits: Sequence[tuple[Sequence[Example], Frontier]]) -> Frontier:
+    """The first fit's points, scored on every row. In each other fit, the point nearest in price stands for one."""
+    (_, first), points = fits[0], []
+    for place, point in enumerate(first.points):
+        outcomes = []
+        for rows, own in fits:
+            gaps = [abs(other.estimate.spending - point.estimate.spending) for other in own.points]
+            twin = point if own is first else own.points[own.chosen if place == first.chosen else int(np.argmin(gaps))]
+            outcomes += outcomes_of(twin.decider, rows)
+        points.append(replace(point, report={**point.report, **own_scores(outcomes)}))
+    return replace(first, points=points)
 
 
 def _repeated(
@@ -60,9 +79,11 @@ def _repeated(
     try:
         with warnings.catch_warnings(action="ignore", category=ToplaWarning):
             fitting = fitting_with(settings)
-            for example, asked in zip(fitting.examples, first.examples, strict=True):
-                # With these, no member is called again, and a grader only on an answer that is new to it.
-                example.outputs, example.votes, example.own_grader = asked.outputs, asked.votes, asked.own_grader
+            asked = {id(example.record): example for example in first.examples}
+            for example in fitting.examples:
+                # No member is called again, and a grader only on an answer that is new to it.
+                twin, example.is_replayed = asked.get(id(example.record), example), True
+                example.outputs, example.votes, example.own_grader = twin.outputs, twin.votes, twin.own_grader
             state = fitting.run(run)
             return fitting.rows.test, state
     finally:

@@ -12,9 +12,7 @@ _MOST_NAMES = 3
 
 
 def about_the_frontier(report: Mapping[str, Any]) -> str:
-    folds = report.get("cross_validation", {}).get("folds")
-    rows = f"the first fit's {folds[0]['rows']:,}" if folds else f"{report['rows']:,}"
-    return f"The frontier, cheapest first. Its points were chosen on the training rows and scored on {rows} test rows."
+    return f"Cheapest first. The frontier was learned on training rows, and scored on {report['rows']:,} unseen ones."
 
 
 def a_few_of(points: Sequence[Mapping[str, Any]]) -> list[Mapping[str, Any]]:

@@ -57,13 +57,13 @@ def what_is_scored(report: Mapping[str, Any]) -> list[str]:
     """Sentences for the scores that are not simply the share of answers that match the gold."""
     sentences = []
     if folds := report.get("cross_validation", {}).get("folds"):
-        others = sum(set(fold["team"]) != set(report["team"]) for fold in folds)
+        others = sum(set(fold["team"]) != set(folds[0]["team"]) for fold in folds)
         sentences.append(
             f"Cross-validated: the whole fit was made {len(folds)} times, and each row is scored by the fit that did "
             f"not see it. The ensemble is the first fit{f'; {others} of the others chose another team' * bool(others)}."
         )
     if teacher := report.get("agrees_with"):
-        sentences.append(f"No row has a label, so the scores are agreement with {teacher}, and not accuracy.")
+        sentences.append(f"The scores are agreement with {teacher}, and not accuracy.")
     if scores_fields(report):
         sentences.append(
             "Field accuracy is a row's right fields over its gold and invented ones, and recall over its gold ones. "
