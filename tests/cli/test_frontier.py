@@ -4,13 +4,14 @@ import pytest
 
 from tests.support import number_records, write_jsonl
 from topla_lc import ChatEnsemble
+from topla_lc.report.frontier import asking_order
 from topla_lc.report.plot import log_axis
 
 COSTS = {"<b>cheap": 1e-5, "fair": 2e-5, "dear": 1e-3}
 
 
-def priced_rows(count):
-    rows = number_records(count, dict(zip(COSTS, (0.8, 0.8, 0.9), strict=True)))
+def priced_rows(count, k=1):
+    rows = number_records(count, dict(zip(COSTS, (0.8, 0.8, 0.9), strict=True)), k=k)
     for row in rows:
         for name, output in row["outputs"].items():
             output["cost"] = COSTS[name]
@@ -18,7 +19,11 @@ def priced_rows(count):
 
 
 def test_a_target_makes_a_frontier_and_another_point_takes_no_fit(topla, tmp_path):
-    records, saved, page = write_jsonl(tmp_path / "a.jsonl", priced_rows(80)), tmp_path / "saved", tmp_path / "a.html"
+    records, saved, page = (
+        write_jsonl(tmp_path / "a.jsonl", priced_rows(50, k=2)),
+        tmp_path / "saved",
+        tmp_path / "a.html",
+    )
     options = ("--match", "best", "--max-rounds", 2, "--no-read-question", "--report", page)
     assert "per 1,000" in topla("fit", records, "--task", "number", "--out", saved, *options)
     text = page.read_text()
@@ -54,6 +59,11 @@ def test_cross_validation_scores_every_point_on_every_row():
         (chosen,) = (point for point in report["frontier"] if point["chosen"])
         assert (report["rows"], report["ensemble"]["accuracy"]) == (30, chosen["accuracy"])
     assert all(30 * point["accuracy"] == pytest.approx(round(30 * point["accuracy"])) for point in fitted.frontier)
+
+
+def test_a_point_names_its_rounds():
+    stages = [{}, {"b": 1, "c": 1}, {"b": 2, "c": 1}, {"a": 1, "b": 2, "c": 1, "d": 1}]
+    assert asking_order({"stages": stages}) == "the student, then b + c, then a, and 1 more"
 
 
 def test_a_free_point_has_a_place_on_a_log_axis():

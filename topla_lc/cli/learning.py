@@ -288,7 +288,9 @@ def demo(
     # The models run side by side, so one's idle threads must not spin on the cores that the other needs.
     os.environ.setdefault("OMP_WAIT_POLICY", "PASSIVE")
     note(f"Asking {len(MODELS)} small local models to route tenants' messages (a model-labelled example set).")
-    fitted = ChatEnsemble(models=MODELS, task="choice").fit(EXAMPLES, adaptive=True, cross_validate=True, out=out, report=page)
+    fitted = ChatEnsemble(models=MODELS, task="choice").fit(
+        EXAMPLES, adaptive=True, cross_validate=True, out=out, report=page
+    )
     say_report(fitted.report or {})
     decision = fitted.invoke(message).response_metadata["ensemble"]
     say()

@@ -137,7 +137,7 @@ def say_frontier(report: Mapping[str, Any], points: Sequence[Mapping[str, Any]])
     is_priced = any(point["cost"] for point in points)
     rows = [
         [
-            f"{'* ' * point['chosen']}{asking_order(point['team'])}",
+            f"{'* ' * point['chosen']}{asking_order(point)}",
             percent(point["accuracy"]),
             "-".join(map(percent, point["interval"])),
             *(f"{point[key]:.2f}" for key in ("calls", "rounds")),

@@ -54,7 +54,7 @@ def cost_chart(study: Study) -> Chart:
             one["accuracy"],
             "frontier",
             f"{percent(one['accuracy'])}%, {counted(one['calls'], 'call')}, cost {dollars(one['cost'])}: "
-            + asking_order(one["team"]),
+            + asking_order(one),
         )
         for one in report.get("frontier", ())
     ]
@@ -181,7 +181,7 @@ def calibration_chart(study: Study) -> Chart:
 
 def growth_chart(study: Study) -> Chart:
     """What more calls gain: more samples of each member, or else more members."""
-    most = max(len(cast.answers) for row in study.rows for cast in row.votes_of(study.team))
+    most = max((len(cast.answers) for row in study.rows for cast in row.votes_of(study.team)), default=1)
     if most > 1:
         return _k_chart(study, most)
     if len(study.members) == 1:
@@ -240,14 +240,15 @@ def _members_chart(study: Study) -> Chart:
     curve = [(size, (study.plain_vote(study.ranked[:size]) if size < count else study.vote).score) for size in sizes]
     points = [Point(size, score, "vote", f"{counted(size, 'model')}: {percent(score)}%") for size, score in curve]
     score, size = study.ensemble.score, len(study.team)
-    points.insert(0, Point(size, score, "ensemble", f"ensemble of {size}: {percent(score)}%"))
+    asked = study.report["ensemble"]["calls"] if study.state.decider.stopping else size
+    points.insert(0, Point(asked, score, "ensemble", f"ensemble of {size}: {percent(score)}%"))
     x = linear_axis("number of models", [0, len(study.members)], 1)
     caption = (
         "Each member of the team gave one sample a row, so there is no K to vary. This is the "
         f"{study.vote_title} as models join it, best first. They are ranked on these same rows, which flatters small "
         f"votes. A tie goes to the earliest in the pool. {study.sampling_note()}"
     )
-    key = {"ensemble": "ensemble", "vote": study.vote_title}
+    key = {"ensemble": "ensemble, at its mean number" if asked != size else "ensemble", "vote": study.vote_title}
     plot = Plot(x, study.measure_name, points, [Line(curve, "vote")], key)
     return Chart("The effect of more models", caption.strip(), plot)
 

@@ -142,7 +142,7 @@ def _comparisons(report: Mapping[str, Any]) -> Iterator[str]:
         relation = f"is {gain} {unit} above" if gain > 0 else f"loses {-gain} {unit} to" if gain else "ties with"
         yield f"The ensemble {relation} {name}."
     if "frontier" in report and of_best:
-        yield f"Against the best member on the training rows, it takes {price_share(report['ensemble'], of_best)[1]}."
+        yield f"Compared with {best}, the ensemble runs for {price_share(report['ensemble'], of_best)[1]}."
     (low, high), key = report["ensemble"]["interval"], "f1" if measure == "f1" else "accuracy"
     if len(members) > 1 and could_cross_validate(report) and low <= members[top][key] <= high:
         yield f"With {report['rows']} test rows, the gap to the best member may be chance. {TO_SCORE_ALL}"

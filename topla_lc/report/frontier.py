@@ -21,8 +21,13 @@ def a_few_of(points: Sequence[Mapping[str, Any]]) -> list[Mapping[str, Any]]:
     return [point for place, point in enumerate(points) if place in spread or point["chosen"]]
 
 
-def asking_order(team: Sequence[str]) -> str:
-    rest = len(team) - _MOST_NAMES
-    return (
-        ", ".join(shortened(name, 40) for name in team[:_MOST_NAMES]) + f" and {rest} more" * (rest > 0) or "no model"
-    )
+def asking_order(point: Mapping[str, Any]) -> str:
+    """Such as "a + b, then c", in which a and b are asked in one round."""
+    names = list(dict.fromkeys(name for stage in point["stages"] for name in stage))
+    left = names[:_MOST_NAMES]
+    rounds = [] if point["stages"][0] else ["the student"]
+    for stage in point["stages"]:
+        if new := [name for name in left if name in stage]:
+            rounds.append(" + ".join(shortened(name, 40) for name in new))
+            left = left[len(new) :]
+    return ", then ".join(rounds) + f", and {len(names) - _MOST_NAMES} more" * (len(names) > _MOST_NAMES)

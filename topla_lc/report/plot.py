@@ -117,7 +117,7 @@ def log_axis(title: str, values: Iterable[float], written: Callable[[float], str
     ordered, has_zero = sorted(given - {0}), 0 in given
     first = floor(log10(ordered[0])) - has_zero
     last = max(ceil(log10(ordered[-1])), first + 1)
-    ticks = [10.0**power for power in range(first, last + 1, ceil((last - first) / 3))]
+    ticks = [10.0**power for power in range(first, last + 1, ceil((last - first) / 4))]
     named = [(tick, written(0 if has_zero and not place else tick)) for place, tick in enumerate(ticks)]
     return Axis(f"{title} (log scale)", 10.0**first, 10.0**last, named, is_log=True)
 

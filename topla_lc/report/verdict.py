@@ -61,6 +61,8 @@ def conclusion_of(study: Study) -> Conclusion:
         reasons.append(f"A gap under {percent(single.noise)} points may be chance; more labelled rows would tell.")
     if result == "unclear" and len(study.team) > 1 and could_cross_validate(study.report):
         reasons.append(TO_SCORE_ALL)
+    if _is_one_model(study) and single.result == "win":
+        reasons.append("It calls only one model, so the gain comes from what it learned from the labels.")
     if (alone := study.recalibrated) and alone["accuracy"] >= ensemble["accuracy"]:
         reasons.append(f"One model, recalibrated alone, scores {percent(alone['accuracy'])}%.")
     if study.is_free_text and "training" in study.state.report:
@@ -71,6 +73,10 @@ def conclusion_of(study: Study) -> Conclusion:
         if other.result == "loss"
     ]
     return Conclusion(result, headline, reasons, comparisons)
+
+
+def _is_one_model(study: Study) -> bool:
+    return len(study.team) == 1 and not study.state.decider.fuser
 
 
 def _on_agreement(study: Study) -> Conclusion:
@@ -122,7 +128,7 @@ def _headline(study: Study, comparisons: list[Comparison]) -> tuple[str, str]:
     single, points = comparisons[0], f"{percent(abs(comparisons[0].gap))} points"
     if single.result == "loss":
         return "loss", f"No: the ensemble loses {points} to the {study.baseline_title}."
-    if len(study.team) == 1 and not study.state.decider.fuser:
+    if _is_one_model(study) and single.result != "win":
         if any(other.result == "loss" for other in comparisons):
             return "loss", "The ensemble calls one model alone, and these rows show a better choice."
         return "unclear", "One model is enough: the ensemble calls it alone."
