@@ -15,7 +15,7 @@ from topla_lc.pipeline.collecting import samples_beside
 from topla_lc.pipeline.runs import DryRunResult, Plan, Run
 from topla_lc.report.breakdown import Breakdown, breakdown_of
 from topla_lc.report.findings import as_written, calls_written, findings, per_thousand, percent, shortened
-from topla_lc.report.frontier import a_few_of, about_the_frontier, asking_order
+from topla_lc.report.frontier import a_few_of, about_the_frontier, accuracy_title, asking_order
 from topla_lc.report.terms import OBJECT_SCORES, decides_fields, item_counts, measure_of, vote_title, what_is_scored
 from topla_lc.tasks.text_scores import TITLES
 
@@ -145,7 +145,7 @@ def say_frontier(report: Mapping[str, Any], points: Sequence[Mapping[str, Any]])
         ]
         for point in points
     ]
-    figures = [f"{measure_of(report)[1]} %", "95% interval", "calls", "rounds", *["per 1,000"] * is_priced]
+    figures = [accuracy_title(report), "95% interval", "calls", "rounds", *["per 1,000"] * is_priced]
     say_table(["asks in turn; * is chosen", *figures], rows)
 
 

@@ -51,12 +51,12 @@ def cost_chart(study: Study) -> Chart:
     frontier = [
         Point(
             one["cost" if is_priced else "calls"],
-            one["accuracy"],
+            score,
             "frontier",
-            f"{percent(one['accuracy'])}%, {counted(one['calls'], 'call')}, cost {dollars(one['cost'])}: "
+            f"{percent(score)}%, {counted(one['calls'], 'call')}, cost {dollars(one['cost'])}: "
             + asking_order(one),
         )
-        for one in report.get("frontier", ())
+        for one, score in zip(report.get("frontier", ()), _frontier_scores(study), strict=True)
     ]
     points += frontier
     spent = [point.x for point in points]
@@ -73,6 +73,12 @@ def cost_chart(study: Study) -> Chart:
         curves.append(Line(sorted((point.x, point.y) for point in frontier), "frontier"))
     plot = Plot(x, study.measure_name, points, curves, key)
     return Chart(f"{study.measure_name[0].upper()}{study.measure_name[1:]} against cost", caption, plot)
+
+
+def _frontier_scores(study: Study) -> list[float]:
+    """In the report's measure, of which the listed points have only the accuracy."""
+    points = study.state.require_frontier().points if "frontier" in study.report else ()
+    return [point.report["ensemble"][study.measure] for point in points]
 
 
 def _short_name(name: str, names: Sequence[str]) -> str:

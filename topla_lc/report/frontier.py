@@ -6,6 +6,7 @@ from typing import Any
 import numpy as np
 
 from topla_lc.report.findings import shortened
+from topla_lc.report.terms import measure_of
 
 _FEW = 6
 _MOST_NAMES = 3
@@ -13,6 +14,12 @@ _MOST_NAMES = 3
 
 def about_the_frontier(report: Mapping[str, Any]) -> str:
     return f"Cheapest first. The frontier was learned on training rows, and scored on {report['rows']:,} unseen ones."
+
+
+def accuracy_title(report: Mapping[str, Any]) -> str:
+    """Of a point's `accuracy`, which for topics is not the report's measure."""
+    key, name = measure_of(report)
+    return f"{name if key == 'accuracy' else 'whole set right'} %"
 
 
 def a_few_of(points: Sequence[Mapping[str, Any]]) -> list[Mapping[str, Any]]:

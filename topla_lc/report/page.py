@@ -33,7 +33,7 @@ from topla_lc.report.findings import (
     shortened,
     showable,
 )
-from topla_lc.report.frontier import about_the_frontier, asking_order
+from topla_lc.report.frontier import about_the_frontier, accuracy_title, asking_order
 from topla_lc.report.study import Study
 from topla_lc.report.terms import OBJECT_SCORES, item_counts, what_is_scored
 from topla_lc.report.verdict import conclusion_of
@@ -98,6 +98,7 @@ def render(
         item_counts=item_counts(report),
         cost=cost_chart(study),
         about_the_frontier=about_the_frontier(report),
+        accuracy_title=accuracy_title(report),
         teams=teams_chart(study),
         teams_weighed=teams_weighed(study),
         disagreements=disagreements_of(study),
