@@ -1,6 +1,5 @@
 """The commands that use gold answers: prune, fit, frontier, eval and tune, and the demo of a fit."""
 
-import os
 from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
@@ -283,11 +282,9 @@ def demo(
     out: Annotated[Path | None, Option(help="Also save the ensemble to this folder.")] = None,
     page: Report = None,
 ) -> None:
-    """Fit two small local models to route tenants' messages. It needs no key, and downloads 1.3 GB once."""
+    """Fit a small local model, under two prompts, to route tenants' messages. It needs no key, and downloads 310 MB."""
     require_local("the demo")
-    # The models run side by side, so one's idle threads must not spin on the cores that the other needs.
-    os.environ.setdefault("OMP_WAIT_POLICY", "PASSIVE")
-    note(f"Asking {len(MODELS)} small local models to route tenants' messages (a model-labelled example set).")
+    note("Asking a small local model, under two prompts, to route tenants' messages (a model-labelled example set).")
     fitted = ChatEnsemble(models=MODELS, task="choice").fit(
         EXAMPLES, adaptive=True, cross_validate=True, out=out, report=page
     )
