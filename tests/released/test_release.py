@@ -69,7 +69,10 @@ def test_a_live_call_gets_the_same_reply(name):
 
 @pytest.mark.parametrize("name", valid_votes.NAMES)
 def test_valid_calls_and_objects_get_the_same_reply(name):
-    assert_holds(valid_votes.results(name), json.loads(gzip.decompress(valid_votes.STORED.read_bytes()))[name])
+    now, then = valid_votes.results(name), json.loads(gzip.decompress(valid_votes.STORED.read_bytes()))[name]
+    for reply in (*now, *then) if name.endswith("by field") else ():  # A default may be spelt out, or left out.
+        reply["content"] = reply["content"].replace(', "note": null', "")
+    assert_holds(now, then)
 
 
 @pytest.mark.parametrize("kept_in", ["samples", "records"])

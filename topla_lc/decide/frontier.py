@@ -1,7 +1,7 @@
 """The cascades that a fit found, from the cheapest to the most accurate, and how one of them is chosen."""
 
-from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, replace
+from collections.abc import Collection, Mapping, Sequence
+from dataclasses import dataclass, field, replace
 from math import isfinite
 from typing import Any, NamedTuple, cast
 
@@ -102,16 +102,23 @@ class Frontier:
     """The cheapest first."""
     chosen: int
     is_priced: bool
+    shared_report: Mapping[str, Any] = field(default_factory=dict)
 
     @property
     def members(self) -> list[str]:
         return list(dict.fromkeys(name for point in self.points for name in point.decider.team))
 
-    def with_scores(self, further: Mapping[str, Any]) -> "Frontier":
-        """With further keys in the chosen point's report."""
-        points = list(self.points)
-        points[self.chosen] = replace(points[self.chosen], report={**points[self.chosen].report, **further})
-        return replace(self, points=points)
+    def report_with(self, misses: Sequence[str]) -> dict[str, Any]:
+        """The ensemble's report at the chosen point."""
+        own = {"without": {}, **self.points[self.chosen].report, "frontier": self.as_json()}
+        return {**self.shared_report, **own, "notes": [*self.shared_report["notes"], *misses]}
+
+    def scored(self, report: Mapping[str, Any], own_keys: Collection[str | None]) -> "Frontier":
+        """With the report on the chosen point, which alone is scored in full. Its other keys hold for every point."""
+        points, point = list(self.points), self.points[self.chosen]
+        own = {key: value for key, value in report.items() if key in own_keys or key in point.report}
+        points[self.chosen] = replace(point, report={**point.report, **own})
+        return replace(self, points=points, shared_report={key: report[key] for key in report if key not in own})
 
     def as_json(self) -> list[dict[str, Any]]:
         return [point.as_json(place == self.chosen) for place, point in enumerate(self.points)]

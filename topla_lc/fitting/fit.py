@@ -1,13 +1,14 @@
 """From labelled rows to a team, a combiner and an honest score."""
 
 import warnings
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Collection, Iterable, Iterator, Sequence
 from dataclasses import replace
 from itertools import compress
 from math import ceil
 from typing import Any
 
 import numpy as np
+from numpy.typing import NDArray
 
 from topla_lc.data import Record, fold_numbers
 from topla_lc.decide import Abstention, Decider
@@ -40,7 +41,6 @@ _ESTIMATE_NOTE = (
     "No row has a gold answer, so the weights are an estimate from the members' agreement. Nothing was scored."
 )
 _NOTHING_LEARNED_NOTE = "No row has a gold answer, so the whole pool is kept, and nothing was trained or scored."
-_AGREEMENT_NOTE = "No row has a gold answer, so every score and confidence is of agreement with {}, right or wrong."
 _CHAT_FUSER_NOTE = "The team was chosen without the fuser, which was asked only on the held-out rows."
 
 
@@ -81,9 +81,8 @@ class Fitting:
                 check_enough(fresh, "fit again, apart from those that it was fitted on")
             self.rows = split(fresh, np.random.default_rng(settings.seed), *parts, fold=settings.fold)
             self.rows.training.extend(example for example in self.examples if example.question_key in spent)
-        self._doubts = [] if not has_labels else list(doubts_about(self.examples))
-        for doubt in self._doubts:
-            warnings.warn(doubt, ToplaWarning, stacklevel=3)
+        self._notes: list[str] = []
+        self._warn_of(doubts_about(self.examples) if has_labels else ())
         self._for_pool = self.examples
         if settings.pool_fraction < 1:
             wanted = max(_FEWEST_ROWS_TO_PRUNE, ceil(settings.pool_fraction * len(self.examples)))
@@ -110,11 +109,7 @@ class Fitting:
             return replace(self._plain, report=report | {"team": list(self._panel.members)})
         ask_members(self._for_pool, self._panel, run, settings.progress)
         if self._teacher:
-            unanswered = label_by(self._teacher, self.examples, rows)
-            self._doubts += [_AGREEMENT_NOTE.format(self._teacher)]
-            self._doubts += [f"{self._teacher} gave no answer on {unanswered} rows, which are left out."] * bool(
-                unanswered
-            )
+            self._notes += label_by(self._teacher, self.examples, rows)
         asked = set(self._for_pool)
         judged = [example for example in rows.training if example in asked or example.is_replayed]
         context = context_for(judged, self.examples, list(self._panel.members), settings)
@@ -127,42 +122,55 @@ class Fitting:
         reader = learn_reader(judged, [e for e in self.examples if e not in chosen_by], context) if reads else None
         recipe = _chosen_recipe(settings, judged, context, self._plain.decider)
         ask_members(self.examples, self._panel.only(recipe.team), run, settings.progress)
-        gaps = list(_gaps(self.examples, context.pool))
-        for gap in gaps:
-            warnings.warn(gap, ToplaWarning, stacklevel=3)
+        self._warn_of(_gaps(self.examples, context.pool))
         best = self._teacher or PlainVotes(judged, context.pool, context.labels).best_first()[0]
-        notes = [*self._doubts, *gaps]
         report = {"method": settings.method} | ({"agrees_with": best} if self._teacher else {})
-        if settings.learns_frontier:
-            frontier, misses = self._frontier(recipe, context, best)
-            for miss in misses:
-                warnings.warn(miss, ToplaWarning, stacklevel=3)
-            decider, own = (point := frontier.points[frontier.chosen]).decider, point.report
-            report |= {"combiner": StagedVote.title, "notes": notes + misses, "misses": misses, **own}
-            report["frontier"] = frontier.as_json()
+        frontier, misses = self._frontier(recipe, context, best) if settings.learns_frontier else (None, [])
+        if frontier:
+            decider = frontier.points[frontier.chosen].decider
+            report |= {"combiner": StagedVote.title, "notes": list(self._notes)}
+            self._warn_of(misses)
         else:
-            frontier, (decider, unseen) = None, self._trained(recipe, context, run)
-            fuse([*rows.proof, *rows.test], replace(self._plain, decider=decider), run, settings.progress)
-            notes += [*recipe.notes, *([_CHAT_FUSER_NOTE] if settings.fuser and settings.method != "vote" else [])]
-            name = f"fused by {settings.fuser.name}" if settings.fuser else recipe.name
-            report |= {"combiner": name, "notes": notes, **recipe.facts}
-            if settings.max_error is not None:
-                bound = (settings.max_error, settings.error_confidence)
-                decider, report["guarantee"] = with_error_bound(decider, unseen, rows.proof, *bound)
+            decider, facts = self._one_team(recipe, context, run)
+            report |= facts
         report |= score(rows.test, decider, context.pool, best) | {"teams": list(recipe.teams)}
-        if frontier:  # The chosen point alone is scored in full.
-            frontier = frontier.with_scores(
-                {key: report[key] for key in ("without", spec.kind.section_name) if key and key in report}
-            )
         if context.labels and settings.method != "vote" and len(decider.team) > 1 and not self._teacher:
             report |= _best_member_recalibrated(judged, rows.test, context)
+        if frontier:
+            frontier = frontier.scored(report, ("without", spec.kind.section_name))
+            report = frontier.report_with(misses)
+        seen = self._fingerprints({point.decider.team for point in frontier.points} if frontier else {recipe.team})
+        return EnsembleState(spec, decider, self._plain.pool, report, seen, reader, frontier)
+
+    def _warn_of(self, notes: Iterable[str]) -> None:
+        for note in notes:
+            warnings.warn(note, ToplaWarning, stacklevel=4)
+            self._notes.append(note)
+
+    def _fingerprints(self, teams: Collection[Sequence[str]]) -> NDArray[np.int64]:
+        """Of the rows that no later score may count. One with no text is known by its team's votes."""
+        settings, rows = self._settings, self.rows
         learned = settings.method != "vote" or settings.max_error is not None
         used = [*rows.training, *rows.calibration, *rows.proof] if learned or self._seen else []
-        teams = {point.decider.team for point in frontier.points} if frontier else {recipe.team}
-        # Only a row with no text is known by its team's votes.
-        marks = (e.fingerprints(team) for e in used for team in ([()] if e.record.can_be_asked else teams))
-        seen = np.array(sorted(self._seen.union(*marks)), dtype=np.int64)
-        return EnsembleState(spec, decider, self._plain.pool, report, seen, reader, frontier)
+        marks = (one.fingerprints(team) for one in used for team in ([()] if one.record.can_be_asked else teams))
+        return np.array(sorted(self._seen.union(*marks)), dtype=np.int64)
+
+    def _one_team(self, recipe: Recipe, context: FitContext, run: Run) -> tuple[Decider, dict[str, Any]]:
+        """The decider that asks all of the recipe's team, and what the report says of it."""
+        settings, rows = self._settings, self.rows
+        decider, unseen = self._trained(recipe, context, run)
+        fuse([*rows.proof, *rows.test], replace(self._plain, decider=decider), run, settings.progress)
+        notes = [
+            *self._notes,
+            *recipe.notes,
+            *([_CHAT_FUSER_NOTE] if settings.fuser and settings.method != "vote" else []),
+        ]
+        name = f"fused by {settings.fuser.name}" if settings.fuser else recipe.name
+        report = {"combiner": name, "notes": notes, **recipe.facts}
+        if settings.max_error is not None:
+            bound = (settings.max_error, settings.error_confidence)
+            decider, report["guarantee"] = with_error_bound(decider, unseen, rows.proof, *bound)
+        return decider, report
 
     def _frontier(self, recipe: Recipe, context: FitContext, best: str) -> tuple[Frontier, list[str]]:
         """Of the recipe's team, at the point that the settings ask for."""

@@ -50,7 +50,12 @@ def frontier_json(frontier: Frontier) -> dict[str, Any]:
         }
         for point in frontier.points
     ]
-    return {"chosen": frontier.chosen, "is_priced": frontier.is_priced, "points": points}
+    return {
+        "chosen": frontier.chosen,
+        "is_priced": frontier.is_priced,
+        "points": points,
+        "report": dict(frontier.shared_report),
+    }
 
 
 def frontier_from(manifest: Mapping[str, Any], tensors: Tensors, k: Mapping[str, int]) -> Frontier:
@@ -58,4 +63,4 @@ def frontier_from(manifest: Mapping[str, Any], tensors: Tensors, k: Mapping[str,
     for place, one in enumerate(saved["points"]):
         decider = decider_from({**manifest, **one}, one["report"]["team"], under(f"point.{place}.", tensors), k)
         points.append(Point(decider, Estimate(**one["estimate"]), one["report"]))
-    return Frontier(points, range(len(points))[saved["chosen"]], saved["is_priced"])
+    return Frontier(points, range(len(points))[saved["chosen"]], saved["is_priced"], saved["report"])

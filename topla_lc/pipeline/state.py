@@ -96,10 +96,7 @@ class EnsembleState:
         place, misses = target.choice([point.estimate for point in frontier.points])
         now, point, own = frontier.points[frontier.chosen], frontier.points[place], self.decider
         frontier = replace(frontier, chosen=place)
-        shared = {key: value for key, value in report.items() if key not in now.report}
-        notes = [note for note in report["notes"] if note not in report.get("misses", ())]
-        changes = {"without": {}, **point.report, "frontier": frontier.as_json(), "notes": notes + misses}
-        state = replace(self, decider=point.decider, frontier=frontier, report=shared | changes | {"misses": misses})
+        state = replace(self, decider=point.decider, frontier=frontier, report=frontier.report_with(misses))
         is_as_fitted = (own.quorum, own.abstention) == (now.decider.quorum, now.decider.abstention)
         if not is_as_fitted or ("guarantee" in now.report and "guarantee" not in report):
             decider = replace(point.decider, quorum=own.quorum, abstention=own.abstention)

@@ -18,14 +18,15 @@ def awaiting_labels(records: Sequence[Record], spec: TaskSpec, members: Mapping[
     return examples
 
 
-def label_by(teacher: str, examples: list[Example], rows: Split) -> int:
-    """Takes the rows that it did not answer out of all these lists, and returns their number."""
+def label_by(teacher: str, examples: Sequence[Example], rows: Split) -> list[str]:
+    """Takes the examples that it did not answer out of `rows`, and returns notes for the report."""
     answers = PlainVotes(examples, [teacher]).answers([teacher])
     for example, answer in zip(examples, answers, strict=True):
         example.gold = () if answer is None else (answer,)
         example.inform(example.task)  # Its ballots were counted with no gold.
-    for own in (examples, *vars(rows).values()):
+    for own in vars(rows).values():
         own[:] = [example for example in own if example.gold]
-    if len(examples) < FEWEST_QUESTIONS or not rows.test:
-        raise UsageError(f"{teacher} answered only {len(examples)} rows, and at least {FEWEST_QUESTIONS} are needed")
-    return answers.count(None)
+    if (answered := len(answers) - answers.count(None)) < FEWEST_QUESTIONS or not rows.test:
+        raise UsageError(f"{teacher} answered only {answered} rows, and at least {FEWEST_QUESTIONS} are needed")
+    notes = [f"No row has a gold answer, so every score and confidence is of agreement with {teacher}, right or wrong."]
+    return notes + [f"{teacher} gave no answer on {answers.count(None)} rows, which are left out."] * (None in answers)
