@@ -141,7 +141,8 @@ def fit(
     )
     ensemble = policy.applied_to(ensemble)
     with accounted_run(spending, out, policy.deadline) as run:
-        settings = vars(training) | vars(limits) | binding.arguments() | {"adaptive": training.adaptive or None}
+        settings = vars(training) | vars(limits) | binding.arguments()
+        settings["adaptive"] = training.adaptive or None  # So that a target can turn it on.
         fitted = ensemble.fit(records, checkpoint=checkpoint, out=out, report=page, samples=run, **settings)
         if checkpoint:
             checkpoint.unlink(missing_ok=True)

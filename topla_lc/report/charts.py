@@ -53,8 +53,7 @@ def cost_chart(study: Study) -> Chart:
             one["cost" if is_priced else "calls"],
             score,
             "frontier",
-            f"{percent(score)}%, {counted(one['calls'], 'call')}, cost {dollars(one['cost'])}: "
-            + asking_order(one),
+            f"{percent(score)}%, {counted(one['calls'], 'call')}, cost {dollars(one['cost'])}: " + asking_order(one),
         )
         for one, score in zip(report.get("frontier", ()), _frontier_scores(study), strict=True)
     ]
