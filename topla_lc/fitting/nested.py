@@ -53,8 +53,15 @@ def cross_validated(
     report = {key: value for key, value in state.report.items() if key != "recalibrated"}
     report |= score_folds(folds, list(state.pool)) | _recalibrated([own.report for _, own in fits])
     if state.frontier:
-        state = replace(state, frontier=(pooled := _pooled([(rows, own.require_frontier()) for rows, own in fits])))
+        pooled = _pooled([(rows, own.require_frontier()) for rows, own in fits])
         report["frontier"] = pooled.as_json()
+        # The shared notes lack those on a missed target, which belong to the chosen point.
+        state = replace(
+            state,
+            frontier=pooled.scored(
+                report | {"notes": pooled.shared_report["notes"]}, ("without", state.spec.kind.section_name)
+            ),
+        )
     return replace(state, report=report), folds
 
 
