@@ -6,6 +6,7 @@ import numpy as np
 import pytest
 
 from tests import forms
+from tests.fitting import test_reading, test_topics
 from tests.support import Scripted, decision, number_records, write_jsonl
 from topla_lc import ChatEnsemble, Member, UsageError
 from topla_lc.decide.frontier import Estimate, Target
@@ -182,6 +183,19 @@ def test_objects_and_calls_can_agree_with_a_member_too(answer, binding):
     rows = [{key: row[key] for key in ("question", "outputs")} for row in forms.records(answer, 40)]
     llm = ChatEnsemble.from_records(rows).fit(rows, match="a", min_accuracy=1, progress=False, **binding)
     assert llm.report["ensemble"]["accuracy"] == 1 and llm.team == ["a"]
+
+
+def test_topics_keep_their_rule_and_their_f1():
+    rows = test_topics.records(80)
+    whole, paced = (fit(rows, "labels", adaptive=one).report["ensemble"] for one in (False, True))
+    assert paced["micro_f1"] >= whole["micro_f1"] - 0.02 > 0.9 and paced["calls"] <= whole["calls"]
+
+
+def test_the_student_answers_with_no_call_unless_the_text_is_unfamiliar():
+    llm = test_reading.ensemble().fit(test_reading.messages(150), match="best", progress=False)
+    familiar, odd = (decision(llm.invoke(text)) for text in (test_reading.RADIATOR, "Wo bitte geht es zum Bahnhof?"))
+    assert (familiar["answer"], familiar["calls"], familiar["rounds"], familiar["missing"]) == ("heat", 0, 0, [])
+    assert odd["calls"] == 1 and llm.report["ensemble"]["missing"] == 0
 
 
 def test_thresholds_are_as_good_as_the_best_of_all_pairs():

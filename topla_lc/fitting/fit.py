@@ -283,12 +283,11 @@ def _needs_no_gold(settings: FitSettings, task: type[Task]) -> bool:
 def _chosen_recipe(settings: FitSettings, examples: Sequence[Example], context: FitContext, plain: Decider) -> Recipe:
     if settings.method == "vote":
         return Recipe(context.pool, plain.combiner.title, lambda _: plain)
-    if settings.learns_frontier and settings.method == "auto" and settings.pool_fraction == 1:
-        if examples[0].task.supports_feature("weights"):  # Each point has its own team.
-            return Recipe(context.pool, StagedVote.title, lambda _: plain)
-        return replace(greedy_recipe(examples, context), team=context.pool)
+    learns_weights = examples[0].task.supports_feature("weights")
+    if settings.learns_frontier and settings.method == "auto" and settings.pool_fraction == 1 and learns_weights:
+        return Recipe(context.pool, StagedVote.title, lambda _: plain)  # Each point has its own team.
     if settings.method == "summary":
         return summary_recipe(examples, context, settings.summary)
     if settings.method == "paper":
         return paper_recipe(examples, context)
-    return (auto_recipe if examples[0].task.supports_feature("weights") else greedy_recipe)(examples, context)
+    return (auto_recipe if learns_weights else greedy_recipe)(examples, context)

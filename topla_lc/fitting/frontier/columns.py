@@ -7,12 +7,14 @@ from typing import NamedTuple
 import numpy as np
 
 from topla_lc._util import Floats, Ints
-from topla_lc.data import BallotTable
+from topla_lc.data import NO_PICK, BallotTable
+from topla_lc.decide.combiners.plain import normalised
 from topla_lc.decide.stopping import Counts
 from topla_lc.fitting.auto import likeliest
 from topla_lc.fitting.context import FitContext
 from topla_lc.fitting.examples import Example, table_of
 from topla_lc.fitting.splits import FOLDS
+from topla_lc.tasks.base import VotingRule
 
 _FEWER_SAMPLES = (1, 2, 4)
 ROWS_TO_TRUST = 1000
@@ -28,8 +30,16 @@ class Worth(NamedTuple):
 
 
 class Columns:
-    def __init__(self, examples: Sequence[Example], context: FitContext, samples: Counts, step: Callable[[], None]):
-        self.context, pool = context, context.pool
+    def __init__(
+        self,
+        examples: Sequence[Example],
+        context: FitContext,
+        samples: Counts,
+        rule: VotingRule | None,
+        step: Callable[[], None],
+    ) -> None:
+        """With a `rule`, the task makes each answer from the plain shares."""
+        self.context, self.rule, pool = context, rule, context.pool
         self.levels = [_levels(examples, name, k) for name, k in zip(pool, samples, strict=True)]
         self._places = {pair: at for at, pair in enumerate((m, n) for m, own in enumerate(self.levels) for n in own)}
         self._names = [pool[m] if n == samples[m] else f"{pool[m]}\0{n}" for m, n in self._places]
@@ -45,7 +55,7 @@ class Columns:
         is_right = self.table.credit >= 0.5
         beliefs = np.where(is_right, (beliefs * is_right).sum(axis=1, keepdims=True), beliefs)
         beliefs *= np.average(self.table.credit.max(axis=1), weights=self.table.weights)
-        trust = 1.0 if examples[0].task.voting_rules() else 1 / (1 + ROWS_TO_TRUST / self.table.weights.sum())
+        trust = 1 / (1 + ROWS_TO_TRUST / self.table.weights.sum())
         self.merits = trust * self.table.credit + (1 - trust) * beliefs
         """(rows, candidates)"""
 
@@ -78,8 +88,28 @@ class Columns:
         names = [self._names[column] for column in columns]
         return table_of(self._examples, names, self.context.labels), self._owners(names)
 
-    def worth_of(self, winners: Ints) -> Worth:
-        return Worth(*(by_example(self.table.earned(winners, one), self.owners) for one in (None, self.merits)))
+    def worth_of(self, columns: Sequence[int], winners: Ints) -> Worth:
+        """Of these columns' answers, on as many rows as there are `winners`."""
+        if self.rule is not None:
+            return self._worth_by_rule([self._names[column] for column in columns], len(winners), self.rule)
+        rows, has_winner = np.arange(len(winners)), winners != NO_PICK
+        earned = (one[rows, winners] * has_winner for one in (self.table.credit, self.merits))
+        return Worth(*(by_example(one, self.owners[rows]) for one in earned))
+
+    def _worth_by_rule(self, names: Sequence[str], rows: int, rule: VotingRule) -> Worth:
+        """The answer need not be a candidate. Its merit is the task's own measure, such as the F1 of its topics."""
+        grades = []
+        for example in self._examples[:rows]:
+            ballot = example.parts(names)[0].ballot
+            shares = normalised(ballot.shares.sum(axis=1)[None])[0]
+            grades.append(
+                example.grade(example.task.answers_by_rule(ballot, shares, [rule])[0] if ballot.named else None)
+            )
+        _, credit, earned, possible = np.array(grades, float).T
+        return Worth(credit, np.divide(earned, possible, out=credit.copy(), where=possible > 0))
+
+    def alone(self, counts: Counts) -> Worth:
+        return self.worth_of(columns := self.of(counts), self.table.picks[:, columns[0]])
 
 
 def by_example(by_row: Floats, owners: Ints) -> Floats:

@@ -17,13 +17,14 @@ from topla_lc.decide.stopping import MAX_ROUNDS, Counts
 from topla_lc.errors import UsageError
 from topla_lc.fitting.calibrate import Unseen, calibrated, with_error_bound
 from topla_lc.fitting.context import FitContext
-from topla_lc.fitting.examples import question_numbers
+from topla_lc.fitting.examples import Example, question_numbers
 from topla_lc.fitting.frontier.columns import Columns, Worth
 from topla_lc.fitting.frontier.search import ChainSearch
 from topla_lc.fitting.frontier.selection import estimate_of, spaced, undominated
 from topla_lc.fitting.frontier.stages import Candidate, StageFitter
 from topla_lc.fitting.outcomes import Outcome, outcomes_of
-from topla_lc.fitting.plain_votes import PlainVotes, score_of
+from topla_lc.fitting.plain_votes import PlainVotes
+from topla_lc.fitting.scores import _grader_of as grader_of
 from topla_lc.fitting.scores import _line, _uncertainty
 from topla_lc.fitting.settings import FitSettings
 from topla_lc.fitting.splits import FOLDS, Split
@@ -65,6 +66,11 @@ def own_scores(outcomes: Sequence[Outcome]) -> dict[str, Any]:
     }
 
 
+def _accuracy(examples: Sequence[Example], answers: Sequence[str | None]) -> float:
+    grades = list(map(Example.grade, examples, answers))
+    return float(grader_of(examples).summary_scores(answers, [one.gold for one in examples], grades)["accuracy"])
+
+
 class _Learner:
     def __init__(
         self,
@@ -75,22 +81,22 @@ class _Learner:
         rule: tuple[float, ...] | None,
         step: Callable[[], None],
     ) -> None:
-        self._rows, self._settings, self._samples, self._rule, self._step = rows, settings, samples, rule, step
+        self._rows, self._settings, self._samples, self._step = rows, settings, samples, step
         self._examples, self._pool = (examples := [*rows.training, *rows.calibration]), context.pool
-        self._columns = columns = Columns(examples, context, samples, step)
+        self._columns = columns = Columns(examples, context, samples, rule, step)
         self._search = ChainSearch(columns, settings.quorum, settings.max_rounds or MAX_ROUNDS)
-        self._fitter, self._groups = StageFitter(columns, rule is None), question_numbers(examples).astype(float)
+        self._fitter, self._groups = StageFitter(columns), question_numbers(examples).astype(float)
         # The examples are in random order.
         self._few = int(columns.owners[columns.table.weights.cumsum() <= _ROWS_TO_CALIBRATE][-1]) + 1
-        self._is_exact = rule is None and not examples[0].task.splits_answers
+        self._is_exact = not examples[0].task.splits_answers
         self._counted: Callable[[Counts], dict[Any, Any]] = lru_cache(_TEAMS_REMEMBERED)(lambda team: {})
         self._members = dict(zip(self._pool, map(self._alone, self._pool, self._search.alone), strict=True))
 
     def _alone(self, name: str, counts: Counts) -> Worth:
-        worth, offset = self._columns.worth_of(self._columns.table.picks[:, self._columns.of(counts)[0]]), 0.0
+        worth, offset = self._columns.alone(counts), 0.0
         if not self._is_exact:
-            votes = PlainVotes(self._examples[: self._few], [name])
-            offset = score_of(votes.grades(votes.answers([name]))) - worth.credit[: self._few].mean()
+            few = self._examples[: self._few]
+            offset = _accuracy(few, PlainVotes(few, [name]).answers([name])) - worth.credit[: self._few].mean()
         return Worth(worth.credit + offset, worth.merit + offset)
 
     def finalists(self, targets: Sequence[Target]) -> list[tuple[Candidate, Estimate]]:
@@ -118,9 +124,10 @@ class _Learner:
 
     def _estimate(self, candidate: Candidate) -> Estimate:
         offset = 0.0
-        if not self._is_exact:  # The table credits parts, or whole sets of topics. The report has the task's measure.
-            grades = [one.grade for fold in self._unseen(candidate) for one in outcomes_of(*fold)]
-            offset = score_of(grades) - candidate.worth.credit[: self._few].mean()
+        if not self._is_exact:  # The table credits parts. The report has the task's measure.
+            outcomes = [one for fold in self._unseen(candidate) for one in outcomes_of(*fold)]
+            accuracy = _accuracy([one.example for one in outcomes], [one.verdict.answer for one in outcomes])
+            offset = accuracy - candidate.worth.credit[: self._few].mean()
         return estimate_of(candidate, self._members, self._groups, float(offset))
 
     def point(self, candidate: Candidate, estimate: Estimate) -> Point:
@@ -153,7 +160,7 @@ class _Learner:
         return Decider(
             team=tuple(self._pool[member] for member in called),
             counted=self._counted(tuple(called)),
-            combiner=StagedVote(stages, self._rule),
+            combiner=StagedVote(stages, self._columns.rule),
             labels=self._columns.context.labels,
             quorum=settings.quorum,
             abstention=settings.abstention,

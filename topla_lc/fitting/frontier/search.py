@@ -33,14 +33,13 @@ class ChainSearch:
         self._table, self._owners = columns.table.rows(self._taken), columns.owners[self._taken]
         self._merits, self._trial = columns.merits[self._taken], cache(self._quick_trial)
         self._nobody = (0,) * len(columns.levels)
-        self._student = stage_scores(self._table.team([]), None) if STUDENT in columns.shape.refinements else None
+        has_student = STUDENT in columns.shape.refinements and columns.rule is None
+        self._student = stage_scores(self._table.team([]), None) if has_student else None
         self._handicap = HANDICAP / np.sqrt(columns.table.weights.sum())
         self.alone = [self._with(self._nobody, member, own[-1]) for member, own in enumerate(columns.levels)]
         costs = np.array([columns.cost_of(one).mean() for one in self.alone])
         paid = [cost / own[-1] for cost, own in zip(costs, columns.levels, strict=True) if cost > 0]
-        merits = np.array(
-            [columns.worth_of(columns.table.picks[:, columns.of(one)[0]]).merit.mean() for one in self.alone]
-        )
+        merits = np.array([columns.alone(one).merit.mean() for one in self.alone])
         self.prices = np.geomspace(0.001 / (costs[merits.argmax()] or min(paid)), 0.2 / min(paid), _PRICES)
         """Of a dollar, or of a call, in accuracy."""
         gains = merits - self.prices[:, None] * costs
@@ -142,9 +141,9 @@ class ChainSearch:
         columns = self._columns.of(counts)
         table = self._table.team(columns)
         scores = self._quick_scores(table) * table.has_votes[:, None] if columns else stage_scores(table, None)
-        chance, merit = scores.max(axis=1), table.earned(leaders_of(table, scores), self._merits)
+        merit = self._columns.worth_of(columns, leaders_of(table, scores)).merit
         cost = self._columns.cost_of(counts)[: self._owners[-1] + 1]
-        return Trial(by_example(chance, self._owners), by_example(merit, self._owners), cost)
+        return Trial(by_example(scores.max(axis=1), self._owners), merit, cost)
 
     def _quick_scores(self, table: BallotTable) -> Floats:
         """A softmax over the candidates and "none of these", fitted to the merits by Newton's method."""

@@ -48,8 +48,8 @@ class Candidate:
 
 
 class StageFitter:
-    def __init__(self, columns: Columns, learns_weights: bool) -> None:
-        self._columns, self._learns_weights = columns, learns_weights
+    def __init__(self, columns: Columns) -> None:
+        self._columns = columns
         self._stage = cache(self._fitted)
 
     def candidates(self, chain: Chain, prices: Floats) -> Iterator[Candidate]:
@@ -71,17 +71,18 @@ class StageFitter:
         columns, called = self._columns, self._columns.of(counts)
         table, owners = columns.as_live(called)
         folds = columns.folds[owners]
-        is_weighted = self._learns_weights and called and len(table.teachable()) >= 2 * FOLDS
+        is_weighted = columns.rule is None and called and len(table.teachable()) >= 2 * FOLDS
         votes = [
             fit_vote_weights(table.rows(folds != fold), columns.shape) if is_weighted else None
             for fold in range(FOLDS + 1)
         ]
         scores, winners = _out_of_fold(table, folds, votes)
-        credit = table.earned(winners)
-        gate = _fit_gate(gate_inputs(table, scores), credit, table.weights * (winners != NO_PICK))
+        in_pool = winners
         if owners is not columns.owners:  # The pool's beliefs are about the pool's parts.
-            winners = _out_of_fold(columns.table.team(called), columns.folds[columns.owners], votes)[1]
-        seen, credit = columns.worth_of(winners), by_example(credit, owners)
+            in_pool = _out_of_fold(columns.table.team(called), columns.folds[columns.owners], votes)[1]
+        seen, right = columns.worth_of(called, in_pool), table.earned(winners)
+        credit, right = (by_example(right, owners), right) if columns.rule is None else seen
+        gate = _fit_gate(gate_inputs(table, scores), right, table.weights * (winners != NO_PICK))
         # Votes give few distinct chances. A threshold between two folds' versions of one would not carry over.
         chance = by_example(gated(table, stage_scores(table, votes[-1]), gate), owners)
         trial = Trial(chance, credit + seen.merit - seen.credit, columns.cost_of(counts))
