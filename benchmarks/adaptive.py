@@ -8,7 +8,7 @@ from collections import Counter
 import numpy as np
 from scipy.special import betainc
 
-from benchmarks.pools import MIDDLE_POOL, SMALL_POOL, SPLITS, Pool, outcomes, print_header, print_row
+from benchmarks.pools import MIDDLE_POOL, SMALL_POOL, SPLITS, Pool, informed, outcomes, print_header, print_row
 from topla_lc.fitting.examples import Example
 from topla_lc.fitting.metrics import calibration_error
 from topla_lc.fitting.outcomes import Outcome
@@ -51,12 +51,13 @@ def main() -> None:
         pool, results = Pool(*settings), {}
         for seed in range(SPLITS):
             seen, unseen = pool.split(seed)
+            fitted = pool.fit(seen, adaptive=True, seed=seed)
             beta = np.mean([beta_rule(example, list(pool.panel.members)) for example in unseen], axis=0)
             for rule, figures in {
                 "plain vote": summary(outcomes(pool.plain(), unseen)),
                 "Beta rule": [*beta, np.nan],
                 "adaptive, unfitted": summary(outcomes(pool.plain(adaptive=True), unseen)),
-                "adaptive, fitted": summary(outcomes(pool.fit(seen, adaptive=True, seed=seed).decider, unseen)),
+                "adaptive, fitted": summary(outcomes(fitted.decider, informed(fitted, unseen))),
             }.items():
                 results.setdefault(rule, []).append(figures)
         for rule, figures in results.items():

@@ -7,7 +7,7 @@ import sys
 
 import numpy as np
 
-from benchmarks.pools import Pool, outcomes, print_header, print_row
+from benchmarks.pools import Pool, informed, outcomes, print_header, print_row
 from topla_lc import UsageError
 from topla_lc.fitting.metrics import auroc, calibration_error
 
@@ -24,7 +24,7 @@ def main() -> None:
         except UsageError:
             refused += 1
             continue
-        results = outcomes(fitted.decider, unseen)
+        results = outcomes(fitted.decider, informed(fitted, unseen))
         given = [outcome.grade.is_right for outcome in results if not outcome.verdict.objection]
         confidence, right = (
             np.array([o.verdict.confidence for o in results]),

@@ -74,7 +74,7 @@ def test_a_round_ends_when_the_slow_member_could_change_nothing(second, settings
     result = decision(llm.invoke("q"))
     released.set()
     assert (result["answer"], result["calls"], result["rounds"], result["missing"]) == ("4", calls, 1, [])
-    assert result["members"]["slow"]["errors"] == []
+    assert result["members"]["slow"]["errors"] == [] and result.get("cancelled", 0) == 3 - calls
 
 
 def test_the_last_allowed_round_asks_all_that_are_left(tmp_path):

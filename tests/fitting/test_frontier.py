@@ -198,6 +198,18 @@ def test_the_student_answers_with_no_call_unless_the_text_is_unfamiliar():
     assert odd["calls"] == 1 and llm.report["ensemble"]["missing"] == 0
 
 
+@pytest.mark.parametrize("adaptive", [False, True])
+def test_gold_with_one_class_does_not_teach_it_to_ignore_the_members(adaptive):
+    def row(number, *said):
+        outputs = {name: {"answers": [one]} for name, one in zip("abc", said, strict=True)}
+        return {"id": number, "choices": ["yes", "no"], "gold": "yes", "outputs": outputs}
+
+    said = np.random.default_rng(0).choice(["yes", "no"], (100, 3), p=[0.8, 0.2]).tolist()
+    with pytest.warns(ToplaWarning):
+        llm = fit([row(number, *own) for number, own in enumerate(said)], "choice", adaptive=adaptive)
+    assert next(llm.predict([row(500, "no", "no", "no")], progress=False))["answer"] == "no"
+
+
 def test_thresholds_are_as_good_as_the_best_of_all_pairs():
     for seed in range(10):
         rng = np.random.default_rng(seed)

@@ -268,6 +268,7 @@ class ChatEnsemble(ConfiguredEnsemble):
         """
         base, fuser = None if base_model is None else os.fspath(base_model), self._state.decider.fuser
         resume_from = Path(checkpoint) if checkpoint else None
+        has_target = any(one is not None for one in (match, min_accuracy, max_rounds))
         settings = FitSettings(
             method=method,
             min_models=min_models,
@@ -275,12 +276,10 @@ class ChatEnsemble(ConfiguredEnsemble):
             summary=SummarySettings(base, epochs, learning_rate, max_input_tokens, resume_from),
             max_models=max_models,
             max_cost_per_question=max_cost_per_question,
-            adaptive=self.adaptive or (match, min_accuracy, max_rounds) != (None,) * 3
-            if adaptive is None
-            else adaptive,
+            adaptive=self.adaptive or has_target if adaptive is None else adaptive,
             match=match,
             min_accuracy=min_accuracy,
-            max_rounds=max_rounds,
+            max_rounds=self.max_rounds if max_rounds is None else max_rounds,
             read_question=read_question,
             max_error=max_error,
             error_confidence=error_confidence,

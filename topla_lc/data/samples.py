@@ -89,6 +89,8 @@ class Output:
     rounds: int = 0
     rejected: list[Sample] = field(default_factory=list)
     """Invalid samples whose second tries are in `samples`. They cast no vote, but were paid for."""
+    cancelled: int = 0
+    """How many more were asked for, and not waited for once the question was settled."""
 
     @property
     def calls(self) -> int:

@@ -103,6 +103,8 @@ def shapes_for(table: BallotTable, has_fixed_labels: bool) -> list[VoteShape]:
         if FIELD in table.features:
             return [VoteShape(_PENALTIES[2], signals=True, field_penalty=one) for one in _FIELD_PENALTIES]
         return [VoteShape(one, signals=True) for one in _PENALTIES]
+    # With one class in the gold, a term for each label would learn to ignore the members.
+    has_fixed_labels = has_fixed_labels and table.credit.any(axis=0).sum() > 1
     shapes = [VoteShape(penalty) for penalty in (None, *_PENALTIES)]
     if has_fixed_labels or table.gives_probs.any():
         shapes += [VoteShape(penalty, logs=True, label_bias=has_fixed_labels) for penalty in _PENALTIES[:2]]
@@ -154,6 +156,14 @@ def likeliest(
     return best.shape, normalised(best.beliefs)
 
 
+def check_teachable(table: BallotTable) -> None:
+    if len(table.teachable()) < FOLDS:
+        raise UsageError(
+            "too few rows to learn from: on almost none did a member give the gold answer; "
+            "check the task and the `gold` column, or add rows"
+        )
+
+
 class _Contest:
     """Every candidate is scored on the same folds.
 
@@ -166,11 +176,7 @@ class _Contest:
         self._context, self._on_step = context, on_step
         self._table = table = table_of(examples, context.pool, context.labels)
         self._episodes = episodes_of(examples, context.pool, context.labels)
-        if len(table.teachable()) < FOLDS:
-            raise UsageError(
-                "too few rows to learn from: on almost none did a member give the gold answer; "
-                "check the task and the `gold` column, or add rows"
-            )
+        check_teachable(table)
         self._folds = table.folds(FOLDS, np.random.default_rng(context.seed))
         self._trust = table.weights.sum() / (table.weights.sum() + _ROWS_TO_TRUST)
         self._weights = np.concatenate([table.weights[self._folds == fold] for fold in range(FOLDS)])

@@ -12,9 +12,8 @@ from topla_lc.decide.frontier import Frontier
 from topla_lc.errors import ToplaWarning, UsageError
 from topla_lc.fitting.examples import Example
 from topla_lc.fitting.fit import Fitting
-from topla_lc.fitting.frontier.points import own_scores
 from topla_lc.fitting.outcomes import outcomes_of
-from topla_lc.fitting.scores import Fold, score_folds
+from topla_lc.fitting.scores import Fold, own_scores, score_folds
 from topla_lc.fitting.settings import FitSettings
 from topla_lc.fitting.splits import FOLDS
 from topla_lc.pipeline.runs import Run

@@ -48,8 +48,6 @@ def score_folds(folds: Sequence[Fold], pool: Sequence[str]) -> dict[str, Any]:
         spent = [spending_of(one, dict.fromkeys(team, MAX_K)) for one, team in zip(examples, by_row, strict=True)]
         return _line(examples, answers, votes.grades(answers), spent)
 
-    answers, rounds = [one.verdict.answer for one in outcomes], [one.rounds for one in outcomes]
-    own_line = _line(examples, answers, [one.grade for one in outcomes], list(map(Outcome.spending, outcomes)))
     report = {
         "rows": len(examples),
         "team": list(decider.team),
@@ -57,8 +55,7 @@ def score_folds(folds: Sequence[Fold], pool: Sequence[str]) -> dict[str, Any]:
         "members": {name: plain_line([name]) for name in asked},
         "not_asked": [name for name in pool if name not in asked],
         "vote": plain_line(asked),
-        "ensemble": own_line | {"rounds": float(np.mean(rounds)), "most_rounds": max(rounds)},
-        "uncertainty": (_graded_uncertainty if _grader_of(examples).is_free_text else _uncertainty)(outcomes),
+        **own_scores(outcomes),
         "without": {
             name: float(np.mean([one.grade.credit for fold in folds for one in fold.outcomes(down=name)]))
             # A fuser would have to write every answer again.
@@ -73,13 +70,24 @@ def score_folds(folds: Sequence[Fold], pool: Sequence[str]) -> dict[str, Any]:
     if name := examples[0].task.section_name:
         of_best = votes.answers_by_row(bests) if has_bests else None
         report[name] = sections_of(outcomes, decider, len(folds[0].examples), votes, of_best)
-    if isinstance(grader := _grader_of(examples), Grader):
+    if isinstance(grader := grader_of(examples), Grader):
         report["graded"] = {"by": grader.source, "free_text": examples[0].task.is_free_text}
     if decider.fuser:
         report["fuser"] = _fuser(decider.fuser, outcomes)
     if judged := list(filter(None, (example.task.judge_spending() for example in examples))):
         report["judge"] = _judge(judged)
     return report
+
+
+def own_scores(outcomes: Sequence[Outcome]) -> dict[str, Any]:
+    """The ensemble's line of the report, and how good its confidence is."""
+    examples, answers, rounds = zip(*((one.example, one.verdict.answer, one.rounds) for one in outcomes), strict=True)
+    line = _line(examples, answers, [one.grade for one in outcomes], list(map(Outcome.spending, outcomes)))
+    line["missing"] -= rounds.count(0)  # The student needed no output.
+    return {
+        "ensemble": line | {"rounds": float(np.mean(rounds)), "most_rounds": max(rounds)},
+        "uncertainty": (_graded_uncertainty if grader_of(examples).is_free_text else _uncertainty)(outcomes),
+    }
 
 
 def _line(
@@ -94,10 +102,10 @@ def _line(
     spent = {"calls": sum(calls) / rows, "cost": None if cost is None else cost / rows, "missing": calls.count(0)}
     further = [one.grader.further_scores(answer, one.gold) for one, answer in zip(examples, answers, strict=True)]
     means = {key: float(np.mean([row[key] for row in further])) for key in further[0] if all(further)}
-    return _grader_of(examples).summary_scores(answers, [one.gold for one in examples], grades) | means | spent
+    return grader_of(examples).summary_scores(answers, [one.gold for one in examples], grades) | means | spent
 
 
-def _grader_of(examples: Sequence[Example]) -> Task:
+def grader_of(examples: Sequence[Example]) -> Task:
     """The task's own measures need a gold answer in every row."""
     return next((example.own_grader for example in examples if example.own_grader), examples[0].task)
 

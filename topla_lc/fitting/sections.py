@@ -8,7 +8,7 @@ import numpy as np
 
 from topla_lc.data import Ballot, BallotTable
 from topla_lc.decide import Decider
-from topla_lc.decide.combiners import WeightedVote
+from topla_lc.decide.combiners import StagedVote
 from topla_lc.fitting.outcomes import Outcome
 from topla_lc.fitting.plain_votes import PlainVotes
 
@@ -68,8 +68,10 @@ def _decisions(outcome: Outcome) -> Iterator[tuple[str, bool, Ballot]]:
 
 def _trust(decider: Decider, ballots: Sequence[Ballot]) -> dict[str, float] | None:
     """Each member's mean share of the weight on these ballots, the most trusted first."""
-    if not ballots or not isinstance(vote := decider.combiner, WeightedVote) or vote.learned is None:
+    combiner = decider.combiner  # A cascade's last stage has the whole team.
+    vote = combiner.stages[-1].vote if isinstance(combiner, StagedVote) else getattr(combiner, "learned", None)
+    if not ballots or vote is None:
         return None
-    weights = np.maximum(vote.learned.trust(BallotTable.of(ballots[:_BALLOTS_FOR_TRUST])), 1e-9)
+    weights = np.maximum(vote.trust(BallotTable.of(ballots[:_BALLOTS_FOR_TRUST])), 1e-9)
     shares = (weights / weights.sum(axis=1, keepdims=True)).mean(axis=0)
     return {decider.team[at]: float(shares[at]) for at in np.argsort(-shares, kind="stable")}

@@ -193,12 +193,16 @@ class _Asking:
             for name, output in self._outputs.items():
                 output.asked, output.rounds = counts[name], output.rounds + 1
                 if self._is_settled and not output.errors:  # What had not come was not needed.
-                    output.asked = len(output.samples)
+                    output.cancelled = sum(slot < counts[name] for slot in self._empty_slots(name))
+                    output.asked = counts[name] - output.cancelled
             if self._is_late() or self._is_settled:
                 break
         if not self._is_late() and (corrections := await self._corrections()):
             await self._try_again(corrections, may_retry)
         return self._outputs
+
+    def _empty_slots(self, name: str) -> list[int]:
+        return empty_slots(self._panel.members[name], self.samples[name])
 
     def _is_late(self) -> bool:
         return self._ends_at is not None and time.monotonic() >= self._ends_at
@@ -207,7 +211,7 @@ class _Asking:
         wanted = [
             (name, slot)
             for name, count in counts.items()
-            for slot in empty_slots(self._panel.members[name], self.samples[name])
+            for slot in self._empty_slots(name)
             if (self._outputs[name].asked or 0) <= slot < count
         ]
         await self._round(dict.fromkeys(wanted), counts)

@@ -147,6 +147,7 @@ def _totals(team: Mapping[str, Output], usage: Usage) -> dict[str, Any]:
         "rounds": max(output.rounds or int(output.asked != 0) for output in team.values()),
         "cost": usage.cost,
         "missing": [name for name, output in team.items() if output.is_missing],
+        **({"cancelled": cancelled} if (cancelled := sum(output.cancelled for output in team.values())) else {}),
     }
 
 

@@ -8,9 +8,10 @@ import numpy as np
 
 from topla_lc._util import Floats, Ints
 from topla_lc.data import NO_PICK, BallotTable
+from topla_lc.decide.combiners.linear import VoteShape
 from topla_lc.decide.combiners.plain import normalised
 from topla_lc.decide.stopping import Counts
-from topla_lc.fitting.auto import likeliest
+from topla_lc.fitting.auto import check_teachable, likeliest
 from topla_lc.fitting.context import FitContext
 from topla_lc.fitting.examples import Example, table_of
 from topla_lc.fitting.splits import FOLDS
@@ -50,7 +51,10 @@ class Columns:
         """(examples,)"""
         self._costs = np.array([[self._cost(one, pool[m], n, samples[m]) for m, n in self._places] for one in examples])
         whole, has_labels = self.table.team(self.of(samples)), context.labels is not None
-        self.shape, beliefs = likeliest(whole, self.folds[self.owners], has_labels, step)
+        self.shape, beliefs = VoteShape(None), normalised(whole.shares.sum(axis=2))
+        if rule is None:
+            check_teachable(whole)
+            self.shape, beliefs = likeliest(whole, self.folds[self.owners], has_labels, step)
         # The vote takes its candidates for rivals, one of which is right. A question may have several, or none.
         is_right = self.table.credit >= 0.5
         beliefs = np.where(is_right, (beliefs * is_right).sum(axis=1, keepdims=True), beliefs)

@@ -22,10 +22,9 @@ from topla_lc.fitting.frontier.columns import Columns, Worth
 from topla_lc.fitting.frontier.search import ChainSearch
 from topla_lc.fitting.frontier.selection import estimate_of, spaced, undominated
 from topla_lc.fitting.frontier.stages import Candidate, StageFitter
-from topla_lc.fitting.outcomes import Outcome, outcomes_of
+from topla_lc.fitting.outcomes import outcomes_of
 from topla_lc.fitting.plain_votes import PlainVotes
-from topla_lc.fitting.scores import _grader_of as grader_of
-from topla_lc.fitting.scores import _line, _uncertainty
+from topla_lc.fitting.scores import grader_of, own_scores
 from topla_lc.fitting.settings import FitSettings
 from topla_lc.fitting.splits import FOLDS, Split
 
@@ -55,15 +54,6 @@ def learn_frontier(
         if settings.max_error is not None and "guarantee" not in points[chosen].report:
             learner.bounded(points[chosen].decider, finalists[chosen][0])  # It says which rate can be had.
     return Frontier(points, chosen, context.is_priced), misses
-
-
-def own_scores(outcomes: Sequence[Outcome]) -> dict[str, Any]:
-    examples, answers, rounds = zip(*((one.example, one.verdict.answer, one.rounds) for one in outcomes), strict=True)
-    line = _line(examples, answers, [one.grade for one in outcomes], list(map(Outcome.spending, outcomes)))
-    return {
-        "ensemble": line | {"rounds": float(np.mean(rounds)), "most_rounds": max(rounds)},
-        "uncertainty": _uncertainty(outcomes),
-    }
 
 
 def _accuracy(examples: Sequence[Example], answers: Sequence[str | None]) -> float:

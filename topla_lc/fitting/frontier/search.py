@@ -33,7 +33,7 @@ class ChainSearch:
         self._table, self._owners = columns.table.rows(self._taken), columns.owners[self._taken]
         self._merits, self._trial = columns.merits[self._taken], cache(self._quick_trial)
         self._nobody = (0,) * len(columns.levels)
-        has_student = STUDENT in columns.shape.refinements and columns.rule is None
+        has_student = STUDENT in columns.shape.refinements
         self._student = stage_scores(self._table.team([]), None) if has_student else None
         self._handicap = HANDICAP / np.sqrt(columns.table.weights.sum())
         self.alone = [self._with(self._nobody, member, own[-1]) for member, own in enumerate(columns.levels)]
