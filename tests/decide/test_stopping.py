@@ -1,4 +1,5 @@
 import threading
+import time
 
 import numpy as np
 import pytest
@@ -75,6 +76,12 @@ def test_a_round_ends_when_the_slow_member_could_change_nothing(second, settings
     released.set()
     assert (result["answer"], result["calls"], result["rounds"], result["missing"]) == ("4", calls, 1, [])
     assert result["members"]["slow"]["errors"] == [] and result.get("cancelled", 0) == 3 - calls
+
+
+def test_one_members_many_samples_do_not_settle_a_round():
+    late = [Member(Scripted(reply=lambda _: time.sleep(0.4) or "5"), name=name) for name in "ab"]
+    llm = ChatEnsemble(models=[Member(says("4"), k=5), *late], task="number", adaptive=True, max_rounds=1)
+    assert decision(llm.invoke("q"))["answer"] == "5"
 
 
 def test_the_last_allowed_round_asks_all_that_are_left(tmp_path):

@@ -90,9 +90,8 @@ class StoppingRule:
 
     def is_settled_without(self, question: SoFar, combiner: Combiner, quorum: int) -> bool:
         """Whether no sample that it lacks, asked for or not, could change the answer."""
-        is_by_counts = np.ptp(self.strengths) == 0 and not combiner.tensors()
-        whole = question._replace(asked=self.samples)
-        return is_by_counts and question.voters >= quorum and whole.is_out_of_reach(np.ones(len(self.samples)))
+        is_plain = not combiner.tensors() and combiner.rule is None  # Members count equally, whatever their K.
+        return is_plain and question._replace(asked=self.samples).is_out_of_reach(1 / np.array(self.samples))
 
     def _next_round(self, question: SoFar, quorum: int) -> Counts | None:
         """A round is the fewest calls that would settle the question if they all backed the leader."""
