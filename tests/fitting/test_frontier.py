@@ -1,6 +1,8 @@
 import json
 import re
+import time
 from itertools import product
+from tempfile import TemporaryDirectory
 
 import numpy as np
 import pytest
@@ -75,11 +77,11 @@ def test_the_report_is_that_of_the_chosen_point(fitted):
     assert on_unseen(cheap.at())["uncertainty"]["error"] <= 0.06
 
 
-def test_the_test_rows_choose_nothing(fitted):
-    tested = {row["id"] for row in TRAINING if _is_new_to(fitted, row)}
-    spoilt = [row | {"gold": "-1"} if row["id"] in tested else row for row in TRAINING]
-    other = fit(spoilt, adaptive=True, max_error=0.06)
-    assert len(tested) == 100 and {point["accuracy"] for point in other.frontier} == {0}
+def test_the_test_rows_choose_nothing():
+    fitted = fit(rows := TRAINING[:100], adaptive=True)
+    tested = {row["id"] for row in rows if _is_new_to(fitted, row)}
+    other = fit([row | {"gold": "-1"} if row["id"] in tested else row for row in rows], adaptive=True)
+    assert len(tested) == 20 and {point["accuracy"] for point in other.frontier} == {0}
     for key in ("stages", "expected", "chosen"):
         assert [point[key] for point in other.frontier] == [point[key] for point in fitted.frontier]
 
@@ -208,6 +210,40 @@ def test_gold_with_one_class_does_not_teach_it_to_ignore_the_members(adaptive):
     with pytest.warns(ToplaWarning):
         llm = fit([row(number, *own) for number, own in enumerate(said)], "choice", adaptive=adaptive)
     assert next(llm.predict([row(500, "no", "no", "no")], progress=False))["answer"] == "no"
+
+
+def live(llm, delays, **said):
+    def member(name):
+        return Scripted(reply=lambda _: time.sleep(delays.get(name, 0)) or said[name], name=name)
+
+    with TemporaryDirectory() as folder:
+        llm.save(folder)
+        return decision(ChatEnsemble.load(folder, {name: member(name) for name in said}).invoke("q"))
+
+
+def test_a_slow_member_is_waited_for_while_its_dissent_would_send_the_question_on():
+    rows = priced(number_records(200, {"small": 0.88, "mini": 0.75, "large": 0.95}))
+    llm = fit(rows, max_rounds=2, min_accuracy=0.93)
+    assert next(one["stages"][0] for one in llm.frontier if one["chosen"]).keys() == {"small", "mini"}
+    result = live(llm, {"mini": 0.4}, small="5", mini="6", large="6")
+    assert (result["answer"], result["calls"]) == ("6", 3)
+
+
+def test_the_last_stage_does_not_wait_for_a_reply_that_could_change_nothing():
+    llm = fit(priced(number_records(200, dict.fromkeys(["small", "mini", "large"], 0.7))), max_rounds=1, min_models=3)
+    result = live(llm, {"large": 2}, small="5", mini="5", large="6")
+    assert (result["answer"], result["calls"], result["cancelled"]) == ("5", 2, 1)
+
+
+def test_a_team_that_is_chosen_first_keeps_to_the_cost_limit_and_can_match_one_outside_it():
+    llm = fit(TRAINING[:100], adaptive=True, pool_fraction=0.5, max_cost_per_question=1e-3)
+    assert llm.report["ensemble"]["cost"] <= 1e-3
+    assert len(llm.at(match="junk").team) == 1
+
+
+@pytest.mark.filterwarnings("ignore::topla_lc.errors.ToplaWarning")
+def test_a_bound_does_not_come_back_after_the_sampling_has_changed(fitted):
+    assert "guarantee" not in fitted.at(cost=1e-4).model_copy(update={"temperature": 1.9}).at().report
 
 
 def test_thresholds_are_as_good_as_the_best_of_all_pairs():

@@ -42,18 +42,16 @@ class Cascade:
             for at, place in enumerate(places)
         ]
 
-    def is_settled_without(self, question: SoFar, combiner: Combiner, quorum: int) -> bool:
-        """Whether it would stop on what has arrived, and the rest of this round could not change the answer."""
+    def is_settled_without(self, question: SoFar, combiner: Combiner) -> bool:
+        """Whether the rest of this round could not change the answer.
+
+        Before the last stage, a late dissent could send the question on. Only plain weights bound a reply's say.
+        """
         assert isinstance(combiner, StagedVote)
-        stage = combiner.stages[question.rounds - (not combiner.answers_unasked)]
-        if stage.vote is None or self.next_rounds([question], combiner, quorum) != [None]:
+        place, last = question.rounds - (not combiner.answers_unasked), combiner.stages[-1]
+        if place < len(self.thresholds) or last.vote is None or len(last.vote.tensors()) > 1:
             return False
-        by_sample = np.zeros(len(self.samples))
-        called = np.flatnonzero(stage.counts)
-        by_sample[called] = stage.vote.weights / np.array(stage.counts)[called]
-        # Further terms could carry a late reply past its weight, so the leader also needs most of the samples.
-        weighings = [by_sample, np.ones(len(by_sample))][: 1 + (len(stage.vote.tensors()) > 1)]
-        return all(question.is_out_of_reach(weights) for weights in weighings)
+        return question.is_out_of_reach(last.vote.weights / np.array(last.counts))
 
     def tensors(self) -> dict[str, Floats]:
         return {"worth": self.worth, "cascade": np.array([self.max_rounds or 0, *self.thresholds], float)}

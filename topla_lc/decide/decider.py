@@ -167,7 +167,7 @@ class Decider:
         if self.stopping is None or self.abstention.settings():
             return False
         so_far = self._live(task, outputs)
-        return so_far.voters >= self.quorum and self.stopping.is_settled_without(so_far, self.combiner, self.quorum)
+        return so_far.voters >= self.quorum and self.stopping.is_settled_without(so_far, self.combiner)
 
     def _live(self, task: Task, outputs: Mapping[str, Output]) -> SoFar:
         team = [outputs[name] for name in self.team]

@@ -88,7 +88,7 @@ class StoppingRule:
         """For each question, how many samples each member should have after one more round, or None to stop."""
         return [self._next_round(question, quorum) for question in questions]
 
-    def is_settled_without(self, question: SoFar, combiner: Combiner, quorum: int) -> bool:
+    def is_settled_without(self, question: SoFar, combiner: Combiner) -> bool:
         """Whether no sample that it lacks, asked for or not, could change the answer."""
         is_plain = not combiner.tensors() and combiner.rule is None  # Members count equally, whatever their K.
         return is_plain and question._replace(asked=self.samples).is_out_of_reach(1 / np.array(self.samples))

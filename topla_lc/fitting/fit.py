@@ -176,11 +176,12 @@ class Fitting:
         """Of the recipe's team, at the point that the settings ask for."""
         kind, target = self.spec.kind, self._settings.target.resolved(best, self._teacher)
         rule = None if kind.supports_feature("weights") else recipe.train(self.rows.training).combiner.rule
+        team = context.pool if self._teacher else recipe.team  # The member to agree with would be a team alone.
         if not context.is_priced:  # Every member is free.
             target = replace(target, cost=None)
         targets = [target, Target(), Target(BEST).resolved(best, self._teacher)]
-        samples = tuple(self._plain.pool[name] for name in recipe.team)
-        return learn_frontier(self.rows, replace(context, pool=recipe.team), self._settings, samples, rule, targets)
+        samples = tuple(self._plain.pool[name] for name in team)
+        return learn_frontier(self.rows, replace(context, pool=team), self._settings, samples, rule, targets)
 
     def _trained(self, recipe: Recipe, context: FitContext, run: Run) -> tuple[Decider, Unseen]:
         """The decider, and rows on which it or one trained like it can be seen at work."""
@@ -286,6 +287,9 @@ def _chosen_recipe(settings: FitSettings, examples: Sequence[Example], context: 
     learns_weights = examples[0].task.supports_feature("weights")
     if settings.learns_frontier and settings.method == "auto" and settings.pool_fraction == 1 and learns_weights:
         return Recipe(context.pool, StagedVote.title, lambda _: plain)  # Each point has its own team.
+    if settings.learns_frontier and context.is_priced and (limit := settings.max_cost_per_question) is not None:
+        # The cascades are of this team alone, so it must hold some that keep to the limit.
+        context = replace(context, max_price=max(limit, sum(sorted(context.prices.values())[: context.min_models])))
     if settings.method == "summary":
         return summary_recipe(examples, context, settings.summary)
     if settings.method == "paper":

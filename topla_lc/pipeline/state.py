@@ -91,14 +91,15 @@ class EnsembleState:
         frontier, report = self.require_frontier(), self.report
         target = target.resolved(report["best_member"], report.get("agrees_with"))
         chosen(self.pool, [target.match] if target.match else None)
+        if all(point.report["ensemble"]["cost"] == 0 for point in frontier.points):
+            target = replace(target, cost=None)
         if target.cost is not None and not frontier.is_priced:
             raise UsageError("a cost per question needs every member's price; give each a `price`, and fit again")
         place, misses = target.choice([point.estimate for point in frontier.points])
         now, point, own = frontier.points[frontier.chosen], frontier.points[place], self.decider
         frontier = replace(frontier, chosen=place)
         state = replace(self, decider=point.decider, frontier=frontier, report=frontier.report_with(misses))
-        is_as_fitted = (own.quorum, own.abstention) == (now.decider.quorum, now.decider.abstention)
-        if not is_as_fitted or ("guarantee" in now.report and "guarantee" not in report):
+        if (own.quorum, own.abstention) != (now.decider.quorum, now.decider.abstention):
             decider = replace(point.decider, quorum=own.quorum, abstention=own.abstention)
             state = replace(state, decider=decider).without_guarantee()
         elif "guarantee" in report and "guarantee" not in point.report:
@@ -109,7 +110,14 @@ class EnsembleState:
         return state
 
     def without_guarantee(self) -> "EnsembleState":
-        return replace(self, report={key: value for key, value in self.report.items() if key != "guarantee"})
+        """Also at the other points of its frontier."""
+
+        def bare(report: Mapping[str, Any]) -> dict[str, Any]:
+            return {key: value for key, value in report.items() if key != "guarantee"}
+
+        if frontier := self.frontier:
+            frontier = replace(frontier, points=[replace(one, report=bare(one.report)) for one in frontier.points])
+        return replace(self, report=bare(self.report), frontier=frontier)
 
     def decider_for(self, task: Task) -> Decider:
         """What it has learned holds for its own task. Only the rules for asking and answering carry over."""

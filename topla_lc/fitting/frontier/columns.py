@@ -15,7 +15,7 @@ from topla_lc.fitting.auto import check_teachable, likeliest
 from topla_lc.fitting.context import FitContext
 from topla_lc.fitting.examples import Example, table_of
 from topla_lc.fitting.splits import FOLDS
-from topla_lc.tasks.base import VotingRule
+from topla_lc.tasks.base import Grade, VotingRule
 
 _FEWER_SAMPLES = (1, 2, 4)
 ROWS_TO_TRUST = 1000
@@ -28,6 +28,12 @@ class Worth(NamedTuple):
     credit: Floats
     merit: Floats
     """The credit, mixed with the whole pool's belief in the answer, which has far less noise."""
+
+    @classmethod
+    def of_grades(cls, grades: Sequence[Grade]) -> "Worth":
+        """With the task's own measure, such as the F1 of a row's topics, as the merit."""
+        _, credit, earned, possible = np.array(grades, float).T
+        return cls(credit, np.divide(earned, possible, out=credit.copy(), where=possible > 0))
 
 
 class Columns:
@@ -101,7 +107,7 @@ class Columns:
         return Worth(*(by_example(one, self.owners[rows]) for one in earned))
 
     def _worth_by_rule(self, names: Sequence[str], rows: int, rule: VotingRule) -> Worth:
-        """The answer need not be a candidate. Its merit is the task's own measure, such as the F1 of its topics."""
+        """The answer need not be a candidate."""
         grades = []
         for example in self._examples[:rows]:
             ballot = example.parts(names)[0].ballot
@@ -109,8 +115,7 @@ class Columns:
             grades.append(
                 example.grade(example.task.answers_by_rule(ballot, shares, [rule])[0] if ballot.named else None)
             )
-        _, credit, earned, possible = np.array(grades, float).T
-        return Worth(credit, np.divide(earned, possible, out=credit.copy(), where=possible > 0))
+        return Worth.of_grades(grades)
 
     def alone(self, counts: Counts) -> Worth:
         return self.worth_of(columns := self.of(counts), self.table.picks[:, columns[0]])

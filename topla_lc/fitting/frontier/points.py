@@ -81,6 +81,10 @@ class _Learner:
         self._is_exact = not examples[0].task.splits_answers
         self._counted: Callable[[Counts], dict[Any, Any]] = lru_cache(_TEAMS_REMEMBERED)(lambda team: {})
         self._members = dict(zip(self._pool, map(self._alone, self._pool, self._search.alone), strict=True))
+        for name in examples[0].outputs:  # One that was left out of the team may still be matched.
+            if name not in self._pool and all(name in example.outputs for example in examples):
+                votes = PlainVotes(examples, [name])
+                self._members[name] = Worth.of_grades(votes.grades(votes.answers([name])))
 
     def _alone(self, name: str, counts: Counts) -> Worth:
         worth, offset = self._columns.alone(counts), 0.0

@@ -38,7 +38,7 @@ class ChainSearch:
         self._handicap = HANDICAP / np.sqrt(columns.table.weights.sum())
         self.alone = [self._with(self._nobody, member, own[-1]) for member, own in enumerate(columns.levels)]
         costs = np.array([columns.cost_of(one).mean() for one in self.alone])
-        paid = [cost / own[-1] for cost, own in zip(costs, columns.levels, strict=True) if cost > 0]
+        paid = [cost / own[-1] for cost, own in zip(costs, columns.levels, strict=True) if cost > 0] or [1.0]
         merits = np.array([columns.alone(one).merit.mean() for one in self.alone])
         self.prices = np.geomspace(0.001 / (costs[merits.argmax()] or min(paid)), 0.2 / min(paid), _PRICES)
         """Of a dollar, or of a call, in accuracy."""
