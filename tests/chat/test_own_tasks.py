@@ -40,7 +40,7 @@ def test_a_subclass_is_decided_by_its_class_and_not_by_its_name():
     assert ChatEnsemble(models=essays, task=Essay()).invoke("q").content == "the cat sat down"
     assert ChatEnsemble(models=essays, task=Essay(), fuser=says("Fused.")).invoke("q").content == "Fused."
     with pytest.raises(UsageError, match="adaptive"):
-        ChatEnsemble(models=essays, task=Essay(), adaptive=True)
+        ChatEnsemble(models=essays, task=Essay(), adaptive=True).invoke("q")
     assert ChatEnsemble(models=[says("3")], task=Whole(), adaptive=True).invoke("q").content == "3"
 
 

@@ -5,8 +5,9 @@ import pytest
 
 from topla_lc.data.ballot import NO_PICK, Votes
 from topla_lc.data.ballot_table import BallotTable
-from topla_lc.decide.combiners import COMBINERS, WeightedVote
-from topla_lc.decide.combiners.linear import VoteShape
+from topla_lc.decide.combiners import COMBINERS, StagedVote, WeightedVote
+from topla_lc.decide.combiners.linear import VoteShape, VoteWeights
+from topla_lc.decide.combiners.staged import Stage
 from topla_lc.decide.decider import Decider, Poll
 from topla_lc.tasks.choice import Choice
 from topla_lc.tasks.short import Short
@@ -14,7 +15,7 @@ from topla_lc.tasks.voting import count_votes
 
 WORDS = ["red", "green", "blue", "grey"]
 TEAM = [1, 3, 4]
-UNFITTED = {kind: combiner() for kind, combiner in COMBINERS.items()} | {
+UNFITTED = {kind: combiner() for kind, combiner in COMBINERS.items() if combiner is not StagedVote} | {
     "equal weights": WeightedVote(VoteShape(None)),
     "log-shares": WeightedVote(VoteShape(12.0, logs=True)),
 }
@@ -83,3 +84,15 @@ def test_its_tensors_hold_all_that_it_learned(combiner, unseen):
     loaded = COMBINERS[combiner.kind].from_tensors(combiner.tensors())
     assert loaded.scores(unseen).tolist() == combiner.scores(unseen).tolist()
     assert (loaded.rule, loaded.width) == (combiner.rule, combiner.width)
+
+
+def test_a_cascades_chances_owe_nothing_to_the_members_outside_it(task, unseen):
+    """It is fitted stage by stage, and its leader's score is a chance, so the tests above do not apply."""
+    rng = np.random.default_rng(0)
+    stages = [
+        Stage(counts, VoteWeights(np.ones(members)), {"vote": rng.normal(size=6 + members)})
+        for counts, members in (((2, 2, 0), 2), ((2, 2, 2), 3))
+    ]
+    combiner = StagedVote.from_tensors(StagedVote(stages).tensors())
+    live = table_of(task, [[votes[member] for member in TEAM] for votes in pool_votes(150, seed=1)])[0]
+    assert combiner.scores(live).max(axis=1) == pytest.approx(StagedVote(stages).judged(unseen)[1])

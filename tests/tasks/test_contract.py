@@ -17,6 +17,7 @@ from topla_lc import ChatEnsemble, Labels, Task
 from topla_lc.data.ballot import Votes
 from topla_lc.data.samples import Call, Sample
 from topla_lc.decide import Decider, plain_combiner
+from topla_lc.fitting.graders import Grader
 from topla_lc.tasks.base import Part, Verbatim
 from topla_lc.tasks.choice import Choice
 from topla_lc.tasks.meaning.task import ByMeaning
@@ -95,7 +96,7 @@ def test_no_task_of_the_package_is_left_out():
 
     assert {kind for kind in concrete(Task) if not kind.__name__.startswith("_")} <= {
         type(case.task) for case in CASES.values()
-    } | {Part}
+    } | {Part, Grader}
 
 
 @every_task
