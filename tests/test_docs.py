@@ -26,7 +26,7 @@ PAGES = [*MANUAL, ROOT / "benchmarks/README.md", *sorted(ROOT.glob("integrations
 REFERENCE = ROOT / "docs/reference.md"
 EXAMPLE = re.compile(r"^```(python|json|toml)\n(.*?)^```|^    (topla [^\n]*)", re.DOTALL | re.MULTILINE)
 PRINTED = {
-    "README.md": ["36 1.0"],
+    "README.md": ["40 1.0 []"],
     "agents.md": ["asking: 0 of 3", "replied: 3 of 3"],
     "tutorial.md": ["answered heating 0.66", "Ask a person: the confidence is 0.667", "ensemble ", "['heating', "],
 }
