@@ -10,7 +10,7 @@ from langchain.agents import create_agent
 from topla_lc import ChatEnsemble
 
 if len(sys.argv) < 2:  # Models that run in this process cannot use tools, so there is no default.
-    print("usage: python cookbook/agent.py MODEL [MODEL ...], such as openai/gpt-4o-mini ollama_chat/qwen2.5:7b")
+    print("usage: python cookbook/agent.py MODEL [MODEL ...], such as openai/gpt-6-luna ollama_chat/qwen2.5:7b")
     sys.exit()
 
 PRICES = {"lamp": 12, "desk": 140, "chair": 55}

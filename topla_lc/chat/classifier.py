@@ -29,7 +29,7 @@ class TopicClassifier(Runnable[Comment, Decision]):
     In a batch, a comment that is blank or whose calls fail gets the status `error`, and the others are kept.
 
     Example:
-        classifier = TopicClassifier(models=["openai/gpt-4o-mini"], topics=["Parks", "Housing"], multi_label=True, k=5)
+        classifier = TopicClassifier(models=["openai/gpt-6-luna"], topics=["Parks", "Housing"], multi_label=True, k=5)
         classifier.invoke("Build flats, but not on the green.")["answer"]
 
     Args:

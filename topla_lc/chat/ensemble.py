@@ -52,7 +52,7 @@ class ChatEnsemble(ConfiguredEnsemble):
     The decision is in `response_metadata["ensemble"]`. Unfitted, it is a plain vote with equal members.
 
     Example:
-        llm = ChatEnsemble(models=["openai/gpt-4o-mini", "anthropic/claude-haiku-4-5"], task="number", k=3)
+        llm = ChatEnsemble(models=["openai/gpt-6-luna", "anthropic/claude-haiku-4-5"], task="number", k=3)
         llm.invoke("What is 15% of 240?").response_metadata["ensemble"]["answer"]
     """
 
