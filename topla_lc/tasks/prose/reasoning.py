@@ -8,16 +8,26 @@ from topla_lc.tasks.prose.sentences import caseless
 from topla_lc.tasks.prose.statements import find_statements
 
 _NAMES = r"(?:\w{1,12}:)?(?:think|thinking|thoughts?|reasoning|reflection|scratchpad)"
+_ASSISTANT = r"(?:<\|start\|>assistant)?"
+# Harmony is gpt-oss's format. A server that drops its special tokens leaves "analysisWe...assistantfinal".
+_OPENING = (
+    rf"<{_NAMES}>|\[THINK\]|◁think▷|<\|begin_of_thought\|>|<\|START_THINKING\|>|<\|channel>(?:thought)?"
+    rf"|{_ASSISTANT}<\|channel\|>(?:analysis|commentary)|(?-i:\Aanalysis(?=[A-Z][a-z'’]*[ ,:]))"
+)
+_CLOSING = (
+    rf"</{_NAMES}>|\[/THINK\]|◁/think▷|<\|end_of_thought\|>|<\|END_THINKING\|>|<channel\|>"
+    rf"|{_ASSISTANT}<\|channel\|>final(?: ?(?:<\|constrain\|>)?\w{{1,12}})?<\|message\|>"
+    r"|(?-i:assistantfinal(?: ?json(?=[{\[]))?)"
+)
 # A tag in backticks, or followed by the word "tag", is only being mentioned.
-_TAG = caseless(
-    rf"(?<!`)(?:(?P<open><{_NAMES}>|\[THINK\]|◁think▷|<\|begin_of_thought\|>|<\|channel\|>analysis"
-    r"|<\|START_THINKING\|>)"
-    rf"|</{_NAMES}>|\[/THINK\]|◁/think▷|<\|end_of_thought\|>|<\|channel\|>final<\|message\|>|<\|END_THINKING\|>"
-    r"|\bassistantfinal)(?!`[^`]| tags?\b)"
-)
+_TAG = caseless(rf"(?<!`)(?:(?P<open>{_OPENING})|{_CLOSING})(?!`[^`]| tags?\b)")
+_SIGNS_OF_TAGS = ("<", "[", "◁", "assistantfinal", "analysis")
 _END_OF_TURN = re.compile(
-    r"(?<!`)(?:<\|(?:im_end|endoftext|eot_id|end_of_text|end|return)\|>|<end_of_turn>|<｜end▁of▁sentence｜>)"
+    r"(?<!`)(?:<\|(?:im_end|endoftext|eot_id|end_of_text|end|return|END_RESPONSE|END_TEXT|end_of_solution)\|>"
+    r"|<end_of_turn>|<turn\|>|<｜end▁of▁sentence｜>)"
 )
+_START_OF_REPLY = re.compile(r"\A\s*<\|(?:START_RESPONSE|START_TEXT|begin_of_solution)\|>")
+_IN_RESPONSE_TAGS = re.compile(r"\A\s*<response>(?!\s*<\w)(.*)</response>\s*\Z", re.DOTALL)
 _MAX_TURNS = 4
 _NEW_TURN = re.compile(
     r"(?:\n[ \t]{0,9}+(?P<markdown>[#*]{1,4} ?)?| (?<=[.!?] )(?=Q:|Question:))"
@@ -42,7 +52,7 @@ def without_reasoning(reply: str) -> Visible:
     kept: list[str] = []
     position = 0
     open_names: set[str] = set()
-    may_have_tags = any(sign in reply for sign in ("<", "[", "◁", "assistantfinal"))
+    may_have_tags = any(sign in reply for sign in _SIGNS_OF_TAGS)
     for tag in _TAG.finditer(reply) if may_have_tags else ():
         name = tag[0].replace("/", "").casefold()
         if tag["open"]:
@@ -60,9 +70,16 @@ def without_reasoning(reply: str) -> Visible:
     text = "\n".join(part for part in kept if part.strip())
     if may_have_tags and (end := _END_OF_TURN.search(text)):
         text = text[: end.start()] + "\n"
+    text = _START_OF_REPLY.sub("", text)
+    if position:  # Granite wraps what follows its reasoning. Without any, the tags may be a format that was asked for.
+        text = _unwrapped(text)
     if "<s>" not in text[1:]:
         text = text.removesuffix("</s>")
     return Visible(text, bool(open_names))
+
+
+def _unwrapped(text: str) -> str:
+    return _IN_RESPONSE_TAGS.sub("\\1\n", text)
 
 
 def visible_text(reply: str) -> str:
@@ -70,9 +87,16 @@ def visible_text(reply: str) -> str:
     return without_reasoning(reply).text.strip()
 
 
+def has_reasoning(reply: str) -> bool:
+    """Whether a block holds any words. A model whose thinking is switched off writes an empty one."""
+    tags = list(_TAG.finditer(reply))
+    end = 0 if not tags else len(reply) if tags[-1]["open"] else tags[-1].end()
+    return any(map(str.isalnum, _TAG.sub("", reply[:end])))
+
+
 def first_turn(reply: str) -> tuple[str, bool]:
     """The reply up to the first invented question, and whether it had one. A restated question does not count."""
-    reply = f"\n{reply}"
+    reply = f"\n{_unwrapped(reply)}"
     start, restated = 0, False
     for turn in islice(_NEW_TURN.finditer(reply), _MAX_TURNS):
         before = reply[start : turn.start()].strip()
