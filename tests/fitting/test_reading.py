@@ -141,6 +141,9 @@ def test_the_student_is_logistic_regression_on_naive_bayes_ratios():
     expected = LogisticRegression(C=10, fit_intercept=False, tol=1e-8).fit(scaled, right).decision_function(scaled)
     logits = dense @ reading.fit_student(vectors, np.eye(2)[right.astype(int)])
     assert logits[:, 1] - logits[:, 0] == pytest.approx(expected, abs=0.1)
+    apart = LogisticRegression(C=5, fit_intercept=False, tol=1e-8).fit(scaled, right).decision_function(scaled)
+    logits = dense @ reading.fit_student(vectors, np.eye(2)[right.astype(int)], has_several=True)
+    assert logits[:, 1] == pytest.approx(apart, abs=0.1)
 
 
 @pytest.mark.parametrize("is_telling", [True, False])

@@ -4,6 +4,7 @@ import pytest
 from tests.support import says, write_jsonl
 from topla_lc import ChatEnsemble, Member, TopicClassifier, UsageError
 from topla_lc.fitting.greedy import TeamScorer
+from topla_lc.tasks.labels.aggregation import Rule
 
 TOPICS = ["Parks", "Rents", "Buses", "Schools", "Bins", "Tax"]
 
@@ -100,3 +101,44 @@ def test_a_large_pool_takes_few_trials_and_finds_members_that_complete_each_othe
     report = ChatEnsemble.from_records(rows, task="labels").fit(rows, progress=False).report
     assert (set(report["team"]), report["ensemble"]["micro_f1"]) == ({"first", "second"}, 1)
     assert len(tried) <= 2 * 16
+
+
+def worded(rows, count, start=0):
+    """The words of a comment show its topics. The members name the first, or in a third of the rows a wrong one."""
+    rng, made = np.random.default_rng(start), []
+    for row in range(start, start + rows):
+        topics = list(map(str, rng.permutation(TOPICS)))
+        filler = rng.choice(["so", "our", "poor", "town", "needs", "better", "more", "fewer"], 3)
+        question = " ".join([*filler, *(f"{topic.lower()}word" for topic in topics[:count]), str(row)])
+        outputs = {name: {"answers": [[topics[-1 if row % 3 == 0 else 0]]] * 5} for name in ("wild", "shy", "half")}
+        made.append({"question": question, "gold": topics[:count], "outputs": outputs})
+    return made
+
+
+@pytest.mark.parametrize("count", [1, 2])
+def test_a_student_finds_topics_that_no_member_names(count, tmp_path):
+    llm, rows = classifier(multi_label=count > 1), worded(120, count)
+    assert llm.fit(rows, read_question=False, progress=False).report["ensemble"]["micro_f1"] < 0.8
+    fitted = llm.fit(rows, progress=False, out=tmp_path / "saved")
+    assert "plus a student" in fitted.report["combiner"]
+    loaded = TopicClassifier.load(tmp_path / "saved", {name: says("Tax") for name in fitted.report["team"]})
+    assert loaded.evaluate(worded(40, count, start=500), progress=False)["ensemble"]["micro_f1"] > 0.95
+    decision = loaded.invoke("our poor town " + " ".join(["binsword", "parksword"][:count]))
+    assert (decision["answer"], decision["frequencies"]) == (["Bins", "Parks"][:count], {"Tax": 1})
+    assert loaded.invoke("Ceci ne ressemble à rien")["answer"] == ["Tax"]
+
+
+def test_a_cascade_leaves_familiar_comments_to_the_student(tmp_path):
+    fitted = classifier().fit(worded(120, 2), adaptive=True, progress=False, out=tmp_path / "saved")
+    assert fitted.report["ensemble"]["micro_f1"] > 0.95 and fitted.report["ensemble"]["calls"] < 0.5
+    loaded = TopicClassifier.load(tmp_path / "saved", {name: says("Tax") for name in ("wild", "shy", "half")})
+    easy, strange = map(loaded.invoke, ["our poor town binsword parksword", "Ceci ne ressemble à rien"])
+    assert (easy["answer"], easy["calls"], easy["status"]) == (["Bins", "Parks"], 0, "answered")
+    assert strange["answer"] == ["Tax"] and strange["calls"]
+
+
+def test_the_students_chances_are_mixed_with_the_members_shares():
+    a, b, rule = frozenset("a"), frozenset("b"), Rule("frequency", 0.4, 0.25)
+    assert rule.with_student({a | b: 0.6, a: 0.4}, {a: 0.2, b: 0.8}) == pytest.approx({a | b: 0.45, a: 0.35, b: 0.2})
+    assert rule.with_student({a: 1.0}, {}) == {a: 1.0} and rule.with_student({}, {b: 0.8}) == {b: 0.8}
+    assert Rule.from_saved(rule.saved()) == rule

@@ -43,24 +43,31 @@ def chance_right(weights: Floats, seen: Floats) -> Floats:
     return np.asarray(expit(seen @ weights))
 
 
+def fit_logistic(
+    seen: Floats, right: Bools | Floats, counts: Floats, prior: Floats, penalty: Floats
+) -> tuple[Floats, float]:
+    """Weights that a ridge draws towards `prior`, and the nats that they gain on it. A row may be partly right."""
+    from scipy.optimize import minimize
+
+    def loss(weights: Floats) -> tuple[float, Floats]:
+        odds, drift = seen @ weights, weights - prior
+        value = counts @ (np.logaddexp(0, odds) - right * odds) + penalty @ drift**2 / 2
+        return float(value), seen.T @ (counts * (expit(odds) - right)) + penalty * drift
+
+    found = minimize(loss, prior, jac=True, method="L-BFGS-B")
+    return found.x, loss(prior)[0] - found.fun
+
+
 def fit_calibration(seen: Floats, right: Bools | Floats, counts: Floats) -> Floats:
-    """Logistic weights for evidence (rows, facts), each row counting as `counts` says. A row may be partly right.
+    """Logistic weights for evidence (rows, facts), each row counting as `counts` says.
 
     Fitting a confidence that is already calibrated only adds noise. So the weights move from the unchanged ones by the
     posterior chance that they should, with the fit's marginal likelihood by Laplace's approximation.
     """
-    from scipy.optimize import minimize
-
     seen = seen if len(seen) else np.zeros((0, _USUAL))
     unchanged, penalty = _UNCHANGED[: seen.shape[1]], _PENALTY[: seen.shape[1]]
-
-    def loss(weights: Floats) -> tuple[float, Floats]:
-        odds, drift = seen @ weights, weights - unchanged
-        value = counts @ (np.logaddexp(0, odds) - right * odds) + penalty @ drift**2 / 2
-        return value, seen.T @ (counts * (expit(odds) - right)) + penalty * drift
-
-    found = minimize(loss, unchanged, jac=True, method="L-BFGS-B")
-    chances = chance_right(found.x, seen)
+    weights, gain = fit_logistic(seen, right, counts, unchanged, penalty)
+    chances = chance_right(weights, seen)
     curvature = (seen.T * counts * chances * (1 - chances)) @ seen / penalty + np.eye(len(penalty))
-    log_bayes_factor = loss(unchanged)[0] - found.fun - np.linalg.slogdet(curvature)[1] / 2
-    return np.asarray(unchanged + expit(log_bayes_factor - _LOG_ODDS_OF_UNCHANGED) * (found.x - unchanged))
+    log_bayes_factor = gain - np.linalg.slogdet(curvature)[1] / 2
+    return np.asarray(unchanged + expit(log_bayes_factor - _LOG_ODDS_OF_UNCHANGED) * (weights - unchanged))

@@ -97,12 +97,12 @@ class Decider:
         return zip(ballots, scores, table.winners(scores).tolist(), strict=True)
 
     def _verdict(self, task: Task, ballot: Ballot, scores: Floats, leader: int) -> Verdict:
-        if self.combiner.answers_unasked and not any(ballot.drawn) and scores.any():
-            leader = int(scores.argmax())
-        elif not ballot.named:
+        is_unasked = self.combiner.answers_unasked and not any(ballot.drawn) and scores.any()
+        if not is_unasked and not ballot.named:
             return Verdict(ballot, np.zeros(len(ballot.candidates)), None, objection="no member gave a readable answer")
         support = scores[: len(ballot.candidates)]
-        confidence = min(1.0, float(support[leader]) * ballot.turnout)
+        leader = int(scores.argmax()) if is_unasked else leader
+        confidence = min(1.0, float(scores[leader]) * ballot.turnout)
         verdict = Verdict(ballot, support, leader, confidence, task.vote_entropy(ballot, support))
         return verdict if self.combiner.rule is None else task.apply_rule(verdict, self.combiner.rule)
 

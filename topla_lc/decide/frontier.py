@@ -2,7 +2,6 @@
 
 from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass, field, replace
-from math import isfinite
 from typing import Any, NamedTuple, cast
 
 from topla_lc.decide.combiners import StagedVote
@@ -11,7 +10,7 @@ from topla_lc.errors import UsageError
 
 BEST = "best"
 USUAL_AGREEMENT = 0.95
-_AS_GOOD_AS_THE_TOP = 0.003
+_AS_GOOD_AS_THE_TOP = 0.001
 
 
 class Estimate(NamedTuple):
@@ -37,9 +36,7 @@ class Target:
     accuracy: float | None = None
 
     def __post_init__(self) -> None:
-        if self.cost is not None and not (
-            isinstance(self.cost, int | float) and isfinite(self.cost) and self.cost >= 0
-        ):
+        if self.cost is not None and not (isinstance(self.cost, int | float) and self.cost >= 0):
             raise UsageError(f"the cost must be dollars for a question, from 0 up, not {self.cost!r}")
         if self.accuracy is not None and not (isinstance(self.accuracy, int | float) and 0 < self.accuracy <= 1):
             raise UsageError(f"the accuracy must be a fraction above 0 and at most 1, not {self.accuracy!r}")

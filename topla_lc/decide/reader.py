@@ -8,7 +8,7 @@ from typing import Any, NamedTuple, Self
 from zlib import crc32
 
 import numpy as np
-from scipy.special import softmax
+from scipy.special import expit, softmax
 
 from topla_lc._util import Floats, Ints
 from topla_lc.data import OPTIONS, STUDENT, TOPIC
@@ -38,6 +38,10 @@ def bag_of(text: str) -> Bag:
 
 def label_hashes(labels: Sequence[str]) -> list[int]:
     return [crc32(label.encode(errors="replace")) for label in sorted(labels)]
+
+
+def chances_from(logits: Floats, has_several: bool) -> Floats:
+    return np.asarray(expit(logits) if has_several else softmax(logits, axis=-1))
 
 
 def oddities(rarities: Floats, unknown: int, lines: int, usual_unknown: float) -> Floats:
@@ -74,6 +78,8 @@ class QuestionReader:
     """(words + 1, labels): logistic weights, and last the intercepts. The labels are sorted."""
     labels: Ints | None = None
     """Their `label_hashes`. A plain vote takes other options too, about which the student knows nothing."""
+    has_several: Floats | None = None
+    """Any tensor, if several labels can apply to one text."""
     topics: Floats | None = None
     """(words + 1, topics): the texts' main directions, and last the offsets that centre them."""
     reads_options: Floats | None = None
@@ -81,14 +87,15 @@ class QuestionReader:
 
     def informed(self, task: Task, question: str) -> Task:
         """The task, whose ballots now also have the features of this text."""
-        return task.with_features(self.features_of(bag_of(question), task.fixed_options))
+        return task.with_features(self.features_of(bag_of(question), task))
 
-    def features_of(self, bag: Bag, options: Sequence[str]) -> dict[str, Floats]:
-        places, values = self.vector_of(bag)
+    def features_of(self, bag: Bag, task: Task) -> dict[str, Floats]:
+        (places, values), labels, options = self.vector_of(bag), task.student_labels, task.fixed_options
         features = {}
-        if self.student is not None and self.labels is not None and self.labels.tolist() == label_hashes(options):
-            in_own_order = np.argsort(sorted(range(len(options)), key=options.__getitem__))
-            features[STUDENT] = softmax(values @ self.student[places])[in_own_order] * values.any()
+        if self.student is not None and self.labels is not None and self.labels.tolist() == label_hashes(labels):
+            in_own_order = np.argsort(sorted(range(len(labels)), key=labels.__getitem__))
+            chances = chances_from(values @ self.student[places], self.has_several is not None)
+            features[STUDENT] = chances[in_own_order] * values.any()
         if self.topics is not None:
             features[TOPIC] = values @ self.topics[places]
         if self.reads_options is not None and options:

@@ -79,9 +79,10 @@ class TeamScorer:
 
     def _by_rule(self, examples: Sequence[Example], team: Names, rules: Sequence[VotingRule]) -> Floats:
         """An undecided row has no answer, so objecting gains nothing."""
-        task, answers, grades = self._task, dict[Said, Sequence[str | None]](), []
+        answers, grades = dict[Said | Example, Sequence[str | None]](), []
         for example in examples:
-            if (said := said_by(team, example)) not in answers:
+            task = example.task
+            if (said := example if task.question_features else said_by(team, example)) not in answers:
                 ballot = count_votes(task, standing(example.votes_of(team)))
                 support = normalised(ballot.shares.sum(axis=1)[None])[0]
                 answers[said] = task.answers_by_rule(ballot, support, rules) if ballot.named else [None] * len(rules)

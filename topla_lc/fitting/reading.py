@@ -5,11 +5,11 @@ from dataclasses import replace
 
 import numpy as np
 from scipy.sparse import csr_array
-from scipy.special import log_softmax, softmax
+from scipy.special import logsumexp
 
 from topla_lc._util import Floats, Ints
 from topla_lc.data import OPTIONS, TOPIC, fold_numbers
-from topla_lc.decide.reader import Bag, QuestionReader, bag_of, label_hashes, oddities
+from topla_lc.decide.reader import Bag, QuestionReader, bag_of, chances_from, label_hashes, oddities
 from topla_lc.fitting.auto import likeliest, shapes_for
 from topla_lc.fitting.context import FitContext
 from topla_lc.fitting.examples import Example, question_numbers, table_of
@@ -30,22 +30,26 @@ _ROWS_TO_READ_FOR_WEIGHTS = 1000
 
 def learn_reader(training: Sequence[Example], others: Sequence[Example], context: FitContext) -> QuestionReader | None:
     """None unless cross-validation supports one. It informs every example: those of `training` out of fold."""
-    has_many = len(training) >= _ROWS_TO_READ_FOR_WEIGHTS
-    if not training[0].task.supports_feature("weights") or not (context.labels or has_many):
+    has_many = len(training) >= _ROWS_TO_READ_FOR_WEIGHTS and training[0].task.supports_feature("weights")
+    listed = {frozenset(example.task.student_labels) for example in (*training, *others)}
+    labels = sorted(listed.pop()) if len(listed) == 1 else []
+    if not (labels or has_many):
         return None
     texts = [bag_of(example.record.question or "") for example in training]
-    reader = vocabulary_of(texts, min(_MOST_WORDS, _MOST_STUDENT_WEIGHTS // len(context.labels or "_")))
+    reader = vocabulary_of(texts, min(_MOST_WORDS, _MOST_STUDENT_WEIGHTS // len(labels or "_")))
     if reader is None:
         return None
     vectors = vectors_of(reader, texts)
     folds = fold_numbers(question_numbers(training), FOLDS, np.random.default_rng(context.seed))
-    students = _students(vectors, _targets(training, context.labels), folds) if context.labels else []
-    reader = replace(reader, labels=np.array(label_hashes(context.labels or ())) if students else None)
+    targets = _targets(training, labels)
+    has_several = bool((targets.sum(axis=1) > 1.5).any())
+    if students := _students(vectors, targets, folds, has_several) if targets.any() else []:
+        reader = replace(reader, labels=np.array(label_hashes(labels)), has_several=np.ones(1) if has_several else None)
 
     def inform(reader: QuestionReader) -> None:
         readers = [replace(reader, student=one) for one in students] or [reader] * FOLDS
         for example, bag, fold in zip(training, texts, folds, strict=True):
-            example.inform(example.task.with_features(readers[fold].features_of(bag, example.task.fixed_options)))
+            example.inform(example.task.with_features(readers[fold].features_of(bag, example.task)))
 
     if has_many:
         reads_options = np.ones(1) if context.options and not context.labels else None
@@ -101,24 +105,26 @@ def vectors_of(reader: QuestionReader, texts: Sequence[Bag]) -> csr_array:
     return csr_array((np.concatenate(values), np.concatenate(places), ends), shape=(len(texts), len(reader.rarity)))
 
 
-def fit_student(vectors: csr_array, targets: Floats) -> Floats:
-    """(words + 1, labels): logistic regression on `targets` (texts, labels), whose rows sum to 1, or to 0 if unused.
+def fit_student(vectors: csr_array, targets: Floats, has_several: bool = False) -> Floats:
+    """(words + 1, labels): logistic regression on `targets` (texts, labels). A row of zeros is unused.
 
     As in Wang and Manning's NBSVM, a word is scaled for each label by its naive Bayes log-ratio. So the few words
     that tell are regularised far less than the many that do not.
     """
     from scipy.optimize import minimize
 
-    back, used = vectors.T.tocsr(), targets.sum(axis=1, keepdims=True)
-    own = (back > 0) @ targets
-    own, rest = own + _SMOOTHING, own.sum(axis=1, keepdims=True) - own + _SMOOTHING * (targets.shape[1] - 1)
+    vectors, targets = vectors[targets.any(axis=1)], targets[targets.any(axis=1)]
+    back = vectors.T.tocsr()
+    own, rest = (back > 0) @ targets + _SMOOTHING, (back > 0) @ (1 - targets) + _SMOOTHING * (targets.shape[1] - 1)
     scale = np.log(own / own[:-1].sum(axis=0) / (rest / rest[:-1].sum(axis=0)))
     scale[-1] = 0.5
 
     def loss(flat: Floats) -> tuple[float, Floats]:
-        logs = log_softmax(vectors @ (flat.reshape(scale.shape) * scale), axis=1)
-        slopes = scale * (back @ (np.exp(logs) * used - targets))
-        return _STUDENT_RIDGE * flat @ flat / 2 - (logs * targets).sum(), slopes.ravel() + _STUDENT_RIDGE * flat
+        logits = vectors @ (flat.reshape(scale.shape) * scale)
+        totals = np.logaddexp(0, logits) if has_several else logsumexp(logits, axis=1)
+        slopes = scale * (back @ (chances_from(logits, has_several) - targets))
+        surprise = totals.sum() - (logits * targets).sum()
+        return surprise + _STUDENT_RIDGE * flat @ flat / 2, slopes.ravel() + _STUDENT_RIDGE * flat
 
     options = {"ftol": 1e-4, "maxiter": 60, "maxcor": 5}
     found = minimize(loss, np.zeros(scale.size), jac=True, method="L-BFGS-B", options=options).x
@@ -126,24 +132,24 @@ def fit_student(vectors: csr_array, targets: Floats) -> Floats:
 
 
 def _targets(examples: Sequence[Example], labels: Sequence[str]) -> Floats:
-    """(examples, sorted labels): the right ones share 1. A row with no gold answer has none."""
-    right = np.array([[label in example.gold for label in sorted(labels)] for example in examples], float)
-    return np.asarray(right / np.maximum(right.sum(axis=1, keepdims=True), 1))
+    """(examples, labels). A row with no gold answer has only zeros."""
+    wanted = [example.task.student_targets(example.gold) if example.gold else {} for example in examples]
+    return np.array([[own.get(label, 0.0) for label in labels] for own in wanted])
 
 
-def _students(vectors: csr_array, targets: Floats, folds: Ints) -> list[Floats]:
+def _students(vectors: csr_array, targets: Floats, folds: Ints, has_several: bool) -> list[Floats]:
     """One without each fold and one on all rows, if their Brier score clearly beats that of the labels' frequencies."""
     students, gains = [], np.zeros(len(targets))
     for fold in range(FOLDS):
         held = folds == fold
-        students.append(fit_student(vectors, targets * ~held[:, None]))
-        usual = targets[~held].sum(axis=0) + 1
-        chances = softmax(vectors[held] @ students[-1].astype(float), axis=1)
-        errors = [(one - targets[held]) ** 2 for one in (usual / usual.sum(), chances)]
+        students.append(fit_student(vectors, targets * ~held[:, None], has_several))
+        usual = (targets[~held].sum(axis=0) + 1) / (targets[~held].any(axis=1).sum() + targets.shape[1])
+        chances = chances_from(vectors[held] @ students[-1].astype(float), has_several)
+        errors = [(one - targets[held]) ** 2 for one in (usual, chances)]
         gains[held] = (errors[0] - errors[1]).sum(axis=1) * targets[held].any(axis=1)
     if gains.mean() <= _STANDARD_ERRORS_FOR_A_STUDENT * gains.std() / np.sqrt(len(gains)):
         return []
-    return [*students, fit_student(vectors, targets)]
+    return [*students, fit_student(vectors, targets, has_several)]
 
 
 def _topics(vectors: csr_array) -> Floats | None:

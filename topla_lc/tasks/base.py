@@ -107,7 +107,7 @@ class Task(ABC):
     fixed_options: tuple[str, ...] = ()
     """The candidates, if the question lists them."""
     question_features: Mapping[str, Floats] = MappingProxyType({})
-    """What a fitted ensemble read from this question. A student's probabilities are in the order of the options."""
+    """What a fitted ensemble read from this question. A student's chances are in the order of `student_labels`."""
     copied_from: "Task | None" = None
 
     # Asking and reading
@@ -236,6 +236,15 @@ class Task(ABC):
         vars(informed).update(question_features=features, copied_from=self.copied_from or self)  # It may be frozen.
         return informed
 
+    @property
+    def student_labels(self) -> tuple[str, ...]:
+        """What a classifier of the question's text could choose from."""
+        return self.fixed_options
+
+    def student_targets(self, gold: Gold) -> Mapping[str, float]:
+        """What it should give each of them. The values sum to more than 1 only where labels apply together."""
+        return dict.fromkeys(gold, 1 / len(set(gold)))
+
     def ballot_features(self, ballot: Ballot) -> Mapping[str, Floats]:
         return {}
 
@@ -251,7 +260,7 @@ class Task(ABC):
         return {}
 
     def answers_by_rule(self, ballot: Ballot, support: Floats, rules: Sequence[VotingRule]) -> list[str | None]:
-        """What `apply_rule` would answer under each of the `voting_rules`, or None where it would object."""
+        """What `apply_rule` would answer under each of the `voting_rules`, or None where it has no answer."""
         raise NotImplementedError
 
     def lead_with(self, verdict: Verdict, answer: str, chance: float | None) -> Verdict:

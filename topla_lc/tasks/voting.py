@@ -99,7 +99,7 @@ def count_votes(task: Task, team: Sequence[Votes], labels: tuple[str, ...] | Non
     if task.counts_invalid:
         ballot.replied = sum(bool(votes.answers) for votes in team)
         ballot.turnout = min(1.0, sum(spellings.values()) / (ballot.replied or 1))
-    ballot.features = features = {**task.ballot_features(ballot), **task.question_features}
+    ballot.features = features = {**task.question_features, **task.ballot_features(ballot)}
     if labels and STUDENT in features:
         features[STUDENT] = features[STUDENT][list(map(options.index, labels))]
     if any(votes.signals for votes in team):

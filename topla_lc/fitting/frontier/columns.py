@@ -112,8 +112,9 @@ class Columns:
         for example in self._examples[:rows]:
             ballot = example.parts(names)[0].ballot
             shares = normalised(ballot.shares.sum(axis=1)[None])[0]
+            is_answered = ballot.named or not names  # With nobody asked, the student answers.
             grades.append(
-                example.grade(example.task.answers_by_rule(ballot, shares, [rule])[0] if ballot.named else None)
+                example.grade(example.task.answers_by_rule(ballot, shares, [rule])[0] if is_answered else None)
             )
         return Worth.of_grades(grades)
 

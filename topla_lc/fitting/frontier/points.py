@@ -75,7 +75,7 @@ class _Learner:
         self._examples, self._pool = (examples := [*rows.training, *rows.calibration]), context.pool
         self._columns = columns = Columns(examples, context, samples, rule, step)
         self._search = ChainSearch(columns, settings.quorum, settings.max_rounds or MAX_ROUNDS)
-        self._fitter, self._groups = StageFitter(columns), question_numbers(examples).astype(float)
+        self._fitter, self._groups = StageFitter(columns), question_numbers(examples)
         # The examples are in random order.
         self._few = int(columns.owners[columns.table.weights.cumsum() <= _ROWS_TO_CALIBRATE][-1]) + 1
         self._is_exact = not examples[0].task.splits_answers

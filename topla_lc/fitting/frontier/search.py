@@ -33,7 +33,7 @@ class ChainSearch:
         self._table, self._owners = columns.table.rows(self._taken), columns.owners[self._taken]
         self._merits, self._trial = columns.merits[self._taken], cache(self._quick_trial)
         self._nobody = (0,) * len(columns.levels)
-        has_student = STUDENT in columns.shape.refinements
+        has_student = STUDENT in (columns.shape.refinements if columns.rule is None else columns.table.features)
         self._student = stage_scores(self._table.team([]), None) if has_student else None
         self._handicap = HANDICAP / np.sqrt(columns.table.weights.sum())
         self.alone = [self._with(self._nobody, member, own[-1]) for member, own in enumerate(columns.levels)]
@@ -150,7 +150,7 @@ class ChainSearch:
         shares, real = table.shares, table.real
         further = [table.features[name].sum(axis=2) for name in SAMPLE_SIGNALS if name in table.features]
         further = [one / (np.abs(one).max() or 1) for one in further]
-        further += [] if self._student is None else [np.log(self._student + 0.02) / 3]
+        further += [] if self._student is None or self._columns.rule is not None else [np.log(self._student + 0.02) / 3]
         inputs = np.concatenate([shares, np.stack([real * 1.0, *further], axis=2)], axis=2)
         if table.is_open.all():  # Of the whole pool's candidates, these members gave only a few.
             order = np.argsort(~real, axis=1, kind="stable")[:, : max(1, real.sum(axis=1).max())]

@@ -4,7 +4,7 @@ from collections.abc import Callable, Iterable, Mapping, Sequence
 
 import numpy as np
 
-from topla_lc._util import Floats
+from topla_lc._util import Floats, Ints
 from topla_lc.decide.frontier import Estimate
 from topla_lc.fitting.frontier.columns import Worth
 from topla_lc.fitting.frontier.search import Chain
@@ -17,11 +17,11 @@ _COST_ERRORS = 2.5
 _LEAST_STEP = 0.95
 
 
-def estimate_of(one: Candidate, members: Mapping[str, Worth], groups: Floats, offset: float = 0.0) -> Estimate:
+def estimate_of(one: Candidate, members: Mapping[str, Worth], groups: Ints, offset: float = 0.0) -> Estimate:
     """`offset` is what the report's measure adds to the mean credit. The rows of one of the `groups` vary together."""
 
     def noise(by_example: Floats) -> float:
-        return float(np.linalg.norm(np.bincount(groups.astype(int), by_example - by_example.mean())) / len(by_example))
+        return float(np.linalg.norm(np.bincount(groups, by_example - by_example.mean())) / len(by_example))
 
     leads = {name: one.worth.merit + offset - own.merit for name, own in members.items()}
     matches = [name for name, lead in leads.items() if lead.mean() - MATCH_ERRORS * noise(lead) >= -MATCH_WITHIN]

@@ -6,10 +6,10 @@ from functools import cache
 from itertools import pairwise
 
 import numpy as np
-from scipy.special import expit
 
 from topla_lc._util import Floats, Ints
 from topla_lc.data import NO_PICK, BallotTable
+from topla_lc.decide.calibration import fit_logistic
 from topla_lc.decide.combiners.linear import VoteWeights, fit_vote_weights
 from topla_lc.decide.combiners.staged import gate_inputs, gated, leaders_of, stage_scores
 from topla_lc.decide.stopping import Counts
@@ -98,19 +98,10 @@ def _out_of_fold(table: BallotTable, folds: Ints, votes: Sequence[VoteWeights | 
 
 def _fit_gate(blocks: Mapping[str, Floats], right: Floats, counts: Floats) -> dict[str, Floats]:
     """Ridge logistic regression. The inputs beyond the vote's are many and weak, so they are held back more."""
-    from scipy.optimize import minimize
-
     inputs, widths = np.hstack(list(blocks.values())), [block.shape[1] for block in blocks.values()]
     centre, spread = inputs.mean(axis=0), np.maximum(inputs.std(axis=0), 0.2)
     ridge = np.where(np.arange(len(centre)) < widths[0], _GATE_RIDGE, _FURTHER_RIDGE)
     centre[0], spread[0], ridge[0] = 0.0, 1.0, 0.1
-    standard = (inputs - centre) / spread
-
-    def loss(weights: Floats) -> tuple[float, Floats]:
-        odds = standard @ weights
-        value = counts @ (np.logaddexp(0, odds) - right * odds) + ridge @ weights**2 / 2
-        return value, standard.T @ (counts * (expit(odds) - right)) + ridge * weights
-
-    gate = np.asarray(minimize(loss, np.zeros(len(centre)), jac=True, method="L-BFGS-B").x / spread)
+    gate = fit_logistic((inputs - centre) / spread, right, counts, np.zeros(len(centre)), ridge)[0] / spread
     gate[0] -= gate @ centre
     return dict(zip(blocks, np.split(gate, np.cumsum(widths)[:-1]), strict=True))

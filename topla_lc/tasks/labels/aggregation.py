@@ -40,6 +40,8 @@ class Aggregate:
 class Rule:
     name: str
     threshold: float = 0.0
+    student: float = 0.0
+    """The student's share of the vote."""
 
     @classmethod
     def checked(cls, name: str, threshold: float | None) -> "Rule":
@@ -54,21 +56,29 @@ class Rule:
         return cls(name, threshold)
 
     def saved(self) -> tuple[float, ...]:
-        return RULES.index(self.name), self.threshold
+        return RULES.index(self.name), self.threshold, *([self.student] if self.student else [])
 
     @classmethod
     def from_saved(cls, saved: tuple[float, ...]) -> "Rule":
         if saved[0] >= len(RULES):
             raise UsageError("the ensemble's aggregation is from a newer topla-lc: upgrade it")
-        return cls(RULES[int(saved[0])], saved[1])
+        return cls(RULES[int(saved[0])], *saved[1:])
 
     def __str__(self) -> str:
-        return f"{self.name} {self.threshold:g}" if self.selects_topics else self.name
+        name = f"{self.name} {self.threshold:g}" if self.selects_topics else self.name
+        return f"{name}, plus a student with {self.student:.0%} of the vote" if self.student else name
 
     @property
     def selects_topics(self) -> bool:
         """Whether it judges each topic by itself, so that the answer may be a set that no sample gave."""
         return self.name in DEFAULT_THRESHOLDS
+
+    def with_student(self, tally: Tally, chances: Tally) -> Tally:
+        """`chances` are the student's for each topic alone, and for none. Where nobody was asked, they are the vote."""
+        if not chances or not (weight := self.student if tally else 1.0):
+            return tally
+        mixed = {topics: (1 - weight) * share for topics, share in tally.items()}
+        return mixed | {topics: mixed.get(topics, 0.0) + weight * chance for topics, chance in chances.items()}
 
     def aggregate(self, tally: Tally) -> Aggregate:
         if self.selects_topics:
@@ -160,9 +170,11 @@ def tally_of(ballot: Ballot, support: Floats) -> Tally:
     return dict(zip(map(decoded, ballot.candidates), support.tolist(), strict=True))
 
 
-def aggregated(sampled: Verdict, rule: Rule, topic_count: int) -> Verdict:
+def aggregated(sampled: Verdict, rule: Rule, topic_count: int, chances: Tally) -> Verdict:
+    """The student has a say in the answer and its confidence. The other figures stay the members' own."""
     tally = tally_of(sampled.ballot, sampled.support)
-    aggregate = rule.aggregate(tally)
+    aggregate = rule.aggregate(mixed := rule.with_student(tally, chances))
+    confidence = min(1.0, regrouped(mixed, aggregate.counts_for)[aggregate.answer])
     ballot, support = _regrouped_vote(sampled, tally, aggregate, rule)
     leader = ballot.candidates.index(encoded(aggregate.answer))
     by_share = sorted(frequencies(tally).items(), key=lambda item: -round(item[1], 9))
@@ -174,20 +186,21 @@ def aggregated(sampled: Verdict, rule: Rule, topic_count: int) -> Verdict:
     entropy = entropy_of(spread)
     if rule.name in SEVERAL_MODES:
         entropy = min(1.0, entropy / log(max(2, topic_count)))
-    return Verdict(ballot, support, leader, min(1.0, float(support[leader])), entropy, aggregate.objection, details)
+    return Verdict(ballot, support, leader, confidence, entropy, aggregate.objection, details)
 
 
 def _regrouped_vote(sampled: Verdict, tally: Tally, aggregate: Aggregate, rule: Rule) -> tuple[Ballot, Floats]:
     """The same votes, cast for the answers that the rule makes of the sampled sets."""
-    ballot, answers = sampled.ballot, list(regrouped(tally, aggregate.counts_for))
+    ballot, given = sampled.ballot, regrouped(tally, aggregate.counts_for)
+    answers = list(dict.fromkeys([*given, aggregate.answer]))
     parts = np.array([[aggregate.counts_for(topics).get(answer, 0.0) for topics in tally] for answer in answers])
     main = parts.argmax(axis=0)
     merged = replace(
         ballot,
         candidates=tuple(map(encoded, answers)),
         shares=parts @ ballot.shares,
-        picks=np.where(ballot.picks == NO_PICK, NO_PICK, main[ballot.picks]),
+        picks=np.append(main, NO_PICK)[ballot.picks],
         position={answer: int(main[place]) for answer, place in ballot.position.items()},
-        named=frozenset(map(answers.index, tally) if rule.selects_topics else range(len(answers))),
+        named=frozenset(map(answers.index, tally) if rule.selects_topics else range(len(given))),
     )
     return merged, parts @ sampled.support

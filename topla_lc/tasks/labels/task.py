@@ -8,10 +8,11 @@ from functools import lru_cache
 from itertools import chain, count
 from typing import Any, ClassVar
 
+import numpy as np
 from langchain_core.messages import BaseMessage
 
 from topla_lc._util import MAX_CHOICES, MAX_K, Floats
-from topla_lc.data import Ballot, Record, Request, Sample, Verdict, instructed, last_question
+from topla_lc.data import STUDENT, Ballot, Record, Request, Sample, Verdict, instructed, last_question
 from topla_lc.errors import UsageError
 from topla_lc.tasks.base import Feature, Gold, Grade, Task, VotingRule
 from topla_lc.tasks.labels import wording
@@ -21,6 +22,7 @@ from topla_lc.tasks.labels.aggregation import (
     NO_TOPIC,
     SEVERAL_MODES,
     Rule,
+    Tally,
     Topics,
     aggregated,
     decoded,
@@ -33,6 +35,9 @@ from topla_lc.tasks.labels.reading import TopicReader
 DEFAULT_ORDERS = 8
 _THRESHOLDS = (0.5, 0.4, 0.6, 0.3, 0.7, 0.2, 0.8, 0.1, 1.0)
 _OPEN_RULES = ("frequency", "near_top", "exact", "union", "intersection")
+_STUDENT_SHARES = (0.25, 0.5, 0.75)
+_THRESHOLDS_WITH_A_STUDENT = (0.4, 0.5, 0.3, 0.2, 0.6)
+_LEAST_CHANCE = 0.02
 _CONTROL = re.compile(r"[\x00-\x08\x0e-\x1b\x7f]")
 
 
@@ -135,7 +140,7 @@ class Labels(Task):
         return list(json.loads(answer))
 
     def apply_rule(self, verdict: Verdict, rule: VotingRule) -> Verdict:
-        return aggregated(verdict, Rule.from_saved(rule) if rule else self.rule, len(self.choices))
+        return aggregated(verdict, Rule.from_saved(rule) if rule else self.rule, len(self.choices), self._chances())
 
     def voting_rules(self) -> Mapping[VotingRule, str]:
         """What the user set is kept."""
@@ -143,12 +148,36 @@ class Labels(Task):
         if self.threshold is None:
             for name in _OPEN_RULES if self.aggregation is None else (self.aggregation,):
                 rules += [Rule(name, cut) for cut in _THRESHOLDS] if name in DEFAULT_THRESHOLDS else [Rule(name)]
+        if STUDENT in self.question_features and (self.rule.selects_topics or self.rule.name == "mode"):
+            is_open = self.threshold is None and self.rule.selects_topics
+            cuts = _THRESHOLDS_WITH_A_STUDENT if is_open else (self.rule.threshold,)
+            rules += [Rule(self.rule.name, cut, share) for share in _STUDENT_SHARES for cut in cuts]
         return {rule.saved(): f"topics by {rule}" for rule in rules}
 
     def answers_by_rule(self, ballot: Ballot, support: Floats, rules: Sequence[VotingRule]) -> list[str | None]:
-        tally = tally_of(ballot, support)
-        results = (Rule.from_saved(rule).aggregate(tally) for rule in rules)
+        tally, chances = tally_of(ballot, support), self._chances()
+        if not tally and not chances:
+            return [None] * len(rules)
+        results = (rule.aggregate(rule.with_student(tally, chances)) for rule in map(Rule.from_saved, rules))
         return [None if result.objection else encoded(result.answer) for result in results]
+
+    @property
+    def student_labels(self) -> tuple[str, ...]:
+        """Each topic, and last no topic."""
+        return (*self.choices, "")
+
+    def student_targets(self, gold: Gold) -> Mapping[str, float]:
+        return dict.fromkeys(decoded(gold[0]) or [""], 1.0)
+
+    def ballot_features(self, ballot: Ballot) -> Mapping[str, Floats]:
+        """The candidates are not the student's labels, so the ballot holds only how sure it is."""
+        chances = self.question_features.get(STUDENT)
+        return {} if chances is None else {STUDENT: chances.max(keepdims=True)}
+
+    def _chances(self) -> Tally:
+        chances = self.question_features.get(STUDENT, np.zeros(0))
+        likely = np.flatnonzero(chances >= _LEAST_CHANCE).tolist()
+        return {frozenset(self.choices[at : at + 1]): float(chances[at]) for at in likely}
 
     def show_answer(self, answer: str) -> list[str]:
         return self.decode(answer)
