@@ -6,7 +6,6 @@ Importing this imports LiteLLM.
 """
 
 import asyncio
-import threading
 from collections.abc import AsyncIterator, Iterator, Mapping
 from contextlib import contextmanager
 from contextvars import ContextVar
@@ -14,6 +13,7 @@ from typing import TYPE_CHECKING, Any
 
 from langchain_core.messages import AIMessage, BaseMessage, convert_to_messages, convert_to_openai_messages
 
+from topla_lc._util import ForkSafeLock
 from topla_lc.chat.ensemble import ChatEnsemble
 from topla_lc.errors import EnsembleError, UndecidedError, UsageError, one_line
 from topla_lc.members.api.library import load_litellm
@@ -40,7 +40,7 @@ class EnsembleProvider(CustomLLM):
     def __init__(self, ensembles: Mapping[str, ChatEnsemble] | None = None) -> None:
         super().__init__()
         self._ensembles = dict(ensembles or {})
-        self._loading = threading.Lock()
+        self._loading = ForkSafeLock()
 
     def completion(self, model: str, messages: Any, *_: Any, **call: Any) -> Any:
         return _response(self._reply(model, messages, call["optional_params"]), call["model_response"])

@@ -137,12 +137,12 @@ def test_records_that_hold_only_errors_get_one_line(topla, tmp_path):
     assert "has a sample" in topla.refuses("fit", path, "--task", "choice", "--out", tmp_path / "out")
 
 
-def test_scores_and_notes_are_printed_before_a_page_that_cannot_be_written(topla, tmp_path):
+def test_scores_and_notes_are_printed_before_a_page_that_cannot_be_written(topla, tmp_path, monkeypatch):
     rows = number_records(40, {"a": 0.9, "b": 0.6})
     records = write_jsonl(tmp_path / "r.jsonl", [rows[0] | {"gold": None}, *rows[1:]])
     fit = ("fit", records, "--task", "number", "--out", tmp_path / "saved")
     topla(*fit, "--dry-run")
     assert "left out 1 rows with no gold" in topla.err
-    (tmp_path / ".page.html.partial").symlink_to(tmp_path / "missing" / "folder")
+    monkeypatch.setattr("topla_lc.report.page.replacing", lambda _: (tmp_path / "missing" / "folder").open("w"))
     assert "Scores on" in topla(*fit, "--report", tmp_path / "page.html", status=1)
     assert "saved to" in topla.err and "cannot write the report" in topla.err

@@ -6,29 +6,41 @@ a member's limits hold across threads and callers.
 
 import asyncio
 import contextvars
-import os
+import selectors
 import threading
 from collections.abc import Callable, Coroutine, Iterator
 from concurrent.futures import Future
 from contextlib import contextmanager
 from typing import Any, TypeVar
 
+from topla_lc._util.forks import ForkSafeLock, at_fork
+
 T = TypeVar("T")
 
 _loop: asyncio.AbstractEventLoop | None = None
-_lock = threading.Lock()
+_inherited: list[object] = []
+_lock = ForkSafeLock()
 
 cancelled_by: contextvars.ContextVar[Future[None] | None] = contextvars.ContextVar("topla_cancel", default=None)
 """For a thread that Ctrl-C does not reach: when this is done, so is what the thread waits for in `run`."""
 
 
 def _forget_loop() -> None:
-    global _loop, _lock
-    _loop, _lock = None, threading.Lock()
+    """A child has the loop but not its thread. Its calls are kept from the collector, which would run their endings."""
+    global _loop
+    if _loop is not None:
+        _inherited.append((_loop, asyncio.all_tasks(_loop)))
+    _loop = None
 
 
-if hasattr(os, "register_at_fork"):
-    os.register_at_fork(after_in_child=_forget_loop)  # A child has the loop but not its thread.
+at_fork(after_in_child=_forget_loop)
+
+
+def _new_loop() -> asyncio.AbstractEventLoop:
+    # A child shares an epoll set with its parent. By closing the connections that it inherited, it would take them
+    # out of the set, and the parent would never hear their replies.
+    poll = getattr(selectors, "PollSelector", None)
+    return asyncio.SelectorEventLoop(poll()) if poll else asyncio.new_event_loop()
 
 
 def submit(work: Coroutine[Any, Any, T]) -> Future[T]:
@@ -36,7 +48,7 @@ def submit(work: Coroutine[Any, Any, T]) -> Future[T]:
     global _loop
     with _lock:
         if _loop is None:
-            _loop = asyncio.new_event_loop()
+            _loop = _new_loop()
             threading.Thread(target=_loop.run_forever, name="topla-loop", daemon=True).start()
     return asyncio.run_coroutine_threadsafe(work, _loop)
 

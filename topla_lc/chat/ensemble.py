@@ -303,6 +303,7 @@ class ChatEnsemble(ConfiguredEnsemble):
         if page and not fitting.examples:
             raise UsageError("no row has a `gold` answer, so there is no report to write")
         with self._run(samples, max_cost) as run:
+            run.claim(Path(out, saved.MANIFEST) if out else None, page, resume_from)
             state = fitting.run(run)
             if cross_validate:
                 state, folds = cross_validated(state, fitting, fitting_with, settings, run)
@@ -334,6 +335,7 @@ class ChatEnsemble(ConfiguredEnsemble):
         state = rows.state_for(self._state)
         evaluation = Evaluation(rows.records, state, self._panel, score)
         with self._run(samples, max_cost) as run:
+            run.claim(page)
             scores = evaluation.run(run, progress)
             if page:
                 run.last_steps.append(partial(write_page, page, evaluation.examples, state, scores))

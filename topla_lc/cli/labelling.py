@@ -68,12 +68,13 @@ def label(
     cells: dict[int, list[Any]] = {}
     counts = _Counts()
     with accounted_run(spending, out, llm.deadline) as run:
+        run.claim(out)
         for decision in llm.predict(comments, samples=run):
             cells[decision["id"]] = _cells(decision)
             counts.add(decision)
-    names = table.free_names(_COLUMNS)
-    table.add_columns(names, cells)
-    write_table(table, out)
+        names = table.free_names(_COLUMNS)
+        table.add_columns(names, cells)
+        write_table(table, out)
 
     counts.say(choices, blank=len(texts) - len(comments))
     note(f"wrote {out}, with the columns {', '.join(names)} added")

@@ -1,7 +1,6 @@
 """Loads each local model once, for every member and fusion that names it."""
 
 import re
-import threading
 import weakref
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import ExitStack, contextmanager
@@ -14,6 +13,7 @@ import torch
 import transformers
 from safetensors import SafetensorError
 
+from topla_lc._util import ForkSafeLock
 from topla_lc.errors import UsageError, one_line
 from topla_lc.local.thin_layers import with_thin_layers
 
@@ -28,7 +28,7 @@ class LoadedModel:
     name: str
     model: Any
     tokenizer: Any
-    lock: threading.Lock = field(default_factory=threading.Lock)
+    lock: ForkSafeLock = field(default_factory=ForkSafeLock)
     """Held while the model or its tokenizer works: neither is safe to share between threads."""
 
     @property
@@ -61,7 +61,7 @@ class LoadedModel:
 
 
 _loaded: weakref.WeakValueDictionary[object, Any] = weakref.WeakValueDictionary()
-_loading = threading.Lock()
+_loading = ForkSafeLock()
 
 
 def best_device() -> str:

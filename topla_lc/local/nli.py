@@ -1,6 +1,5 @@
 """Loads and runs a transformers NLI model."""
 
-import threading
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from typing import Any
@@ -8,6 +7,7 @@ from typing import Any
 import torch
 import transformers
 
+from topla_lc._util import ForkSafeLock
 from topla_lc.local.loading import best_device, reading, shared, source_of
 
 _BATCH_TOKENS = 1024
@@ -18,7 +18,7 @@ class Classifier:
     def __init__(self, model: Any, tokenizer: Any, label: int) -> None:
         self.model, self.tokenizer, self.label = model, tokenizer, label
         self._longest = min(_LONGEST_PAIR, tokenizer.model_max_length)
-        self._working = threading.Lock()
+        self._working = ForkSafeLock()
 
     def entailment(self, texts: Sequence[tuple[str, str]]) -> list[float | None]:
         """For each premise and hypothesis, the probability of entailment.

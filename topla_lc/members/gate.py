@@ -9,6 +9,7 @@ from typing import TypeVar
 
 from tenacity import AsyncRetrying, retry_if_exception_type, stop_after_attempt, wait_random_exponential
 
+from topla_lc._util import RenewedAtFork
 from topla_lc.errors import MemberError
 from topla_lc.members.spec import Member
 
@@ -71,7 +72,7 @@ class _GatedCall:
     last_fault: TransientError | None = None
 
 
-class Gate:
+class Gate(RenewedAtFork):
     """Every request to one member passes through here. Use it on one event loop only.
 
     Args:
@@ -82,12 +83,16 @@ class Gate:
     def __init__(self, member: Member, default_timeout: float | None) -> None:
         self.timeout = default_timeout if member.timeout is None else member.timeout
         self._attempt_timeout = member.attempt_timeout
-        self._places = asyncio.Semaphore(member.max_concurrency)
-        self._rate = None if member.requests_per_minute is None else _RateLimit(member.requests_per_minute)
-        self._outage = _Outage()
+        self._at_once, self._per_minute = member.max_concurrency, member.requests_per_minute
         self._successes = 0
         self._held_until = float("-inf")
         self._hold_reason = ""
+        super().__init__()
+
+    def _renew(self) -> None:
+        self._places = asyncio.Semaphore(self._at_once)
+        self._rate = None if self._per_minute is None else _RateLimit(self._per_minute)
+        self._outage = _Outage()
 
     async def call(self, attempt: Callable[[], Awaitable[T]], retry: AsyncRetrying | None = None) -> T:
         """The result of `attempt`, which sends one request each time that it is called.

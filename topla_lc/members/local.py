@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING
 
 from langchain_core.language_models import BaseChatModel
 
-from topla_lc._util import in_thread, require_local
+from topla_lc._util import RenewedAtFork, in_thread, require_local
 from topla_lc.data import Request
 from topla_lc.errors import MemberError, UsageError
 from topla_lc.local import DEFAULT_MAX_TOKENS, FUSION_PREFIX, LOCAL_PREFIX
@@ -24,7 +24,7 @@ _LARGEST_BATCH = 32
 _LOADING_PARAMS = ("device", "dtype", "trust_remote_code")
 
 
-class _LocalBackend(Backend):
+class _LocalBackend(Backend, RenewedAtFork):
     """Draws from the engine that a subclass loads in `prepare`, for one question at a time."""
 
     abilities = LOCAL
@@ -32,6 +32,9 @@ class _LocalBackend(Backend):
 
     def __init__(self, member: Member) -> None:
         super().__init__(member)
+        RenewedAtFork.__init__(self)
+
+    def _renew(self) -> None:
         self._turn = asyncio.Lock()
 
     async def draw(self, request: Request, slots: Sequence[int], keep: Keep) -> None:

@@ -10,7 +10,7 @@ from math import inf
 from typing import Any
 from zlib import crc32
 
-from topla_lc._util import in_thread
+from topla_lc._util import RenewedAtFork, in_thread
 from topla_lc.data import NoToolsError, Output, Request, Sample
 from topla_lc.errors import BudgetError, MemberError, ToplaWarning, UsageError, one_line
 from topla_lc.members.base import Backend
@@ -41,14 +41,17 @@ def first_samples(held: Held, count: int) -> list[Sample]:
     return [held[slot] for slot in sorted(held) if slot < count or (count and held[slot].probs is not None)]
 
 
-class _Seat:
+class _Seat(RenewedAtFork):
     """A member's back end, shared by an ensemble and those fitted from it so that its limits hold for all."""
 
     def __init__(self, member: Member) -> None:
         self.backend: Backend = backend_for(member)
         self.ready = False
-        self.preparing = asyncio.Lock()
         self.told: set[str] = set()
+        super().__init__()
+
+    def _renew(self) -> None:
+        self.preparing = asyncio.Lock()
 
 
 class Panel:

@@ -4,16 +4,23 @@ import json
 import sqlite3
 import threading
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import ExitStack, contextmanager
 from pathlib import Path
+from weakref import WeakSet
 
+from topla_lc._util.atomic import BusyError, locked
+from topla_lc._util.forks import at_fork
 from topla_lc.data import Call, Sample, Usage
 from topla_lc.errors import StorageError
 
 FORMAT_VERSION = 1
-_SCHEMA = """
+# Each insert reaches the operating system before it returns, so it outlives a killed process.
+_SET_UP = f"""
+    PRAGMA journal_mode = WAL;
+    PRAGMA synchronous = NORMAL;
     CREATE TABLE IF NOT EXISTS samples (
-        request TEXT NOT NULL, slot INTEGER NOT NULL, sample TEXT NOT NULL, PRIMARY KEY (request, slot))
+        request TEXT NOT NULL, slot INTEGER NOT NULL, sample TEXT NOT NULL, PRIMARY KEY (request, slot));
+    PRAGMA user_version = {FORMAT_VERSION}
 """
 
 
@@ -24,6 +31,10 @@ class SampleStore:
         self.path = path
         self._connection: sqlite3.Connection | None = None
         self._lock = threading.Lock()
+        self._is_set_up = False
+        self._reserved: ExitStack | None = None
+        with _listing:
+            _stores.add(self)
 
     @classmethod
     def scratch_copy(cls, path: Path) -> "SampleStore":
@@ -40,54 +51,101 @@ class SampleStore:
         if self._connection is None and not (self.path and self.path.exists()):
             return {}
         with self._database() as database:
+            if not self._has_table(database):
+                return {}
             rows = database.execute("SELECT slot, sample FROM samples WHERE request = ?", (request,)).fetchall()
         return {slot: _decoded(text) for slot, text in rows}
 
-    def open(self) -> None:
-        """Fails now, and not after paying, if samples cannot be kept."""
-        with self._database():
-            pass
+    def reserve(self) -> bool:
+        """Whether this process may now pay for samples, until `close` in the same thread. If not, another one is.
+
+        Fails now, and not after paying, if samples cannot be kept.
+        """
+        if self.path and self._reserved is None:
+            reserved = ExitStack()
+            with self._reporting():
+                try:
+                    reserved.enter_context(locked(self.path.resolve(), waits=False))
+                except BusyError:
+                    return False
+            self._reserved = reserved
+        with self._database(writes=True):
+            return True
 
     def add(self, request: str, slot: int, sample: Sample) -> None:
-        with self._database() as database:
+        with self._database(writes=True) as database:
             database.execute("INSERT OR IGNORE INTO samples VALUES (?, ?, ?)", (request, slot, _encoded(sample)))
 
     def close(self) -> None:
         with self._lock:
-            if self._connection is not None:
-                self._connection.close()
-                self._connection = None
+            self._disconnect()
+        if self._reserved:
+            self._reserved.close()
+            self._reserved = None
+
+    def _disconnect(self) -> None:
+        if self._connection is not None:
+            self._connection.close()
+            self._connection, self._is_set_up = None, False
 
     @contextmanager
-    def _database(self) -> Iterator[sqlite3.Connection]:
+    def _database(self, writes: bool = False) -> Iterator[sqlite3.Connection]:
+        """A reader sets nothing up: of two processes that switch a new file to WAL at once, one fails."""
+        with self._reporting(), self._lock:
+            if self._connection is None:
+                if self.path:
+                    self.path.parent.mkdir(parents=True, exist_ok=True)
+                self._connection = sqlite3.connect(
+                    self.path or "", timeout=30, isolation_level=None, check_same_thread=False
+                )
+            if writes and not self._is_set_up:
+                self._has_table(self._connection)
+                self._connection.executescript(_SET_UP)
+                self._is_set_up = True
+            yield self._connection
+
+    def _has_table(self, database: sqlite3.Connection) -> bool:
+        version = FORMAT_VERSION if self._is_set_up else database.execute("PRAGMA user_version").fetchone()[0]
+        if version > FORMAT_VERSION:
+            raise StorageError(f"{self.path} was written by a newer topla-lc; upgrade to read it")
+        return version > 0
+
+    @contextmanager
+    def _reporting(self) -> Iterator[None]:
         try:
-            with self._lock:
-                if self._connection is None:
-                    self._connection = self._connect()
-                yield self._connection
+            yield
         except (sqlite3.Error, OSError) as error:
             raise StorageError(
                 f"cannot keep samples in {self.path}: {error}. Those kept so far stay there: make room and run the "
                 "same command again, or name another file with --samples"
             ) from None
 
-    def _connect(self) -> sqlite3.Connection:
-        if self.path:
-            self.path.parent.mkdir(parents=True, exist_ok=True)
-        connection = sqlite3.connect(self.path or "", timeout=30, isolation_level=None, check_same_thread=False)
-        try:
-            (version,) = connection.execute("PRAGMA user_version").fetchone()
-            if version > FORMAT_VERSION:
-                raise StorageError(f"{self.path} was written by a newer topla-lc; upgrade to read it")
-            # Each insert reaches the operating system before it returns, so it outlives a killed process.
-            connection.executescript(
-                f"PRAGMA journal_mode = WAL; PRAGMA synchronous = NORMAL; {_SCHEMA}; "
-                f"PRAGMA user_version = {FORMAT_VERSION}"
-            )
-        except BaseException:
-            connection.close()
-            raise
-        return connection
+
+_stores = WeakSet[SampleStore]()
+_listing = threading.Lock()
+_forking: list[SampleStore] = []
+
+
+def _before_fork() -> None:
+    """A file's connection must not cross a fork: the child would count on locks that only its parent holds."""
+    _listing.acquire()
+    for store in list(_stores):
+        store._lock.acquire()
+        _forking.append(store)
+        if store.path:
+            store._disconnect()
+
+
+def _after_fork(is_child: bool = False) -> None:
+    while _forking:
+        store = _forking.pop()
+        if is_child:  # Both would write to one temporary file, so the child starts its own.
+            store._disconnect()
+        store._lock.release()
+    _listing.release()
+
+
+at_fork(before=_before_fork, after_in_parent=_after_fork, after_in_child=lambda: _after_fork(is_child=True))
 
 
 def _encoded(sample: Sample) -> str:

@@ -43,13 +43,16 @@ class Collection:
         spec = spec.with_form(binding, next(self._rows()))
         self._spec, self._progress = spec.with_choices_from(self._rows()), progress
         self._count = sum(1 for _ in map(self._request, self._rows()))
+        self._source, self._options = source, options
+
+    def _check_earlier(self) -> None:
+        out, source, options = self._out, self._source, self._options
         self._has_earlier = out.exists() and out.stat().st_size > 0
         is_input = self._has_earlier and isinstance(source, str | Path) and out.samefile(source)
         if is_input and (options.get("column") or options.get("gold_column")):
             raise UsageError(f"the records would replace {out} and rename its columns; name another file")
         if self._has_earlier and not self._can_write_again(is_input):
             raise UsageError(f"{out} holds something that collect did not write; name another file, or delete it")
-        warn_of_unused(self._rows())
 
     def _plan(self, run: Run) -> Plan:
         with Run(SampleStore.scratch_copy(run.store.path) if run.store.path else run.store) as trial:
@@ -58,6 +61,9 @@ class Collection:
 
     def run(self, run: Run) -> dict[str, Any]:
         """Writes every row, with the outputs that it got. Returns the number of rows, and each member's errors."""
+        run.claim(self._out)
+        self._check_earlier()
+        warn_of_unused(self._rows())
         run.stop_if_dry(self._plan)
         self._adopt_samples(run)
         errors: dict[str, list[str]] = {}
@@ -75,7 +81,6 @@ class Collection:
                     step()
 
         try:
-            self._out.parent.mkdir(parents=True, exist_ok=True)
             write_records(self._out, rows())
         except OSError as error:
             cause = f"cannot write {self._out}: {error.strerror}"

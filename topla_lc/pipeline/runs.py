@@ -2,10 +2,12 @@
 
 import asyncio
 import logging
+import os
+import warnings
 from collections import Counter, deque
-from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from collections.abc import AsyncIterator, Callable, Iterable, Iterator, Mapping, Sequence
 from concurrent.futures import FIRST_COMPLETED, CancelledError, Future, wait
-from contextlib import contextmanager
+from contextlib import ExitStack, asynccontextmanager, contextmanager
 from dataclasses import dataclass, field, replace
 from functools import partial
 from itertools import chain
@@ -13,9 +15,11 @@ from pathlib import Path
 from typing import Any, Generic, Self, TypeVar
 
 from topla_lc._util import background, digest
+from topla_lc._util.atomic import locked
+from topla_lc._util.forks import at_fork
 from topla_lc.data import Output, Request, Sample, Usage
 from topla_lc.decide import Fuser, FusionCase, Written
-from topla_lc.errors import BudgetError, MemberError
+from topla_lc.errors import BudgetError, MemberError, StorageError, ToplaWarning, UsageError
 from topla_lc.members.api.backend import DEFAULT_TIMEOUT
 from topla_lc.members.budget import Budget, Stake
 from topla_lc.members.identity import member_digest, request_digest
@@ -31,6 +35,11 @@ T = TypeVar("T")
 # Rows that may finish and wait behind a slow one.
 _ROWS_AHEAD = 1000
 _TIMEOUTS_TO_SIT_OUT = 3
+_SECONDS_BETWEEN_TRIES = 0.1
+
+_in_flight: dict[tuple[object, str], asyncio.Event] = {}
+"""The questions that this process is asking, by their store and key. Only the background loop uses it."""
+at_fork(after_in_child=_in_flight.clear)
 
 
 @dataclass
@@ -122,7 +131,9 @@ class Run:
         self._deadline, self._is_dry = deadline, is_dry
         self._digests: dict[Panel, dict[str, str]] = {}
         self._hanging = _Hanging()
-        self._asking: dict[str, asyncio.Event] = {}
+        self._asking: set[asyncio.Event] = set()
+        self._place = self.store.path.resolve() if self.store.path else self.store
+        self._claims, self._reserving, self._process = ExitStack(), asyncio.Lock(), os.getpid()
         self._running: set[Future[dict[str, Output]]] = set()
         self._judging: set[asyncio.Future[Any]] = set()
         self._is_over = False
@@ -131,6 +142,8 @@ class Run:
         return self
 
     def __exit__(self, *exception: object) -> None:
+        if os.getpid() != self._process:  # Its calls and its files are the parent's.
+            return
         try:
             if isinstance(exception[1], BudgetError):  # These were allowed for, and would be paid for again.
                 wait(self._running)
@@ -140,16 +153,28 @@ class Run:
             self._is_over = True
             for future in self._running:
                 future.cancel()
-            background.run(self._close())
+            with self._claims:
+                background.run(self._close())
 
     async def _close(self) -> None:
         """On the loop, so that it comes after the cancellations and whatever they still keep."""
         for calls in self._judging:
             calls.cancel()
         while self._asking:
-            await next(iter(self._asking.values())).wait()
+            await next(iter(self._asking)).wait()
         if self.store.path:
             self.store.close()
+
+    def claim(self, *paths: Path | None) -> None:
+        """Reserves the files that it will write until it ends, so that a second run is refused before it pays."""
+        for path in filter(None, paths):
+            if path.resolve() == self._place:
+                raise UsageError(f"{path} keeps the samples; name another file for the result")
+            try:
+                if not self._is_dry:
+                    self._claims.enter_context(locked(path))
+            except OSError as error:
+                raise StorageError(f"cannot write {path}: {error.strerror}") from None
 
     def stop_if_dry(self, plan: Callable[["Run"], Plan]) -> None:
         """All work calls this after checking its rows, and before its first call."""
@@ -240,7 +265,6 @@ class Run:
         if not wanted:  # Its second tries may be kept too, so the budget is asked only if they are not.
             self.budget.check_prices(panel, panel.members)
         if not wanted or self._can_afford(panel, wanted, strict):
-            self.store.open()
             future = background.submit(self._ask(panel, request, keys, self.budget.stake(wanted)))
             self._running.add(future)
             return future
@@ -280,7 +304,6 @@ class Run:
                 if not budget.covers(chain(*wanted)):
                     budget.is_spent = True
                     budget.check()
-                self.store.open()
             stakes = map(budget.stake, wanted)
             calls = asyncio.gather(*(self._ask(panel, *job, stake) for job, stake in zip(batch, stakes, strict=True)))
             self._judging.add(calls)
@@ -295,11 +318,6 @@ class Run:
         return replies
 
     async def _ask(self, panel: Panel, request: Request, keys: dict[str, str], stake: Stake) -> dict[str, Output]:
-        question = next(iter(keys.values()))
-        while question in self._asking:  # A repeat waits for the first, and then finds its samples.
-            await self._asking[question].wait()
-        self._asking[question] = asyncio.Event()
-
         def keep(name: str, slot: int, sample: Sample) -> None:
             self.drawn += 1
             self.spent += sample.usage
@@ -307,19 +325,43 @@ class Run:
             self.store.add(keys[name], slot, sample)
 
         try:
-            held: dict[str, Held] = {name: self.store.held(key) for name, key in keys.items()}
-            with self._hanging.sitting_out(panel) as down:
-                deadline = self._deadline if panel.heeds_deadline else None
-                outputs = await panel.ask(request, deadline, held, keep, down, partial(self.budget.extend, stake))
-                self._hanging.note(panel, outputs)
+            async with self._turn_to_ask(keys.values()):
+                held: dict[str, Held] = {name: self.store.held(key) for name, key in keys.items()}
+                with self._hanging.sitting_out(panel) as down:
+                    deadline = self._deadline if panel.heeds_deadline else None
+                    outputs = await panel.ask(request, deadline, held, keep, down, partial(self.budget.extend, stake))
+                    self._hanging.note(panel, outputs)
         finally:
             self.budget.release(stake)
-            self._asking.pop(question).set()
         self.budget.learn_prices(panel, outputs)
         return outputs
 
+    @asynccontextmanager
+    async def _turn_to_ask(self, keys: Iterable[str]) -> AsyncIterator[None]:
+        """Waits for any process or question that may be paying for the same samples. They are then found kept."""
+        async with self._reserving:
+            if not self.store.reserve():
+                message = f"another run is adding samples to {self.store.path}; waiting for it to end"
+                warnings.warn(f"{message}. To run side by side, give each its own samples file", ToplaWarning, 1)
+                while not self.store.reserve():
+                    await asyncio.sleep(_SECONDS_BETWEEN_TRIES)
+        questions = [(self._place, key) for key in keys]
+        while first := next(filter(None, map(_in_flight.get, questions)), None):
+            await first.wait()
+        self._asking.add(done := asyncio.Event())
+        _in_flight.update(dict.fromkeys(questions, done))
+        try:
+            yield
+        finally:
+            for question in questions:
+                _in_flight.pop(question, None)
+            self._asking.remove(done)
+            done.set()
+
     def _wait_for_one(self, strict: bool) -> None:
         """Raises as soon as any question fails for good, and not when its turn comes."""
+        if os.getpid() != self._process:
+            raise UsageError("a run cannot go on in a forked process: start it there")
         for future in wait(self._running, return_when=FIRST_COMPLETED).done:
             self._running.remove(future)
             if isinstance(future.exception(), BudgetError):  # It waits for its turn: the rows before it are paid for.

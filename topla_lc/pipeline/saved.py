@@ -12,6 +12,7 @@ import numpy as np
 import safetensors.numpy
 
 from topla_lc._util import digest, prefixed, replacing, require_local, under
+from topla_lc._util.atomic import locked
 from topla_lc.decide import Fuser
 from topla_lc.decide.combiners import COMBINERS
 from topla_lc.decide.reader import QuestionReader
@@ -128,19 +129,24 @@ def save(saved: SavedEnsemble, folder: Path) -> None:
     files, fuser = {folder / manifest["weights"]: weights}, saved.state.decider.fuser
     if fuser and (trained := fuser.to_bytes()):
         files[folder / manifest["fuser"]["weights"]] = trained
-    is_new, new_files = not folder.exists(), [path for path in files if not path.exists()]
     try:
-        folder.mkdir(parents=True, exist_ok=True)
-        for path, content in (*files.items(), (folder / MANIFEST, text.encode())):
+        with locked(folder / MANIFEST):
+            _write(folder, files | {folder / MANIFEST: text.encode()})
+    except OSError as error:
+        raise StorageError(f"cannot save to {folder}: {error.strerror}") from None
+
+
+def _write(folder: Path, files: Mapping[Path, bytes]) -> None:
+    new_files = [path for path in files if not path.exists()]
+    try:
+        for path, content in files.items():
             with replacing(path) as temporary:
                 temporary.write_bytes(content)
-    except OSError as error:
+    except OSError:
         with suppress(OSError):
             for path in new_files:
                 path.unlink(missing_ok=True)
-            if is_new:
-                folder.rmdir()
-        raise StorageError(f"cannot save to {folder}: {error.strerror}") from None
+        raise
     for old in folder.glob(f"weights-{'[0-9a-f]' * 16}.safetensors"):
         if old not in files:
             old.unlink()
@@ -152,8 +158,10 @@ def load(
     """`given` holds members, by name, that replace the saved ones."""
     if not (folder / MANIFEST).is_file():
         raise UsageError(f"{folder} is not a saved ensemble: it has no {MANIFEST}")
+    content = b""
     try:
-        manifest = json.loads((folder / MANIFEST).read_text(encoding="utf-8-sig"))
+        content = (folder / MANIFEST).read_bytes()
+        manifest = json.loads(content.decode("utf-8-sig"))
         version = manifest["format_version"]
         if version > FORMAT_VERSION:
             raise UsageError(
@@ -169,6 +177,8 @@ def load(
     except ToplaError:
         raise
     except (OSError, ValueError, LookupError, TypeError, AttributeError, RecursionError) as error:
+        if isinstance(error, FileNotFoundError) and (folder / MANIFEST).read_bytes() != content:
+            return load(folder, given, task, judge, fuser)  # Another run has just saved over it.
         cause = f"{MANIFEST} lacks {error}" if isinstance(error, KeyError) else one_line(error)
         raise UsageError(f"the saved ensemble {folder} is damaged: {cause}") from None
 

@@ -7,7 +7,7 @@ from concurrent.futures import Future
 from contextlib import contextmanager
 from typing import TYPE_CHECKING, Any
 
-from topla_lc._util import require_local
+from topla_lc._util import ForkSafeLock, require_local
 from topla_lc.local.core.settings import FusionSettings
 from topla_lc.local.request import FusedReply, ReplyRequest
 
@@ -28,7 +28,7 @@ class FusionRunner:
     def __init__(self, settings: dict[str, Any]) -> None:
         self.settings, self._batch_size = settings, settings["batch_size"]
         self._engine: FusionEngine | None = None
-        self._loading = threading.Lock()
+        self._loading = ForkSafeLock()
         self._start_afresh()
 
     def __reduce__(self) -> tuple[Any, ...]:

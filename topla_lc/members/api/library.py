@@ -1,13 +1,14 @@
 """Imports LiteLLM on first use."""
 
 import importlib
-import threading
 import warnings
 from contextlib import suppress
 from functools import cache
 from typing import Any
 
-_lock = threading.Lock()
+from topla_lc._util import ForkSafeLock
+
+_lock = ForkSafeLock()
 
 
 def load_litellm() -> Any:

@@ -1,7 +1,6 @@
 """TOPLA-Summary as an ensemble's fuser."""
 
 import hashlib
-import threading
 from collections.abc import Iterable, Iterator, Sequence
 from functools import cached_property
 from itertools import islice
@@ -11,6 +10,7 @@ from typing import Any
 from langchain_core.callbacks.manager import BaseRunManager
 from tokenizers.decoders import DecodeStream
 
+from topla_lc._util import ForkSafeLock
 from topla_lc.decide.fuser import Fuser, FusionCase, MemberReply, T, Writing, Written
 from topla_lc.errors import MemberError, one_line
 from topla_lc.local.reply_text import ReplyText
@@ -28,7 +28,7 @@ class SummaryFuser(Fuser):
     def __init__(self, led: Led, most_tokens: int, reads_working: bool) -> None:
         self._led, self._most_tokens, self._reads_working = led, most_tokens, reads_working
         # A batch's threads would only compete for the cores, each with activations of its own.
-        self._turn = threading.Lock()
+        self._turn = ForkSafeLock()
 
     def to_bytes(self) -> bytes:
         return self._led.to_bytes(most_tokens=self._most_tokens, reads_working=self._reads_working)

@@ -4,11 +4,11 @@ We do not use math-verify: only a signal can stop it, which threads cannot use, 
 """
 
 import re
-import threading
 import zlib
 from collections.abc import Hashable
 from fractions import Fraction
 
+from topla_lc._util import ForkSafeLock
 from topla_lc.tasks.maths import arithmetic
 from topla_lc.tasks.maths.arithmetic import CONSTANTS, Value, add, divide, multiply, power
 from topla_lc.tasks.maths.numerals import FUNCTIONS
@@ -24,7 +24,7 @@ _VARIABLE = re.compile(rf"[a-zA-Z](?:_.+)?|\\(?:{_GREEK})")
 _FUNCTIONS = {f"\\{name}" for name in FUNCTIONS.split("|")} - {"\\pi", "\\sqrt"}
 _CLOSERS = {"(": ")", "[": "]", "{": "}"}
 _ENDS_A_PRODUCT = {"", "+", "-", "*", "/", "\\cdot", "\\times", *_CLOSERS.values()}
-_lock = threading.Lock()
+_lock = ForkSafeLock()
 
 
 def value_key(latex: str, *, up_to_scale: bool = False) -> Hashable | None:

@@ -2,13 +2,13 @@
 
 import hashlib
 import json
-import threading
 from abc import ABC, abstractmethod
 from collections import OrderedDict
 from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
 from typing import Any
 
+from topla_lc._util import ForkSafeLock
 from topla_lc.data import Usage
 from topla_lc.errors import MemberError
 
@@ -36,7 +36,7 @@ class Judge(ABC):
 
     def __init__(self) -> None:
         self._remembered: OrderedDict[bytes, float] = OrderedDict()
-        self._remembering = threading.Lock()
+        self._remembering = ForkSafeLock()
 
     def __getstate__(self) -> dict[str, Any]:
         return {name: value for name, value in vars(self).items() if name not in ("_remembered", "_remembering")}

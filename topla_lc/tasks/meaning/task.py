@@ -1,12 +1,11 @@
 """The `short` task for one question, with answers equal when they mean the same."""
 
-import threading
 from collections.abc import Hashable, Mapping, Sequence
 from typing import ClassVar
 
 import numpy as np
 
-from topla_lc._util import Floats
+from topla_lc._util import Floats, ForkSafeLock
 from topla_lc.data import Ballot, JudgeCost, Usage
 from topla_lc.errors import MemberError, UsageError
 from topla_lc.tasks.base import Feature, Gold, Grade
@@ -16,7 +15,7 @@ from topla_lc.tasks.meaning.wording import wording_of
 from topla_lc.tasks.short import Short
 
 # Not on the task, which stays free to copy.
-_counting = threading.Lock()
+_counting = ForkSafeLock()
 
 
 class ByMeaning(Short):
