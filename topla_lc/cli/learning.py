@@ -14,7 +14,7 @@ from topla_lc.cli import options as opt
 from topla_lc.cli.output import accounted_run, note, say, say_coverage, say_frontier, say_json, say_report, say_table
 from topla_lc.data import Record
 from topla_lc.data.record_files import read_records
-from topla_lc.demo import EXAMPLES, MODELS, NEW_MESSAGE
+from topla_lc.demo import EXAMPLES, MODELS, NEW_MESSAGE, ROWS
 from topla_lc.errors import UsageError
 from topla_lc.local.summary.settings import DEFAULT_BASE_MODEL
 from topla_lc.members.build import name_of, named_members
@@ -287,7 +287,7 @@ def demo(
     require_local("the demo")
     note("Asking a small local model, under two prompts, to route tenants' messages (a model-labelled example set).")
     fitted = ChatEnsemble(models=MODELS, task="choice").fit(
-        EXAMPLES, adaptive=True, cross_validate=True, out=out, report=page
+        list(read_records(EXAMPLES))[:ROWS], adaptive=True, cross_validate=True, out=out, report=page
     )
     say_report(fitted.report or {})
     decision = fitted.invoke(message).response_metadata["ensemble"]

@@ -8,6 +8,8 @@ from pathlib import Path
 from topla_lc.members.spec import Member
 
 EXAMPLES = Path(__file__).with_name("tenant_messages.csv")
+ROWS = 144
+"""The demo takes the first two thirds, to be quick. The file is in random order."""
 # It is trained to pick an option. Causal models of its size only guess, and larger ones take minutes on two cores.
 _MODEL = "hf:google/flan-t5-small"
 MODELS = (

@@ -51,7 +51,7 @@ class OptionScorer:
 
     def log_likelihoods(self, prompt: list[int], options: Sequence[list[int]]) -> torch.Tensor:
         """(options,): the sum of each option's token log-probabilities, given the prompt."""
-        model, device = self._loaded.model, self._loaded.device
+        model, device = self._loaded.for_short_passes, self._loaded.device
         if self._loaded.is_seq2seq:
             encoded = model.get_encoder()(input_ids=torch.tensor([prompt], device=device)).last_hidden_state
         else:
