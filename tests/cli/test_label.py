@@ -233,3 +233,45 @@ def test_bad_topic_files(tmp_path, name, content, message):
     (tmp_path / name).write_text(content)
     with pytest.raises(UsageError, match=message):
         read_topics(tmp_path / name)
+
+
+OTHERS = ("-m", "openai/b", "-m", "openai/c")
+
+
+def outvoting_a(fault):
+    """Only a says Rents. The others fail on the late comments."""
+    return lambda call: "Rents" if call.model == "a" else fault if fault and "late" in call.prompt else "Parks"
+
+
+@pytest.mark.parametrize("fault", [Fault(401, "Incorrect API key"), Fault(400, "too long")], ids=["key", "row"])
+@pytest.mark.parametrize(
+    ("quorum", "cells"), [((), ["Rents", "incomplete", "", ""]), (("--quorum", 2), ["", "error", "", ""])]
+)
+def test_rows_on_which_members_failed_are_marked_and_filled_later(
+    topla, command, server, tmp_path, fault, quorum, cells
+):
+    server.reply = outvoting_a(fault)
+    arguments = command("comment\nearly\nlate one\nlate two\n", *OTHERS, *quorum)
+    summary = " ".join(topla(*arguments, status=1).split())
+    _, early, *late = rows_of(tmp_path / "out.csv")
+    assert (early[1:3], [row[1:] for row in late]) == (["Parks", "answered"], [cells] * 2)
+    assert f"{cells[1]} | 2" in summary and "Rents | 0" in summary and "answered | 1" in summary
+    assert fault.message in topla.err and "run this again" in topla.err
+    server.reply, served = outvoting_a(None), server.samples_served
+    topla(*arguments)
+    assert [row[1:] for row in rows_of(tmp_path / "out.csv")[1:]] == [early[1:]] * 3
+    assert server.samples_served - served == 4
+
+
+def test_a_member_that_gave_only_some_samples_makes_a_row_incomplete(topla, command, server, tmp_path):
+    first = {}  # Each sample has its own order of the topics, and so its own prompt.
+    server.reply = lambda call: "Parks" if first.setdefault(0, call.prompt) == call.prompt else Fault(400, "not this")
+    topla(*command("comment\nparks\n", "-k", 2), status=1)
+    assert rows_of(tmp_path / "out.csv")[1] == ["parks", "Parks", "incomplete", "", ""]
+
+
+def test_a_quorum_that_cannot_be_met_is_a_mistake(topla, command, server, tmp_path):
+    assert "quorum must be from 1 to the 1" in topla.refuses(*command("comment\nlate\n", "--quorum", 2))
+    server.reply = outvoting_a(Fault(401, "Incorrect API key"))
+    topla(*command("comment\nlate\n", *OTHERS, "--quorum", 2), status=2)
+    assert "Incorrect API key" in topla.err and not (tmp_path / "out.csv").exists()

@@ -8,7 +8,7 @@ from typer import Argument, Exit, Option
 
 from topla_lc.chat.ensemble import ChatEnsemble
 from topla_lc.cli import options as opt
-from topla_lc.cli.output import accounted_run, note, say_decision, say_json
+from topla_lc.cli.output import accounted_run, failures_in, note, say_decision, say_json
 from topla_lc.data import Record
 from topla_lc.errors import ToplaError, UsageError
 from topla_lc.report.findings import counted
@@ -91,13 +91,16 @@ def predict(
 ) -> None:
     """Print a decision for each row, as JSON Lines. Run it again to resume."""
     ensemble = policy.applied_to(connection.load(folder, task))
-    statuses, to_review = Counter[str](), 0
+    statuses, to_review, incomplete = Counter[str](), 0, 0
     with accounted_run(spending, folder, ensemble.deadline) as run:
         for line in ensemble.predict(source, samples=run, **vars(reading), **binding.arguments()):
             say_json(line, indent=None)
             statuses[line["status"]] += 1
             to_review += len(line.get("review", ()))
+            incomplete += line["status"] != "error" and bool(failures_in(line))
     note(", ".join(f"{count} {status}" for status, count in statuses.most_common()))
+    if incomplete:
+        note(f"{counted(incomplete, 'row')} decided without some samples; each has the causes under `members`")
     if to_review:
         note(f"{counted(to_review, 'field')} to check; each row lists its own under `review`")
     raise Exit(1 if statuses["error"] else 0)

@@ -10,18 +10,19 @@ from typer import Argument, Exit, Option
 from topla_lc.chat.classifier import topics_of
 from topla_lc.chat.ensemble import ChatEnsemble
 from topla_lc.cli import options as opt
-from topla_lc.cli.output import accounted_run, note, say, say_table
+from topla_lc.cli.output import accounted_run, failures_in, note, say, say_table
 from topla_lc.data import Record
 from topla_lc.data.tables.files import check_destination, read_table, write_table
 from topla_lc.errors import UsageError
 from topla_lc.members.build import named_members
 from topla_lc.pipeline.collecting import samples_beside
+from topla_lc.report.findings import counted
 from topla_lc.tasks.labels.aggregation import RULES
 from topla_lc.tasks.labels.task import DEFAULT_ORDERS, labels_task
 from topla_lc.tasks.labels.topics_file import read_topics
 
 _COLUMNS = ("topics", "status", "confidence", "entropy")
-_STATUSES = ("answered", "none_of_the_above", "undecided", "error")
+_STATUSES = ("answered", "none_of_the_above", "undecided", "incomplete", "error")
 
 
 def label(
@@ -37,6 +38,9 @@ def label(
     threshold: Annotated[float | None, Option(help="The share of the vote that a topic needs.")] = None,
     orders: Annotated[
         int | None, Option(help=f"Orders of the topics that the samples take in turn, {DEFAULT_ORDERS} by default.")
+    ] = None,
+    quorum: Annotated[
+        int | None, Option(min=1, help="The fewest members that must vote, or a comment gets no topics.")
     ] = None,
     ensemble: Annotated[Path | None, Option(help="A saved ensemble, in place of the models and the topics.")] = None,
     sheet: Annotated[str | None, Option(help="The workbook's sheet, if several have the column.")] = None,
@@ -55,7 +59,7 @@ def label(
         turns = DEFAULT_ORDERS if orders is None else orders
         task = labels_task(read_topics(topics), multi or None, aggregation, threshold, turns)
         llm = ChatEnsemble(models=named_members(members.given(), **members.defaults), task=task)
-    llm = policy.applied_to(llm)
+    llm = policy.applied_to(llm.model_copy(update={"quorum": quorum or llm.quorum}))
     choices = topics_of(llm, ensemble)
 
     table = read_table(source, column, sheet)
@@ -83,7 +87,7 @@ def label(
     if ensemble is None and sum(member.k or 1 for member in llm.models) == 1:
         note("with one sample for each comment the confidence says nothing; raise -k or add a model")
     counts.note_causes()
-    raise Exit(1 if counts.statuses["error"] else 0)
+    raise Exit(1 if counts.statuses["error"] or counts.statuses["incomplete"] else 0)
 
 
 class _Counts:
@@ -92,10 +96,16 @@ class _Counts:
         self._topics: Counter[str] = Counter()
         self._no_votes: Counter[str] = Counter()
         self._first_error: str | None = None
+        self._lacking: Counter[str] = Counter()
+        self._first_causes: dict[str, str] = {}
 
     def add(self, decision: Mapping[str, Any]) -> None:
-        self.statuses[decision["status"]] += 1
-        self._topics.update(decision["answer"] or ())
+        self.statuses[status := _status_of(decision)] += 1
+        if status == "incomplete":
+            self._lacking.update(failures_in(decision).keys())
+            self._first_causes = failures_in(decision) | self._first_causes
+        else:
+            self._topics.update(decision["answer"] or ())
         for member in decision["members"].values():
             self._no_votes.update(member["unreadable_because"])
         if decision["status"] == "error" and self._first_error is None:
@@ -112,13 +122,25 @@ class _Counts:
         if self._no_votes:
             causes = ", ".join(f"{count} {cause.replace('_', ' ')}" for cause, count in self._no_votes.most_common())
             note(f"replies that cast no vote: {causes}")
+        if incomplete := self.statuses["incomplete"]:
+            rows = counted(incomplete, "incomplete row")
+            note(f"{rows}, with only the remaining samples' topics; run this again to fill them")
+        for name, count in self._lacking.items():
+            note(f"{name} lacks samples on {counted(count, 'row')}. The first error: {self._first_causes[name]}")
         if self._first_error:
             failed = self.statuses["error"]
             note(f"{failed} rows failed; run this again to retry them. The first is {self._first_error}")
 
 
+def _status_of(decision: Mapping[str, Any]) -> str:
+    """A table has no place for the members' errors, and those that failed might have outvoted the rest."""
+    status: str = decision["status"]
+    return "incomplete" if status != "error" and failures_in(decision) else status
+
+
 def _cells(decision: Mapping[str, Any]) -> list[Any]:
-    """A row with no vote has no confidence or entropy."""
-    has_votes = decision["entropy"] is not None
+    """A row with no vote, or with only a part of it, has no confidence or entropy."""
+    status = _status_of(decision)
+    has_votes = decision["entropy"] is not None and status != "incomplete"
     measures = [round(decision[key], 3) if has_votes else None for key in ("confidence", "entropy")]
-    return ["; ".join(decision["answer"] or ()) or None, decision["status"], *measures]
+    return ["; ".join(decision["answer"] or ()) or None, status, *measures]

@@ -70,6 +70,11 @@ def say_decision(decision: Mapping[str, Any]) -> None:
     note(f"confidence {decision['confidence']:.2f}, {calls} calls, cost {dollars(decision['cost'])}")
 
 
+def failures_in(decision: Mapping[str, Any]) -> dict[str, str]:
+    """The first error of each member whose samples the decision lacks."""
+    return {name: member["errors"][0] for name, member in decision["members"].items() if member["errors"]}
+
+
 def _answer_of(decision: Mapping[str, Any]) -> str | None:
     answer = decision["answer"]
     if not answer:

@@ -69,7 +69,7 @@ class Prediction:
             yield (record, question), question.request if is_asked(record, self._panel.members) else None
 
     def _decided(self, state: EnsembleState, run: Run) -> Iterator[tuple[Row, FusionCase | None]]:
-        panel = self._panel
+        panel, has_decided = self._panel, False
         for (record, question), asked in run.ask(panel, self._jobs(state)):
             outputs = recorded_outputs(record, panel.members) if asked is None else asked
             if any(isinstance(error, BudgetError) for output in outputs.values() for error in output.errors):
@@ -78,10 +78,12 @@ class Prediction:
             try:
                 decision = question.decide(outputs)
             except EnsembleError as error:
-                if error.is_permanent:
+                # A quorum that is lost in mid-run costs only the rows that lack it, as long as any member works.
+                if error.is_permanent and not (has_decided and any(output.samples for output in outputs.values())):
                     raise
                 everyone = {name: outputs.get(name) or Output() for name in panel.members}
                 yield (record, failure_json(error, everyone)), None
             else:
+                has_decided = True
                 panel.warn_of_failures(decision.outputs if asked else {})
                 yield (record, decision), question.case_for_fuser(decision)
