@@ -392,7 +392,8 @@ class ChatEnsemble(ConfiguredEnsemble):
         """What a method such as "fit" would need with these arguments. No call is made.
 
         Returns the most `calls` to each model, the number of samples already `kept`, and the name of a paid `judge`,
-        whose calls cannot be counted beforehand.
+        whose calls cannot be counted beforehand. If replies can be invalid, `second_tries` is the most further calls
+        that this may take.
         """
         if method not in _LONG_RUNS:
             raise UsageError(f"a dry run is of {', '.join(_LONG_RUNS)}, not of {method!r}")
@@ -402,7 +403,9 @@ class ChatEnsemble(ConfiguredEnsemble):
             with Run(self._panel.scratch if samples is None else Path(samples), is_dry=True) as run:
                 list(getattr(self, method)(*arguments, samples=run, **options))  # `predict` waits to be iterated.
         except DryRunResult as result:
-            return {"calls": dict(result.plan.to_draw), "kept": result.plan.held, "judge": result.plan.paid_judge}
+            plan = result.plan
+            tries = {"second_tries": plan.second_tries} if plan.second_tries else {}
+            return {"calls": dict(plan.to_draw), "kept": plan.held, "judge": plan.paid_judge, **tries}
         raise AssertionError("a dry run ends before its first call")
 
     def save(self, path: FilePath) -> None:

@@ -93,6 +93,8 @@ def _say_plan(plan: Plan) -> None:
     say(f"{plan.to_draw.total()} calls to make, at most; {plan.held} samples are already kept")
     for name, calls in plan.to_draw.items():
         say(f"  {name}: {calls}")
+    if plan.second_tries:
+        say(f"Up to {plan.second_tries} second tries come on top, for the questions to which no reply is valid")
     if plan.paid_judge:
         say(f"The judge {plan.paid_judge} is asked besides, as often as the answers differ; --max-cost limits it too")
 

@@ -1,22 +1,63 @@
 """A hash of a user's code and of the values that it uses. It is the same in every process, and changes with an edit."""
 
+import dis
+import re
 import sys
-from collections.abc import Mapping, Set
+import weakref
+from collections.abc import Iterator, Mapping, Set
+from contextlib import suppress
 from functools import partial
+from itertools import pairwise
 from types import CodeType, FunctionType, MethodType, ModuleType
 from typing import Any
 
-from langchain_core.runnables import RunnableLambda
+from langchain_core.language_models import BaseChatModel
+from langchain_core.runnables import Runnable, RunnableLambda
 from pydantic import BaseModel
 
 from topla_lc._util import digest
+from topla_lc.members.spec import Member
 
 _DEEPEST = 40
+# A new key, or another listener, changes no reply.
+_NO_EFFECT = re.compile(r"(api|access|secret)_?(key|token)$|password$|token_provider$|^callbacks$", re.IGNORECASE)
+_LOADS = ("LOAD_DEREF", "LOAD_GLOBAL")
+_first_seen: dict[int, str | None] = {}
 
 
 def fingerprint(code: Any) -> str:
     """It cannot see what the code reads from a file, a server or the inside of another library's object."""
     return _hashed(code, {}, 0)
+
+
+def fingerprint_within(model: Any) -> str | None:
+    """Of the functions in a runnable, which its `repr` and its settings do not show. None if it has none.
+
+    It is taken once for an object, so that the counters and caches that change as it runs do not count.
+    """
+    if isinstance(model, str):
+        return None
+    if id(model) not in _first_seen:
+        found = fingerprint(code) if (code := list(_code_in(model))) else None
+        with suppress(TypeError):
+            weakref.finalize(model, _first_seen.pop, id(model), None)
+            _first_seen[id(model)] = found
+        return found
+    return _first_seen[id(model)]
+
+
+def _code_in(part: Any, depth: int = 0) -> Iterator[Any]:
+    inner: Any = ()
+    if isinstance(part, Member):
+        inner = [part.model]
+    elif isinstance(part, list | tuple | dict):
+        inner = part.values() if isinstance(part, dict) else part
+    elif isinstance(part, Runnable) and isinstance(part, BaseModel):
+        inner = [value for name, value in vars(part).items() if not _NO_EFFECT.search(name)]
+    elif isinstance(part, FunctionType | MethodType | partial) or hasattr(part, "invoke"):
+        yield part
+    for one in inner if depth < _DEEPEST else ():
+        yield from _code_in(one, depth + 1)
 
 
 def _hashed(value: Any, seen: dict[int, tuple[Any, str]], depth: int) -> str:
@@ -50,6 +91,9 @@ def _parts(value: Any) -> list[Any]:
         own = [vars(base) for base in value.__mro__ if _is_users(base.__module__)]
         fields = value.model_fields if own and issubclass(value, BaseModel) else None
         return [value.__qualname__, fields, *(part for names in own for part in _definitions(names))]
+    if isinstance(value, BaseChatModel):  # Its other fields may hold clients, or count its calls.
+        plain = {key: one for key, one in vars(value).items() if isinstance(one, str) and not _NO_EFFECT.search(key)}
+        return [getattr(value, "_lasting_llm_string", value._get_llm_string)(), plain, *_code_in(value)]
     if isinstance(value, BaseModel):
         return [type(value), *(getattr(value, name, None) for name in type(value).model_fields)]
     if _is_users(type(value).__module__) and hasattr(value, "__dict__"):
@@ -61,14 +105,26 @@ def _parts(value: Any) -> list[Any]:
 
 def _function_parts(function: FunctionType) -> list[Any]:
     # A library's function may still wrap the user's, as a decorator does.
-    cells = [cell.cell_contents for cell in function.__closure__ or () if not repr(cell).endswith("empty>")]
+    logs = _appended_to(function.__code__)
+    free = zip(function.__code__.co_freevars, function.__closure__ or (), strict=True)
+
+    def counts(name: str) -> bool:
+        return name not in logs and not _NO_EFFECT.search(name)
+
+    cells = [cell.cell_contents for name, cell in free if counts(name) and not repr(cell).endswith("empty>")]
     if not _is_users(function.__globals__.get("__name__", "")):
         return [function.__qualname__, cells]
-    names, scope = _names_in(function.__code__), function.__globals__
+    names, scope = list(filter(counts, _names_in(function.__code__))), function.__globals__
     used = [scope[name] for name in names if name in scope]
     modules = [vars(one) for one in (*used, *cells) if isinstance(one, ModuleType) and _is_users(one.__name__)]
     used += [module[name] for module in modules for name in names if name in module]
     return [function.__code__, function.__defaults__, function.__kwdefaults__, cells, used]
+
+
+def _appended_to(code: CodeType) -> set[str]:
+    """The variables that it only adds to, such as a log of its calls."""
+    uses = [(one.argval, then.argval) for one, then in pairwise(dis.get_instructions(code)) if one.opname in _LOADS]
+    return {name for name, _ in uses} - {name for name, method in uses if method not in ("append", "extend", "add")}
 
 
 def _names_in(code: CodeType) -> list[str]:

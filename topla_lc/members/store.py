@@ -24,6 +24,16 @@ _SET_UP = f"""
 """
 
 
+def with_code(request: str, fingerprint: str | None) -> str:
+    """The key for a member that runs a user's functions."""
+    return request if fingerprint is None else f"{request}+{fingerprint}"
+
+
+def without_code(request: str) -> str:
+    """The key that the first release used. What it kept there still serves."""
+    return request.partition("+")[0]
+
+
 class SampleStore:
     """An SQLite file, created just before the first call. With no path it is a temporary one."""
 
@@ -53,7 +63,8 @@ class SampleStore:
         with self._database() as database:
             if not self._has_table(database):
                 return {}
-            rows = database.execute("SELECT slot, sample FROM samples WHERE request = ?", (request,)).fetchall()
+            query = "SELECT slot, sample FROM samples WHERE request IN (?, ?) ORDER BY request"
+            rows = database.execute(query, (without_code(request), request)).fetchall()
         return {slot: _decoded(text) for slot, text in rows}
 
     def reserve(self) -> bool:

@@ -14,7 +14,7 @@ from topla_lc.data.record_files import RowOptions, Source, read_records, warn_of
 from topla_lc.errors import StorageError, ToplaWarning, UsageError
 from topla_lc.members.panel import Panel
 from topla_lc.members.replay import recorded_members, rereadable
-from topla_lc.members.store import SampleStore
+from topla_lc.members.store import SampleStore, without_code
 from topla_lc.pipeline.runs import Plan, Run
 from topla_lc.tasks import Binding, TaskSpec
 
@@ -145,6 +145,7 @@ def _verdicts(records: Iterable[Record]) -> Iterator[tuple[str, bool]]:
 
 def _marked(record: Record, request: str | None, output: Output) -> Iterator[tuple[str, Sample]]:
     """Each sample, with a hash that is the same only for this reply to this row."""
+    request = without_code(request) if isinstance(request, str) else None
     for slot, sample in enumerate(output.samples):
         yield digest(str(record.id), request, slot, sample.text, repr(sample.tool_calls), sample.probs), sample
 

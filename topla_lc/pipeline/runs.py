@@ -14,7 +14,7 @@ from itertools import chain
 from pathlib import Path
 from typing import Any, Generic, Self, TypeVar
 
-from topla_lc._util import background, digest
+from topla_lc._util import MAX_K, background, digest
 from topla_lc._util.atomic import locked
 from topla_lc._util.forks import at_fork
 from topla_lc.data import Output, Request, Sample, Usage
@@ -22,9 +22,10 @@ from topla_lc.decide import Fuser, FusionCase, Written
 from topla_lc.errors import BudgetError, MemberError, StorageError, ToplaWarning, UsageError
 from topla_lc.members.api.backend import DEFAULT_TIMEOUT
 from topla_lc.members.budget import Budget, Stake
+from topla_lc.members.fingerprint import fingerprint_within
 from topla_lc.members.identity import member_digest, request_digest
 from topla_lc.members.panel import Held, Panel, empty_slots, first_samples
-from topla_lc.members.store import SampleStore
+from topla_lc.members.store import SampleStore, with_code
 from topla_lc.pipeline.fusers.chat import ChatFuser
 from topla_lc.pipeline.judges import ChatJudge
 from topla_lc.tasks import TaskSpec
@@ -56,9 +57,12 @@ class Plan:
     held: int = 0
     paid_judge: str | None = None
     """Its name. How often it is asked depends on how the answers differ, so it has no count."""
+    second_tries: int = 0
+    """The most further calls, if no reply to a question is valid."""
 
     def plus(self, other: "Plan") -> "Plan":
-        return replace(self, to_draw=self.to_draw + other.to_draw, held=self.held + other.held)
+        tries = self.second_tries + other.second_tries
+        return replace(self, to_draw=self.to_draw + other.to_draw, held=self.held + other.held, second_tries=tries)
 
     def with_helpers(self, judge: Judge | None, fuser: Fuser | None, rows: int) -> "Plan":
         """What a paid fuser is asked depends on the replies, so every row counts."""
@@ -185,23 +189,26 @@ class Run:
         """What each member's samples for this request are stored under."""
         if panel not in self._digests:
             self._digests[panel] = {name: member_digest(member) for name, member in panel.members.items()}
-        asked = request_digest(request)
-        return {
-            name: digest(member, asked, bool(request.one_pass) and panel.members[name].probabilities is not False)
-            for name, member in self._digests[panel].items()
-        }
+        asked, keys = request_digest(request), {}
+        for name, member in panel.members.items():
+            is_scored = bool(request.one_pass) and member.probabilities is not False
+            key = digest(self._digests[panel][name], asked, is_scored)
+            keys[name] = with_code(key, fingerprint_within(member.model))
+        return keys
 
     def plan(self, panel: Panel, requests: Iterable[Request | None]) -> Plan:
         """Counts without calling or writing anything. A repeated question is paid for once."""
-        plan, seen = Plan(Counter(dict.fromkeys(panel.members, 0))), set()
+        plan, seen = Plan(Counter(dict.fromkeys(panel.members, 0))), set[str]()
         for request in filter(None, requests):
-            for name, key in self.keys(panel, request).items():
-                if key not in seen:
-                    seen.add(key)
-                    member, held = panel.members[name], self.store.held(key)
-                    slots = len(empty_slots(member, held))
-                    plan.to_draw[name] += min(slots, 1) if request.one_pass and member.scores_options else slots
-                    plan.held += min(len(held), member.k or 1)
+            keys = {name: key for name, key in self.keys(panel, request).items() if key not in seen}
+            seen.update(keys.values())
+            held = {name: self.store.held(key) for name, key in keys.items()}
+            for name, samples in held.items():
+                member = panel.members[name]
+                slots = len(empty_slots(member, samples))
+                plan.to_draw[name] += min(slots, 1) if request.one_pass and member.scores_options else slots
+                plan.held += len(first_samples(samples, member.k or 1))
+            plan.second_tries += _most_second_tries(panel, request, held)
         return plan
 
     def ask(
@@ -386,6 +393,17 @@ class Run:
 def _needs_second_try(request: Request, outputs: Mapping[str, Output]) -> bool:
     samples = [sample for output in outputs.values() for sample in output.samples]
     return request.validation_errors is not None and any(request.validation_errors(samples))
+
+
+def _most_second_tries(panel: Panel, request: Request, held: Mapping[str, Held]) -> int:
+    counts = {name: panel.members[name].k or 1 for name in held}
+    kept = {name: Output(first_samples(held[name], k)) for name, k in counts.items()}
+    has_samples = any(output.samples for output in kept.values())
+    if request.validation_errors is None or (has_samples and not _needs_second_try(request, kept)):
+        return 0
+    tried = {name: {slot % MAX_K for slot in held[name] if slot >= MAX_K} for name in held}
+    mending = (name for name in held if panel.members[name].abilities.reads_messages)
+    return sum(slot not in tried[name] for name in mending for slot in range(counts[name]))
 
 
 def _check_lasting(outputs: Mapping[str, Output]) -> None:
