@@ -1,20 +1,26 @@
-"""How well answers are read and grouped: python -m benchmarks.reading DATA_FOLDER [--show]"""
+"""How well answers are read and grouped: python -m benchmarks.reading DATA_FOLDER [--cases FOLDER] [--show]"""
 
 import argparse
+import datetime
+import decimal
 import gzip
 import json
 import logging
 import re
 import time
+import typing
 from collections import Counter
 from collections.abc import Iterator
 from concurrent.futures import ThreadPoolExecutor
-from decimal import Decimal, InvalidOperation
+from functools import cache
 from pathlib import Path
 from typing import Any
 
+from langchain_core.runnables import RunnableLambda
 from math_verify import parse, verify
+from pydantic import create_model
 
+from topla_lc import ChatEnsemble
 from topla_lc.data.samples import Sample
 from topla_lc.tasks.maths.equality import equality_key
 from topla_lc.tasks.number import Number
@@ -25,7 +31,7 @@ Figures = Iterator[tuple[str, str]]
 
 
 def load(path: Path) -> list[Row]:
-    with gzip.open(path, "rt", encoding="utf-8") as lines:
+    with (gzip.open if path.suffix == ".gz" else open)(path, "rt", encoding="utf-8") as lines:
         return [json.loads(line) for line in lines]
 
 
@@ -36,8 +42,8 @@ def share(part: int, whole: int) -> str:
 def is_recorded_right(recorded: str | None, gold: str) -> bool:
     """Judged without the code that is being measured."""
     try:
-        return Decimal((recorded or "").replace(",", "")) == Decimal(gold.replace(",", ""))
-    except InvalidOperation:
+        return decimal.Decimal((recorded or "").replace(",", "")) == decimal.Decimal(gold.replace(",", ""))
+    except decimal.InvalidOperation:
         return False
 
 
@@ -120,17 +126,79 @@ def math500_groups(rows: list[Row], disputes: list[str]) -> Figures:
     yield "math500: CPU time to group all questions", f"{seconds:.1f} s"
 
 
+@cache
+def math_verify_accepts(written: str, gold: str) -> bool:
+    return bool(verify(parse(f"${gold}$"), parse(written)))
+
+
+def math_l5_replies(rows: list[Row], disputes: list[str]) -> Figures:
+    """math-verify is given the answer field in three ways, as it finds different things in each."""
+    ways = {"in a box": "\\boxed{{{}}}", "between dollar signs": "${}$", "as plain text": "{}"}
+    right: Counter[str] = Counter()
+    replies = [(output, row["gold"]) for row in rows for output in row["outputs"].values()]
+    for output, gold in replies:
+        answer, field = NUMBER.read_sample(Sample(output["samples"][0])).answer, output["answers"][0] or ""
+        ours = is_right(answer, gold)
+        theirs = [way for way, form in ways.items() if math_verify_accepts(form.format(field), gold)]
+        right.update([*theirs, *["read"] * ours])
+        if len(theirs) != ours * len(ways):
+            disputes.append(f"gold {gold}, field {field[-80:]!r}, read {answer!r}, math-verify accepts it {theirs}")
+    yield "math_l5: raw replies read as equal to gold", share(right["read"], len(replies))
+    for way in ways:
+        yield f"math_l5: math-verify, given the answer field {way}", share(right[way], len(replies))
+
+
+def winner_of(case: Row) -> Any:
+    """What an ensemble answers whose members give the case's replies."""
+    replies = case.get("replies") or [case["reply"]]
+    members = [RunnableLambda(lambda _, reply=reply: reply) for reply in replies]
+    if case["task"] != "object":
+        reply = ChatEnsemble(models=members, task=case["task"], choices=case.get("choices")).invoke("?")
+        decision = reply.response_metadata["ensemble"]
+        if decision["status"] == "none_of_the_above":
+            return []
+        return decision["letter" if "letter" in case else "answer"]
+    schema = case["schema"]
+    if "types" in case:
+        modules = {"datetime": datetime, "decimal": decimal, "typing": typing}
+        hints = typing.get_type_hints(type("Fields", (), {"__annotations__": case["types"]}), modules, {})
+        schema = create_model(schema["title"], **{name: (hint, ...) for name, hint in hints.items()})
+    voting = ChatEnsemble(models=members).with_structured_output(schema, method="json_mode", include_raw=True)
+    return voting.invoke("?")["raw"].response_metadata["ensemble"]["object"]
+
+
+def hard_cases(path: Path, disputes: list[str]) -> Figures:
+    outcomes: Counter[str] = Counter()
+    for case in load(path):
+        winner, wanted = winner_of(case), case.get("answer", case.get("letter"))
+        if winner == wanted or (winner is None and case.get("no_vote_is_fine")):
+            outcomes["pass"] += 1
+        else:
+            outcomes["no vote" if winner is None else "wrong vote"] += 1
+            disputes.append(f"wanted {wanted!r}, got {winner!r}: {case.get('replies') or case['reply']!r}")
+    for outcome in ("pass", "wrong vote"):
+        yield f"{path.name}: {outcome}", share(outcomes[outcome], outcomes.total())
+
+
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("data", type=Path, help="folder with gsm8k.jsonl.gz and math500.jsonl.gz")
+    parser.add_argument("data", type=Path, help="folder with gsm8k, math500 and math_l5, each as .jsonl.gz")
+    parser.add_argument("--cases", type=Path, help="folder with answers.jsonl and votes.jsonl; default: DATA/../cases")
     parser.add_argument("--show", action="store_true", help="also print each disagreement")
     arguments = parser.parse_args()
     logging.getLogger("math_verify").setLevel(logging.CRITICAL)
 
     disputes: list[str] = []
-    gsm8k, math500 = load(arguments.data / "gsm8k.jsonl.gz"), load(arguments.data / "math500.jsonl.gz")
+    gsm8k, math500, math_l5 = (load(arguments.data / f"{name}.jsonl.gz") for name in ("gsm8k", "math500", "math_l5"))
+    cases = arguments.cases or arguments.data.parent / "cases"
     print("| Measure | Result |\n|---|---|")
-    for figures in (gsm8k_replies(gsm8k, disputes), gsm8k_working(gsm8k), math500_groups(math500, disputes)):
+    for figures in (
+        gsm8k_replies(gsm8k, disputes),
+        gsm8k_working(gsm8k),
+        math500_groups(math500, disputes),
+        math_l5_replies(math_l5, disputes),
+        *(hard_cases(path, disputes) for path in sorted(cases.glob("*.jsonl"))),
+    ):
         for measure, result in figures:
             print(f"| {measure} | {result} |", flush=True)
     if arguments.show:

@@ -23,6 +23,7 @@ _DIGIT = re.compile(r"\d")
 _LETTER_ALONE = re.compile(r"[\s$\"'(\[]*(?:(?:option|choice) \(?)?([a-z]{1,2})[\s$\"')\].:]*", re.IGNORECASE)
 _LETTER_AS_LABEL = re.compile(r"(?:\(([A-Z]{1,2})\)|([A-Z]{1,2})[).:](?= ))(.*)", re.DOTALL)
 _ANOTHER_LETTER = re.compile(r" ?(?:,|/|or|and) ?\(?[A-Z]\b")
+_FORMULA = re.compile(r"[=<>≈≤≥≪≫+^_]|\\(?!text|math|q?quad)[a-z]")
 _JSON_LABEL = re.compile(r'"(?:choice|option|letter|label|category|class|intent)"(?=\s{0,9}:)', re.IGNORECASE)
 
 
@@ -64,6 +65,7 @@ class Choice(StatedTask):
         whole = reply.strip()
         if whole in self.choices and whole not in self.letters:
             return whole
+        reply = self._index.without_top_mark(reply)
         return super().read(reply if '"answer"' in reply else _JSON_LABEL.sub('"answer"', reply))
 
     def normalise(self, answer: str) -> str | None:
@@ -127,6 +129,8 @@ class Choice(StatedTask):
     def _read_statement(self, statement: Statement) -> str | Unclear | None:
         if statement.text in self.choices and statement.text not in self.letters:
             return statement.text
+        if statement.form == "box" and _FORMULA.search(statement.text) and not self.normalise(statement.text):
+            return self.option_by_text(statement.text.rpartition("=")[2])  # Its letters are variables.
         found = stated_option(statement.text, self._index)
         return found if found is UNCLEAR else self._option(found)
 

@@ -1,14 +1,16 @@
 """The task whose answer is a number or an expression."""
 
 import re
-from collections.abc import Hashable
+from collections.abc import Hashable, Mapping, Sequence
 from functools import lru_cache
 
+from topla_lc.tasks.base import Gold, Grade
 from topla_lc.tasks.maths.canonical import canonical
 from topla_lc.tasks.maths.conclusion import concluded_value, stated_value
-from topla_lc.tasks.maths.equality import equality_key
+from topla_lc.tasks.maths.equality import equality_key, plainer_key
 from topla_lc.tasks.maths.latex import without_fonts
 from topla_lc.tasks.maths.numerals import MAX_CHARS
+from topla_lc.tasks.prose.languages import is_foreign
 from topla_lc.tasks.prose.refusals import gives_up, is_placeholder
 from topla_lc.tasks.prose.sentences import without_markdown, without_quotes
 from topla_lc.tasks.prose.statements import UNCLEAR, Statement, Unclear
@@ -19,11 +21,26 @@ _STEP = re.compile(
 )
 _LETTERED_OPTION = re.compile(r"\(([A-E])\)(?![-+*/^_])")
 _PROSE = re.compile(r"(?<![\\a-zA-Z])(?!and |or )[a-zA-Z]{3,} ")
+_TOP_MARK = re.compile(r"(?<=[\d*]) ?/ ?(?:5|10|20|100)\b")
+_EITHER_SEPARATOR = re.compile(r"(?<![\d.,])[1-9]\d{0,2}[.,]\d{3}(?![.,]?\d)")
 
 
 @lru_cache(maxsize=65_536)
-def _key(answer: str) -> Hashable:
-    return equality_key(canonical(answer) or answer)
+def _keys(answer: str) -> tuple[Hashable, Hashable | None]:
+    """Its own key, and that of the plain number that it may stand for."""
+    answer = canonical(answer) or answer
+    return equality_key(answer), plainer_key(answer)
+
+
+def _may_be_continental(answer: str, reply: str) -> bool:
+    """Whether it was written like `1.250` or `1,250` where the point and the comma may have changed places."""
+    for found in _EITHER_SEPARATOR.finditer(reply[-MAX_CHARS:]):
+        if canonical(found[0]) == answer.lstrip("-"):
+            if "." in found[0] and re.search(rf"€ ?{found[0]}|{found[0]} ?(?:€|Euro)", reply):
+                return True
+            words = re.findall(r"(?<![\\\w])[a-zA-Z\u00c0-\u04ff]{2,}", reply[-MAX_CHARS:])
+            return len(words) > 3 and is_foreign(" ".join(words))
+    return False
 
 
 class Number(StatedTask):
@@ -43,6 +60,10 @@ class Number(StatedTask):
             "where the value is one number or exact expression, without units."
         )
 
+    def read(self, reply: str) -> str | None:
+        answer = super().read(reply)
+        return None if answer is None or _may_be_continental(answer, reply) else answer
+
     def normalise(self, answer: str) -> str | None:
         if len(answer) > MAX_CHARS:
             return None
@@ -58,12 +79,30 @@ class Number(StatedTask):
         return canonical(written)
 
     def key(self, answer: str) -> Hashable:
-        return _key(answer)
+        return _keys(answer)[0]
+
+    def group(self, answers: Sequence[str]) -> list[int]:
+        """`x+y=5` joins `5`, unless another equation among the answers could too."""
+        keys = list(map(_keys, answers))
+        present, stands_for = {own for own, _ in keys}, {own: plainer for own, plainer in keys if plainer}
+        joins = {
+            own: key for own, key in stands_for.items() if key in present and [*stands_for.values()].count(key) == 1
+        }
+        first: dict[Hashable, int] = {}
+        return [first.setdefault(joins.get(own, own), position) for position, (own, _) in enumerate(keys)]
+
+    def choose_spelling(self, equal_answers: Sequence[str], shares: Mapping[str, float]) -> str:
+        return max(equal_answers, key=lambda answer: (_keys(answer)[1] is None, shares[answer]))
+
+    def grade_answers(self, answers: Sequence[str | None], gold: Gold) -> list[Grade]:
+        """One at a time, so that no answer's mark depends on the others."""
+        grades = {answer: StatedTask.grade_answers(self, [answer], gold)[0] for answer in set(answers)}
+        return [grades[answer] for answer in answers]
 
     def _read_statement(self, statement: Statement) -> str | Unclear | None:
         if statement.form == "box":
             return None if is_placeholder(statement.text) else self.normalise(statement.text) or UNCLEAR
-        return stated_value(statement.text)
+        return stated_value(_TOP_MARK.sub("", statement.text) if statement.label == "score" else statement.text)
 
     def _is_working(self, sentence: str) -> bool:
         claim = re.split(r"(?<=\d), | \(| because ", sentence)[0]

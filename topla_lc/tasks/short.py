@@ -5,6 +5,7 @@ from collections.abc import Hashable
 from functools import lru_cache
 
 from topla_lc.tasks.maths.latex import without_fonts
+from topla_lc.tasks.prose.languages import is_foreign
 from topla_lc.tasks.prose.refusals import gives_up, is_placeholder, is_refusal
 from topla_lc.tasks.prose.sentences import (
     CONCLUDES,
@@ -36,6 +37,7 @@ _EXPLANATION = re.compile(
 _PLEASANTRY = re.compile(r"(?:sure|certainly|of course|okay|ok|(?:great|good) question|well|hmm+)\W*$", re.IGNORECASE)
 _REASONING = re.compile(r"\W*(?:let|first,|step|to (?:answer|find|determine)|we need|I need|the question)\b", re.I)
 _ABBREVIATED = re.compile(r"(?:\.[A-Za-z]|\b(?:Jr|Sr|Inc|Ltd|Co|Bros))\.$")
+_FULL_SENTENCE = re.compile(r"(?:(?<!\S)[^\W\dA-Z]\S*+\s.*?){3}\S[.!।]$|\w{8}。$")
 _spelling_key = lru_cache(maxsize=16_384)(spelling_key)
 
 
@@ -72,6 +74,14 @@ class Short(StatedTask):
             return UNCLEAR
         return _words(text)
 
+    def _is_verdict(self, text: str, score: Statement) -> bool:
+        """After the answer, a score is more likely the model's confidence."""
+        return not text[: score.start].strip() and super()._is_verdict(text, score)
+
+    def _takes_whole(self, sentence: str) -> bool:
+        """A sentence in another language may as well be a refusal, and would hardly equal another answer."""
+        return not (_FULL_SENTENCE.search(sentence) and is_foreign(sentence))
+
     def _is_working(self, sentence: str) -> bool:
         return bool(_REASONING.match(sentence))
 
@@ -90,7 +100,7 @@ class Short(StatedTask):
         answer = _the_answering_part(sentences, edges)
         if answer is None or len(answer) > MAX_STATEMENT_CHARS or answer.endswith(":") or _HEDGE.search(answer):
             return None
-        if is_refusal(answer) or gives_up(answer):
+        if is_refusal(answer) or gives_up(answer) or not self._takes_whole(answer):
             return None
         core = _without_explanation(answer)
         return _words(core if _is_bare(core) and len(core.split()) <= 4 and ", " not in answer else answer)

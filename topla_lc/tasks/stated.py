@@ -4,9 +4,10 @@ import re
 from abc import abstractmethod
 
 from topla_lc.tasks.base import Task
+from topla_lc.tasks.prose.languages import is_foreign
 from topla_lc.tasks.prose.reasoning import first_turn, without_reasoning
-from topla_lc.tasks.prose.refusals import is_placeholder
-from topla_lc.tasks.prose.sentences import IS_ASIDE, split_sentences, without_markdown
+from topla_lc.tasks.prose.refusals import is_placeholder, is_refusal
+from topla_lc.tasks.prose.sentences import CONCLUDES, IS_ASIDE, split_sentences, without_markdown
 from topla_lc.tasks.prose.statements import UNCLEAR, Statement, Unclear, find_statements
 
 _AFTERTHOUGHT_CHARS = 4_000
@@ -35,6 +36,8 @@ _EXPLAINS = re.compile(
     r"\W*(?:explanation|reason\w*|why|because|this is because|here['’]s (?:how|why))\b", re.IGNORECASE
 )
 _SENTENCE_END = re.compile(r"(?<!\b[A-Z])(?<!\b[A-Z][a-z])[.!]\**\s|\b[A-Z]\.\s+(?:The|This|It|Because)\b")
+_QUESTION_MARK = re.compile(r"[?？؟]|か。")
+_LABELLED_LINE = re.compile(r"^[ #*]{0,6}+[^\W\d][^\s:：]{0,15}+(?: \w{1,15}+)?\**+ ?[:：].*", re.MULTILINE)
 _LEFT_HANGING = re.compile(r"[\s$\\)\]]*+(?:,|or\b|and\b)[^.\n]{0,40}$")
 
 
@@ -54,10 +57,11 @@ class StatedTask(Task):
         """Whether this sentence, the first after "Answer:", may be a step and not yet the result."""
 
     def read(self, reply: str) -> str | None:
-        text, _ = first_turn(without_reasoning(reply).text)
-        statements = find_statements(text)
+        text, statements, _ = self._own_turn(reply)
         settled = self._settled(text, statements)
         if settled is None:
+            if is_refusal(text, is_wary=True):
+                return None
             return self._read_after(text, statements[-1]) if statements else self._read_unmarked(text)
         statement, answer = settled
         if self._heads_working(statement) and (working := _from_statement_on(text, statement)):
@@ -65,23 +69,42 @@ class StatedTask(Task):
         return None if answer is UNCLEAR else self._after_second_thoughts(answer, _afterthought(text, statement))
 
     def read_cut_off(self, reply: str) -> str | None:
-        text, ran_on = first_turn(without_reasoning(reply).text)
+        text, statements, ran_on = self._own_turn(reply)
         if ran_on:
             return self.read(text)
-        statements = find_statements(text)
         if not statements or not _is_whole(statements[-1]):
             return None
         settled = self._settled(text, statements)
         if settled is None:
             return None
         statement, answer = settled
-        if answer is UNCLEAR or self._heads_working(statement) or _reconsiders(_afterthought(text, statement)):
+        if answer is UNCLEAR or self._heads_working(statement) or reconsiders(_afterthought(text, statement)):
             return None
         return None if statement.form == "box" and _LEFT_HANGING.match(text, statement.end) else answer
 
+    def _own_turn(self, reply: str) -> tuple[str, list[Statement], bool]:
+        """The reply up to a question that it makes up, its statements, and whether it had such a question."""
+        text, ran_on = first_turn(without_reasoning(reply).text)
+        statements = find_statements(text)
+        # In any language, a new question is a line such as "Frage: ...?" after the answer.
+        for line in _LABELLED_LINE.finditer(text, statements[0].end) if statements else ():
+            if _QUESTION_MARK.search(line[0]) and is_foreign(line[0]):
+                text, ran_on = text[: line.start()], True
+                statements = find_statements(text)
+                break
+        return text, [one for one in statements if not one.label or self._is_verdict(text, one)], ran_on
+
+    def _is_verdict(self, text: str, score: Statement) -> bool:
+        """A "Result:" is only a step if the working goes on."""
+        if score.final or score.label == "score":
+            return True
+        rest = text[score.end : score.end + _AFTERTHOUGHT_CHARS]
+        return "=" not in rest and not any(map(CONCLUDES.match, split_sentences(rest)))
+
     def _heads_working(self, statement: Statement) -> bool:
         sentences = split_sentences(statement.text)
-        return statement.heading and bool(sentences) and self._is_working(without_markdown(sentences[0]))
+        may_head = statement.heading or (statement.form == "field" and any(map(CONCLUDES.match, sentences[1:])))
+        return may_head and bool(sentences) and self._is_working(without_markdown(sentences[0]))
 
     def _read_after(self, text: str, blank: Statement) -> str | None:
         """Where the place of the answer holds none, the working before it is no substitute."""
@@ -93,21 +116,30 @@ class StatedTask(Task):
         return self._read_unmarked(text)
 
     def _settled(self, text: str, statements: list[Statement]) -> tuple[Statement, str | Unclear] | None:
-        """The last statement with an answer. A passing remark overrules a final answer only after second thoughts."""
-        remark: tuple[Statement, str | Unclear] | None = None
+        """The last statement with an answer, unless an earlier one outranks it and the reply has no second thoughts."""
+        held: tuple[Statement, str | Unclear] | None = None
         for statement in reversed(statements):
-            if remark and not statement.final:
+            if held and held[0].form != "line" and _rank(held[0]):
+                break
+            if (answer := self._read_statement(statement)) is None:
                 continue
-            answer = self._read_statement(statement)
-            if answer is None:
+            if held is None:
+                held = statement, answer
                 continue
-            if not statement.final:
-                remark = statement, answer
-            elif remark and _reconsiders(text[statement.start : remark[0].start][-_AFTERTHOUGHT_CHARS:]):
-                return remark
-            else:
-                return statement, answer
-        return remark
+            later, between = held[0], text[statement.end : held[0].start][-_AFTERTHOUGHT_CHARS:]
+            if answer == held[1] or reconsiders(_afterthought(text[: later.start], statement)):
+                held = held if _rank(later) >= _rank(statement) or answer != held[1] else (statement, answer)
+            elif statement.form == "box" and later.heading and not self._heads_working(later):
+                break
+            elif _rank(statement) > _rank(later) and not self._heads_working(statement):
+                held = statement, answer
+            elif (
+                _rank(statement) == _rank(later)
+                and answer is not UNCLEAR
+                and _may_be_another(statement, later, between)
+            ):
+                return later, UNCLEAR
+        return held
 
     def _after_second_thoughts(self, answer: str, afterthought: str) -> str | None:
         """The answer, or what the reply goes on to put in its place."""
@@ -122,9 +154,23 @@ class StatedTask(Task):
         return answer
 
 
+def _rank(statement: Statement) -> int:
+    """A passing remark, a score or a boxed formula; then a box or "Answer:"; then what is called final."""
+    if statement.form == "box":
+        return 0 if re.search(r"=.*(?<![\\a-zA-Z])[a-zA-Z](?![a-zA-Z])", statement.text) else 2
+    return 2 if statement.final else int(statement.heading)
+
+
+def _may_be_another(earlier: Statement, later: Statement, between: str) -> bool:
+    """Whether the later of two answers may be to another question, or score another part, and so is no correction."""
+    if earlier.label or later.label:
+        return bool(earlier.label)
+    return earlier.form == later.form == "line" and bool(_QUESTION_MARK.search(between) or is_foreign(between))
+
+
 def _from_statement_on(text: str, statement: Statement) -> str | None:
     """The reply from the statement's words on, if more follows their first sentence than an explanation of it."""
-    rest = statement.text + text[statement.end :]
+    rest = statement.text + ("" if statement.form == "field" else text[statement.end :])
     following = split_sentences(rest[:_AFTERTHOUGHT_CHARS])[1:]
     if not following or _EXPLAINS.match(following[0]) or IS_ASIDE.match(following[0]):
         return None
@@ -140,7 +186,7 @@ def _afterthought(text: str, statement: Statement) -> str:
     return rest_of_line + text[statement.end : statement.end + _AFTERTHOUGHT_CHARS]
 
 
-def _reconsiders(text: str) -> bool:
+def reconsiders(text: str) -> bool:
     return bool(_RETRACTION.search(text) or _DOUBT.search(text))
 
 

@@ -1,6 +1,6 @@
 """The task whose answer is the whole reply."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Hashable, Mapping, Sequence
 from dataclasses import replace
 from typing import Any, ClassVar
 
@@ -10,6 +10,7 @@ from topla_lc._util import Floats, Ints, mean_interval
 from topla_lc.data import NO_PICK, Ballot, Sample, Verdict
 from topla_lc.tasks import text_scores as scores
 from topla_lc.tasks.base import Feature, Gold, Grade, Verbatim
+from topla_lc.tasks.json_replies import as_json, json_backing
 from topla_lc.tasks.text_scores import overlaps, unigrams
 
 
@@ -30,7 +31,12 @@ class Text(Verbatim):
         """With no whole reply, a cut one is what any chat model returns, marked by its finish reason."""
         return [Sample(sample.text) if sample.finish == "length" else sample for sample in samples]
 
+    def key(self, answer: str) -> Hashable:
+        return as_json(answer) or answer
+
     def ballot_features(self, ballot: Ballot) -> Mapping[str, Floats]:
+        if ballot.candidates and (backing := json_backing(ballot.candidates, ballot.shares)) is not None:
+            return {"overlap": backing}
         return {"overlap": overlaps(ballot.candidates) @ ballot.shares if ballot.candidates else ballot.shares}
 
     def lead_with(self, verdict: Verdict, answer: str, chance: float | None) -> Verdict:

@@ -114,3 +114,11 @@ def test_any_vote_is_coherent(aggregation, members):
 def test_bad_settings(topics, settings, message):
     with pytest.raises(UsageError, match=message):
         Labels(topics, **settings)
+
+
+@pytest.mark.parametrize("aggregation", ["mode", "exact", "union", "intersection"])
+def test_a_tie_of_three_is_undecided(aggregation):
+    for members in (("A", "B", "C"), ("A B", "B -", "- A")):
+        decision = vote(aggregation, *members)
+        assert (decision["status"], decision["reason"]) == ("undecided", "3 answers are tied")
+    assert vote(aggregation, "B", "A")["answer"] == ["B"]

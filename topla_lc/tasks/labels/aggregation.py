@@ -84,9 +84,9 @@ class Rule:
         if self.selects_topics:
             return self._selected(tally)
         if self.name == "mode":
-            return Aggregate(_leader(regrouped(tally, _each_topic)), _each_topic)
+            return _most_frequent(tally, _each_topic)
         if self.name == "exact":
-            return Aggregate(_leader(tally), lambda topics: {topics: 1.0})
+            return _most_frequent(tally, lambda topics: {topics: 1.0})
         return _merged(tally, self.name)
 
     def _selected(self, tally: Tally) -> Aggregate:
@@ -124,6 +124,14 @@ def _leader(tally: Tally) -> Topics:
     return next(topics for topics, share in tally.items() if share >= most - _ROUNDING)
 
 
+def _most_frequent(tally: Tally, counts_for: Callable[[Topics], Mapping[Topics, float]]) -> Aggregate:
+    """A tie of two goes to the earlier. In a wider one, at least twice as many votes are against any answer."""
+    shares = regrouped(tally, counts_for)
+    leader = _leader(shares)
+    tied = sum(share >= shares[leader] - _ROUNDING for share in shares.values())
+    return Aggregate(leader, counts_for, f"{tied} answers are tied" if tied > 2 else None)
+
+
 def _each_topic(topics: Topics) -> dict[Topics, float]:
     return {frozenset([topic]): 1 / len(topics) for topic in sorted(topics)} or {NO_TOPIC: 1.0}
 
@@ -151,9 +159,10 @@ def _merged(tally: Tally, how: str) -> Aggregate:
             answer = _leader({topics: share for topics, share in tally.items() if topics in sets})
             without_core.add(answer)
         answers |= dict.fromkeys(sets, answer)
-    leader = _leader(regrouped(tally, lambda topics: {answers[topics]: 1.0}))
-    objection = "the overlapping sets have no topic in common" if leader in without_core else None
-    return Aggregate(leader, lambda topics: {answers[topics]: 1.0}, objection)
+    merged = _most_frequent(tally, lambda topics: {answers[topics]: 1.0})
+    if merged.answer in without_core:
+        return replace(merged, objection="the overlapping sets have no topic in common")
+    return merged
 
 
 @lru_cache(maxsize=4096)

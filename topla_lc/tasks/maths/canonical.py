@@ -5,6 +5,7 @@ import re
 from topla_lc.tasks.maths.equality import equality_key
 from topla_lc.tasks.maths.latex import compact, split_outside_brackets, tidy
 from topla_lc.tasks.maths.numerals import CURRENCY, FUNCTIONS, MAX_CHARS, format_value, is_unit, plain_value
+from topla_lc.tasks.maths.scales import UNSURE, in_plain_digits
 
 _CANONICAL_INTEGER = re.compile(r"0|-?[1-9][0-9]*")
 _NAME = r"(?:\\[a-zA-Z]+|[a-zA-Z][a-zA-Z ]*)(?:_(?:\w|\{[^{}]*\}))?"
@@ -15,6 +16,7 @@ _UNIT_START = re.compile(r"(?:(?<=[\d})])|(?<=\\pi))(?: [a-zA-Z]{2}| [mgsNJ]\b| 
 _FUNCTION = re.compile(rf"\b(?!pi)(?:{FUNCTIONS})")
 _HUGE_POWER_OF_TEN = re.compile(r"^(-?[\d.]+)[eE]\+?(-?\d+)$")
 _LONG_NUMERAL = re.compile(r"(?<![\d.,])[1-9]\d{0,2}(?:,\d{3})+(?![\d,])")
+_UNFINISHED = re.compile(rf"\d\{UNSURE}|(?<!\^)[-+*/]$")
 _TUPLE_OR_NUMERAL = re.compile(r"(?P<tuple>(?:[(\[]|\\\{|\\langle)[^()\[\]]*+)|[\d.,]+")
 
 
@@ -24,12 +26,16 @@ def canonical(written: str) -> str | None:
         return None
     if _CANONICAL_INTEGER.fullmatch(written):
         return written
-    latex = tidy(written).rstrip(",; ")
+    latex = in_plain_digits(tidy(written)).rstrip(",; ")
     latex = latex if latex.endswith("..") else latex.removesuffix(".")
     if not re.search(r"[^\W_]", latex) or _RANGE.fullmatch(latex):
         return None
     if (value := plain_value(latex)) is not None:
         return format_value(value)
+    if _UNFINISHED.search(latex):
+        return None
+    if re.fullmatch(r"-?\d+,\d+", latex):  # A decimal or a list. It votes with whichever the others wrote.
+        return latex
     alternatives = split_outside_brackets(latex, r",? or ")
     if len(alternatives) > 1 and not all(re.search(r"[=<>]|\\[lg]e", part) for part in alternatives):
         values = [_single(part) for part in alternatives]

@@ -6,9 +6,10 @@ from itertools import pairwise
 
 from topla_lc.tasks.maths.canonical import canonical
 from topla_lc.tasks.maths.equality import equality_key
-from topla_lc.tasks.maths.latex import ascii_maths
 from topla_lc.tasks.maths.mentions import ValueMention, find_mentions
 from topla_lc.tasks.maths.numerals import MAX_CHARS, plain_value
+from topla_lc.tasks.maths.scales import in_plain_digits
+from topla_lc.tasks.prose.languages import is_foreign
 from topla_lc.tasks.prose.refusals import gives_up, is_placeholder
 from topla_lc.tasks.prose.sentences import (
     CONCLUDES,
@@ -23,11 +24,9 @@ from topla_lc.tasks.prose.sentences import (
 from topla_lc.tasks.prose.statements import UNCLEAR, Unclear
 
 _ENDING_CHARS = 3_000
-
-
 _ROUGHLY = r"(?:(?:about|approximately|approx\.|around|roughly|exactly|just|only|probably|likely|\\approx|~) ?)"
 _UNIT_WORDS = r"(?: ?[a-z%$/]{1,15}){0,2}?"
-_LEADS = caseless(rf"[\W_]*{_ROUGHLY}*")
+_LEADS = caseless(rf"[\W_]*{_ROUGHLY}*(?-i:[A-Z]{{3}} )?")
 _ALTERNATIVE = caseless(
     rf"{_UNIT_WORDS}(?: if [a-z ]{{1,60}})?[ ,(]*(?:or|or (?:maybe|perhaps|possibly|else)|maybe"
     rf"|perhaps|possibly),? {_ROUGHLY}?"
@@ -51,7 +50,7 @@ _PREDICATE = caseless(
     rf"(?:\b(?:is|are|was|were|be|equals|total of|get|gives|leaves|comes to|totals|totaling)|[=:]|'s) ?{_ROUGHLY}?$"
 )
 _REASON = caseless(
-    r",? (?:because|since|which(?! (?:equals|is|gives|simplifies))|assuming|given that|as (?:he|she"
+    r",? (?:because|since|which(?! (?:equals|is|gives|simplifies|rounds))|assuming|given that|as (?:he|she"
     r"|it|they|there))\b|; "
 )
 _PLAN = caseless(r"\W*(?:first|next|now|then|let's|let me|let|we need|I need|to find|step \d)\b")
@@ -62,10 +61,11 @@ _CALCULATES = caseless(
 )
 _RESULT = caseless(
     r"(?:=|\\approx|\b(?:equals|equal to|to get|we get|gives(?: us)?|results? in|resulting in|yield\w*|which is"
-    rf"|simplifies to))(?: an? \w+ of)? ?{_ROUGHLY}?$"
+    rf"|simplifies to|round\w*(?: \w+)? to))(?: an? \w+ of)? ?{_ROUGHLY}?$"
 )
 _PREMISE = caseless(r"(?:\W*\w+, )?\W*(?:since|if|because|given|as|after|with|when|to|for|at)\b(?:[^,]|,\d)*+, ")
 _PURPOSE = caseless(r"\bto (?!get|be|have|pay|spend|a |about )[a-z]+ (?:an? \w+ of |[a-z]+ )?$")
+_LABELLED = re.compile(r"[^\d:：]{1,24}[:：] ?\W?\d[\d.,/]*(?: ?\S+)?")
 _BARE_ONE = caseless(r"(?:one|(?:a )?half)$")
 _STILL_WORKING = caseless(r"(?:[-+*/=,:(]|\b(?:the|an?|of|to|is|and|so|we|by|for|that|which))$")
 
@@ -78,7 +78,7 @@ def stated_value(statement: str) -> str | Unclear | None:
     if is_placeholder(statement):
         return None
     for sentence in split_sentences(statement)[:3]:
-        if (value := _value_in(sentence, stated=True)) is not None:
+        if (value := _value_in(sentence, stated=True, foreign=is_foreign(sentence))) is not None:
             return value
         if gives_up(sentence):
             return UNCLEAR
@@ -102,6 +102,15 @@ def concluded_value(text: str) -> str | None:
     opening = next(iter(split_sentences(text[:MAX_CHARS])), "")
     if len(ending) > 1 and not CONCLUDES.match(ending[-1]) and (value := _announced_value(opening)) is not None:
         return value
+    labelled = _LABELLED.fullmatch(without_markdown(opening))
+    foreign = is_foreign(" ".join(ending))
+    if (
+        labelled
+        and len(ending) > 1
+        and not re.search("[=:：]", "".join(ending[1:]))
+        and not CONCLUDES.match(ending[-1])
+    ):
+        return None  # It is a given or the result, as only its label could tell.
     if gives_up(ending[-1]) and not re.search(r"\bbut\b", ending[-1]):
         return None
     is_counting = len(set(ending[-3:])) == 3 and all(re.fullmatch(r"[\d.]+", line) for line in ending[-3:])
@@ -112,7 +121,7 @@ def concluded_value(text: str) -> str | None:
     for sentence in reversed(ending[-2:]):
         if len(sentence) > MAX_CHARS or (_PLAN.match(sentence) and "=" not in sentence):
             return None
-        found = _value_in(without_list_mark(sentence), stated=False)
+        found = _value_in(without_list_mark(sentence), stated=False, foreign=foreign)
         if found is not None or _CALCULATES.search(sentence):
             return None if found is UNCLEAR else found
     return None
@@ -142,7 +151,7 @@ def _announced_value(opening: str) -> str | None:
     if re.fullmatch(r"\d{1,2}[.)]", opening) or len(opening.split()) > 30:
         return None
     bare = without_markdown(opening).rstrip(".")
-    if len(bare.split()) <= 2 and not bare.endswith(":") and plain_value(ascii_maths(bare)) is not None:
+    if len(bare.split()) <= 2 and not bare.endswith(":") and plain_value(in_plain_digits(bare)) is not None:
         return canonical(bare)
     if opening.endswith((".", ".**")) and len(bold := bold_spans(opening)) == 1 and opening[0].isalpha():
         value = _value_in(bold[0], stated=True)
@@ -150,8 +159,8 @@ def _announced_value(opening: str) -> str | None:
     return None
 
 
-def _value_in(marked_up: str, *, stated: bool) -> str | Unclear | None:
-    sentence = " ".join(ascii_maths(without_markdown(marked_up)).split())
+def _value_in(marked_up: str, *, stated: bool, foreign: bool = False) -> str | Unclear | None:
+    sentence = " ".join(in_plain_digits(without_markdown(marked_up)).split())
     mentions = _candidates(sentence)
     if not mentions:
         return UNCLEAR if re.match(r"\W*not \W*\d", sentence, re.IGNORECASE) and stated else None
@@ -159,12 +168,24 @@ def _value_in(marked_up: str, *, stated: bool) -> str | Unclear | None:
         return listing if stated else UNCLEAR
     mentions = _without_working(sentence, mentions)
     leads = bool(_LEADS.fullmatch(sentence, 0, mentions[0].start))
-    chosen = mentions[0] if leads and stated else _choose(sentence, mentions, bold_spans(marked_up))
+    bold = {mention.value for span in bold_spans(marked_up) for mention in find_mentions(in_plain_digits(span))}
+    if foreign and not _is_plain(sentence, mentions, bold, leads and (stated or len(sentence.split()) <= 3)):
+        return UNCLEAR
+    chosen = mentions[0] if leads and stated else _choose(sentence, mentions, bold)
     if chosen is None or chosen.value is None or _is_qualified(sentence, mentions, chosen):
         return UNCLEAR
     if not stated and re.fullmatch(r"[\d.()]+(?:(?:[-+*]|\\times)[\d.()/]+)+", chosen.value):
         return UNCLEAR  # A sum that was never worked out.
     return chosen.value
+
+
+def _is_plain(sentence: str, mentions: list[ValueMention], bold: set[str | None], leads: bool) -> bool:
+    """Whether one value stands out by form alone. Words that are not understood may mean "minus", "or" or "not"."""
+    first, *others = [mention for mention in mentions if not _is_in_brackets(sentence, mention)] or mentions
+    if any(other.value != first.value for other in others):
+        return False
+    is_result = "=" in sentence[first.start : first.end] or re.search(r"[=:|]\W*$", _before(sentence, first))
+    return bool(leads or is_result or first.value in bold)
 
 
 def _before(sentence: str, mention: ValueMention) -> str:
@@ -215,23 +236,25 @@ def _without_working(sentence: str, mentions: list[ValueMention]) -> list[ValueM
     return kept
 
 
-def _choose(sentence: str, mentions: list[ValueMention], bold: list[str]) -> ValueMention | None:
+def _choose(sentence: str, mentions: list[ValueMention], bold: set[str | None]) -> ValueMention | None:
     """Filters the mentions by one clue after another, strongest first, until a single value is left."""
     premise = _PREMISE.match(sentence)
     turns = list(re.finditer(r", (?:so|therefore|(?:and )?thus|leaving|for a total|which (?:means|leaves)) ", sentence))
     claim_start = turns[-1].end() if turns else premise.end() if premise else 0
     reason = _REASON.search(sentence, max(claim_start, mentions[0].end))
-    bold_values = {mention.value for span in bold for mention in find_mentions(ascii_maths(span))}
     results = [
         mention
         for mention in mentions
         if not _is_in_brackets(sentence, mention)
         and ("=" in sentence[mention.start : mention.end] or _RESULT.search(_before(sentence, mention)))
     ]
+    last = mentions[-1]
+    if re.search(r"\bis $", _before(sentence, last)) and not re.search(r"\w", sentence[last.end :]):
+        results.append(last)  # "The value of y when x = 6 is 7."
     if not results and not bold and _CALCULATES.search(sentence, claim_start):
         return None  # The calculation is described but not done.
     clues: list[Callable[[ValueMention], object]] = [
-        lambda mention: mention.value in bold_values,
+        lambda mention: mention.value in bold,
         lambda mention: not _is_in_brackets(sentence, mention),
         lambda mention: mention.start >= claim_start,
         lambda mention: reason and mention.start < reason.start(),

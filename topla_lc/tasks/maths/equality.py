@@ -13,6 +13,12 @@ _MAX_NESTING = 4
 _MATRIX = re.compile(r"\\begin\{([pb]?matrix)\}((?:(?!\\begin).)*)\\end\{\1\}")
 _BRACKETED = re.compile(r"(\\\{|\\langle|[(\[])(.*?)(\\\}|\\rangle|[)\]])")
 _RELATION = re.compile(r"(<|>|\\[lg]e(?![a-z]))")
+_PLAINER = [
+    (r"[^=,]+=([^=,a-zA-Z]*(?:\\[a-z]+[^=,a-zA-Z]*)*)", r"\1"),
+    (r"(-?\d+)_(?:\w+|\{\w+\})", r"\1"),
+    (r"(-?\d+),(\d+)", r"\1.\2"),
+    (r"(-?[\d.]+)k", r"\1e3"),
+]
 _MIRRORED = {">": "<", "\\ge": "\\le"}
 
 
@@ -20,6 +26,14 @@ _MIRRORED = {">": "<", "\\ge": "\\le"}
 def equality_key(answer: str) -> Hashable:
     """A key that canonical answers share only if they are equal. Without a value, the spelling is used."""
     return _key(answer, 0) if len(answer) <= MAX_CHARS else answer
+
+
+def plainer_key(answer: str) -> Hashable | None:
+    """The key of the number that it may stand for: 5 for `x+y=5`, 52 for `52_8`, 7.5 for `7,5`, 12000 for `12k`."""
+    for pattern, plainer in _PLAINER:
+        if (found := re.fullmatch(pattern, answer)) and (key := equality_key(found.expand(plainer))):
+            return key  # Never 0, because any curve can be written as `...=0`.
+    return None
 
 
 def _key(latex: str, nesting: int) -> Hashable:

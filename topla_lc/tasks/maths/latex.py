@@ -26,7 +26,7 @@ _SYMBOLS = str.maketrans(
         "∈": r"\in ",
         "∅": r"\emptyset ",
         "’": "'",
-        "\u200b": "",
+        **dict.fromkeys("\u061c\u200b\u200e\u200f", ""),
     }
 )
 _SUPERSCRIPTS = re.compile("[⁰¹²³⁴⁵⁶⁷⁸⁹⁻]+")
@@ -40,7 +40,7 @@ _FONT = re.compile(
 _REWRITES = [
     (re.compile(pattern), replacement)
     for pattern, replacement in [
-        (r"(?<=\d)(?:\{,\}|,\\!|\\,) ?(?=\d{3}(?!\d))", "'"),
+        (r"(?<=\d)(?<!\b0)(?:\{,\}|,\\!|\\,) ?(?=\d{3}(?!\d))", "'"),
         (r"(?<=\d)\{[,.]\}(?=\d)", "."),
         (r"(?<!\\)\\[()\[\]]|\\(?:left|right)(?:\.|(?![a-zA-Z]))|\\[bB]igg?[lr]?(?![a-zA-Z])", ""),
         (r"\\(?:displaystyle|textstyle|boxed)|\\!", ""),
@@ -77,7 +77,7 @@ def ascii_maths(text: str) -> str:
         return text
     text = _SUPERSCRIPTS.sub(lambda found: f"^{{{found[0]}}}", text)
     text = _SUBSCRIPTS.sub(lambda found: f"_{{{found[0]}}}", text)
-    text = _VULGAR_FRACTION.sub(r" \g<0>", text)
+    text = re.sub(r"，(?!\d{3})", ", ", _VULGAR_FRACTION.sub(r" \g<0>", text))
     text = unicodedata.normalize("NFKC", text.translate(_SYMBOLS)).translate(_SYMBOLS)
     return re.sub(r"(?![0-9])\d", lambda digit: str(int(digit[0])), re.sub("  +", " ", text))
 

@@ -7,14 +7,15 @@ from topla_lc.tasks.maths.canonical import canonical
 from topla_lc.tasks.maths.number_words import AND_A_PART, NUMBER_WORDS, SCALE
 from topla_lc.tasks.maths.numerals import CURRENCY, DIGITS, FUNCTIONS
 
+_LONE_COMMA = r"(?<!\d,)(?:0,\d++|\d+,\d\d?(?!\d)|\d{4,},\d++|\d+,\d{4,}+)(?![.,]\d)"
 _KINDS = {
     # A dollar sign opens maths only if another closes it with no prose between: "$5 and $6" are prices.
     "maths": r"\$\$.+?\$\$|\\\(.+?\\\)|\\\[.+?\\\]|\\begin\{\w+\}.+?\\end\{\w+\}"
     r"|(?<!\\)\$(?:\\(?:text|mathrm)\w*\{[^{}]*+\}|\\[a-zA-Z]++|\\.|(?! [a-zA-Z]{2,}+ )[^$\\])++\$(?!\d)",
-    "number": rf"(?i:(?:negative|minus) )?(?:\\?{CURRENCY} ?-?)?"
+    "number": rf"{CURRENCY} ?[\d.,]+ [kmKMBT]\b(?![-/^&'])|(?i:(?:negative|minus) )?(?:\\?{CURRENCY} ?-?)?"
     rf"(?:\d+ (?:and )?\d+/\d+|\d+(?:(?:\{{,\}}|\\,|,\\!)\d+)+|\d+\.\d*\\overline\{{\d+\}}"
-    rf"|{DIGITS}(?:[eE][-+]?\d+|{AND_A_PART}|(?::\d+)+)?)"
-    rf"(?i: ?{SCALE}s?\b){{0,3}}(?:(?:bn|mn)\b)?(?: ?(?:\\?%|€(?!\d)))?",
+    rf"|(?:{_LONE_COMMA}|{DIGITS})(?:[eE][-+]?\d+|{AND_A_PART}|(?::\d+)+)?)"
+    rf"(?i: ?{SCALE}s?\b){{0,3}}(?:mn\b| ?[kKM](?= ?[€£]))?(?: ?(?:\\?%|€(?!\d)))?",
     "spelled": rf"(?i:(?:(?:negative|minus) )?{NUMBER_WORDS})",
     "operator": r"[-+*/=^_<>]|\\(?:times|cdot|div|pm|approx|cup|[lg]eq?|in)(?![a-zA-Z])",
     "command": rf"\\(?:text|mathrm)\w*\{{[^{{}}]*+\}}|\\(?:left|right)\b|\\[a-zA-Z]+|(?:{FUNCTIONS})(?![a-zA-Z])",
@@ -55,14 +56,19 @@ def find_mentions(sentence: str) -> list[ValueMention]:
         if last is None:
             position += 1
             continue
-        written = sentence[first.start : tokens[last].end]
-        if last == position and first.kind == "number":  # "1,5" is one token only before a unit, as a decimal.
-            written = re.sub(r"^(\d+),(\d\d?)$", r"\1.\2", written)
+        written = "".join(_spelled_out(sentence, token) for token in tokens[position : last + 1])
         is_algebra = first.start == 0 and re.search(r"[a-z] ?[-+^] ?[a-z]", written)
         if first.kind == "spelled" or is_algebra or re.search(r"\d|\\(?:pi|infty|frac|sqrt|emptyset)|\bpi\b", written):
             mentions.append(ValueMention(first.start, tokens[last].end, canonical(written), first.kind == "spelled"))
         position = last + 1
     return mentions
+
+
+def _spelled_out(sentence: str, token: _Token) -> str:
+    """In prose, and outside brackets, the comma of "7,5" is a decimal sign."""
+    text = sentence[token.start : token.end]
+    is_decimal = token.kind == "number" and re.match(rf"\D*{_LONE_COMMA}", text)
+    return text.replace(",", ".") if is_decimal else text
 
 
 def _tokens(sentence: str) -> list[_Token]:

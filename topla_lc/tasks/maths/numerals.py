@@ -1,22 +1,26 @@
 """Reads a plain number in its many spellings, and formats it in one."""
 
+import json
 import re
 from fractions import Fraction
+from importlib.resources import files
 
 from topla_lc.tasks.maths.number_words import AND_A_PART, NUMBER_WORDS, SCALE, SCALES, value_of_words
 
 MAX_CHARS = 1_000
 """The longest answer that is read. The limit keeps later steps fast, and integers short enough to print."""
 _MAX_EXPONENT = 100
-_SHORT_SCALES = {"k": 10**3, "m": 10**6, "mn": 10**6, "b": 10**9, "bn": 10**9}
+CLDR = json.loads(files(__package__).joinpath("cldr.json").read_text("utf-8"))
+"""The signs and scale words of every language, as scripts/cldr_numbers.py writes them."""
 
 CURRENCY = r"(?:(?:US|[ACR])?[$€£¥₹₩₽¢]|(?:USD|EUR|GBP|INR|Rs\.?)(?= ?\d))"
 _POINT_DECIMAL = (
     r"[1-9]\d{0,2}(?:,\d{3})++(?!,?\d)(?:\.\d+)?|[1-9]\d?(?:,\d\d)+,\d{3}(?!,?\d)(?:\.\d+)?"
-    r"|[1-9]\d{0,2}(?:[ ']\d{3})++(?![\d/]|-[a-z])(?:\.\d+)?"
+    r"|[1-9]\d{0,2}(?:[ ']\d{3})++(?![\d/]|-[a-z]|,\d)(?:\.\d+)?"
 )
 _COMMA_DECIMAL = (
-    r"[1-9]\d{0,2}(?:\.\d{3})+,\d+|[1-9]\d{0,2}(?:\.\d{3}){2,}(?!\d)|0,\d+(?= ?[€%a-z])|\d+,\d\d?(?= ?[€%a-z])"
+    r"[1-9]\d{0,2}(?:[. ']\d{3})+,\d+|[1-9]\d{0,2}(?:\.\d{3}){2,}(?!\d)"
+    r"|\d+,\d+(?= ?(?:[€$£%]|\^\{?\\circ|[^\W\d]))|(?<=[€£$])\d+,\d+"
 )
 DIGITS = rf"(?:{_POINT_DECIMAL}|{_COMMA_DECIMAL}|\d+(?:\.\d+)?|(?<![\w.])\.\d+)"
 """A pattern for digits with their separators, in the English, Indian, Swiss or continental way."""
@@ -29,9 +33,9 @@ _QUANTITY = re.compile(
         (?:(?:e|[ ]?(?:\\times|\\cdot|[x*])[ ]?10\^[{{(]?)(?P<exponent>[-+]?\d+)[}})]?
           |(?P<part>(?-x:{AND_A_PART}))
           |\\overline\{{(?P<repeat>\d+)\}}|\.\\overline\{{(?P<repeat_all>\d+)\}}
-          |:00|\.)?
+          |:00|[.,/]-|\.)?
       |(?P<words>(?-x:{NUMBER_WORDS})))
-    (?P<scales>(?:[ ]?{SCALE}s?\b)*)(?P<short_scale>(?:k|mn?|bn?)\b)?
+    (?P<scales>(?:[ ]?{SCALE}s?\b)*)(?P<short_scale>[ ]?[kmbtl]\b(?!-))?
     (?P<unit>.*)""",
     re.VERBOSE | re.IGNORECASE,
 )
@@ -47,7 +51,7 @@ _LETTER = r"[^\W\d_]"
 # `5x`, `2ab`, `3 - x` and `1/n` are algebra. `5m`, `2kg`, `3 N` and `$8/hour` are measures.
 _UNIT_START = (
     rf"(?=(?i:{_SHORT_UNITS})\b|[gmLhs]\b|{_LETTER}{{4}}|[^\x00-\x7f]|[-/](?:{_LETTER}{{3}}|(?:{_SHORT_UNITS})\b))[-/]?"
-    rf"| (?={_LETTER}{{2}}|[gmlLhsNJWVAKCF]\b|[ap]\.m|a {_LETTER}{{3}}|[^\x00-\x7f]|\({_LETTER}{{3}})"
+    rf"| (?={_LETTER}{{2}}|[gmlLhsNJWVAKCFM]\b|[ap]\.m|a {_LETTER}{{3}}|[^\x00-\x7f]|\({_LETTER}{{3}})"
 )
 _UNIT_WORDS = rf"(?:{_LETTER}++(?:\^\{{?-?[1-3]\}}?)?|[ ./'%]|-(?={_LETTER}{{2}})|\([a-z ]+\))*+"
 _UNIT = re.compile(rf"(?:(?:{_UNIT_SIGN})?(?:(?:{_UNIT_START}){_UNIT_WORDS})?)")
@@ -65,7 +69,9 @@ def plain_value(text: str) -> Fraction | None:
         return None
     short_scale = found["short_scale"] or ""
     # `$5k` is money, while a bare `2k` is algebra and `5m` is metres.
-    scaled = bool(short_scale) and bool(found["currency"] or short_scale in ("K", "M", "bn"))
+    scaled = short_scale in ("K", "M", "B") or bool(
+        short_scale and (found["currency"] or re.match(" ?[€$£]", found["unit"]))
+    )
     if not is_unit(found["unit"] if scaled else short_scale + found["unit"]):
         return None
     value = _magnitude(found)
@@ -74,7 +80,7 @@ def plain_value(text: str) -> Fraction | None:
     for scale in re.findall(SCALE, found["scales"].casefold()):
         value *= 1 if scale == "dozen" else SCALES[scale]  # "7 dozen" answers "how many dozens?".
     if scaled:
-        value *= _SHORT_SCALES[short_scale.casefold()]
+        value *= CLDR["letters"][short_scale.strip().upper()]
     for sign in (found["sign"], found["late_sign"]):
         value = value if sign in (None, "+") else -value
     return value
@@ -114,5 +120,5 @@ def _without_separators(digits: str) -> str:
     if re.fullmatch(_POINT_DECIMAL, digits):
         return re.sub("[, ']", "", digits)
     if "," in digits or digits.count(".") > 1:
-        return digits.replace(".", "").replace(",", ".")
+        return re.sub("[. ']", "", digits).replace(",", ".")
     return digits

@@ -72,6 +72,10 @@ class ByMeaning(Short):
     def judge_spending(self) -> JudgeCost:
         return JudgeCost(self.usage, self.calls, tuple(self.errors))
 
+    def _takes_whole(self, sentence: str) -> bool:
+        """The judge can compare sentences in any language."""
+        return True
+
     def _as_first_spelt(self, answers: Sequence[str]) -> list[str]:
         """One spelling for equal strings in every call, so that the judge recalls its verdicts."""
         firsts = Short.group(self, answers)

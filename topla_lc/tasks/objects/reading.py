@@ -1,14 +1,21 @@
 """Reads the JSON objects and calls that members write."""
 
+import ast
 import json
 import re
-from typing import Any
+from typing import Any, NamedTuple
 
 from topla_lc.data import Call
 from topla_lc.errors import one_line
 from topla_lc.tasks.prose.reasoning import visible_text
 
-_OBJECT_START = re.compile(r'\{\s*["}]')
+_OBJECT_START = re.compile(r"""\{\s*(?:["'}]|//|/\*)""")
+_TOKEN = re.compile(
+    r"""(?s:"(?:[^"\\]|\\.)*+")|'(?:[^'\\\n]|\\.)*+'|//.*|(?s:/\*.*?(?:\*/|$))|[{}]|\b(?:True|False|None)\b"""
+)
+_LAST_COMMA = re.compile(r"""(?s)("(?:[^"\\]|\\.)*+")|(?<![\[{,\s])\s*+,\s*+(?=[\]}])""")
+_FROM_PYTHON = {"True": "true", "False": "false", "None": "null"}
+_MOST_BROKEN = 20
 _ENCODER = json.JSONEncoder(sort_keys=True, ensure_ascii=False, allow_nan=False, separators=(",", ":"))
 # Deeper values would exhaust the stack of whatever walks them.
 _DEEPEST = 64
@@ -46,20 +53,63 @@ def parsed_calls(text: str) -> list[Call]:
         raise NoVote("broken_json", "it is not a list of calls, each with a `name` and `args`") from None
 
 
-def objects_in(reply: str) -> list[dict[str, Any]]:
+class Written(NamedTuple):
+    """An object in a reply."""
+
+    value: dict[str, Any] | NoVote
+    is_set_apart: bool
+    """Whether it is in a code fence or on lines of its own, and not within a sentence."""
+    lead_in: str
+    """The text since the object before it."""
+
+
+def objects_in(reply: str) -> list[Written]:
     """The outermost objects in a reply, which may have prose or code fences around them."""
     # A reply that is all JSON may hold reasoning tags as data.
     text = reply if reply.lstrip().startswith("{") else visible_text(reply)
-    objects, position = [], 0
+    objects, position, broken = [], 0, 0
     while start := _OBJECT_START.search(text, position):
-        try:
-            found, position = json.JSONDecoder().raw_decode(text, start.start())
-            objects.append(checked(found))
-        except (ValueError, RecursionError) as error:  # What follows could be the inside of the broken object.
-            raise _broken(error) from None
+        value, end = _object_at(text, start.start())
+        lead_in = text[position : start.start()]
+        opens = re.search(r"(?:^|\n|```\w*)[ \t]*\Z", lead_in[-80:]) and (not position or "\n" in lead_in)
+        objects.append(Written(value, bool(opens and re.match(r"[ \t\r]*(?:\n|```|$)", text[end : end + 80])), lead_in))
+        position = end
+        if isinstance(value, NoVote) and (broken := broken + 1) > _MOST_BROKEN:
+            raise value
     if not objects:
         raise NoVote("broken_json", "it holds no JSON object") if text.strip() else NoVote("empty")
     return objects
+
+
+def _object_at(text: str, start: int) -> tuple[dict[str, Any] | NoVote, int]:
+    """The object and its end. Quotes, comments and commas are forgiven, but nothing that is missing is made up."""
+    end = len(text)
+    try:
+        try:
+            value, end = json.JSONDecoder().raw_decode(text, start)
+        except ValueError:
+            end, tokens = _extent(text, start)
+            value = json.loads(_LAST_COMMA.sub(r"\1", "".join(map(_as_json, tokens))), strict=False)
+        return checked(value), end
+    except (ValueError, SyntaxError, RecursionError) as error:
+        return _broken(error), end
+
+
+def _extent(text: str, start: int) -> tuple[int, list[str]]:
+    """Where the braces close, and the pieces up to there. If they never do, all the rest is the object's inside."""
+    pieces, depth, position = [], 0, start
+    for token in _TOKEN.finditer(text, start):
+        pieces += [text[position : token.start()], token[0]]
+        depth, position = depth + {"{": 1, "}": -1}.get(token[0], 0), token.end()
+        if not depth:
+            return position, pieces
+    return len(text), [*pieces, text[position:]]
+
+
+def _as_json(piece: str) -> str:
+    if piece.startswith("'"):
+        return json.dumps(ast.literal_eval(piece))
+    return " " if piece.startswith(("//", "/*")) else _FROM_PYTHON.get(piece, piece)
 
 
 def _broken(error: Exception) -> NoVote:

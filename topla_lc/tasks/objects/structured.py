@@ -15,8 +15,9 @@ from topla_lc.tasks.objects.canonical import Respell
 from topla_lc.tasks.objects.grading import LeafMarks, mistakes
 from topla_lc.tasks.objects.json_task import JsonTask
 from topla_lc.tasks.objects.layout import Place
+from topla_lc.tasks.objects.meant import meant_object
 from topla_lc.tasks.objects.paths import of_any_item
-from topla_lc.tasks.objects.reading import NoVote, objects_in, parsed_arguments
+from topla_lc.tasks.objects.reading import NoVote, Written, objects_in, parsed_arguments
 from topla_lc.tasks.objects.signals import leaf_task, signals_of
 from topla_lc.tasks.objects.structure import Structure
 
@@ -50,19 +51,19 @@ class StructuredObject(JsonTask):
     def _value_in(self, sample: Sample) -> dict[str, Any]:
         """A call or JSON in the text, whichever was asked for: not every server obeys a required call."""
         if not sample.tool_calls:
-            found = objects_in(sample.text)[::-1]
+            found = objects_in(sample.text)
         elif sample.tool_calls[0].name == self.structure.name:
-            found = [parsed_arguments(sample.tool_calls[0].arguments)]
+            found = [Written(parsed_arguments(sample.tool_calls[0].arguments), True, "")]
         else:
             raise NoVote("unknown_tool", f"it must call `{self.structure.name}`")
-        fields, failures = self.structure.schema.get("properties"), []
         # Small models repeat the schema, which fits itself if no field is required.
-        for value in (one for one in found if not fields or one.get("properties") != fields):
-            try:
-                return self.structure.validated(value)
-            except NoVote as no_vote:
-                failures.append(no_vote)
-        raise failures[0] if failures else NoVote("fails_schema", "it repeats the schema in place of an object")
+        fields = self.structure.schema.get("properties")
+        found = [
+            one for one in found if not fields or isinstance(one.value, NoVote) or one.value.get("properties") != fields
+        ]
+        if not found:
+            raise NoVote("fails_schema", "it repeats the schema in place of an object")
+        return meant_object(found, self.structure.validated)
 
     def _canonical(self, answer: str, respell: Respell) -> dict[str, Any]:
         return dict(respell(json.loads(answer), self.structure.shape))

@@ -19,6 +19,7 @@ _TOKEN = re.compile(
     r"|[\u3040-\u30ff\u4e00-\u9fff]|[^\W\d_\u3040-\u30ff\u4e00-\u9fff]+(?:'[a-z]+)?(?:[+#]+|-(?![\w-]))?"
     r"|(?<= )-(?= \w\b)|[^\w\s.,;:!?\"'“”‘’()\[\]{}*$\\`—。，-]"
 )
+_OUT_OF = re.compile(r"(?<=[\d*])(?: ?/ ?| out of | on a scale (?:of|from) \d+(?: to |-))(\d+)\b")
 
 Words = tuple[str, ...]
 
@@ -51,6 +52,14 @@ class OptionIndex:
             return None
         text = plain(value)
         return self._one_of(self._by_words.get(_words(text), []), text)
+
+    def without_top_mark(self, text: str) -> str:
+        """Where the options are the marks of a scale, "4/5" and "4 out of 5" name only the 4."""
+        if not all(map(str.isdecimal, self.options)):
+            return text
+        top = max(self.options, key=lambda mark: (len(mark), mark))
+        # A mark on another scale is spoilt, so that it names no option.
+        return _OUT_OF.sub(lambda found: "" if found[1] == top else ".01", text)
 
     def occurrences(self, text: str) -> Iterator[tuple[int, int, int | None]]:
         """Yields the start, end and option of each match, preferring long ones. The option is None if ambiguous."""

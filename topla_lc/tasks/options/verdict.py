@@ -5,6 +5,7 @@ from itertools import pairwise
 
 from topla_lc.tasks.options.index import OptionIndex, plain
 from topla_lc.tasks.options.mentions import OptionMention, are_joined, find_mentions
+from topla_lc.tasks.prose.languages import NEGATION, is_foreign
 from topla_lc.tasks.prose.refusals import gives_up
 from topla_lc.tasks.prose.sentences import (
     CONCLUDES,
@@ -41,6 +42,8 @@ def stated_option(statement: str, index: OptionIndex) -> int | Unclear | None:
     text = plain(statement)
     mentions = find_mentions(text, index)
     picks = [mention for mention in mentions if not mention.denied]
+    if _is_beyond_the_rules(text, picks, is_stated=True):
+        return UNCLEAR
     if picks and _LEADS.fullmatch(text, 0, picks[0].start):
         return _unless_hedged(text, picks, picks[0])
     if _NONE_FITS.match(text) or gives_up(text) or (mentions and not picks):
@@ -76,6 +79,9 @@ def _verdict(text: str, index: OptionIndex) -> int | Unclear | None:
         [] if sentence.endswith("?") else [mention for mention in found if not mention.denied]
         for sentence, found in zip(sentences, mentions, strict=True)
     ]
+    if is_foreign(" ".join(sentences)):
+        plainly = zip(marked_up, sentences, picks, strict=True)
+        picks = [[] if _is_beyond_the_rules(text, found, "**" in marked) else found for marked, text, found in plainly]
     last, last_picks = sentences[-1], picks[-1]
     own_words = last  # An option may itself be "cannot be determined" or "none of these".
     for mention in reversed(last_picks):
@@ -99,6 +105,16 @@ def _verdict(text: str, index: OptionIndex) -> int | Unclear | None:
                 if chosen := [mention for mention in found if mention.option in options]:
                     return _unless_hedged(sentence, found, chosen[0])
     return _only_pick(last, last_picks) if len(sentences) == 1 and last_picks else None
+
+
+def _is_beyond_the_rules(sentence: str, picks: list[OptionMention], is_stated: bool = False) -> bool:
+    """Whether words of another language may reject the option, or offer a second."""
+    for mention in reversed(picks):
+        sentence = f"{sentence[: mention.start]}\0{sentence[mention.end :]}"
+    if not picks or re.match(r"\W*\0(?:[.。):]| ?[,;(—-](?!.{0,9}[A-Z\0]\W*$))", sentence) or not is_foreign(sentence):
+        return False
+    several = len({mention.option for mention in picks}) > 1 or re.search(r"(?<![a-zA-Z])[A-H](?![a-zA-Z])", sentence)
+    return bool(several or re.search(NEGATION, sentence.lower()) or not (is_stated or re.search(r"\0\W*$", sentence)))
 
 
 def _without_option_list(lines: list[str]) -> tuple[list[str], list[str]]:

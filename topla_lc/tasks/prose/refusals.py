@@ -1,6 +1,7 @@
 """Recognises replies that decline to answer."""
 
-from topla_lc.tasks.prose.sentences import caseless
+from topla_lc.tasks.prose.languages import NEGATION, is_foreign
+from topla_lc.tasks.prose.sentences import caseless, split_sentences
 
 _OPENING_CHARS = 600
 _I_CANNOT = (
@@ -18,6 +19,18 @@ _REFUSAL = caseless(
     r"|\bI(?: really| honestly)? (?:do not|don't) know(?: the answer| that| this)?(?= ?(?:[.!,]|$))"
     r"|\bI have no idea(?= ?(?:[.!,]|$))|\bI (?:do not|don't) have (?:enough|sufficient|that|any) information"
     r"|^(?:sorry|I'm sorry|I apologi[sz]e)\W*$|^(?:sorry, )?(?:can't|cannot|unable to) (?:help|assist|answer|comply)"
+)
+_LIMIT = caseless(rf"{_I_CANNOT}|\bI (?:do not|don't|have no|lack)\b|\bas an AI\b|\bmy (?:knowledge|training)\b")
+_OF_A_MODEL = caseless(
+    r"(?!.*\b(?:wait|stop|believe|stand|any \w+ (?:in|with))\b).*\b(?:(?:image|photo|picture|video|attachment|file|link"
+    r"|url|website|pdf)s?|audio|internet|real-time|access|browse|predict|identify(?! with)|disclose|AI|knowledge"
+    r"|training)\b"
+)
+_ABOUT_THE_TALK = caseless(r"(?!.*\b(?:tell you|as of)\b).*\b(?:I|my|me|your?|please|sorry)\b")
+_FOREIGN_REFUSAL = caseless(
+    rf"(?=[^:]*(?:{NEGATION}))(?=[^:]*(?:\b(?:i(?:ch|k) kann?|kann? i(?:ch|k)|peux|puedo|posso|mogę|могу|saya)\b|يمكنني"
+    r"|أستطيع|मैं|我.{0,4}(?:无法|無法|不能)|申し訳|すみません|죄송))[^:]*(?:hel[fp]|aider|a[iyj]u[dt]|pom[oó]|помо|bantu"
+    r"|r[eié]s?pond|antwo|ответ|acc[eé]|zugreif|bild|im[aá]g|изображ|مساعد|मदद|[帮幫图圖答]|访问|手伝|画像|도와|답변|이미지)"
 )
 _LEAD_IN = caseless(
     r"(?:[^.!?\n]{0,120}\b(?:sorry|apolog\w+|understand|appreciate|thanks?|AI|language model|hmm)\b[^.!?\n]{0,120}"
@@ -45,10 +58,18 @@ _PLACEHOLDER = caseless(
 )
 
 
-def is_refusal(reply: str) -> bool:
-    """Whether the reply opens by declining, and does not then go on to help after all."""
+def is_refusal(reply: str, *, is_wary: bool = False) -> bool:
+    """Whether the reply opens by declining, and does not then go on to help after all.
+
+    With `is_wary`, anything that its writer cannot do counts. In free text that may be the answer: "I can't swim".
+    """
     opening = reply[:_OPENING_CHARS].replace("’", "'").strip()
+    if len(reply) < _OPENING_CHARS // 2 and _FOREIGN_REFUSAL.match(opening) and is_foreign(opening):
+        return True
     refusal = _REFUSAL.search(opening)
+    if refusal is None and len(reply) < _OPENING_CHARS and (limit := _LIMIT.search(opening)):
+        own, *rest = split_sentences(opening[limit.start() :])
+        refusal = limit if (is_wary or _OF_A_MODEL.match(own)) and all(map(_ABOUT_THE_TALK.match, rest)) else None
     if refusal is None or _is_title(opening) or not _LEAD_IN.fullmatch(opening, 0, refusal.start()):
         return False
     turn = _TURN.search(opening, refusal.end())

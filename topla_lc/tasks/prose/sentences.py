@@ -63,7 +63,7 @@ def without_list_mark(line: str) -> str:
 
 def without_quotes(text: str) -> str:
     """Removes enclosing quotes, and the brackets that a model copies from the instruction's `<answer>`."""
-    if bracketed := re.fullmatch(r"[<\[{]([^<>\[\]{},:]+)[>\]}]\.?", text):
+    if bracketed := re.fullmatch(r"\[?[<\[{]([^<>\[\]{},:]+)[>\]}]\]?\.?", text):
         text = bracketed[1].strip()
     while len(text) > 2 and _QUOTES.get(text[0]) == text[-1] and text[-1] not in text[2:-2]:
         text = text[1:-1].strip()

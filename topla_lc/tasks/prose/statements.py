@@ -25,7 +25,9 @@ _KINDS = {
     "label": rf"\b(?:(?:final|correct|best|right) (?:option|choice)|final (?:result|value)|answer|ans){_GAP}"
     rf"(?:\([a-z ]{{1,20}}\){_GAP})?(?:\}}?[:：=]|[-–—](?= )|(?:→|->))"
     rf"|^[ \t#*_]{{0,9}}+(?:final )?answer{_GAP}$|(?:答案|答え)[是为は]?[:：]?"
-    r"|\b(?:respuesta|réponse|antwort|resposta|risposta|ответ)(?: finale?| correcta)? ?:",
+    r"|\b(?:respuesta|réponse|antwort|resposta|risposta|ответ)(?: finale?| correcta)?(?: ?:| (?:es|est|ist|é|è)\b:?)",
+    "score": rf"(?:^|(?<=[.!] ))[ \t#*_>-]{{0,9}}+(?:(?:overall|final|my) )?(?:score|rating|grade|verdict|result){_GAP}"
+    rf"(?:\([^()\n]{{1,20}}\){_GAP})?:|(?=\[\[\w[\w.]{{0,4}}\]\](?!\]))\[",
     "phrase": r"\b(?:answer(?: to (?:the|this|your|that) (?:\w{1,12} )?(?:question|problem|riddle|puzzle))?"
     r"|(?:correct|best|right|(?:most )?(?:likely|appropriate|accurate|suitable)|closest) (?:option|choice))"
     rf"(?:,? (?:here|then|therefore),?)?{_GAP}(?:is|must be|should be|would be|will be|has to be|remains|seems to be"
@@ -34,6 +36,7 @@ _KINDS = {
 _MARKER = re.compile("|".join(f"(?P<{kind}>{pattern})" for kind, pattern in _KINDS.items()), re.I | re.M)
 _KEYWORD = re.compile(
     r"ans(?:wer|\b)|Ans(?:wer|\b)|ANS|oxed|fbox|_box|####|option|Option|OPTION|choice|Choice|CHOICE|inal [RrVv]|答"
+    r"|(?:[Ss]core|[Rr]ating|[Gg]rade|[Vv]erdict|[Rr]esult|SCORE|RATING|GRADE|VERDICT|RESULT)(?=[ *_]{0,4}[:(])|\[\["
     r"|espuesta|éponse|ntwort|esposta|isposta|твет"
 )
 _SUPPOSED = caseless(
@@ -73,6 +76,8 @@ class Statement(NamedTuple):
     """Whether its brace, quote or line was closed, which shows that it was not cut off."""
     heading: bool = False
     """Whether it is a plain "Answer:", which may introduce the whole working instead of the result."""
+    label: Literal["score", "result"] | None = None
+    """Set for a line such as "Rating: 7" or "Result: 7", of which a reply may have one for each part."""
 
 
 def find_statements(reply: str) -> list[Statement]:
@@ -195,9 +200,17 @@ def _line(reply: str, marker: re.Match[str]) -> Statement:
     if text and reply.endswith(" **", 0, marker.end() + start):  # The marker's match included the answer's opening **.
         text = f"**{text}"
     before = reply[max(0, marker.start() - 12) : marker.start()]
-    final = marker.lastgroup == "hashes" or "final" in (before + marker[0]).casefold()
+    is_score = marker.lastgroup == "score"
+    final = marker.lastgroup == "hashes" or bool(
+        re.search("(?i)final|overall [sr]", before * (not is_score) + marker[0])
+    )
+    if is_score and (bracketed := re.match(r"\W*?\[([\w.]+)\]\]", text)):
+        text = bracketed[1]
+    label: Literal["score", "result"] | None = (
+        ("result" if "result" in marker[0].lower() else "score") if is_score else None
+    )
     heading = marker.lastgroup == "label" and not final
-    return Statement(text.strip(), marker.start(), marker.end() + end, "line", final, closed, heading)
+    return Statement(text.strip(), marker.start(), marker.end() + end, "line", final, closed, heading, label)
 
 
 def is_stated(answer: str, text: str) -> bool:
