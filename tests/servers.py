@@ -1,4 +1,4 @@
-"""A scripted model server on 127.0.0.1 that speaks the OpenAI, Anthropic and Ollama dialects.
+"""A scripted model server on 127.0.0.1 that speaks the OpenAI, Anthropic, Ollama and Gemini dialects.
 
     with ScriptedServer(lambda call: f"{call.model} says 4", n="ignored", faults=[Fault(429)]) as server:
         member = server.member("model-a", dialect="anthropic", k=3)     # or api_base=server.api_base
@@ -37,6 +37,7 @@ _ROUTES = {
     "/messages": "anthropic",
     "/api/chat": "ollama_chat",
     "/api/generate": "ollama",
+    ":generateContent": "gemini",
 }
 
 
@@ -74,7 +75,7 @@ class Call:
 
     def param(self, name: str) -> Any:
         """A sampling parameter, wherever the dialect keeps it. None if it was not sent."""
-        return self.body.get(name, self.body.get("options", {}).get(name))
+        return self.body.get(name, self.body.get("options", self.body.get("generationConfig", {})).get(name))
 
 
 @dataclass(frozen=True)
@@ -82,7 +83,8 @@ class Reply:
     """A reply with more to it than text."""
 
     text: str | None = ""
-    finish: Literal["stop", "length", "content_filter"] = "stop"
+    finish: str = "stop"
+    """ "stop", "length" and "content_filter" are put in the dialect's words. Any other reason is sent as it is."""
     logprobs: Sequence[Mapping[str, float]] | None = None
     """For each token, its rivals' probabilities, with the token itself first. Sent if asked for (OpenAI dialect)."""
     message: Mapping[str, Any] = field(default_factory=dict)
@@ -367,7 +369,9 @@ def _anthropic_body(call: Call, replies: list[Reply]) -> dict[str, Any]:
         "role": "assistant",
         "model": call.model,
         "content": ([{"type": "text", "text": reply.text}] if reply.text else []) + uses,
-        "stop_reason": {"stop": stopped, "length": "max_tokens", "content_filter": "refusal"}[reply.finish],
+        "stop_reason": {"stop": stopped, "length": "max_tokens", "content_filter": "refusal"}.get(
+            reply.finish, reply.finish
+        ),
         "stop_sequence": None,
         "usage": {"input_tokens": INPUT_TOKENS, "output_tokens": OUTPUT_TOKENS},
     }
@@ -383,13 +387,29 @@ def _ollama_body(call: Call, replies: list[Reply]) -> dict[str, Any]:
         "created_at": "2025-01-01T00:00:00Z",
         **content,
         "done": True,
-        "done_reason": "length" if replies[0].finish == "length" else "stop",
+        "done_reason": "stop" if replies[0].finish == "content_filter" else replies[0].finish,
         "prompt_eval_count": INPUT_TOKENS,
         "eval_count": OUTPUT_TOKENS,
     }
 
 
-_BODIES = {"openai": _openai_body, "anthropic": _anthropic_body, "ollama_chat": _ollama_body, "ollama": _ollama_body}
+def _gemini_body(call: Call, replies: list[Reply]) -> dict[str, Any]:
+    reply = replies[0]
+    calls = [{"functionCall": {"name": name, "args": arguments}} for name, arguments in reply.calls]
+    reason = {"stop": "STOP", "length": "MAX_TOKENS", "content_filter": "SAFETY"}.get(reply.finish, reply.finish)
+    return {
+        "candidates": [{"content": {"role": "model", "parts": [{"text": reply.text}, *calls]}, "finishReason": reason}],
+        "usageMetadata": {"promptTokenCount": INPUT_TOKENS, "candidatesTokenCount": OUTPUT_TOKENS},
+    }
+
+
+_BODIES = {
+    "openai": _openai_body,
+    "anthropic": _anthropic_body,
+    "ollama_chat": _ollama_body,
+    "ollama": _ollama_body,
+    "gemini": _gemini_body,
+}
 
 if __name__ == "__main__":
     _serve_until_stdin_closes(*sys.argv[1:])

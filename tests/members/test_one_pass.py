@@ -1,7 +1,9 @@
 """Option probabilities from logprobs, and sampling where they cannot be had."""
 
+import json
 import math
 import string
+import warnings
 from dataclasses import replace
 
 import pytest
@@ -11,7 +13,7 @@ from tests.servers import INPUT_TOKENS, Fault, Reply
 from topla_lc.errors import ToplaWarning
 from topla_lc.members.api.letters import ScoredToken, option_probabilities
 
-pytestmark = pytest.mark.filterwarnings("error::topla_lc.errors.ToplaWarning")
+pytestmark = pytest.mark.filterwarnings("error::topla_lc.errors.ToplaWarning", "ignore:.*letter alone")
 
 LETTER = Reply("B", logprobs=[{"B": 0.4, " B": 0.1, "b": 0.05, "(B": 0.05, "A": 0.2, "The": 0.1}])
 
@@ -96,16 +98,72 @@ def test_too_little_mass_on_letters_means_sampling_for_that_question(server):
     assert [sample.probs for sample in draw(backend, 3, CHOICE).samples.values()] == [None] * 3
     server.reply = LETTER
     assert draw(backend, 3, CHOICE).samples[0].probs
-    assert [call.n for call in server.calls] == [1, 2, 1]
+    assert [call.n for call in server.calls] == [1, 3, 1]
 
 
-def test_ignored_logprobs_keep_the_paid_reply_and_are_not_asked_for_again(server):
+def test_with_ignored_logprobs_the_letter_is_paid_for_but_is_no_sample(server):
     backend = prepared(server.member())
     with pytest.warns(ToplaWarning, match="logprobs"):
-        assert draw(backend, 3, CHOICE).texts == ["reply 0.0", "reply 1.0", "reply 1.1"]
+        drawn = draw(backend, 3, CHOICE)
+    assert (drawn.texts, drawn.usage.input_tokens) == (["reply 1.0", "reply 1.1", "reply 1.2"], 2 * INPUT_TOKENS)
     assert len(draw(backend, 3, CHOICE).samples) == 3
     thinking = "Think, then choose."
-    assert asked(server) == [("The letter alone.", 1, True), (thinking, 2, False), (thinking, 3, False)]
+    assert asked(server) == [("The letter alone.", 1, True), (thinking, 3, False), (thinking, 3, False)]
+
+
+def certain(*tokens, **fields):
+    return Reply(**{"text": "".join(tokens), "logprobs": [{token: 0.999999} for token in tokens]} | fields)
+
+
+def with_hidden_reasoning():
+    token = {"token": "B", "logprob": 0.0}
+    choice = {"message": {"content": "B"}, "logprobs": {"content": [token | {"top_logprobs": [token]}]}}
+    usage = {"prompt_tokens": 9, "completion_tokens": 65, "completion_tokens_details": {"reasoning_tokens": 64}}
+    return Fault(200, body=json.dumps({"choices": [choice], "usage": usage}).encode())
+
+
+@pytest.mark.parametrize(
+    "reply",
+    [
+        certain("<think>", "Green", ".", "</think>", "B"),
+        certain("Green", "</think>", "B"),
+        certain("<think>", "Green", "</think>", "B", text="B"),
+        certain("<|channel>", "thought", "\nGreen", "<channel|>", "B"),
+        certain("B", message={"reasoning_content": "Green."}),
+        certain("B", message={"reasoning": "Green."}),
+        certain("B", message={"content": [{"type": "thinking", "thinking": "Green."}, {"type": "text", "text": "B"}]}),
+        with_hidden_reasoning(),
+    ],
+)
+def test_a_thinking_model_is_sampled(server, reply):
+    server.reply = lambda call: "Final answer: C" if call.number else reply
+    backend = prepared(server.member())
+    for _ in range(2):
+        assert [sample.probs for sample in draw(backend, 9, CHOICE).samples.values()] == [None] * 9
+    assert [(n, logprobs) for _, n, logprobs in asked(server)] == [(1, True), (8, False), (9, False)]
+
+
+@pytest.mark.parametrize("block", [("<think>", "\n\n", "</think>"), ("<|channel>", "thought", "\n", "<channel|>")])
+def test_a_model_whose_thinking_is_off_gives_probabilities(server, block):
+    server.reply = certain(*block, "B")
+    assert draw(prepared(server.member()), 9, CHOICE).samples[0].probs == (0, 1, 0)
+
+
+@pytest.mark.parametrize(
+    "working", ["Leaves hold chlorophyll, which takes in red and blue light. " * 2, "叶子吸收红光。" * 6]
+)
+def test_a_letter_after_working_in_prose_is_one_sample(server, working):
+    server.reply = certain(working, "Answer", ":", " B")
+    assert [sample.probs for sample in draw(prepared(server.member()), 3, CHOICE).samples.values()] == [None] * 3
+    assert [call.n for call in server.calls] == [1, 2]
+
+
+@pytest.mark.parametrize(("probabilities", "notes"), [(None, 1), (True, 0), (False, 0)])
+def test_asking_for_the_letter_alone_is_told_once_unless_it_was_chosen(server, probabilities, notes):
+    server.reply, backend = LETTER, prepared(server.member(probabilities=probabilities))
+    with warnings.catch_warnings(record=True, action="always", category=ToplaWarning) as caught:
+        assert not any(draw(backend, 3, CHOICE).error for _ in range(3))
+    assert sum("step-by-step" in str(warning.message) for warning in caught) == notes
 
 
 def test_an_empty_reply_says_nothing_about_logprobs(server):
@@ -120,6 +178,8 @@ def test_an_empty_reply_says_nothing_about_logprobs(server):
     [
         Fault(400, "Unsupported parameter: 'logprobs' is not supported with this model."),
         Fault(403, "You are not allowed to request logprobs from this model"),
+        Fault(400, "Provider returned error"),
+        Fault(404, "No endpoints found that can handle the requested parameters."),
     ],
 )
 def test_refused_logprobs_mean_sampling_with_one_warning(server, refusal):

@@ -17,8 +17,8 @@ from topla_lc.members.langchain import LangChainBackend
 from topla_lc.members.local import FusionBackend, TransformersBackend
 from topla_lc.members.recording import RecordingBackend
 from topla_lc.members.spec import RECORDING_PREFIX, Member
+from topla_lc.members.temperature import FOR_VOTERS
 
-DEFAULT_TEMPERATURE = 0.7
 _SAMPLING = ("temperature", "max_tokens", "seed")
 _OWN_SETTINGS = (*_SAMPLING, "api_base", "api_key", "api_key_env")
 
@@ -68,7 +68,7 @@ def _filled(member: Member, defaults: dict[str, Any]) -> Member:
             raise UsageError(f"{member.name} is a LangChain object: set {ignored[0]} on the object itself")
         defaults = {key: value for key, value in defaults.items() if key not in _OWN_SETTINGS}
         return member.with_defaults(**defaults).with_defaults(k=1)
-    return member.with_defaults(**defaults).with_defaults(k=1, temperature=DEFAULT_TEMPERATURE)
+    return member.with_defaults(**defaults).with_defaults(k=1, temperature=FOR_VOTERS)
 
 
 def _as_named_fusion(member: Member) -> Member:

@@ -18,18 +18,14 @@ from langsmith import tracing_context
 from pydantic import BaseModel
 
 from topla_lc._util import in_thread
-from topla_lc.data import Call, Finish, Request, Sample, ToolOffer, Usage, is_mid_tool_use, mean_logprob
+from topla_lc.data import Call, Request, Sample, ToolOffer, Usage, is_mid_tool_use, mean_logprob
 from topla_lc.errors import MemberError, UndecidedError, one_line
 from topla_lc.members.base import Backend, Keep, side_by_side
+from topla_lc.members.endings import ending_of
 from topla_lc.members.gate import Gate
 from topla_lc.members.redact import redacted
 from topla_lc.members.spec import LANGCHAIN, Member
-
-_FINISH: dict[object, Finish] = {
-    **dict.fromkeys(("length", "max_tokens", "max_output_tokens"), "length"),
-    **dict.fromkeys(("refusal", "content_filter", "content_filtered", "safety"), "refusal"),
-}
-_FINISH_KEYS = ("finish_reason", "stop_reason", "stopReason", "done_reason")
+from topla_lc.members.streamed_calls import StreamedCalls
 
 
 class LangChainBackend(Backend):
@@ -61,8 +57,11 @@ class LangChainBackend(Backend):
     async def _invoke(self, request: Request, runnable: Any) -> Any:
         value, config = request.runnable_call or (list(request.messages), None)
         options = {"stop": list(request.stop)} if request.stop and _takes_stop(runnable) else {}
+        streamed, heard = StreamedCalls(), runnable
+        if (request.tools or request.runnable_call) and isinstance(runnable, Runnable):
+            heard = RunnableBinding(bound=runnable, config={"callbacks": [streamed]})
         try:
-            return await invoked(runnable, value, request.caller_loop, config, **options)
+            return streamed.unrepaired(await invoked(heard, value, request.caller_loop, config, **options))
         except Exception as error:
             if isinstance(error, UndecidedError) and error.usage_metadata and not request.runnable_call:
                 # A nested ensemble casts no vote, but what it spent still counts.
@@ -78,9 +77,9 @@ class LangChainBackend(Backend):
         metadata = value.response_metadata
         if metadata.get("ensemble", {}).get("status") == "undecided":  # A nested ensemble's excuse is no answer.
             return Sample(usage=self._usage(value))
-        reason = next((str(metadata[key]).lower() for key in _FINISH_KEYS if metadata.get(key)), None)
-        reason = (metadata.get("incomplete_details") or {}).get("reason", reason)
-        finish = "refusal" if value.additional_kwargs.get("refusal") else _FINISH.get(reason, "stop")
+        finish = "refusal" if value.additional_kwargs.get("refusal") else ending_of(self.member.name, metadata).finish
+        if finish is None:  # No part of it is trusted, but it is paid for.
+            return Sample(finish="length", usage=self._usage(value))
         return Sample(str(value.text), finish, usage=self._usage(value), value=value, logprob=_logprob_in(metadata))
 
     def _usage(self, message: BaseMessage) -> Usage:

@@ -17,6 +17,7 @@ from topla_lc.errors import ToplaWarning, UsageError, one_line
 from topla_lc.members.api.library import load_litellm
 from topla_lc.members.credentials import storable
 from topla_lc.members.spec import Member
+from topla_lc.members.temperature import as_saved
 
 T = TypeVar("T")
 
@@ -155,9 +156,9 @@ def _not_given(_: object) -> None:
     raise UsageError("it was recorded from a LangChain object, so it can only be replayed; pass that object to call it")
 
 
-def storable_settings(described: Mapping[str, object]) -> dict[str, object]:
+def storable_settings(described: Mapping[str, object], is_helper: bool = False) -> dict[str, object]:
     """A member's settings from a data file, less those that only the user's own code or pool file may give."""
-    settings = {key: value for key, value in described.items() if key != "api_key"}
+    settings = {key: value for key, value in as_saved(described, is_helper).items() if key != "api_key"}
     return settings | {"params": storable(settings.get("params", {}))}
 
 

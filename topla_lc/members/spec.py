@@ -11,6 +11,7 @@ from topla_lc._util import MAX_K
 from topla_lc.errors import UsageError
 from topla_lc.local import FUSION_PREFIX, LOCAL_PREFIX
 from topla_lc.members.credentials import storable
+from topla_lc.members.temperature import saved_mark
 from topla_lc.members.templates import UNSAVED, checked_prompt, saved_prompt
 
 RECORDING_PREFIX = "recording:"
@@ -217,7 +218,7 @@ class Member:
             described["api_base"] = address._replace(netloc=address.netloc.rpartition("@")[2], query=query).geturl()
         if params := storable(self.params):
             described["params"] = params
-        return described
+        return described | saved_mark(self.model, self.temperature)
 
     @classmethod
     def from_settings(cls, settings: Mapping[str, Any]) -> "Member":

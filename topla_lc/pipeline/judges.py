@@ -16,6 +16,7 @@ from topla_lc.errors import MemberError, UsageError
 from topla_lc.members.build import named_members
 from topla_lc.members.panel import HelperPanel
 from topla_lc.members.spec import Member
+from topla_lc.members.temperature import FOR_HELPERS, as_saved
 from topla_lc.tasks.meaning.judge import Judge, Pair, Verdicts
 from topla_lc.tasks.prose.reasoning import visible_text
 
@@ -49,7 +50,7 @@ class ChatJudge(Judge):
 
     def __init__(self, model: Any) -> None:
         super().__init__()
-        (member,) = named_members([model], temperature=0.0)
+        (member,) = named_members([model], temperature=FOR_HELPERS)
         if member.abilities.in_process:
             member = member.with_defaults(max_tokens=_LOCAL_MAX_TOKENS)
         self.member: Member = replace(member, k=1)
@@ -157,7 +158,7 @@ def build_judge(spec: Any) -> Judge:
     if isinstance(spec, Judge):
         return spec
     if isinstance(spec, Mapping):
-        return ChatJudge(Member.from_settings(spec))
+        return ChatJudge(Member.from_settings(as_saved(spec, is_helper=True)))
     if isinstance(spec, str) and spec == "nli":
         return NLIJudge(DEFAULT_MODEL)
     if isinstance(spec, str) and spec.startswith(NLI_PREFIX):

@@ -192,8 +192,8 @@ def _for_helpers(given: Mapping[str, Any], voters: Mapping[str, int]) -> dict[st
     }
 
 
-def _restored(described: Mapping[str, Any], given: Any, is_called: bool = True) -> Member:
-    settings = storable_settings(described)
+def _restored(described: Mapping[str, Any], given: Any, is_called: bool = True, is_helper: bool = False) -> Member:
+    settings = storable_settings(described, is_helper)
     member = Member.from_settings(settings) if given is None else Member.in_place_of(settings, given)
     if is_called:
         member.check_prompt()
@@ -203,8 +203,10 @@ def _restored(described: Mapping[str, Any], given: Any, is_called: bool = True) 
 def _judge(described: Any, given: Any, by_name: Mapping[str, Any]) -> Judge | None:
     if given is None and described == _OBJECT:
         raise UsageError("the ensemble's judge could not be saved: pass it as `judge` to load")
-    if given is None:
-        given = _restored(described, by_name.get(described["name"])) if isinstance(described, dict) else described
+    if given is None and isinstance(described, dict):
+        given = _restored(described, by_name.get(described["name"]), is_helper=True)
+    elif given is None:
+        given = described
     return None if given is None else build_judge(given)
 
 
@@ -212,7 +214,7 @@ def _fuser(folder: Path, described: Mapping[str, Any], given: Any, by_name: Mapp
     if member := described.get("member"):
         if given is None and member["model"] is None:
             raise UsageError("the ensemble's fuser could not be saved: pass it as `fuser` to load")
-        return ChatFuser(_restored(member, by_name.get(member["name"]) if given is None else given))
+        return ChatFuser(_restored(member, by_name.get(member["name"]) if given is None else given, is_helper=True))
     if given is not None:
         raise UsageError("the ensemble was saved with no chat model as its fuser, so `fuser` has none to replace")
     if not described:

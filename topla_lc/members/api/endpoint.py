@@ -79,11 +79,14 @@ def resolve(member: Member, litellm: Any, timeout: float) -> Endpoint:
     model, provider, found_key = _find_provider(member, litellm)
     if provider in OLLAMA:
         _list_ollama_model(litellm, provider, model)
+        # Otherwise it drops a part of a prompt that is too long, and answers the rest.
+        params["extra_body"] = {"truncate": False, "shift": False, **(params.get("extra_body") or {})}
     arguments = {
         **params,
         "model": member.model,
         "max_retries": 0,
         "num_retries": 0,
+        "fallbacks": [],  # Or `litellm.model_fallbacks` would let another model vote under this member's name.
         "timeout": timeout + 1,  # So that the gate's timeout, which has a clearer message, ends first.
         "cache": {"no-cache": True, "no-store": True},
     }
@@ -196,6 +199,11 @@ def _has_list_price(litellm: Any, provider: str, model: str) -> bool:
     except Exception:  # It raises a bare Exception for a model that is not listed.
         return False
     return any(name in litellm.model_cost.get(key, {}) for name in ("input_cost_per_token", "tiered_pricing"))
+
+
+def with_blank_reasoning(messages: Sequence[dict[str, Any]]) -> list[dict[str, Any]]:
+    """For DeepSeek's thinking mode. The real reasoning may be another member's, and a space is the least it takes."""
+    return [{"reasoning_content": " "} | turn if turn["role"] == "assistant" else turn for turn in messages]
 
 
 def as_dicts(messages: Sequence[BaseMessage]) -> list[dict[str, Any]]:

@@ -5,18 +5,14 @@ response where there was one.
 """
 
 import json
-import math
 import re
-import time
 from collections.abc import Callable, Collection, Iterator, Mapping
-from contextlib import suppress
 from dataclasses import dataclass
-from datetime import UTC
-from email.utils import parsedate_to_datetime
 from enum import Enum
 from typing import Any
 
 from topla_lc.errors import MemberError, one_line
+from topla_lc.members.api.waits import retry_after
 from topla_lc.members.gate import TransientError
 
 
@@ -33,10 +29,11 @@ class FaultCause(Enum):
     SERVER = "the server failed"
     CONNECTION = "the connection failed"
     MALFORMED = "the response is empty or malformed"
+    BROKEN_OFF = "the provider broke the reply off"
 
 
 _PERMANENT = (FaultCause.KEY, FaultCause.QUOTA, FaultCause.MODEL, FaultCause.SETUP)
-_TRANSIENT = (FaultCause.RATE, FaultCause.SERVER, FaultCause.CONNECTION, FaultCause.MALFORMED)
+_TRANSIENT = (FaultCause.RATE, FaultCause.SERVER, FaultCause.CONNECTION, FaultCause.MALFORMED, FaultCause.BROKEN_OFF)
 _LONGEST_READ = 4000
 
 
@@ -57,13 +54,20 @@ _SPENT_QUOTA = _any_of(
     r"budget[ _](has been )?exceeded",
     r"reached your specified (workspace )?api usage limits",
 )
-# Gemini reports its per-minute limit as a spent quota.
-_PASSING_QUOTA = _any_of(r"per[ _]?minute")
+# Gemini reports its per-minute limit as a spent quota, and names a short wait even for its daily one.
+_PASSING_QUOTA = _any_of(r"per[ _]?minute|retry_?delay")
+_DAILY_QUOTA = _any_of(r"per[ _]?day")
 _UNKNOWN_MODEL = _any_of(
     r"model_not_found",
     r"(unknown|invalid|no such) model\b(?! (output|response))",
     r"\bmodel\b\W+\S*\W*(not found|does not exist)",
     r"not a valid model",
+)
+# A 404 that is about what one request holds. The model is there, and takes other requests.
+_UNFIT_REQUEST = _any_of(
+    r"no endpoints found that",
+    r"\b(image|audio|video|file|pdf)[ _](input|url)",
+    r"\b(fetch|download|load|retriev)\w* (the )?(image|audio|video|file|pdf)",
 )
 _OVERLONG = _any_of(
     r"context[ _](length|window|size|limit)",
@@ -86,6 +90,7 @@ _NO_TOOLS = _any_of(
     r"(unsupported|unknown|unrecogni[sz]ed) (\w+ )?(param|parameter|argument)( supplied)?\W+tools(?![\w\[.])",
     r"requires --(jinja|enable-auto-tool-choice)",
 )
+_NO_REASONING = _any_of(r"reasoning_content.{0,60}(passed back|missing|required)", r"missing.{0,20}reasoning_content")
 _PARAMETER_NAMES = {
     "n": _any_of(
         r"(?<![\w\\/'-])n(?![\w/-])|'n'",
@@ -119,6 +124,11 @@ class Fault:
     retry_after: float | None = None
     parameter: str = ""
 
+    @property
+    def wants_reasoning(self) -> bool:
+        """Whether the server misses the reasoning of an earlier assistant turn."""
+        return self.cause not in _TRANSIENT and bool(_NO_REASONING.search(self.detail))
+
     def as_error(self) -> MemberError:
         message = f"{self.cause.value}{f' (HTTP {self.status})' if self.status else ''}: {self.detail}"
         if self.cause in _TRANSIENT:
@@ -126,14 +136,24 @@ class Fault:
         return MemberError(message, permanent=self.cause in _PERMANENT)
 
 
-def diagnose(error: Exception, optional: Collection[str], redact: Callable[[str], str]) -> Fault:
-    """Classify `error`. `optional` names the request's parameters that could be left out on a second attempt."""
+def diagnose(
+    error: Exception, optional: Collection[str], redact: Callable[[str], str], body: Mapping[str, Any]
+) -> Fault:
+    """Classify `error`.
+
+    Args:
+        optional: The request's parameters that could be left out on a second attempt.
+        body: The response, if it came with status 200. OpenRouter may still put an error there.
+    """
     chain = list(_chain(error))
     kinds = {kind.__name__ for link in chain for kind in type(link).__mro__}
     response: Any = next((getattr(link, "response", None) for link in chain if _is_http_error(link)), None)
     if response is None:
         status, headers = None, getattr(error, "litellm_response_headers", None) or {}
         detail = evidence = _without_wrapping(chain[-1] if "TransportError" in kinds else error)
+        if body.get("error"):
+            evidence = json.dumps({"error": body["error"]}, ensure_ascii=False, default=str)
+            detail = _server_message(evidence)
     else:
         status, headers = response.status_code, response.headers
         evidence = _body(response) or _without_wrapping(error)
@@ -146,31 +166,13 @@ def diagnose(error: Exception, optional: Collection[str], redact: Callable[[str]
     else:
         stated = _stated_cause(evidence[:_LONGEST_READ], code, kinds)
         cause = stated or (FaultCause.PARAMETER if parameter else _cause_by_status(status, code, kinds))
-    return Fault(cause, one_line(redact(detail)), status, retry_after(headers), parameter)
-
-
-def retry_after(headers: Mapping[str, str]) -> float | None:
-    """The seconds that the server asks to wait, given as milliseconds, seconds or a date."""
-    headers = {name.lower(): value for name, value in headers.items()}
-    for name, unit in (("retry-after-ms", 0.001), ("retry-after", 1.0)):
-        with suppress(KeyError, ValueError):
-            if math.isfinite(seconds := float(headers[name]) * unit):
-                return max(0.0, seconds)
-    with suppress(KeyError, ValueError, OverflowError):
-        now = time.time()
-        with suppress(KeyError, ValueError):
-            now = _timestamp(headers["date"])  # The server's clock may differ from ours.
-        return max(0.0, _timestamp(headers["retry-after"]) - now)
-    return None
-
-
-def _timestamp(http_date: str) -> float:
-    moment = parsedate_to_datetime(http_date)
-    return moment.replace(tzinfo=moment.tzinfo or UTC).timestamp()
+    if code == 404 and cause is FaultCause.MODEL and _UNFIT_REQUEST.search(detail[:_LONGEST_READ]):
+        cause = FaultCause.REJECTED
+    return Fault(cause, one_line(redact(detail)), status, retry_after(headers, evidence), parameter)
 
 
 def _stated_cause(text: str, code: int, kinds: set[str]) -> FaultCause | None:
-    if _SPENT_QUOTA.search(text) and not _PASSING_QUOTA.search(text):
+    if _SPENT_QUOTA.search(text) and (_DAILY_QUOTA.search(text) or not _PASSING_QUOTA.search(text)):
         return FaultCause.QUOTA
     if code == 401 or (code <= 500 and code != 429 and _BAD_KEY.search(text)):
         return FaultCause.KEY
@@ -234,14 +236,20 @@ def _body(response: Any) -> str:
 
 
 def _server_message(body: str) -> str:
+    """With the upstream provider's message, which OpenRouter puts in `error.metadata.raw`."""
     try:
         part = json.loads(body)
     except (ValueError, RecursionError):
         return body
+    part, upstream = part[0] if isinstance(part, list) and part else part, None
     for name in ("error", "message", "detail"):
         if isinstance(part, dict):
+            upstream = part["metadata"].get("raw") if isinstance(part.get("metadata"), dict) else upstream
             part = part.get(name, part)
-    return part if isinstance(part, str) and part else body
+    message = part if isinstance(part, str) and part else body
+    if not upstream:
+        return message
+    return f"{message}: {_server_message(upstream if isinstance(upstream, str) else json.dumps(upstream))}"
 
 
 def _without_wrapping(error: BaseException) -> str:

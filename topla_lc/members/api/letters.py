@@ -9,10 +9,12 @@ from itertools import accumulate
 
 # If the letters together have less probability than this, the model was not choosing among them.
 _LEAST_MASS = 0.5
+# "I think that the correct option is" only leads in to the letter. More words than this work towards it.
+_LONGEST_LEAD_IN = 12
 
 _WORD_START_MARKS = str.maketrans("▁ĠĊ", "  \n")
-_REASONING = re.compile(r"\A.*(</think(ing)?>|<\|message\|>)|<think(ing)?>.*\Z", re.DOTALL)
-_SPECIAL_TOKEN = re.compile(r"<\|\w+\|>|</s>|<eos>|<end_of_turn>|</?answer>|\\(boxed|text(bf)?)")
+_REASONING = re.compile(r"\A.*(</think(ing)?>|<\|message\|>|<channel\|>|\[/THINK\])|<think(ing)?>.*\Z", re.DOTALL)
+_SPECIAL_TOKEN = re.compile(r"<\|\w+\|>|</s>|<eos>|<end_of_turn>|<turn\|>|</?answer>|\\(boxed|text(bf)?)")
 _DECORATION = re.compile(r"\A[\W_]+|[\W_]+\Z")
 # "A" and "I" before a word are words themselves, unless no article or pronoun could stand there.
 _NOT_A_WORD = r"(?![AI] +(?!(?:is|because|since|or|and)\b)[\w\"'])(?!I['’])"
@@ -23,6 +25,7 @@ _DECLARED = re.compile(
     rf"(?:{_CAPITAL}|([a-z])(?=\)|[\W_]*\Z))"
 )
 _LEADING = re.compile(r"\A[\W_]*(?:([A-Z])(?=[).:\],*]+(?:\s|\Z)| *\n| +[-–(])|([a-z])(?=\)))")
+_WORD = re.compile(r"[\u2e80-\u9fff]{1,2}|[^\W\u2e80-\u9fff]+")  # Chinese and Japanese have no spaces.
 _NEGATION = re.compile(r"\b(not|wrong|incorrect)\b|n['’]t", re.IGNORECASE)
 
 
@@ -37,6 +40,12 @@ class ScoredToken:
 def can_tell_apart(letters: Sequence[str], top_logprobs: int) -> bool:
     """Whether one token's rivals can hold every option."""
     return len(letters) <= top_logprobs and all(len(letter) == 1 for letter in letters)
+
+
+def shows_working(reply: str, letters: Sequence[str], options: Sequence[str]) -> bool:
+    """After working, the letter is all but certain, and its probability says nothing of how sure the model was."""
+    place = _find_answer(reply, dict(zip(letters, options, strict=True)))
+    return len(_WORD.findall(reply[:place])) > _LONGEST_LEAD_IN
 
 
 def option_probabilities(

@@ -21,6 +21,8 @@ def load_litellm() -> Any:
 def _import() -> Any:
     # Pydantic says this of LiteLLM's own types, at the first Anthropic or Ollama reply.
     warnings.filterwarnings("ignore", r"Items? .* on TypedDict class .* using the `ReadOnly` qualifier", UserWarning)
+    # And this of OpenAI's, for content that is a list of blocks.
+    warnings.filterwarnings("ignore", r"Pydantic serializer warnings:\s.*Expected `str`.*input_type=list", UserWarning)
     litellm: Any = importlib.import_module("litellm")
     litellm.suppress_debug_info = True  # Or it prints a banner on stdout with every error.
     # Otherwise its first call does this work, nearly a second of it, on the event loop and within its timeout.

@@ -6,15 +6,30 @@ from dataclasses import replace
 from typing import Any
 
 from topla_lc.data import Call, Finish, Sample, Usage, mean_logprob
+from topla_lc.members.api.faults import Fault, FaultCause
 from topla_lc.members.api.letters import ScoredToken
+from topla_lc.members.api.raw import Body, choice_in
+from topla_lc.members.endings import ending_of
 from topla_lc.members.spec import Member
+from topla_lc.tasks.prose.reasoning import has_reasoning
 
-_FINISHES: dict[str, Finish] = {"length": "length", "content_filter": "refusal"}
+_NO_REPLY = Fault(FaultCause.MALFORMED, "it holds no reply")
 
 
-def read_samples(response: Any, with_calls: bool) -> list[Sample]:
-    """One sample for each choice that the provider did not break off, without usage."""
-    return [_read_choice(choice, with_calls) for choice in response.choices if not _broke_off(choice)]
+def read_samples(response: Any, body: Body, name: str | None, with_calls: bool) -> list[Sample]:
+    """One sample for each choice that the provider did not break off, without usage. Raises MemberError if none."""
+    samples, fault = [], _NO_REPLY
+    for index, choice in enumerate(response.choices):
+        native = _field(_field(choice, "provider_specific_fields"), "native_finish_reason")
+        mapped = {"finish_reason": native}, {"finish_reason": choice.finish_reason}
+        finish, reason = ending_of(name, choice_in(body, index), *mapped)
+        if finish is None:
+            fault = Fault(FaultCause.BROKEN_OFF, f"its finish reason is {reason!r:.60}")
+        else:
+            samples.append(_read_choice(choice, finish, with_calls))
+    if not samples:
+        raise fault.as_error()
+    return samples
 
 
 def read_usage(response: Any, member: Member, has_list_price: bool) -> Usage:
@@ -59,19 +74,27 @@ def cut_at_stop(sample: Sample, stop: Sequence[str]) -> Sample:
     )
 
 
-def mend_ollama_generate(samples: list[Sample], usage: Usage, max_tokens: int | None) -> list[Sample]:
-    """For `ollama/` models, LiteLLM accepts any JSON as a reply, and always reports "stop"."""
-    if not usage.output_tokens:
-        return [sample for sample in samples if sample.text]
-    if max_tokens is not None and usage.output_tokens >= max_tokens:
-        return [replace(sample, finish="length") for sample in samples]
-    return samples
+def mend_ollama_generate(sample: Sample, usage: Usage, max_tokens: int | None) -> Sample:
+    """For `ollama/` models, LiteLLM accepts any JSON as a reply, always reports "stop", and hides the response."""
+    if not usage.output_tokens and not sample.text:
+        raise _NO_REPLY.as_error()
+    return replace(sample, finish="length") if max_tokens is not None and usage.output_tokens >= max_tokens else sample
 
 
-def _read_choice(choice: Any, with_calls: bool) -> Sample:
+def has_thought(response: Any) -> bool:
+    """Whether reasoning came before the first reply, be it hidden, in a field of its own, or in the text."""
+    choice = response.choices[0]
+    counts = _field(_field(response, "usage"), "completion_tokens_details")
+    if isinstance(reasoning := _field(choice.message, "reasoning_content"), str) and reasoning:
+        return bool(reasoning.strip())
+    tokens = "".join(_field(token, "token") or "" for token in _tokens_of(choice))
+    return bool(_field(counts, "reasoning_tokens")) or any(map(has_reasoning, (tokens, choice.message.content or "")))
+
+
+def _read_choice(choice: Any, finish: Finish, with_calls: bool) -> Sample:
     message = choice.message
     refusal = _field(message, "refusal") or _field(_field(message, "provider_specific_fields"), "refusal")
-    finish = "refusal" if refusal and not message.content else _FINISHES.get(choice.finish_reason, "stop")
+    finish = "refusal" if refusal and not message.content else finish
     # A reply cut inside a character can end in half a surrogate pair, which no file could hold.
     text = str(message.content or refusal or "").encode(errors="replace").decode()
     calls = _field(message, "tool_calls") if with_calls else None
@@ -88,12 +111,6 @@ def _read_call(call: Any) -> Call:
     function = _field(call, "function")
     arguments = _field(function, "arguments")
     return Call(_field(function, "name") or "", arguments if isinstance(arguments, str) else json.dumps(arguments))
-
-
-def _broke_off(choice: Any) -> bool:
-    # LiteLLM reports these as "stop", and half a reply would be read as a whole one.
-    native = _field(_field(choice, "provider_specific_fields"), "native_finish_reason")
-    return native in ("error", "ERROR", "network_error")
 
 
 def _field(holder: Any, name: str) -> Any:

@@ -31,15 +31,18 @@ _CONSEQUENCES = {
 class ServerSupport:
     """Starts from what LiteLLM knows about the provider, and drops each parameter that the server refuses."""
 
-    def __init__(self, name: str, lacks: frozenset[str], dropped: frozenset[str]) -> None:
+    def __init__(self, name: str, lacks: frozenset[str], unmissed: frozenset[str], dropped: frozenset[str]) -> None:
+        """`dropped` are parameters that the user switched off, and `unmissed` those that the user never asked for."""
         self._name = name
         self._refused = dict.fromkeys(lacks | dropped, "its provider has no such parameter")
-        self._warned = set(dropped)
+        self._warned = set(dropped | unmissed)
         self._refused_formats: deque[str] = deque(maxlen=_MOST_REFUSED_SCHEMAS)
         self._refused_modes: set[str] = set()
         self._most_seen = 1
         self.most_per_request = 1 if "n" in self._refused else _MOST_PER_REQUEST
         self.top_logprobs = _TOP_LOGPROBS[0]
+        self.thinks = False
+        self.has_scored = False
 
     def takes(self, parameter: str) -> bool:
         """Whether the server accepts this parameter. It warns the first time that the answer is no."""

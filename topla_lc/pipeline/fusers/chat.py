@@ -16,6 +16,7 @@ from topla_lc.members.build import named_members
 from topla_lc.members.identity import member_digest
 from topla_lc.members.panel import HelperPanel
 from topla_lc.members.spec import Member
+from topla_lc.members.temperature import FOR_HELPERS
 from topla_lc.pipeline.asking import aask, ask
 from topla_lc.tasks import Verbatim
 
@@ -39,7 +40,7 @@ class ChatFuser(Fuser):
     is_trained = False
 
     def __init__(self, model: Any, **defaults: Any) -> None:
-        (member,) = named_members([model], temperature=0.0, **defaults)
+        (member,) = named_members([model], temperature=FOR_HELPERS, **defaults)
         self.member: Member = replace(member, k=1)
         self.name = str(member.name)
         self.panel = HelperPanel([replace(self.member, name=ROLE)])

@@ -14,6 +14,7 @@ from topla_lc.data import Ballot, Call, Output, Record, Request, Sample, Verdict
 from topla_lc.tasks.base import Gold, Handover, Task
 from topla_lc.tasks.objects.canonical import Respell
 from topla_lc.tasks.objects.json_task import JsonTask
+from topla_lc.tasks.objects.markup import start_of_call
 from topla_lc.tasks.objects.paths import Path, without
 from topla_lc.tasks.objects.reading import spelled
 from topla_lc.tasks.objects.signals import signals_of
@@ -50,7 +51,7 @@ class ToolCalls(JsonTask):
 
     def validation_errors(self, samples: Sequence[Sample]) -> Sequence[str | None]:
         """If nobody calls a tool, it is the words that must be valid."""
-        if self.in_words and not any(sample.tool_calls for sample in samples):
+        if self.in_words and all(map(self._words_of, samples)):
             return self.in_words.validation_errors(samples)
         return super().validation_errors(samples)
 
@@ -87,12 +88,12 @@ class ToolCalls(JsonTask):
 
     def hand_over(self, verdict: Verdict, outputs: Mapping[str, Output]) -> Handover | None:
         if verdict.answer is None:
-            wants_words = all(_words_of(sample) for output in outputs.values() for sample in output.samples)
+            wants_words = all(self._words_of(sample) for output in outputs.values() for sample in output.samples)
         else:
             wants_words = verdict.answer == _NO_CALL and not verdict.objection
         if not wants_words or self.in_words is None:
             return None
-        worded = {name: Output(list(filter(None, map(_words_of, own.samples)))) for name, own in outputs.items()}
+        worded = {name: Output(list(filter(None, map(self._words_of, own.samples)))) for name, own in outputs.items()}
         has_words = verdict.answer is None or any(output.samples for output in worded.values())
         return Handover(self.in_words, worded, "tool_vote") if has_words else None
 
@@ -108,14 +109,18 @@ class ToolCalls(JsonTask):
 
     def compose_reply(self, answer: str, sample: Sample | None) -> Sample:
         calls = tuple(Call(call["name"], json.dumps(call["args"])) for call in json.loads(answer))
-        return replace(super().compose_reply("", None if sample and sample.already_read else sample), tool_calls=calls)
+        reply = super().compose_reply("", None if sample and sample.already_read else sample)
+        # Some servers leave the markup of a call that they have read.
+        text = reply.text[: start_of_call(reply.text, self.toolbox.shapes)].rstrip()
+        return replace(reply, text=text, tool_calls=calls)
 
-
-def _words_of(sample: Sample) -> Sample | None:
-    """The reply of a member that called no tool. A recording may hold the lack of a call without the words."""
-    if sample.already_read:
-        return Sample(sample.words) if sample.text == _NO_CALL and sample.words.strip() else None
-    return None if sample.tool_calls else sample
+    def _words_of(self, sample: Sample) -> Sample | None:
+        """The reply of a member that called no tool. A recording may hold the lack of a call without the words."""
+        if sample.already_read:
+            if sample.text != _NO_CALL or not sample.words.strip():
+                return None
+            sample = Sample(sample.words)
+        return None if sample.tool_calls or self.toolbox.has_call_in(sample.text) else sample
 
 
 def _values_of(tool: str, argument: str, calls: Mapping[str, Any]) -> Any:

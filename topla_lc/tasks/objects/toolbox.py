@@ -10,6 +10,7 @@ from typing_extensions import is_typeddict
 from topla_lc.data import Sample, ToolMode, ToolOffer
 from topla_lc.errors import UsageError, one_line
 from topla_lc.tasks.objects.canonical import Respell, coerced
+from topla_lc.tasks.objects.markup import start_of_call
 from topla_lc.tasks.objects.reading import NoVote, parsed_arguments, parsed_calls, spelled
 from topla_lc.tasks.objects.schemas import checker, with_nulls
 from topla_lc.tasks.objects.shape import Matching, Shape
@@ -73,11 +74,17 @@ class Toolbox:
             raise NoVote("empty")
         made = parsed_calls(sample.text) if sample.already_read else sample.tool_calls
         calls = made[:1] if self.offer.parallel is False else made
+        if not calls and self.has_call_in(sample.words if sample.already_read else sample.text):
+            advice = "answer in words" if self.offer.mode == "none" else "make it as a real tool call"
+            raise NoVote("call_in_text", f"it has a tool call written as text: {advice}")
         if self.offer.mode == ("none" if calls else "required"):
             raise NoVote("against_tool_choice", None if calls else f"it must call one of {', '.join(self._allowed)}")
         if not calls and not visible_text(sample.text):
             raise NoVote("empty")
         return [{"name": call.name, "args": self._arguments(call.name, call.arguments)} for call in calls]
+
+    def has_call_in(self, reply: str) -> bool:
+        return start_of_call(visible_text(reply), self.shapes) is not None
 
     def canonical(self, calls: Sequence[Mapping[str, Any]], respell: Respell) -> dict[str, Any]:
         """Each tool that is called, with the arguments of its calls."""
