@@ -76,6 +76,12 @@ def one_line(cause: object, limit: int = 300) -> str:
     return text if len(text) <= limit else text[: limit - 3] + "..."
 
 
+def shown_value(value: object) -> str:
+    """A wrong argument, for an error. A dict, a list or an object may hold a key, so only its type is named."""
+    is_plain = isinstance(value, str | int | float | None)
+    return f"{value!r:.60}" if is_plain else f"a value of type {type(value).__name__}"
+
+
 def as_usage_error(error: ValidationError) -> UsageError:
     """Pydantic's first complaint in one line, without the value, which may be a key."""
     problem = error.errors()[0]

@@ -44,7 +44,7 @@ def test_a_saved_member_is_sent_what_it_was_sent_before(server, tmp_path, temper
     llm = ChatEnsemble(models=[server.member("gemini-3-pro")], temperature=temperature)
     llm.collect([{"question": "q"}], tmp_path / "records.jsonl")
     llm.save(tmp_path / "saved")
-    ChatEnsemble.load(tmp_path / "saved").invoke("q")
+    ChatEnsemble.load(tmp_path / "saved", allow=[server.url]).invoke("q")
     assert sent(server) == [temperature] * 2
 
 
@@ -55,7 +55,7 @@ def test_a_judge_and_a_fuser_have_a_default_too(server, tmp_path, role, task, te
     helper = {role: server.member("gemini-3-pro", temperature=temperature)}
     llm = ChatEnsemble(models=[server.member("a"), server.member("b")], task=task, **helper)
     llm.save(tmp_path)
-    for one in (llm, ChatEnsemble.load(tmp_path)):
+    for one in (llm, ChatEnsemble.load(tmp_path, allow=[server.url])):
         server.calls.clear()
         one.invoke("Where?")
         assert {call.param("temperature") for call in server.calls if "gemini" in call.model} == {temperature}

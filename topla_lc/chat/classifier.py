@@ -73,9 +73,15 @@ class TopicClassifier(Runnable[Comment, Decision]):
         self._ensemble.save(path)
 
     @classmethod
-    def load(cls, path: str | os.PathLike[str], members: Mapping[str, Any] | None = None) -> Self:
-        """Any ensemble that was saved with the labels task. `members` are as for ChatEnsemble.load."""
-        ensemble = ChatEnsemble.load(path, members)
+    def load(
+        cls,
+        path: str | os.PathLike[str],
+        members: Mapping[str, Any] | None = None,
+        *,
+        allow: Sequence[str] | None = None,
+    ) -> Self:
+        """Any ensemble that was saved with the labels task. `members` and `allow` are as for ChatEnsemble.load."""
+        ensemble = ChatEnsemble.load(path, members, allow=allow)
         topics_of(ensemble, path)
         return cls._around(ensemble)
 

@@ -30,6 +30,7 @@ from topla_lc.fitting.scores import Fold
 from topla_lc.fitting.settings import FitSettings
 from topla_lc.fitting.tuning import tune
 from topla_lc.local.summary.settings import SummarySettings
+from topla_lc.members.addresses import check_addresses
 from topla_lc.members.replay import as_recorded, chosen, overridden, recorded_members
 from topla_lc.members.spec import Member
 from topla_lc.pipeline import saved
@@ -423,8 +424,9 @@ class ChatEnsemble(ConfiguredEnsemble):
         fuser: Any = None,
         api_base: str | None = None,
         timeout: float | None = None,
+        allow: Sequence[str] | None = None,
     ) -> Self:
-        """A saved ensemble.
+        """A saved ensemble. It warns of each address that the folder names, and says which key goes there.
 
         Args:
             path: Its folder.
@@ -434,6 +436,8 @@ class ChatEnsemble(ConfiguredEnsemble):
             fuser: The chat model that fuses, if it was an object or needs a key or a new address.
             api_base: The server of every LiteLLM model, except those given here with their own.
             timeout: Seconds for one call, in place of each model's saved timeout.
+            allow: The addresses that the folder may name, each alone or as "VARIABLE=ADDRESS". Any other is then
+                refused. By default those in the environment variable TOPLA_ALLOW, if it is set.
         """
         stored = saved.load(Path(path), members or {}, task, judge, fuser)
         given = (*(members or {}).values(), judge, fuser)
@@ -444,16 +448,25 @@ class ChatEnsemble(ConfiguredEnsemble):
             return overridden(member, address, timeout=timeout)
 
         stored = stored.with_members(adjusted)
+        check_addresses(stored.called, path, allow, given, api_base)
         bare = cls(models=stored.members, deadline=stored.deadline, raise_undecided=stored.raise_undecided)
         return bare._with(stored.state)._with_stored_members()
 
     @classmethod
-    def from_records(cls, records: Source, models: Sequence[str] | None = None, **settings: Any) -> Self:
-        """An unfitted ensemble of the members in these records, or of those named, as they were recorded."""
+    def from_records(
+        cls,
+        records: Source,
+        models: Sequence[str] | None = None,
+        *,
+        allow: Sequence[str] | None = None,
+        **settings: Any,
+    ) -> Self:
+        """An unfitted ensemble of the members in these records, or of those named. `allow` is as for `load`."""
         if not (recorded := recorded_members(read_records(records, with_gold=False))):
             raise UsageError("the records have no `outputs`: collect them first")
         changes = {key: settings.get(key) for key in MEMBER_DEFAULTS}
         members = [overridden(one, None, **changes) for one in chosen(recorded, models).values()]
+        check_addresses(members, records if isinstance(records, str | os.PathLike) else "each record", allow)
         return cls(models=members, **settings)._with_stored_members()
 
     def _run(self, samples: Samples, max_cost: float | None) -> AbstractContextManager[Run]:

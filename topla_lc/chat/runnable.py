@@ -11,7 +11,7 @@ from langchain_core.runnables.base import coerce_to_runnable
 from pydantic import BaseModel
 
 from topla_lc.data import Output, Request
-from topla_lc.errors import MemberError, UndecidedError, UsageError, one_line
+from topla_lc.errors import MemberError, UndecidedError, UsageError, one_line, shown_value
 from topla_lc.members.build import named_members
 from topla_lc.members.panel import Panel
 from topla_lc.members.spec import Member
@@ -127,7 +127,8 @@ def _as_member(runnable: Any) -> Member:
     try:
         coerced = coerce_to_runnable(model)
     except TypeError:
-        raise UsageError(f"RunnableEnsemble takes runnables, not {model!r:.60}; ChatEnsemble takes names") from None
+        wrong = shown_value(model)
+        raise UsageError(f"RunnableEnsemble takes runnables, not {wrong}; ChatEnsemble takes names") from None
     return replace(runnable, model=coerced) if isinstance(runnable, Member) else Member(coerced)
 
 

@@ -11,7 +11,7 @@ from typer.exceptions import TyperException
 
 from topla_lc.cli import asking, labelling, learning
 from topla_lc.cli.options import with_groups
-from topla_lc.cli.output import note
+from topla_lc.cli.output import forget_addresses, note, warn
 from topla_lc.errors import EnsembleError, MemberError, ToplaError, ToplaWarning, UsageError
 
 INCOMPLETE = 1
@@ -27,10 +27,10 @@ app = typer.Typer(
 )
 app.command()(learning.demo)
 app.command()(with_groups(asking.ask))
-app.command()(with_groups(asking.collect, without=["free_text"]))
+app.command()(with_groups(asking.collect, without=["free_text", "allow"]))
 app.command()(with_groups(learning.prune, without=learning.ONLY_FOR_ASKING))
 app.command()(with_groups(learning.fit))
-app.command()(with_groups(learning.frontier, without=["api_base", "timeout"]))
+app.command()(with_groups(learning.frontier, without=["api_base", "timeout", "allow"]))
 app.command()(with_groups(asking.predict, without=["free_text"]))
 app.command("eval")(with_groups(learning.evaluate, without=["free_text"]))
 app.command()(with_groups(learning.tune, without=["temperature"]))
@@ -41,7 +41,7 @@ def run(arguments: Sequence[str]) -> int:
     """The exit status."""
     with warnings.catch_warnings():
         warnings.simplefilter("always", ToplaWarning)
-        warnings.showwarning = lambda message, *_, **__: note(f"warning: {message}")
+        warnings.showwarning = warn
         try:
             return int(app(list(arguments) or ["--help"], prog_name="topla", standalone_mode=False) or 0)
         except TyperException as error:
@@ -55,6 +55,8 @@ def run(arguments: Sequence[str]) -> int:
         except OSError as error:
             note(f"error: {error}")
             return INCOMPLETE
+        finally:
+            forget_addresses()
 
 
 def _is_mistake(error: ToplaError) -> bool:

@@ -8,7 +8,7 @@ from typer import Argument, Exit, Option
 
 from topla_lc.chat.ensemble import ChatEnsemble
 from topla_lc.cli import options as opt
-from topla_lc.cli.output import accounted_run, failures_in, note, say_decision, say_json
+from topla_lc.cli.output import accounted_run, failures_in, name_addresses, note, say_decision, say_json
 from topla_lc.data import Record
 from topla_lc.errors import ToplaError, UsageError
 from topla_lc.report.findings import counted
@@ -53,7 +53,9 @@ def ask(
     rules = {"quorum": max(quorum, ensemble.quorum), "adaptive": adaptive or ensemble.adaptive}
     ensemble = policy.applied_to(ensemble.model_copy(update=rules))
     row = Record(None, "the question", text, tuple(choices or ()) or None)
-    (decision,) = ensemble.predict([row], progress=False, **binding.arguments())
+    decisions = ensemble.predict([row], progress=False, **binding.arguments())
+    name_addresses()
+    (decision,) = decisions
     if decision["status"] == "error":
         raise ToplaError(decision["reason"])
     del decision["id"]

@@ -17,8 +17,9 @@ from topla_lc.data.record_files import read_records
 from topla_lc.demo import EXAMPLES, MODELS, NEW_MESSAGE, ROWS
 from topla_lc.errors import UsageError
 from topla_lc.local.summary.settings import DEFAULT_BASE_MODEL
+from topla_lc.members.addresses import check_addresses
 from topla_lc.members.build import name_of, named_members
-from topla_lc.members.replay import chosen, mismatches, overridden, recorded_members
+from topla_lc.members.replay import chosen, is_asked, mismatches, overridden, recorded_members
 from topla_lc.members.spec import Member
 from topla_lc.report.findings import percent
 from topla_lc.tasks import TaskSpec
@@ -34,7 +35,7 @@ Match = Annotated[
 MinAccuracy = Annotated[
     float | None, Option(help="The cheapest point of the frontier with this accuracy, from 0 to 1.")
 ]
-ONLY_FOR_ASKING = ("models", "api_base", "temperature", "max_tokens", "timeout", "probabilities", "dry_run")
+ONLY_FOR_ASKING = ("models", "api_base", "temperature", "max_tokens", "timeout", "probabilities", "dry_run", "allow")
 """The options that `prune` lacks, as it only replays records."""
 
 
@@ -140,6 +141,8 @@ def fit(
         quorum=quorum,
     )
     ensemble = policy.applied_to(ensemble)
+    if members.allow or any(is_asked(record, ensemble.team) for record in records):
+        _check_recorded_addresses(source, pool, members)
     with accounted_run(spending, out, policy.deadline) as run:
         settings = vars(training) | vars(limits) | binding.arguments()
         settings["adaptive"] = training.adaptive or None  # So that a target can turn it on.
@@ -222,6 +225,8 @@ def tune(
     bound = binding.arguments()
     records, pool = _rows_and_pool(source, task, subset, members, reading)
     ensemble = ChatEnsemble(models=pool, task=task, choices=choices or None, judge=members.judge(judge))
+    if members.allow or temperatures or any(is_asked(record, ensemble.team) for record in records):
+        _check_recorded_addresses(source, pool, members)
     with accounted_run(spending, source) as run:
         lines = ensemble.tune(
             records, temperatures=temperatures or (), wrong_cost=wrong_cost, seed=seed, samples=run, **bound
@@ -261,6 +266,11 @@ def _rows_and_pool(
             was = f"at most {value} samples" if setting == "k" else f"{setting} {value}"
             raise UsageError(f"{member.name} was recorded with {was}; run `topla collect` with the new setting first")
     return records, pool
+
+
+def _check_recorded_addresses(source: Path, pool: Sequence[Member], members: opt.Members) -> None:
+    own = members.given() if members.models or members.pool else ()
+    check_addresses(pool, source, members.allow or None, own, members.api_base)
 
 
 def _like_recorded(member: Member, recorded: dict[str, Member], settings: dict[str, Any]) -> Member:

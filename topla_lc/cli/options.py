@@ -29,6 +29,7 @@ Judge = Annotated[
 Fuser = Annotated[str | None, Option(help="For text: a model, or a pool member, that writes one reply from all.")]
 Folder = Annotated[Path, Argument(metavar="DIR", help="A saved ensemble.")]
 _MODEL_HELP = "A LiteLLM name, hf:NAME, core:MAIN+ASSISTANT or recording:FILE#NAME. Repeatable."
+_ALLOW_HELP = "An address that a saved ensemble or records may name. Any other is refused. Repeatable."
 _UNDECIDED = "Leave a question undecided"
 
 
@@ -58,11 +59,14 @@ class Connection:
     pool: Annotated[Path | None, Option("--pool", help="A TOML file of members with their own settings.")] = None
     api_base: Annotated[str | None, Option("--api-base", help="The server of the LiteLLM members.")] = None
     timeout: Annotated[float | None, Option(help="Seconds for one call, with its retries.")] = None
+    allow: Annotated[list[str] | None, Option(metavar="[VARIABLE=]ADDRESS", help=_ALLOW_HELP)] = None
 
     def load(self, folder: Path, task: str | None = None) -> ChatEnsemble:
         """A pool file replaces the saved members of the same names."""
         given = {name_of(member): member for member in (read_pool(self.pool) if self.pool else ())}
-        ensemble = ChatEnsemble.load(folder, given, api_base=self.api_base, timeout=self.timeout)
+        ensemble = ChatEnsemble.load(
+            folder, given, api_base=self.api_base, timeout=self.timeout, allow=self.allow or None
+        )
         if task not in (None, own := ensemble._state.spec.name):
             raise UsageError(f"{folder} was saved with the {own} task, not with {task}; leave out --task")
         return ensemble

@@ -11,6 +11,7 @@ from typing import Any
 from typer import Exit
 
 from topla_lc.cli.options import Spending
+from topla_lc.members.addresses import AddressWarning
 from topla_lc.pipeline.collecting import samples_beside
 from topla_lc.pipeline.runs import DryRunResult, Plan, Run
 from topla_lc.report.breakdown import Breakdown, breakdown_of
@@ -26,6 +27,7 @@ _TITLES = (
     {"accuracy": "accuracy %", "micro_f1": "micro F1", "macro_f1": "macro F1", "f1": "F1"} | TITLES | OBJECT_SCORES
 )
 _MOST_SECTIONS = 20
+_addresses: list[str] = []
 
 
 def _inert(text: str) -> str:
@@ -42,6 +44,20 @@ def say_json(value: Any, indent: int | None = 2) -> None:
 
 def note(text: str) -> None:
     print(_inert(" ".join(text.split())), file=sys.stderr, flush=True)
+
+
+def warn(message: Warning | str, *_: object, **__: object) -> None:
+    """Addresses are named just before the first call, so that a mistake which is found earlier gets its one line."""
+    (_addresses.append if isinstance(message, AddressWarning) else note)(f"warning: {message}")
+
+
+def name_addresses() -> None:
+    while _addresses:
+        note(_addresses.pop(0))
+
+
+def forget_addresses() -> None:
+    _addresses.clear()
 
 
 def say_table(header: Sequence[str], rows: Sequence[Sequence[str]]) -> None:
@@ -104,7 +120,7 @@ def accounted_run(spending: Spending, beside: Path, deadline: float | None = Non
     """However it ends, the run says what it paid for and where that is kept. A dry run says its plan."""
     samples = spending.samples or samples_beside(beside)
     run = Run(samples, spending.max_cost, deadline, spending.dry_run)
-    run.note = note
+    run.note, run.before_calls = note, name_addresses
     try:
         with run:
             yield run

@@ -1,8 +1,16 @@
 """Finds the credentials among a member's `params`, so that they are never stored or shown."""
 
+import os
 import re
+from base64 import b64encode
 from collections.abc import Mapping
 from typing import Any
+from urllib.parse import parse_qsl, unquote_to_bytes, urlencode
+
+HIDDEN = "[hidden]"
+
+_LOGIN = re.compile(r"(?<=://)[^/?#\\]*@")
+_RANDOM = re.compile(r"(?=[^_]*\d)[^_]{16}")
 
 # A file must not hold a credential, nor be able to switch on a hub's remote code.
 _SECRET_NAME = re.compile(
@@ -83,3 +91,26 @@ def _without_values(name: Any, schema: Any, removed: list[Any]) -> Any:
     left_out = [key for key, value in schema.items() if not _is_keyword(key) or (key in unsafe and value)]
     removed.extend(schema[key] for key in left_out)
     return {key: value for key, value in schema.items() if key not in left_out}
+
+
+def shown_address(address: str) -> str:
+    """Without its user and password, and any part of its query that could be a credential."""
+    if "://" not in address:
+        return address
+    start, _, query = without_login(address)[0].partition("?")
+    kept = urlencode([pair for pair in parse_qsl(query) if pair[0] == "api-version"])
+    return f"{start}?{kept}" if kept else start
+
+
+def shown_variable(name: str) -> str:
+    """A value of `api_key_env` that does not look like a variable's name may be the key itself."""
+    return name if name in os.environ or (name.isidentifier() and not _RANDOM.search(name)) else HIDDEN
+
+
+def without_login(address: str) -> tuple[str, str | None]:
+    """The address, and the `Authorization` header that its user and password stand for."""
+    if not (found := _LOGIN.match(address, address.find("://") + 3)):
+        return address, None
+    user, _, password = found[0][:-1].partition(":")
+    token = b64encode(unquote_to_bytes(f"{user}:{password}")).decode()
+    return address[: found.start()] + address[found.end() :], f"Basic {token}"

@@ -4,17 +4,17 @@ import json
 import logging
 import os
 import re
+from base64 import b64decode
 from collections.abc import Iterator, Mapping
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from contextvars import ContextVar
 from typing import Any
 from urllib.parse import parse_qsl, quote, unquote, urlsplit
 
 from pydantic import SecretStr
 
-from topla_lc.members.credentials import storable
+from topla_lc.members.credentials import HIDDEN, storable
 
-HIDDEN = "[hidden]"
 _SECRET_VARIABLE = re.compile(r"(KEY|TOKEN|SECRET|PASSWORD)(_ID)?$", re.IGNORECASE)
 # Shorter values, such as the "x" given to a local server, also occur inside ordinary words.
 _DISTINCTIVE_LENGTH = 8
@@ -85,7 +85,11 @@ def _spellings(secret: str) -> tuple[str, ...]:
 
 def _texts(value: Any) -> Iterator[str]:
     if isinstance(value, str):
-        yield re.sub(r"(?i)^(bearer|basic|token) +", "", value)
+        yield (token := re.sub(r"(?i)^(bearer|basic|token) +", "", value))
+        if value.lower().startswith("basic "):
+            with suppress(ValueError):
+                user, _, password = b64decode(token).decode().partition(":")
+                yield password or user
     elif isinstance(value, Mapping | list | tuple):
         for inner in value.values() if isinstance(value, Mapping) else value:
             yield from _texts(inner)

@@ -15,8 +15,8 @@ from topla_lc.data import Output, Record
 from topla_lc.data.record_files import RowOptions, Source, read_records
 from topla_lc.errors import ToplaWarning, UsageError, one_line
 from topla_lc.members.api.library import load_litellm
-from topla_lc.members.credentials import storable
 from topla_lc.members.spec import Member
+from topla_lc.members.stored import StoredName, disarmed
 from topla_lc.members.temperature import as_saved
 
 T = TypeVar("T")
@@ -138,7 +138,7 @@ def _described(record: Record, name: str) -> Member:
             return replace(stand_in(described), name=name)
         if isinstance(described, Mapping):
             return replace(Member.from_settings(storable_settings(described)), name=name)
-        return Member(name, name=name)
+        return Member(StoredName(name), name=name)
     except UsageError as error:
         raise record.error(f"member {name!r}: {error}") from None
 
@@ -159,7 +159,7 @@ def _not_given(_: object) -> None:
 def storable_settings(described: Mapping[str, object], is_helper: bool = False) -> dict[str, object]:
     """A member's settings from a data file, less those that only the user's own code or pool file may give."""
     settings = {key: value for key, value in as_saved(described, is_helper).items() if key != "api_key"}
-    return settings | {"params": storable(settings.get("params", {}))}
+    return disarmed(settings)
 
 
 def overridden(member: Member, api_base: str | None, **settings: Any) -> Member:

@@ -8,9 +8,9 @@ from urllib.parse import parse_qsl, urlencode, urlsplit
 from pydantic import BeforeValidator, ConfigDict, Field, InstanceOf, ValidationError, create_model
 
 from topla_lc._util import MAX_K
-from topla_lc.errors import UsageError
+from topla_lc.errors import UsageError, shown_value
 from topla_lc.local import FUSION_PREFIX, LOCAL_PREFIX
-from topla_lc.members.credentials import storable
+from topla_lc.members.credentials import shown_variable, storable
 from topla_lc.members.temperature import saved_mark
 from topla_lc.members.templates import UNSAVED, checked_prompt, saved_prompt
 
@@ -115,7 +115,12 @@ class Member:
 
     def __post_init__(self) -> None:
         if not (self.model.strip() if isinstance(self.model, str) else hasattr(self.model, "invoke")):
-            raise UsageError(f"a member is a model's name or a LangChain runnable, not {self.model!r:.60}")
+            advice = "; for settings, write Member(**settings)" * isinstance(self.model, Mapping)
+            wrong = shown_value(self.model)
+            raise UsageError(f"a member is a model's name or a LangChain runnable, not {wrong}{advice}")
+        if isinstance(self.api_base, str) and not _is_clear(self.api_base):
+            advice = "in a user or a password, write signs such as / and # with percent escapes"
+            raise UsageError(f"api_base has no valid host and port; {advice}")
         if isinstance(self.price, list | tuple):
             object.__setattr__(self, "price", tuple(self.price))
         object.__setattr__(self, "prompt", checked_prompt(self.prompt))
@@ -127,7 +132,7 @@ class Member:
         except ValidationError as error:
             setting = str(error.errors()[0]["loc"][0])
         # Raised outside the handler, so that it is not chained to pydantic's error, which shows the value.
-        shown = "" if setting in _NEVER_SHOWN else f", not {getattr(self, setting)!r:.60}"
+        shown = "" if setting in _NEVER_SHOWN else f", not {shown_value(getattr(self, setting))}"
         raise UsageError(f"{setting} must be {_Checked.model_fields[setting].description}{shown}")
 
     def __repr__(self) -> str:
@@ -211,6 +216,8 @@ class Member:
                 described[setting.name] = list(value) if isinstance(value, tuple) else value
         if self.prompt is not None:
             described["prompt"] = saved_prompt(self.prompt)
+        if self.api_key_env:
+            described["api_key_env"] = shown_variable(self.api_key_env)
         if self.api_base:
             address = urlsplit(self.api_base)
             # Any other part of a query could be a credential.
@@ -229,6 +236,16 @@ class Member:
         if not isinstance(settings.get("model"), str):
             raise UsageError("a member needs a `model`, given as text")
         return cls(**settings)
+
+
+def _is_clear(address: str) -> bool:
+    """Whether its user and password can be told from its host. If not, they would be saved and shown."""
+    try:
+        parts = urlsplit(address)
+        _ = "@" in address and parts.port
+    except ValueError:
+        return False
+    return "\\" not in parts.netloc
 
 
 _TYPES: dict[str, Any] = {setting.name: (setting.type, ...) for setting in fields(Member)}

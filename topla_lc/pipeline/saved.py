@@ -19,8 +19,10 @@ from topla_lc.decide.reader import QuestionReader
 from topla_lc.errors import StorageError, ToplaError, UsageError, one_line
 from topla_lc.members.replay import chosen, stand_in, storable_settings
 from topla_lc.members.spec import Member
+from topla_lc.members.stored import StoredName, check_no_mock
 from topla_lc.pipeline.fusers.chat import ChatFuser
 from topla_lc.pipeline.judges import ChatJudge, build_judge
+from topla_lc.pipeline.manifest import wrong_type
 from topla_lc.pipeline.saved_deciders import (
     decider_from,
     decider_tensors,
@@ -45,6 +47,11 @@ class SavedEnsemble:
     state: EnsembleState
     deadline: float | None = None
     raise_undecided: bool = False
+
+    @property
+    def called(self) -> list[Member]:
+        """The members, and each chat model that helps them."""
+        return [*self.members, *(helper.member for helper in self.state.helpers if hasattr(helper, "member"))]
 
     def with_members(self, change: Callable[[Member], Member]) -> "SavedEnsemble":
         """With `change` applied to each member, and to a chat model that judges or fuses."""
@@ -162,13 +169,15 @@ def load(
     try:
         content = (folder / MANIFEST).read_bytes()
         manifest = json.loads(content.decode("utf-8-sig"))
-        version = manifest["format_version"]
-        if version > FORMAT_VERSION:
+        version = manifest.get("format_version") if isinstance(manifest, dict) else None
+        if isinstance(version, int) and version > FORMAT_VERSION:
             raise UsageError(
                 f"{folder} has format version {version}, newer than this topla-lc reads ({FORMAT_VERSION}): upgrade it"
             )
+        if problem := wrong_type(manifest):
+            raise ValueError(f"in {MANIFEST}, {problem}")
         weights = (folder / Path(manifest["weights"]).name).read_bytes()
-        if version < 1 or _checksum(manifest, weights) != manifest["checksum"]:
+        if manifest["format_version"] < 1 or _checksum(manifest, weights) != manifest["checksum"]:
             raise ValueError("its weights do not match its members, task and labels")
         members, helpers = _members(manifest, given), _for_helpers(given, manifest["pool"])
         spec = TaskSpec.from_saved(manifest, task, _judge(manifest["judge"], judge, helpers))
@@ -193,8 +202,13 @@ def _for_helpers(given: Mapping[str, Any], voters: Mapping[str, int]) -> dict[st
 
 
 def _restored(described: Mapping[str, Any], given: Any, is_called: bool = True, is_helper: bool = False) -> Member:
-    settings = storable_settings(described, is_helper)
-    member = Member.from_settings(settings) if given is None else Member.in_place_of(settings, given)
+    try:
+        settings = storable_settings(described, is_helper)
+        if given is None:
+            check_no_mock(described)
+        member = Member.from_settings(settings) if given is None else Member.in_place_of(settings, given)
+    except UsageError as error:
+        raise UsageError(f"{MANIFEST}, member {described['name']!r:.80}: {error}") from None
     if is_called:
         member.check_prompt()
     return member
@@ -205,8 +219,8 @@ def _judge(described: Any, given: Any, by_name: Mapping[str, Any]) -> Judge | No
         raise UsageError("the ensemble's judge could not be saved: pass it as `judge` to load")
     if given is None and isinstance(described, dict):
         given = _restored(described, by_name.get(described["name"]), is_helper=True)
-    elif given is None:
-        given = described
+    elif given is None and described is not None:
+        given = StoredName(described)
     return None if given is None else build_judge(given)
 
 

@@ -6,7 +6,7 @@ from typing import Annotated, Any, Literal
 
 from pydantic import BaseModel, ConfigDict, Field, ValidationError
 
-from topla_lc.errors import UsageError, one_line
+from topla_lc.errors import UsageError, one_line, shown_value
 from topla_lc.local import DEFAULT_MAX_TOKENS, LOCAL_PREFIX
 
 AlignmentName = Literal["unite", "gac", "mined", "eva", "deepen"]
@@ -41,7 +41,7 @@ class _Validated(BaseModel):
             if first["type"] == "missing":
                 raise UsageError(f"ChatCoRE needs {setting}") from None
             wanted = first["msg"].removeprefix("Input ")
-            message = f"{setting}: {wanted[:1].lower()}{wanted[1:]}, not {first['input']!r:.60}"
+            message = f"{setting}: {wanted[:1].lower()}{wanted[1:]}, not {shown_value(first['input'])}"
             raise UsageError(one_line(message)) from None
 
 

@@ -9,10 +9,12 @@ from urllib.parse import urlsplit
 from langchain_core.messages import BaseMessage, convert_to_openai_messages
 
 from topla_lc.data import is_mid_tool_use
-from topla_lc.errors import MemberError, UsageError, one_line
+from topla_lc.errors import MemberError, UsageError, one_line, shown_value
+from topla_lc.members.credentials import HIDDEN, shown_variable, without_login
 from topla_lc.members.spec import Member
 
 OLLAMA = ("ollama", "ollama_chat")
+_KEY_IN_OWN_HEADER = ("anthropic", "azure", "gemini")
 _PLACEHOLDER_KEY = "no-key-needed"
 _TOOL_PARAMETERS = ("tools", "tool_choice", "parallel_tool_calls")
 _OPTIONAL_PARAMETERS = ("n", "temperature", "seed", "stop", "logprobs", "response_format", *_TOOL_PARAMETERS)
@@ -91,7 +93,7 @@ def resolve(member: Member, litellm: Any, timeout: float) -> Endpoint:
         "cache": {"no-cache": True, "no-store": True},
     }
     if member.api_base:
-        arguments["api_base"] = member.api_base
+        arguments |= _logged_in(member, provider)
     if key := _own_key(member):
         arguments["api_key"] = key
     elif member.api_base and not found_key and _insists_on_missing_key(litellm, provider):
@@ -106,6 +108,21 @@ def resolve(member: Member, litellm: Any, timeout: float) -> Endpoint:
         dropped=frozenset(params.get("additional_drop_params") or ()),
         has_list_price="input_cost_per_token" in params or _has_list_price(litellm, provider, model),
     )
+
+
+def _logged_in(member: Member, provider: str) -> dict[str, Any]:
+    """LiteLLM cannot send an address with a user and password, so they go in the header that they stand for."""
+    address, login = without_login(str(member.api_base))
+    if login is None:
+        return {"api_base": address}
+    if provider not in (*_KEY_IN_OWN_HEADER, "openai", *OLLAMA):  # The others overwrite the header.
+        advice = "call an OpenAI-compatible server as 'openai/MODEL'"
+        raise UsageError(f"{member.name}: LiteLLM cannot send api_base's user and password to {provider}; {advice}")
+    if (member.api_key or member.api_key_env) and provider not in _KEY_IN_OWN_HEADER:
+        raise UsageError(
+            f"{member.name}: the user and password in api_base and the key both need the Authorization header; give one"
+        )
+    return {"api_base": address, "extra_headers": {**member.params.get("extra_headers", {}), "Authorization": login}}
 
 
 def _checked_params(member: Member) -> dict[str, Any]:
@@ -132,7 +149,7 @@ def _take_seed(member: Member, params: dict[str, Any]) -> int | None:
         seeds.append(params["extra_body"].pop("seed", None))
     seed = next((seed for seed in seeds if seed is not None), None)
     if seed is not None and not isinstance(seed, int):
-        raise UsageError(f"{member.name}: 'seed' in params must be a whole number, not {seed!r:.60}")
+        raise UsageError(f"{member.name}: 'seed' in params must be a whole number, not {shown_value(seed)}")
     return None if seed is None or seed < 0 else seed  # To llama-server and Ollama, -1 means no seed.
 
 
@@ -163,11 +180,7 @@ def _own_key(member: Member) -> str | None:
     if key is None and member.api_key_env is not None:
         key = os.environ.get(member.api_key_env, "")
         if not key.strip():
-            # A value that does not look like a variable's name may be the key itself, so it is not shown.
-            is_name = member.api_key_env.isidentifier() and (
-                member.api_key_env.isupper() or len(member.api_key_env) < 20
-            )
-            variable = member.api_key_env if is_name else "named by api_key_env"
+            variable = shown_variable(member.api_key_env).replace(HIDDEN, "named by api_key_env")
             raise UsageError(f"{member.name}: the environment variable {variable} is not set")
     return key and key.strip()
 

@@ -1,0 +1,43 @@
+"""What a saved ensemble or records cannot make a member do. Such a file may be someone else's."""
+
+from collections.abc import Mapping
+from typing import Any
+
+from topla_lc.errors import UsageError
+from topla_lc.members.credentials import storable
+
+_MOCK = "mock_"
+
+
+class StoredName(str):
+    """A model's name that a file gave, and not the user. It may point at any of the user's files."""
+
+
+def disarmed(described: Mapping[str, Any]) -> dict[str, Any]:
+    """The settings without credentials or mocks among their `params`."""
+    settings = dict(described)
+    if isinstance(settings.get("model"), str):
+        settings["model"] = StoredName(settings["model"])
+    # Another kind of turn could be an image, whose address is fetched.
+    if isinstance(turns := settings.get("prompt"), list) and not all(map(_is_text, turns)):
+        raise UsageError("a stored prompt must be a list of [role, text] pairs")
+    return settings | {"params": _without_mocks(storable(settings.get("params", {})))}
+
+
+def check_no_mock(described: Mapping[str, Any]) -> None:
+    params = described.get("params")
+    for table in (params, isinstance(params, Mapping) and params.get("extra_body")):
+        if isinstance(table, Mapping) and (mock := next((name for name in table if name.startswith(_MOCK)), None)):
+            raise UsageError(f"`{mock:.40}` fakes replies, so a file may not set it: take it out, or pass that member")
+
+
+def _is_text(turn: Any) -> bool:
+    return isinstance(turn, list | tuple) and all(isinstance(part, str) for part in turn)
+
+
+def _without_mocks(params: Any) -> Any:
+    """LiteLLM's proxy also takes them in the body."""
+    if not isinstance(params, Mapping):
+        return params
+    kept = {name: value for name, value in params.items() if not str(name).startswith(_MOCK)}
+    return kept | ({"extra_body": _without_mocks(kept["extra_body"])} if "extra_body" in kept else {})
