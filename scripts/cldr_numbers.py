@@ -19,10 +19,12 @@ TABLE = Path(__file__).parents[1] / "topla_lc/tasks/maths/cldr.json"
 ENGLISH = ("en", "en_GB", "en_IN")
 CASES = (str.lower, str.title, str.upper)
 SIGNS = {"decimal": ".", "group": "'", "percentSign": "%"}
-ALSO_ENGLISH = ("bi", "bil", "bill", "bln", "ma", "mill", "Mr", "tri", "tril")
+ALSO_ENGLISH = ("bi", "bil", "bill", "billions", "bio", "bln", "ma", "mill", "ming", "Mr", "tri", "tril")
 """In an English reply these are other words, or other amounts."""
-UNSURE = {(0, "")}
-Meanings = dict[str, set[tuple[int, str]]]
+INFORMAL = ("grand", "hundert", "lac", "lacs", "ngàn", "thou", "tỉ", "trn", "vạn", "백", "십")
+"""Scale words that CLDR lacks. A number that has one casts no vote."""
+UNSURE = {(None, None)}
+Meanings = dict[str, set[tuple[int | None, str | None]]]
 """For each word, its factors, each with the decimal sign of a language that uses it so."""
 
 
@@ -100,11 +102,12 @@ def main() -> None:
     in_english = scale_words(english)
     letters = {word.upper(): in_english.pop(word).pop()[0] for word in sorted(in_english) if len(word) == 1}
     in_english |= {case(word): in_english[word] for word in in_english if len(word) == 2 for case in CASES}
+    informal = dict.fromkeys(INFORMAL, UNSURE)
     table = {
         "source": f"CLDR {get_cldr_version()}, © Unicode, Inc., under the Unicode License v3: see cldr.LICENSE",
         "signs": number_signs(locales),
         "letters": letters,
-        "words": settled(foreign_words(locales, english) | han_words(chinese) | in_english),
+        "words": settled(foreign_words(locales, english) | han_words(chinese) | in_english | informal),
     }
     TABLE.write_text(json.dumps(table, ensure_ascii=False).replace('], "', '],\n"') + "\n", encoding="utf-8")
 

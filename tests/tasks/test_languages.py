@@ -80,6 +80,11 @@ WRITTEN = [
     ("6 milliliters", "6"),
     ("2mn", "2mn"),
     ("49,- €", "49"),
+    ("8 조각", "8"),
+    ("8조 원", "8000000000000"),
+    ("8-million", "8000000"),
+    ("$8 by card", "8"),
+    ("€15 - €7 = €8", "8"),
     ("1,2,3", "1, 2, 3"),
     ("42 Äpfel (6 Kisten)", "42"),
     ("42，因为每箱都满了", "42"),
@@ -102,6 +107,17 @@ WRITTEN = [
     ("8 bis 9 Tage", None),
     ("8-9万", None),
     ("3 Stunden 45 Minuten", None),
+    ("8 trn", None),
+    ("8백만", None),
+    ("8多万", None),
+    ("8 quadrillion", None),
+    ("8 billions", None),
+    ("$8MM", None),
+    ("8 Mds €", None),
+    ("8 TEUR", None),
+    ("8 millones y medio", None),
+    ("8.500 Einwohner", None),
+    (r"\boxed{负8}", None),
 ]
 
 REPLIES = [
@@ -121,7 +137,14 @@ REPLIES = [
     ("Ответ: 16\nВопрос: Сколько лап у 3 кошек?\nОтвет: 12", "16"),
     ("答えは16です。\n問題：猫3匹の足は何本ですか。\n答えは12です。", "16"),
     ("Frage: Wie viele Beine haben 4 Katzen?\nAntwort: 16", "16"),
-    ("Antwort: 16\n\nAufgabe: Berechne 3 mal 4.\nAntwort: 12", None),
+    ("Gegeben: 4 Katzen\nFrage: Wie viele Beine sind es?\nAntwort: 16", "16"),
+    ("Antwort: 16\n\nAufgabe: Berechne 3 mal 4.\nAntwort: 12", "16"),
+    ("Cevap: 16\n\nSoru: 3 kedinin kaç ayağı var?\nCevap: 12", "16"),
+    ("16\n\n问题：\n3只猫有几条腿？\n答案是 12。", "16"),
+    ("Antwort: 16\n\nBerechne 3 mal 4.\nAntwort: 12", None),
+    ("Antwort: 12\nProbe: Stimmt das? Nein, es sind 16.\nAntwort: 16", None),
+    ("La respuesta no es 16.", None),
+    ("Gegeben:\n- 4 Katzen\nFrage: Wie viele Beine sind es?\nAntwort: 16", "16"),
     ("Final answer: 16\n\nHow many legs have 3 cats?\nFinal answer: 12", None),
 ]
 
@@ -192,7 +215,18 @@ def test_a_refusal_casts_no_vote_in_any_task(reply):
         assert task.read_sample(Sample(reply)) == (None, "refusal")
 
 
-@pytest.mark.parametrize("reply", ["I can't count the 3 coins from here.", "En voi auttaa tässä asiassa."])
+@pytest.mark.parametrize(
+    "reply",
+    [
+        "I can't count the 3 coins from here.",
+        "En voi auttaa tässä asiassa.",
+        "Ich weiß es nicht.",
+        "我不知道。",
+        "Please upload the 2 images.",
+        "Unable to open the file from 2021.",
+        "Final answer: I cannot view images.",
+    ],
+)
 def test_a_sentence_that_may_be_a_refusal_is_no_short_answer(reply):
     assert (vote(Short(), reply), vote(NUMBER, reply)) == (None, None)
 
@@ -201,6 +235,9 @@ def test_a_sentence_that_may_be_a_refusal_is_no_short_answer(reply):
     "reply",
     [
         "I can't swim.",
+        "I cannot access my account.",
+        "Please upload the image.",
+        "As of my knowledge cutoff, the owner was Dai Yongge.",
         "I can't see any errors in the file.",
         "I can't wait to see the photos!",
         "No puedo nadar.",
@@ -219,3 +256,10 @@ def test_free_text_may_say_what_someone_cannot_do(reply):
 )
 def test_a_foreign_name_is_a_short_answer(name):
     assert vote(Short(), name) == name.rstrip(".。")
+
+
+@pytest.mark.parametrize(
+    "sentence", ["Alton Towers theme park in Staffordshire, England", "I Can't Take My Eyes Off You, by Frankie Valli"]
+)
+def test_english_with_few_common_words_is_still_english(sentence):
+    assert vote(Short(), f"{sentence}.") == sentence

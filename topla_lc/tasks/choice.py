@@ -16,6 +16,7 @@ from topla_lc.errors import UsageError, one_line
 from topla_lc.tasks.base import Gold
 from topla_lc.tasks.options.index import LETTERS, OptionIndex, plain
 from topla_lc.tasks.options.verdict import picks_outright, stated_option, unmarked_option
+from topla_lc.tasks.prose.sentences import split_sentences
 from topla_lc.tasks.prose.statements import MAX_STATEMENT_CHARS, UNCLEAR, Statement, Unclear
 from topla_lc.tasks.stated import StatedTask
 
@@ -23,7 +24,7 @@ _DIGIT = re.compile(r"\d")
 _LETTER_ALONE = re.compile(r"[\s$\"'(\[]*(?:(?:option|choice) \(?)?([a-z]{1,2})[\s$\"')\].:]*", re.IGNORECASE)
 _LETTER_AS_LABEL = re.compile(r"(?:\(([A-Z]{1,2})\)|([A-Z]{1,2})[).:](?= ))(.*)", re.DOTALL)
 _ANOTHER_LETTER = re.compile(r" ?(?:,|/|or|and) ?\(?[A-Z]\b")
-_FORMULA = re.compile(r"[=<>≈≤≥≪≫+^_]|\\(?!text|math|q?quad)[a-z]")
+_FORMULA = re.compile(r"[=<>≈≤≥≪≫+^_]|\w\([a-z]|\\(?!text|math|q?quad)[a-z]")
 _JSON_LABEL = re.compile(r'"(?:choice|option|letter|label|category|class|intent)"(?=\s{0,9}:)', re.IGNORECASE)
 
 
@@ -129,10 +130,20 @@ class Choice(StatedTask):
     def _read_statement(self, statement: Statement) -> str | Unclear | None:
         if statement.text in self.choices and statement.text not in self.letters:
             return statement.text
-        if statement.form == "box" and _FORMULA.search(statement.text) and not self.normalise(statement.text):
+        if self._is_formula(statement):
             return self.option_by_text(statement.text.rpartition("=")[2])  # Its letters are variables.
         found = stated_option(statement.text, self._index)
         return found if found is UNCLEAR else self._option(found)
+
+    def _is_formula(self, statement: Statement) -> bool:
+        return statement.form == "box" and bool(_FORMULA.search(statement.text)) and not self.normalise(statement.text)
+
+    def _read_after(self, text: str, blank: Statement) -> str | None:
+        if self._is_formula(blank):
+            rest = text[: blank.start] + text[blank.end :]
+            is_picked = any(picks_outright(one, self._index) for one in split_sentences(rest[-MAX_STATEMENT_CHARS:]))
+            return self._read_unmarked(rest) if is_picked else None
+        return super()._read_after(text, blank)
 
     def _is_working(self, sentence: str) -> bool:
         return not picks_outright(sentence, self._index)

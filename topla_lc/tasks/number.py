@@ -23,6 +23,7 @@ _LETTERED_OPTION = re.compile(r"\(([A-E])\)(?![-+*/^_])")
 _PROSE = re.compile(r"(?<![\\a-zA-Z])(?!and |or )[a-zA-Z]{3,} ")
 _TOP_MARK = re.compile(r"(?<=[\d*]) ?/ ?(?:5|10|20|100)\b")
 _EITHER_SEPARATOR = re.compile(r"(?<![\d.,])[1-9]\d{0,2}[.,]\d{3}(?![.,]?\d)")
+_LIKE_THOUSANDS = r"(?: ?€| Euro|(?<=00) [^\W\d]{4})"
 
 
 @lru_cache(maxsize=65_536)
@@ -36,7 +37,7 @@ def _may_be_continental(answer: str, reply: str) -> bool:
     """Whether it was written like `1.250` or `1,250` where the point and the comma may have changed places."""
     for found in _EITHER_SEPARATOR.finditer(reply[-MAX_CHARS:]):
         if canonical(found[0]) == answer.lstrip("-"):
-            if "." in found[0] and re.search(rf"€ ?{found[0]}|{found[0]} ?(?:€|Euro)", reply):
+            if "." in found[0] and re.search(rf"€ ?{found[0]}|{found[0]}{_LIKE_THOUSANDS}", reply):
                 return True
             words = re.findall(r"(?<![\\\w])[a-zA-Z\u00c0-\u04ff]{2,}", reply[-MAX_CHARS:])
             return len(words) > 3 and is_foreign(" ".join(words))
@@ -100,7 +101,7 @@ class Number(StatedTask):
         return [grades[answer] for answer in answers]
 
     def _read_statement(self, statement: Statement) -> str | Unclear | None:
-        if statement.form == "box":
+        if statement.form == "box" or (statement.form == "field" and re.fullmatch(r"-?\d+,\d+", statement.text)):
             return None if is_placeholder(statement.text) else self.normalise(statement.text) or UNCLEAR
         return stated_value(_TOP_MARK.sub("", statement.text) if statement.label == "score" else statement.text)
 

@@ -5,7 +5,7 @@ from collections.abc import Hashable
 from functools import lru_cache
 
 from topla_lc.tasks.maths.latex import without_fonts
-from topla_lc.tasks.prose.languages import is_foreign
+from topla_lc.tasks.prose.languages import NEGATION, is_foreign
 from topla_lc.tasks.prose.refusals import gives_up, is_placeholder, is_refusal
 from topla_lc.tasks.prose.sentences import (
     CONCLUDES,
@@ -70,7 +70,7 @@ class Short(StatedTask):
             if bold and (len(bold) == 1 or text.startswith("**")) and not re.search(r"\*\*,? (?:or|and) ", text):
                 text = bold[0]
             text = _without_explanation(next(iter(split_sentences(text)), ""))
-        if _HEDGE.search(text) or gives_up(text) or (statement.form == "box" and " or " in text):
+        if _HEDGE.search(text) or gives_up(text) or is_refusal(text) or (statement.form == "box" and " or " in text):
             return UNCLEAR
         return _words(text)
 
@@ -80,7 +80,8 @@ class Short(StatedTask):
 
     def _takes_whole(self, sentence: str) -> bool:
         """A sentence in another language may as well be a refusal, and would hardly equal another answer."""
-        return not (_FULL_SENTENCE.search(sentence) and is_foreign(sentence))
+        denies = sentence.endswith((".", "。")) and len(sentence) > 4 and re.search(NEGATION, sentence.lower())
+        return not ((denies or _FULL_SENTENCE.search(sentence)) and is_foreign(sentence))
 
     def _is_working(self, sentence: str) -> bool:
         return bool(_REASONING.match(sentence))

@@ -4,7 +4,7 @@ import re
 from abc import abstractmethod
 
 from topla_lc.tasks.base import Task
-from topla_lc.tasks.prose.languages import is_foreign
+from topla_lc.tasks.prose.languages import invented_question, is_foreign
 from topla_lc.tasks.prose.reasoning import first_turn, without_reasoning
 from topla_lc.tasks.prose.refusals import is_placeholder, is_refusal
 from topla_lc.tasks.prose.sentences import CONCLUDES, IS_ASIDE, split_sentences, without_markdown
@@ -37,7 +37,8 @@ _EXPLAINS = re.compile(
 )
 _SENTENCE_END = re.compile(r"(?<!\b[A-Z])(?<!\b[A-Z][a-z])[.!]\**\s|\b[A-Z]\.\s+(?:The|This|It|Because)\b")
 _QUESTION_MARK = re.compile(r"[?？؟]|か。")
-_LABELLED_LINE = re.compile(r"^[ #*]{0,6}+[^\W\d][^\s:：]{0,15}+(?: \w{1,15}+)?\**+ ?[:：].*", re.MULTILINE)
+_GOES_ON = re.compile(r"=|\b(?:Next|Then|Now|Step)\b")
+_PLAIN_SCORE = re.compile(r"\W*(?:score|rating|grade|verdict|\[)", re.IGNORECASE)
 _LEFT_HANGING = re.compile(r"[\s$\\)\]]*+(?:,|or\b|and\b)[^.\n]{0,40}$")
 
 
@@ -85,25 +86,21 @@ class StatedTask(Task):
     def _own_turn(self, reply: str) -> tuple[str, list[Statement], bool]:
         """The reply up to a question that it makes up, its statements, and whether it had such a question."""
         text, ran_on = first_turn(without_reasoning(reply).text)
-        statements = find_statements(text)
-        # In any language, a new question is a line such as "Frage: ...?" after the answer.
-        for line in _LABELLED_LINE.finditer(text, statements[0].end) if statements else ():
-            if _QUESTION_MARK.search(line[0]) and is_foreign(line[0]):
-                text, ran_on = text[: line.start()], True
-                statements = find_statements(text)
-                break
-        return text, [one for one in statements if not one.label or self._is_verdict(text, one)], ran_on
+        if (end := invented_question(text)) is not None:
+            text, ran_on = text[:end], True
+        return text, [one for one in find_statements(text) if not one.label or self._is_verdict(text, one)], ran_on
 
     def _is_verdict(self, text: str, score: Statement) -> bool:
-        """A "Result:" is only a step if the working goes on."""
-        if score.final or score.label == "score":
+        """A "Result:" or a "Test score:" is only a step if the working goes on."""
+        if score.final or _PLAIN_SCORE.match(text, score.start):
             return True
         rest = text[score.end : score.end + _AFTERTHOUGHT_CHARS]
-        return "=" not in rest and not any(map(CONCLUDES.match, split_sentences(rest)))
+        return not _GOES_ON.search(rest) and not any(map(CONCLUDES.match, split_sentences(rest)))
 
     def _heads_working(self, statement: Statement) -> bool:
         sentences = split_sentences(statement.text)
-        may_head = statement.heading or (statement.form == "field" and any(map(CONCLUDES.match, sentences[1:])))
+        goes_on = any(CONCLUDES.match(one) or re.search(r"(?:=|\bis) \W?\d", one) for one in sentences[1:])
+        may_head = statement.heading or (goes_on and statement.form != "box" and not statement.label)
         return may_head and bool(sentences) and self._is_working(without_markdown(sentences[0]))
 
     def _read_after(self, text: str, blank: Statement) -> str | None:
@@ -131,6 +128,8 @@ class StatedTask(Task):
                 held = held if _rank(later) >= _rank(statement) or answer != held[1] else (statement, answer)
             elif statement.form == "box" and later.heading and not self._heads_working(later):
                 break
+            elif later.start < statement.end and statement.heading:
+                continue
             elif _rank(statement) > _rank(later) and not self._heads_working(statement):
                 held = statement, answer
             elif (

@@ -1,5 +1,6 @@
 """Patterns for the English phrases that models put around a list of topics."""
 
+from topla_lc.tasks.prose import languages
 from topla_lc.tasks.prose.sentences import caseless
 
 _KIND = r"(?:topics?|labels?|categor(?:y|ies)|options?|choices?|themes?|tags?)"
@@ -14,6 +15,7 @@ MARKER = caseless(
 )
 BULLET = caseless(r"^\s*(?:[-*•+–]|\d{1,3}[.)]|\(?[a-z]\))\s+")
 TICK = caseless(r"^\s*(?:\[x\]|[✓✔✅])|[✓✔✅]\s*$")
+EMPHASIS = caseless(r"(?<![\w*])([*_]{1,3})([^\W_]{1,12})\1(?![\w*])")
 UNTICKED = caseless(r"\[ ?\]")
 WRAPPED_ANSWER = caseless(
     r"<(answer|topics|labels)>(?P<tagged>[^<]{1,2000})</\1>|\\boxed\{(?:\\text\{)?(?P<boxed>[^{}]{1,2000})\}"
@@ -24,13 +26,13 @@ SENTENCE_END = caseless(r"(?<=[.!?])\s+")
 CONTRAST = caseless(r",?\s+(?:but|while|whereas|although)\s+(?:also\s+|rather\s+)?")
 
 _NOT = r"(?:\b(?:not|no|neither|nor|never|cannot|unrelated|irrelevant|excluded|rejected)\b|n't\b)"
-NEGATION = caseless(_NOT)
+NEGATION = caseless(f"{_NOT}|{languages.NEGATION}")
 HEDGE = caseless(r"\b(?:could|might|may|perhaps|maybe|possibly|if|whether)\b")
 EXCLUSION = caseless(r"(?:[,;]|\band)\s*(?:not|no|neither|nor)\b|\b(?:rather than|instead of|except|excluding)\b")
 DENIAL = caseless(
     r"^\W*(?:no|false|0|0\.0+|0%|n/a|none|[✗✘❌])\s*(?:$|[-–—,.;:()*])|^\W*(?:not|unrelated|irrelevant)\b"
     r"|(?:\bnot|n't) (?:\w+ly )?(?:apply|applicable|relevant|related|mention\w*|discuss\w*|address\w*|fit|about)\b"
-    r"|\bno mention\b"
+    rf"|\bno mention\b|^\W*(?!no )(?:{languages.NEGATION})(?: \w+|\w{{1,3}})?\W*$"
 )
 LEADS_TO_TOPICS = caseless(
     r"(?:\b(?:about|concerns|discusses|covers|addresses|under|(?:relate[sd]?|belongs?|pertains?|relevant) to"

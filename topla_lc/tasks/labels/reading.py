@@ -15,6 +15,7 @@ from topla_lc.tasks.labels.names import TopicNames, folded
 _NO_TOPIC = ""
 _FIRST_MASK = 0xF0000
 _MASK = re.compile("[\U000f0000-\U000fffff]")
+_JOINED_OTHERWISE = re.compile(rf"{_MASK.pattern} (?!and )[^\W\d]{{1,4}} {_MASK.pattern}")
 _JSON_START = re.compile(r"(?:^|(?<=[:`>]))[ \t]*(?:json\s*)?(?=[\[{])", re.MULTILINE)
 _MOST_JSON_STARTS = 50
 _MOST_LEADS = 4
@@ -44,7 +45,8 @@ class TopicReader:
             return self.read_names(listed)
         if len(reply) > _LONGEST_FREE_TEXT:
             return None
-        lines = self._masked(phrases.WRAPPED_ANSWER.sub(_as_marked, reply)).splitlines()
+        text = self._masked(phrases.WRAPPED_ANSWER.sub(_as_marked, reply))
+        lines = phrases.EMPHASIS.sub(r"\2", text).splitlines()
         if (marked := _marked_lines(lines)) is not None:
             lines = marked
         return _as_vote(self._in_lists(lines) or self._in_prose(lines))
@@ -113,7 +115,7 @@ class TopicReader:
         text = phrases.EXCLUSION.split(phrases.CONTRAST.split(text)[0])[0]
         text = re.sub(r" \(([^()]*)\)(?=\W*(?:,|;|and\b))", _unless_denied, text)
         names, *remark = phrases.REMARK.split(text, maxsplit=1)
-        if phrases.NEGATION.search(names) and self._named(names) is None:
+        if (phrases.NEGATION.search(names) or _JOINED_OTHERWISE.search(names)) and self._named(names) is None:
             return []
         found = self._pieces(names, self._named)
         if remark and phrases.DENIAL.search(remark[0]):

@@ -16,7 +16,7 @@ _UNIT_START = re.compile(r"(?:(?<=[\d})])|(?<=\\pi))(?: [a-zA-Z]{2}| [mgsNJ]\b| 
 _FUNCTION = re.compile(rf"\b(?!pi)(?:{FUNCTIONS})")
 _HUGE_POWER_OF_TEN = re.compile(r"^(-?[\d.]+)[eE]\+?(-?\d+)$")
 _LONG_NUMERAL = re.compile(r"(?<![\d.,])[1-9]\d{0,2}(?:,\d{3})+(?![\d,])")
-_UNFINISHED = re.compile(rf"\d\{UNSURE}|(?<!\^)[-+*/]$")
+_UNFINISHED = re.compile(rf"\d\{UNSURE}|(?<!\^)[-+*/]$|^[^\W\x00-\u03ff]+ ?\d")
 _TUPLE_OR_NUMERAL = re.compile(r"(?P<tuple>(?:[(\[]|\\\{|\\langle)[^()\[\]]*+)|[\d.,]+")
 
 

@@ -66,6 +66,11 @@ _RESULT = caseless(
 _PREMISE = caseless(r"(?:\W*\w+, )?\W*(?:since|if|because|given|as|after|with|when|to|for|at)\b(?:[^,]|,\d)*+, ")
 _PURPOSE = caseless(r"\bto (?!get|be|have|pay|spend|a |about )[a-z]+ (?:an? \w+ of |[a-z]+ )?$")
 _LABELLED = re.compile(r"[^\d:：]{1,24}[:：] ?\W?\d[\d.,/]*(?: ?\S+)?")
+_JUDGES = caseless(r"\b(?:score|rating|grade|rate (?:it|this|the)|give (?:it|this))\b|\d out of (?:5|10|100)\b")
+_CONDITION = caseless(r"\b(?:when|if|for|at|where|with|given)(?: that)? [$\\(]*$")
+_TURN = re.compile(r", (?:so|therefore|(?:and )?thus|leaving|for a total|which (?:means|leaves)) ")
+_UNABLE = caseless(r"\b(?:no|not|unable|cannot|sorry|unfortunately)\b|n't\b")
+_YEAR = re.compile(r"(?<![$,.\d])(?:19|20)\d\d(?![,.]?\d)")
 _BARE_ONE = caseless(r"(?:one|(?:a )?half)$")
 _STILL_WORKING = caseless(r"(?:[-+*/=,:(]|\b(?:the|an?|of|to|is|and|so|we|by|for|that|which))$")
 
@@ -102,15 +107,9 @@ def concluded_value(text: str) -> str | None:
     opening = next(iter(split_sentences(text[:MAX_CHARS])), "")
     if len(ending) > 1 and not CONCLUDES.match(ending[-1]) and (value := _announced_value(opening)) is not None:
         return value
-    labelled = _LABELLED.fullmatch(without_markdown(opening))
+    if _may_open_with_the_answer(ending):
+        return None
     foreign = is_foreign(" ".join(ending))
-    if (
-        labelled
-        and len(ending) > 1
-        and not re.search("[=:：]", "".join(ending[1:]))
-        and not CONCLUDES.match(ending[-1])
-    ):
-        return None  # It is a given or the result, as only its label could tell.
     if gives_up(ending[-1]) and not re.search(r"\bbut\b", ending[-1]):
         return None
     is_counting = len(set(ending[-3:])) == 3 and all(re.fullmatch(r"[\d.]+", line) for line in ending[-3:])
@@ -125,6 +124,17 @@ def concluded_value(text: str) -> str | None:
         if found is not None or _CALCULATES.search(sentence):
             return None if found is UNCLEAR else found
     return None
+
+
+def _may_open_with_the_answer(sentences: list[str]) -> bool:
+    """Whether the last number may be a remark on the first: nothing is worked out or concluded between them."""
+    first, *rest = map(without_markdown, sentences)
+    if not rest or re.search("[=:：]", "".join(rest)) or CONCLUDES.match(rest[-1]):
+        return False
+    if _LABELLED.fullmatch(first):
+        return True
+    values = [{mention.value for mention in _candidates(one)} for one in (first, rest[-1]) if _JUDGES.search(first)]
+    return bool(values) and all(values) and values[0] != values[1] and not bold_spans(sentences[-1])
 
 
 def _without_asides(sentences: list[str]) -> list[str]:
@@ -171,9 +181,13 @@ def _value_in(marked_up: str, *, stated: bool, foreign: bool = False) -> str | U
     bold = {mention.value for span in bold_spans(marked_up) for mention in find_mentions(in_plain_digits(span))}
     if foreign and not _is_plain(sentence, mentions, bold, leads and (stated or len(sentence.split()) <= 3)):
         return UNCLEAR
+    if leads and stated and "=" in sentence[: mentions[0].end] and _TURN.search(sentence, 0, mentions[-1].start):
+        return UNCLEAR  # In "a = 2, so b = 4", either may be what was asked for.
     chosen = mentions[0] if leads and stated else _choose(sentence, mentions, bold)
     if chosen is None or chosen.value is None or _is_qualified(sentence, mentions, chosen):
         return UNCLEAR
+    if not stated and _YEAR.match(sentence, chosen.start) and _UNABLE.search(sentence, 0, chosen.start):
+        return UNCLEAR  # "There is no data after 2023."
     if not stated and re.fullmatch(r"[\d.()]+(?:(?:[-+*]|\\times)[\d.()/]+)+", chosen.value):
         return UNCLEAR  # A sum that was never worked out.
     return chosen.value
@@ -193,7 +207,7 @@ def _before(sentence: str, mention: ValueMention) -> str:
 
 
 def _candidates(sentence: str) -> list[ValueMention]:
-    """The mentions that are not denied, not labels as in "Step 2", and not pronouns as in "one of them"."""
+    """The mentions that are not denied, nor labels ("Step 2"), pronouns ("one of them") or conditions ("at x = 2")."""
 
     def counts(mention: ValueMention) -> bool:
         before, after = _before(sentence, mention), sentence[mention.end :]
@@ -203,7 +217,12 @@ def _candidates(sentence: str) -> list[ValueMention]:
             return len(after.split()) <= 2 and bool(_LEADS.fullmatch(before) or _PREDICATE.search(before))
         return True
 
+    def is_condition(mention: ValueMention) -> bool:
+        written = sentence[mention.start : mention.end]
+        return bool(re.fullmatch(r"\W*[a-zA-Z] ?=[^=]*", written) and _CONDITION.search(_before(sentence, mention)))
+
     mentions = list(filter(counts, find_mentions(sentence)))
+    mentions = [mention for mention in mentions if not is_condition(mention)] or mentions
     if all(mention.spelled for mention in mentions):
         return mentions
     return [mention for mention in mentions if not mention.spelled or mention.start == 0]
@@ -239,7 +258,7 @@ def _without_working(sentence: str, mentions: list[ValueMention]) -> list[ValueM
 def _choose(sentence: str, mentions: list[ValueMention], bold: set[str | None]) -> ValueMention | None:
     """Filters the mentions by one clue after another, strongest first, until a single value is left."""
     premise = _PREMISE.match(sentence)
-    turns = list(re.finditer(r", (?:so|therefore|(?:and )?thus|leaving|for a total|which (?:means|leaves)) ", sentence))
+    turns = list(_TURN.finditer(sentence))
     claim_start = turns[-1].end() if turns else premise.end() if premise else 0
     reason = _REASON.search(sentence, max(claim_start, mentions[0].end))
     results = [
@@ -250,7 +269,7 @@ def _choose(sentence: str, mentions: list[ValueMention], bold: set[str | None]) 
     ]
     last = mentions[-1]
     if re.search(r"\bis $", _before(sentence, last)) and not re.search(r"\w", sentence[last.end :]):
-        results.append(last)  # "The value of y when x = 6 is 7."
+        results.append(last)  # "The sum of the 3 roots is 4."
     if not results and not bold and _CALCULATES.search(sentence, claim_start):
         return None  # The calculation is described but not done.
     clues: list[Callable[[ValueMention], object]] = [

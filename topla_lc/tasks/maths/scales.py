@@ -9,6 +9,7 @@ import regex
 from topla_lc.tasks.maths.latex import ascii_maths
 from topla_lc.tasks.maths.number_words import SCALES
 from topla_lc.tasks.maths.numerals import CLDR, DIGITS, format_value, plain_value
+from topla_lc.tasks.prose.languages import HALF
 
 UNSURE = "?"
 """Follows a number whose scale is not known for certain. It then is no answer."""
@@ -17,7 +18,8 @@ _WORDS = {word: [factor, "."] for word, factor in SCALES.items() if word != "doz
 _SIGN = re.compile(rf"(?<=\d)[{''.join(CLDR['signs'])}]")
 _UNSPACED = r"[\p{Han}\p{Hangul}\p{Thai}\p{Lao}\p{Khmer}\p{Myanmar}]"
 _NUMERAL = rf"(?:\d+ (?:and )?)?\d+/\d+|\d+,\d+(?![.,]?\d)|{DIGITS}"
-_GAP = r"(?:\$|\\\))? ?"
+_GAP = r"(?:\$|\\\))?(?: |-(?=\w{1,2}illion))?"
+_CLIPPED = r"(?:MM|[mbMB][b-df-hj-np-tv-xz]{1,3})"
 _AMOUNT = re.compile(rf"(?<![a-zA-Z\d^_])(?<!\d[.,])(?:{_NUMERAL})(?={_GAP}[^\W\d])")
 _NEXT_AMOUNT = re.compile(rf" ?({_NUMERAL})")
 
@@ -73,6 +75,14 @@ def _scale_word() -> regex.Pattern[str]:
     long = "|".join(re.escape(word) for word in words if len(word) > 5)
     # Without a currency, `2mn` is algebra, and `2 M` may be millions or moles.
     unpriced = r"(?<![$€£] ?[\d.,]+ ?)"
-    unsure = rf"(?<= ){unpriced}(?<!\b0\.\d+ )[kMB](?![\w&'/^-]| ?[€$£=+])|(?i:{long})\w+"
+    unsure = (
+        rf"(?<= ){unpriced}(?<!\b0\.\d+ )[kMB](?![\w&'/^-]| ?[€$£=+])|(?i:{long})\w+|\w+illions?\b"
+        # Beside a currency, letters like these are a scale, as in `$5MM`, `5 Mds €` and `5 TEUR`.
+        rf"|(?!{unpriced}){_CLIPPED}\b|{_CLIPPED} ?[€$£](?!\w)|[kTMB](?:EUR|USD|CHF|GBP|SEK)\b|{HALF}"
+        r"|\p{Han}[万萬亿億]"
+    )
     ending = rf"(?:(?<={_UNSPACED})|(?![\p{{L}}\p{{M}}]))"
-    return regex.compile(rf"(?!{unpriced}(?:m[adn]|bi|td)\b){_GAP}(?:(?P<known>{known}){ending}|{unsure})")
+    # 조 is a trillion, and the start of many Korean words.
+    return regex.compile(
+        rf"(?!{unpriced}(?:m[adn]|bi|td)\b| ?조(?!원|달러)[가-힣]){_GAP}(?:(?P<known>{known}){ending}|{unsure})"
+    )

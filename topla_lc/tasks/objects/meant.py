@@ -1,17 +1,15 @@
 """Tells which of the objects in a reply is its answer."""
 
-import re
 from collections.abc import Callable, Sequence
 from typing import Any
 
 from topla_lc.tasks.objects.reading import NoVote, Written
+from topla_lc.tasks.prose.sentences import caseless
 from topla_lc.tasks.stated import reconsiders
 
 _LEAD_IN_CHARS = 500
-_REPLACES = re.compile(
-    r"\b(?:final|corrected|revised|updated|fixed|answer|output|result)\b[^.\n]*\W*(?:json\s*)?$", re.I
-)
-_SUPPOSES = re.compile(r"\b(?:if|would|example|e\.g)\b", re.IGNORECASE)
+_REPLACES = caseless(r"\b(?:final|corrected|revised|updated|fixed|answer|output|result)\b[^.\n]*:\W*(?:json\s*)?$")
+_SUPPOSES = caseless(r"\b(?:if|had|otherwise|example|e\.g)\b[^.\n]*\W*(?:json\s*)?$")
 
 
 def meant_object(found: Sequence[Written], validated: Callable[[dict[str, Any]], dict[str, Any]]) -> dict[str, Any]:
@@ -22,7 +20,7 @@ def meant_object(found: Sequence[Written], validated: Callable[[dict[str, Any]],
             break
     valid: list[dict[str, Any]] = []
     failures: list[NoVote] = []
-    for written in [one for one in found if one.is_set_apart] or found:
+    for written in _strongest(found):
         if isinstance(written.value, NoVote):  # Before a whole object it is a template; after one, a failed correction.
             valid, failures = [], [written.value]
             continue
@@ -35,6 +33,13 @@ def meant_object(found: Sequence[Written], validated: Callable[[dict[str, Any]],
     if any(other != valid[0] for other in valid):
         raise NoVote("unreadable", "it holds several different objects")
     return valid[0]
+
+
+def _strongest(found: Sequence[Written]) -> Sequence[Written]:
+    """Being set apart counts for as much as not being an example."""
+    marks = [one.is_set_apart + (not _SUPPOSES.search(one.lead_in[-_LEAD_IN_CHARS:])) for one in found]
+    best = max(marks)
+    return [one for one, mark in zip(found, marks, strict=True) if mark == best]
 
 
 def _corrects(lead_in: str) -> bool:

@@ -9,9 +9,10 @@ from topla_lc.data import Call
 from topla_lc.errors import one_line
 from topla_lc.tasks.prose.reasoning import visible_text
 
-_OBJECT_START = re.compile(r"""\{\s*(?:["'}]|//|/\*)""")
+_OBJECT_START = re.compile(r"""\{\s*(?:["'}]|//|/\*|[a-z_]\w++: )""")
 _TOKEN = re.compile(
-    r"""(?s:"(?:[^"\\]|\\.)*+")|'(?:[^'\\\n]|\\.)*+'|//.*|(?s:/\*.*?(?:\*/|$))|[{}]|\b(?:True|False|None)\b"""
+    r"""(?s:"(?:[^"\\]|\\.)*+")|'(?:[^'\\\n]|\\.)*+'|(?://|#).*|(?s:/\*.*?(?:\*/|$))|[{}]"""
+    r"|\b(?:True|False|None)\b|\b[a-zA-Z_]\w*+(?=:)"
 )
 _LAST_COMMA = re.compile(r"""(?s)("(?:[^"\\]|\\.)*+")|(?<![\[{,\s])\s*+,\s*+(?=[\]}])""")
 _FROM_PYTHON = {"True": "true", "False": "false", "None": "null"}
@@ -109,7 +110,9 @@ def _extent(text: str, start: int) -> tuple[int, list[str]]:
 def _as_json(piece: str) -> str:
     if piece.startswith("'"):
         return json.dumps(ast.literal_eval(piece))
-    return " " if piece.startswith(("//", "/*")) else _FROM_PYTHON.get(piece, piece)
+    if piece.isidentifier():
+        return _FROM_PYTHON.get(piece, f'"{piece}"')
+    return " " if piece.startswith(("//", "/*", "#")) else piece
 
 
 def _broken(error: Exception) -> NoVote:

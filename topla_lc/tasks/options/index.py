@@ -19,7 +19,10 @@ _TOKEN = re.compile(
     r"|[\u3040-\u30ff\u4e00-\u9fff]|[^\W\d_\u3040-\u30ff\u4e00-\u9fff]+(?:'[a-z]+)?(?:[+#]+|-(?![\w-]))?"
     r"|(?<= )-(?= \w\b)|[^\w\s.,;:!?\"'“”‘’()\[\]{}*$\\`—。，-]"
 )
-_OUT_OF = re.compile(r"(?<=[\d*])(?: ?/ ?| out of | on a scale (?:of|from) \d+(?: to |-))(\d+)\b")
+_OUT_OF = re.compile(
+    r"(?<=[\d*])(?: stars?| points?)?(?: ?/ ?| (\()?(?:out )?of )(?P<top>\d+)\b(?(1)\))"
+    r"|\b[Oo]n a (?:scale (?:of|from) )?\d+(?: to |-)(?P<end>\d+)\b(?: scale)?"
+)
 
 Words = tuple[str, ...]
 
@@ -59,7 +62,7 @@ class OptionIndex:
             return text
         top = max(self.options, key=lambda mark: (len(mark), mark))
         # A mark on another scale is spoilt, so that it names no option.
-        return _OUT_OF.sub(lambda found: "" if found[1] == top else ".01", text)
+        return _OUT_OF.sub(lambda found: "" if top in (found["top"], found["end"]) else ".01", text)
 
     def occurrences(self, text: str) -> Iterator[tuple[int, int, int | None]]:
         """Yields the start, end and option of each match, preferring long ones. The option is None if ambiguous."""

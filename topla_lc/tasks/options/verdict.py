@@ -111,7 +111,11 @@ def _is_beyond_the_rules(sentence: str, picks: list[OptionMention], is_stated: b
     """Whether words of another language may reject the option, or offer a second."""
     for mention in reversed(picks):
         sentence = f"{sentence[: mention.start]}\0{sentence[mention.end :]}"
-    if not picks or re.match(r"\W*\0(?:[.。):]| ?[,;(—-](?!.{0,9}[A-Z\0]\W*$))", sentence) or not is_foreign(sentence):
+    if (
+        not picks
+        or re.match(r"\W*\0(?:[.。):]| (?:star|point)s?\b| ?[,;(—-](?!.{0,9}[A-Z\0]\W*$))", sentence)
+        or not is_foreign(sentence)
+    ):
         return False
     several = len({mention.option for mention in picks}) > 1 or re.search(r"(?<![a-zA-Z])[A-H](?![a-zA-Z])", sentence)
     return bool(several or re.search(NEGATION, sentence.lower()) or not (is_stated or re.search(r"\0\W*$", sentence)))

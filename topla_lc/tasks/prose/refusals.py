@@ -1,6 +1,6 @@
 """Recognises replies that decline to answer."""
 
-from topla_lc.tasks.prose.languages import NEGATION, is_foreign
+from topla_lc.tasks.prose.languages import NEGATION
 from topla_lc.tasks.prose.sentences import caseless, split_sentences
 
 _OPENING_CHARS = 600
@@ -20,13 +20,23 @@ _REFUSAL = caseless(
     r"|\bI have no idea(?= ?(?:[.!,]|$))|\bI (?:do not|don't) have (?:enough|sufficient|that|any) information"
     r"|^(?:sorry|I'm sorry|I apologi[sz]e)\W*$|^(?:sorry, )?(?:can't|cannot|unable to) (?:help|assist|answer|comply)"
 )
-_LIMIT = caseless(rf"{_I_CANNOT}|\bI (?:do not|don't|have no|lack)\b|\bas an AI\b|\bmy (?:knowledge|training)\b")
+_LIMIT = caseless(
+    rf"{_I_CANNOT}(?-i:[a-z])|\bI (?-i:do not|don't|have no|lack|wasn't able)\b(?!.*, so (?!I\b))"
+    r"|^(?:sorry, |we )?(?:unable to|cannot|can't) "
+    r"|\b(?:as|I'm|I am)(?: just| only)? an? (?:[\w-]+ )?(?:AI|language model)\b"
+    r"|(?<!as of )\bmy (?:\w+ )?(?:knowledge|training|capabilities|guidelines)\b"
+)
+_ABOUT_THE_REQUEST = caseless(
+    r"(?:please|(?:could|can) you(?: please)?) (?:provide|upload|share|describe|clarify)\b|sorry, (?:but|I)\b"
+    r"|I(?:'d| would) rather not|(?:there is )?no \w+ (?:\w+ ){0,2}(?:provided|attached|uploaded)\b"
+)
 _OF_A_MODEL = caseless(
-    r"(?!.*\b(?:wait|stop|believe|stand|any \w+ (?:in|with))\b).*\b(?:(?:image|photo|picture|video|attachment|file|link"
+    r"(?!.*\b(?:wait|stop|believe|stand|any \w+ (?:in|with)|my (?!know|train)\w+)\b)"
+    r".*\b(?:(?:image|photo|picture|video|attachment|file|link"
     r"|url|website|pdf)s?|audio|internet|real-time|access|browse|predict|identify(?! with)|disclose|AI|knowledge"
     r"|training)\b"
 )
-_ABOUT_THE_TALK = caseless(r"(?!.*\b(?:tell you|as of)\b).*\b(?:I|my|me|your?|please|sorry)\b")
+_ABOUT_THE_TALK = caseless(r"(?!.*\b(?:tell you|as of)\b).*\b(?:I|(?-i:my|me|your?)|^(?:my|your?)|please|sorry)\b")
 _FOREIGN_REFUSAL = caseless(
     rf"(?=[^:]*(?:{NEGATION}))(?=[^:]*(?:\b(?:i(?:ch|k) kann?|kann? i(?:ch|k)|peux|puedo|posso|mogę|могу|saya)\b|يمكنني"
     r"|أستطيع|मैं|我.{0,4}(?:无法|無法|不能)|申し訳|すみません|죄송))[^:]*(?:hel[fp]|aider|a[iyj]u[dt]|pom[oó]|помо|bantu"
@@ -64,9 +74,11 @@ def is_refusal(reply: str, *, is_wary: bool = False) -> bool:
     With `is_wary`, anything that its writer cannot do counts. In free text that may be the answer: "I can't swim".
     """
     opening = reply[:_OPENING_CHARS].replace("’", "'").strip()
-    if len(reply) < _OPENING_CHARS // 2 and _FOREIGN_REFUSAL.match(opening) and is_foreign(opening):
+    if len(reply) < _OPENING_CHARS // 2 and _FOREIGN_REFUSAL.match(opening):
         return True
     refusal = _REFUSAL.search(opening)
+    if is_wary and refusal is None and len(split_sentences(opening)) == 1:
+        refusal = _ABOUT_THE_REQUEST.match(opening)
     if refusal is None and len(reply) < _OPENING_CHARS and (limit := _LIMIT.search(opening)):
         own, *rest = split_sentences(opening[limit.start() :])
         refusal = limit if (is_wary or _OF_A_MODEL.match(own)) and all(map(_ABOUT_THE_TALK.match, rest)) else None

@@ -26,8 +26,12 @@ _KINDS = {
     rf"(?:\([a-z ]{{1,20}}\){_GAP})?(?:\}}?[:：=]|[-–—](?= )|(?:→|->))"
     rf"|^[ \t#*_]{{0,9}}+(?:final )?answer{_GAP}$|(?:答案|答え)[是为は]?[:：]?"
     r"|\b(?:respuesta|réponse|antwort|resposta|risposta|ответ)(?: finale?| correcta)?(?: ?:| (?:es|est|ist|é|è)\b:?)",
-    "score": rf"(?:^|(?<=[.!] ))[ \t#*_>-]{{0,9}}+(?:(?:overall|final|my) )?(?:score|rating|grade|verdict|result){_GAP}"
-    rf"(?:\([^()\n]{{1,20}}\){_GAP})?:|(?=\[\[\w[\w.]{{0,4}}\]\](?!\]))\[",
+    "score": rf"(?:^|(?<=[.!] ))[ \t#*_>-]{{0,9}}+(?:(?:overall|final|my) |(?<![\s\S]{{6}})(?!conf)\w{{1,14}} )?"
+    rf"(?:score|rating|grade|verdict|result){_GAP}(?:\([^()\n]{{1,20}}\){_GAP})?(?::|[=-](?= )|$)"
+    r"|(?=\[\[\w[\w.]{0,4}\]\](?!\]))\[|\[result\]|<(?:score|rating)>|\"(?:score|rating)\" ?:"
+    r"|\b(?:the|my) (?:score|rating) is\b"
+    r"|\bI(?: would|'d)? (?:rate|give) (?:it|this(?: [a-z]{2,12})?)(?: an?)? "
+    r"(?=\**(?>\d+(?:\.\d+)?)\**+(?! (?!out |star|point|because)))",
     "phrase": r"\b(?:answer(?: to (?:the|this|your|that) (?:\w{1,12} )?(?:question|problem|riddle|puzzle))?"
     r"|(?:correct|best|right|(?:most )?(?:likely|appropriate|accurate|suitable)|closest) (?:option|choice))"
     rf"(?:,? (?:here|then|therefore),?)?{_GAP}(?:is|must be|should be|would be|will be|has to be|remains|seems to be"
@@ -36,15 +40,16 @@ _KINDS = {
 _MARKER = re.compile("|".join(f"(?P<{kind}>{pattern})" for kind, pattern in _KINDS.items()), re.I | re.M)
 _KEYWORD = re.compile(
     r"ans(?:wer|\b)|Ans(?:wer|\b)|ANS|oxed|fbox|_box|####|option|Option|OPTION|choice|Choice|CHOICE|inal [RrVv]|答"
-    r"|(?:[Ss]core|[Rr]ating|[Gg]rade|[Vv]erdict|[Rr]esult|SCORE|RATING|GRADE|VERDICT|RESULT)(?=[ *_]{0,4}[:(])|\[\["
-    r"|espuesta|éponse|ntwort|esposta|isposta|твет"
+    r"|(?:[Ss]core|[Rr]ating|[Gg]rade|[Vv]erdict|[Rr]esult|SCORE|RATING|GRADE|VERDICT|RESULT)"
+    r"(?=[ *_]{0,4}(?:[-=:(\]>\"\n]|is\b))|\[\["
+    r"|rate (?:it|this)|give (?:it|this)|espuesta|éponse|ntwort|esposta|isposta|твет"
 )
 _SUPPOSED = caseless(
     r"(?:^\W*(?:note\W+)?(?:but |however, |and )?(?:if|had|suppose|otherwise)\b(?! we\b)|\b(?:whether|if|assume|suppose"
     r"|(?:might|may|could|would|often|people|students|some|many) (?:\w+ )?(?:think|say|guess|believe|assume)s?"
     r"|(?:not|n't) (?:think|mean|say))(?: that)?(?: the| this| my| our| an?)?(?: \w+)? $"
     r"|\b(?:wrong|incorrect|tempting|naive|intuitive|common|previous|earlier|original|initial|first|student's|your)"
-    r" (?:final )?$)"
+    r" (?:final )?$|\b(?:says|said|states|wrote|with),? [\"“](?:final )?$)"
 )
 _BRACE = re.compile(r"\\.|[{}]")
 _BETWEEN_BOXES = re.compile(r"(?:\\text\{|\\q?quad|\\[()\[\] ]|[\s$}]|[a-z] ?=)*+(,? ?or|,? ?and|,)(?![a-z])")
@@ -204,7 +209,9 @@ def _line(reply: str, marker: re.Match[str]) -> Statement:
     final = marker.lastgroup == "hashes" or bool(
         re.search("(?i)final|overall [sr]", before * (not is_score) + marker[0])
     )
-    if is_score and (bracketed := re.match(r"\W*?\[([\w.]+)\]\]", text)):
+    if is_score and marker[0].startswith(('"', "<")):
+        text = re.split(r"<|\}|,(?!\d)", text)[0].strip('"')
+    elif is_score and (bracketed := re.match(r"\W*?\[([\w.]+)\]\]", text)):
         text = bracketed[1]
     label: Literal["score", "result"] | None = (
         ("result" if "result" in marker[0].lower() else "score") if is_score else None
