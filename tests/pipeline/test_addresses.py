@@ -193,6 +193,14 @@ def test_an_error_does_not_quote_a_file_that_a_folder_names(tmp_path, name, cont
         ChatEnsemble(models=[model]).invoke("q")
 
 
+def test_a_file_in_the_place_of_a_local_model_is_not_quoted(tmp_path):
+    pytest.importorskip("transformers")
+    (tmp_path / "notes.json").write_text(json.dumps({"model_type": SECRET}))
+    with pytest.raises(UsageError, match="it is a file") as caught:
+        ChatEnsemble.load(saved(tmp_path, f"hf:{tmp_path / 'notes.json'}")).invoke("q")
+    assert SECRET not in str(caught.value)
+
+
 def test_a_stored_prompt_is_only_text(tmp_path):
     prompt = [["human", [{"type": "image_url", "image_url": {"url": THERE}}]], ["placeholder", "{messages}"]]
     edit(saved(tmp_path), lambda manifest: manifest["members"][0].update(prompt=prompt))
@@ -216,6 +224,8 @@ WITH_KEY = {"api_key": SECRET, "model": "openai/a"}
         lambda _: Member("openai/a", price=WITH_KEY),
         lambda _: Member("openai/a", api_base=f"http://me:{SECRET}@[127.0.0.1/v1"),
         lambda _: Member("openai/a", api_base=f"http://me:{SECRET}\\@127.0.0.1/v1"),
+        lambda _: Member("openai/a", api_base=f"http://me:#{SECRET}@127.0.0.1/v1"),
+        lambda _: Member("openai/a", api_base=f"http://me:/{SECRET}@127.0.0.1/v1"),
         lambda folder: ChatEnsemble.load(saved(folder), {"a": WITH_KEY}),
     ],
 )
@@ -277,6 +287,13 @@ def test_a_password_and_a_key_cannot_share_a_header(server, model, key):
 def test_a_wrong_type_is_named(topla, tmp_path, key, value, message):
     edit(saved(tmp_path), lambda manifest: manifest.update({key: value}))
     assert message in (line := topla.refuses("ask", tmp_path, "q")) and SECRET not in line
+
+
+@pytest.mark.filterwarnings("ignore::topla_lc.errors.ToplaWarning")
+@pytest.mark.parametrize("name", ["additional_drop_params", "allowed_openai_params", "extra_body"])
+def test_a_wrong_type_in_params_is_named(server, tmp_path, name):
+    with pytest.raises(UsageError, match=f"`{name}` in params must be"):
+        ChatEnsemble.load(saved(tmp_path, api_base=server.api_base, params={name: 3})).invoke("q")
 
 
 def places(value, path=()):

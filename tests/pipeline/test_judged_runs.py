@@ -111,7 +111,8 @@ def test_the_members_way_of_sampling_is_not_the_judges(topla, job):
 
 def test_a_judge_with_no_price_is_refused_before_any_member_is_paid(topla, job):
     job.ensemble(judges_price=None).save(job.saved)
-    assert "(judge) a `price`" in topla.refuses("predict", job.saved, job.questions, "--max-cost", 5)
+    limited = ("predict", job.saved, job.questions, "--max-cost", 5, "--allow", job.server.url)
+    assert "(judge) a `price`" in topla.refuses(*limited)
     assert "The judge judge is asked besides" in topla("predict", job.saved, job.questions, "--dry-run")
     assert not job.server.calls
     topla("predict", job.saved, job.records, "--max-cost", 4, "--pool", job.pool, status=1)

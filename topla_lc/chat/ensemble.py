@@ -439,6 +439,8 @@ class ChatEnsemble(ConfiguredEnsemble):
             allow: The addresses that the folder may name, each alone or as "VARIABLE=ADDRESS". Any other is then
                 refused. By default those in the environment variable TOPLA_ALLOW, if it is set.
         """
+        if not isinstance(members or {}, Mapping):
+            raise UsageError("`members` must be a dict from each name to its model")
         stored = saved.load(Path(path), members or {}, task, judge, fuser)
         given = (*(members or {}).values(), judge, fuser)
         addressed = [(one.model, one.api_base) for one in given if isinstance(one, Member) and one.api_base]

@@ -114,6 +114,8 @@ def load_model(
 
 def source_of(name: str) -> str:
     folder = Path(name).expanduser()
+    if folder.is_file():  # It would be read as a configuration, and quoted in the error.
+        raise UsageError(f"cannot load {name!r}: it is a file, and a local model is a folder or a hub's name")
     return str(folder.resolve()) if folder.is_dir() else name
 
 

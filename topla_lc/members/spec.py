@@ -245,7 +245,8 @@ def _is_clear(address: str) -> bool:
         _ = "@" in address and parts.port
     except ValueError:
         return False
-    return "\\" not in parts.netloc
+    is_cut_short = "@" in parts.fragment or ("@" in address and parts.netloc.endswith(":"))
+    return "\\" not in parts.netloc and not is_cut_short
 
 
 _TYPES: dict[str, Any] = {setting.name: (setting.type, ...) for setting in fields(Member)}

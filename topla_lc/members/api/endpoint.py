@@ -122,14 +122,20 @@ def _logged_in(member: Member, provider: str) -> dict[str, Any]:
         raise UsageError(
             f"{member.name}: the user and password in api_base and the key both need the Authorization header; give one"
         )
-    return {"api_base": address, "extra_headers": {**member.params.get("extra_headers", {}), "Authorization": login}}
+    headers = member.params.get("extra_headers") or {}
+    return {"api_base": address, "extra_headers": {**headers, "Authorization": login}}
 
 
 def _checked_params(member: Member) -> dict[str, Any]:
     params = dict(member.params)
+    for name in ("extra_body", "extra_headers"):
+        if not isinstance(params.get(name) or {}, Mapping):
+            raise UsageError(f"{member.name}: `{name}` in params must be a table")
+    for name in ("additional_drop_params", "allowed_openai_params"):
+        names = params.get(name) or ()
+        if not isinstance(names, list | tuple | set) or not all(isinstance(one, str) for one in names):
+            raise UsageError(f"{member.name}: `{name}` in params must be a list of names")
     body = params.get("extra_body") or {}
-    if not isinstance(body, Mapping):
-        raise UsageError(f"{member.name}: `extra_body` in params must be a table")
     for name in (*params, *(name for name in body if name not in _ALLOWED_IN_BODY)):
         if name in _RESERVED:
             raise UsageError(f"{member.name}: params cannot hold {name!r}; {_RESERVED[name]}")
