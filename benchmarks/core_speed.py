@@ -31,7 +31,8 @@ from topla_lc.local.core.engine import FusionEngine
 from topla_lc.local.core.packing import Query
 from topla_lc.local.core.settings import AlignmentName, FusionMethod
 from topla_lc.local.core.team import FusionTeam
-from topla_lc.local.loading import LoadedModel, load_model
+from topla_lc.local.loaded import LoadedModel
+from topla_lc.local.loading import load_model
 from topla_lc.local.request import ReplyRequest
 
 MODELS = ["HuggingFaceTB/SmolLM2-135M-Instruct", "EleutherAI/pythia-160m", "openai-community/gpt2"]

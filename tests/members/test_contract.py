@@ -4,10 +4,12 @@ import asyncio
 import threading
 from collections.abc import Callable
 from dataclasses import dataclass, replace
+from functools import cache
 
 import pytest
 from langchain_core.messages import AIMessage, HumanMessage
 
+from tests.local import architectures
 from tests.local.core import tiny
 from tests.members.drawing import adraw, draw
 from tests.servers import HANG, PATIENCE, Fault, Reply
@@ -61,10 +63,23 @@ def models(tmp_path_factory):
         yield [load_model(folder) for folder in folders]
 
 
-@pytest.fixture(params=["litellm", "langchain", "hf", "core", "recording"])
-def subject(request, server, models, tmp_path):
+@pytest.fixture(scope="module")
+def model_of(tmp_path_factory):
+    def build(kind):
+        folder = architectures.save(tmp_path_factory.mktemp(kind), kind, max_position_embeddings=1024)
+        return load_model(folder)
+
+    return cache(build)
+
+
+UNUSUAL = [f"{backend}:{kind}" for kind in architectures.UNUSUAL for backend in ("hf", "core")]
+
+
+@pytest.fixture(params=["litellm", "langchain", "hf", "core", "recording", *UNUSUAL])
+def subject(request, server, models, model_of, tmp_path):
     is_holding, release, passes = threading.Event(), threading.Event(), []
-    main, assistant = models
+    backend, _, kind = request.param.partition(":")
+    main, assistant = model_of(kind) if kind else models[0], models[1]
 
     def hold() -> None:
         is_holding.set()
@@ -102,7 +117,7 @@ def subject(request, server, models, tmp_path):
         "recording": lambda: Member(f"recording:{recording}#m"),
     }
     with main.model.register_forward_pre_hook(before_pass, with_kwargs=True):
-        yield Subject(members[request.param](), is_holding, release, passes)
+        yield Subject(members[backend](), is_holding, release, passes)
         release.set()
 
 

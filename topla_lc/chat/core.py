@@ -137,7 +137,8 @@ class ChatCoRE(FusionSettings, BaseChatModel):
         given = {name: getattr(self, name) for name in ReplyOptions.model_fields} | overrides
         given.pop("stream", None)  # LangChain's own switch.
         call = ReplyOptions(**given if stop is None else given | {"stop": stop})
-        job = ReplyRequest(messages, call.max_tokens, call.temperature, call.seed, call.stop or (), call.trace)
+        max_tokens = call.max_tokens if "max_tokens" in {*self.model_fields_set, *overrides} else None
+        job = ReplyRequest(messages, max_tokens, call.temperature, call.seed, call.stop or (), call.trace)
         try:
             yield job
         finally:

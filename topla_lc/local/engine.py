@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import replace
+from functools import partial
 from typing import Any
 
 import torch
@@ -10,12 +11,14 @@ from transformers import LogitsProcessor, LogitsProcessorList, StoppingCriteria,
 
 from topla_lc.data import Sample, Usage
 from topla_lc.errors import MemberError
-from topla_lc.local.loading import LoadedModel, using
-from topla_lc.local.prompts import encode, prompt_text
+from topla_lc.local.loaded import LoadedModel
+from topla_lc.local.loading import using
+from topla_lc.local.memory import in_batches
+from topla_lc.local.prompts import answer_prompt, default_max_tokens, encode, prompt_text, reply_opening
 from topla_lc.local.request import ReplyRequest
-from topla_lc.local.scoring import OptionScorer, scored_sample
+from topla_lc.local.scoring import OptionScorer, repeated, scored_sample
 
-_MEMORY_ADVICE = "lower k or max_tokens"
+_MEMORY_ADVICE = "shorten the prompt or lower max_tokens"
 
 
 class LocalEngine:
@@ -24,16 +27,22 @@ class LocalEngine:
         self._scorer = OptionScorer(loaded)
 
     def sample(self, request: ReplyRequest, seeds: Sequence[int | None]) -> list[Sample]:
-        """One reply for each seed, drawn as one batch."""
-        with using([self._loaded], _MEMORY_ADVICE):
-            prompt = encode(self._loaded, prompt_text(self._loaded, request.messages))
-            max_tokens = min(request.max_tokens, self._room_after(prompt, needed=1))
-            return _draw_replies(self._loaded, prompt, replace(request, max_tokens=max_tokens), seeds)
+        """One reply for each seed, drawn as one batch if memory allows."""
+        loaded = self._loaded
+        with using([loaded], _MEMORY_ADVICE):
+            text = prompt_text(loaded, request.messages)
+            prompt, opening = encode(loaded, text), reply_opening(loaded, text)
+            max_tokens = min(request.max_tokens or default_max_tokens(loaded, text), self._room_after(prompt, needed=1))
+            draw = partial(_draw_replies, loaded, prompt, replace(request, max_tokens=max_tokens))
+            # A state of the model's own making may mix up its rows, as RWKV's does.
+            samples = in_batches(draw, seeds, None if loaded.model._supports_default_dynamic_cache() else 1)
+        samples[0] = replace(samples[0], usage=samples[0].usage + Usage(len(prompt)))
+        return [replace(sample, text=opening + sample.text) for sample in samples]
 
     def score_options(self, messages: Sequence[BaseMessage], options: Sequence[str]) -> Sample:
         """A sample whose `probs` say how likely each option is as the whole reply."""
         with using([self._loaded], _MEMORY_ADVICE):
-            prompt, endings = self._scorer.encode(prompt_text(self._loaded, messages), options)
+            prompt, endings = self._scorer.encode(answer_prompt(self._loaded, messages), options)
             self._room_after(prompt, needed=max(map(len, endings)))
             return scored_sample(self._scorer.log_likelihoods(prompt, endings), prompt, endings)
 
@@ -78,7 +87,7 @@ class _Halt(StoppingCriteria):
         return torch.tensor(done, device=input_ids.device)
 
     def _meets_stop(self, tokens: list[int]) -> bool:
-        text = self._loaded.tokenizer.decode(tokens, skip_special_tokens=True) if self._stop else ""
+        text = self._loaded.text_of(tokens) if self._stop else ""
         return any(stop in text for stop in self._stop)
 
 
@@ -105,10 +114,9 @@ def _draw_replies(
     samples = []
     for row, tokens in enumerate(rows):
         tokens = tokens[: halt.lengths.get(row)]
-        text = loaded.tokenizer.decode(tokens, skip_special_tokens=True)
+        text = loaded.text_of(tokens)
         text = text[: min((text.index(string) for string in request.stop if string in text), default=None)]
-        usage = Usage(len(prompt) if row == 0 else 0, len(tokens))
-        samples.append(Sample(text, "stop" if row in halt.lengths else "length", usage=usage))
+        samples.append(Sample(text, "stop" if row in halt.lengths else "length", usage=Usage(0, len(tokens))))
     return samples
 
 
@@ -116,8 +124,8 @@ def _shared_prompt_pass(loaded: LoadedModel, ids: torch.Tensor, rows: int) -> di
     if loaded.is_seq2seq:
         encoded = loaded.model.get_encoder()(input_ids=ids)
         return {"encoder_outputs": type(encoded)(last_hidden_state=encoded.last_hidden_state.repeat(rows, 1, 1))}
-    if rows == 1 or ids.shape[1] == 1:
+    length = ids.shape[1]
+    if rows == 1 or length == 1 or not loaded.cache_layers or loaded.switches_between(length - 1, length):
         return {}
     cache = loaded.model(input_ids=ids[:, :-1], use_cache=True, logits_to_keep=1).cache
-    cache.batch_repeat_interleave(rows)
-    return {"cache": cache}
+    return {"cache": repeated(cache, rows)}

@@ -7,11 +7,11 @@ from collections.abc import Sequence
 class ReplyText:
     """Holds back half a character, and an ending that may yet grow into a stop string."""
 
-    def __init__(self, stop: Sequence[str], drop_first_space: bool) -> None:
+    def __init__(self, stop: Sequence[str], drop_first_space: bool, opening: str = "") -> None:
         self._stop, self._drop_space = stop, drop_first_space
         self._decoder = codecs.getincrementaldecoder("utf-8")("replace")
         self._held = ""
-        self.shown = ""
+        self.shown = opening
         self.stopped = False
 
     def add(self, piece: bytes, last: bool = False) -> None:

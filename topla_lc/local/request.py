@@ -13,7 +13,8 @@ from topla_lc.data import Finish
 @dataclass(frozen=True)
 class ReplyRequest:
     messages: Sequence[BaseMessage]
-    max_tokens: int
+    max_tokens: int | None
+    """With None, it depends on whether the model thinks."""
     temperature: float = 0.0
     seed: int | None = None
     stop: Sequence[str] = ()

@@ -2,6 +2,7 @@
 
 import copy
 from collections.abc import Sequence
+from functools import partial
 from typing import Any
 
 import torch
@@ -9,7 +10,8 @@ from torch.nn.utils.rnn import pad_sequence
 
 from topla_lc.data import Sample, Usage
 from topla_lc.errors import MemberError
-from topla_lc.local.loading import LoadedModel
+from topla_lc.local.loaded import LoadedModel
+from topla_lc.local.memory import in_batches
 from topla_lc.local.prompts import encode, shared_length
 
 # Small causal models seldom open with the bare option, so its likelihood there says little.
@@ -24,6 +26,12 @@ def scored_sample(log_likelihoods: torch.Tensor, prompt: list[int], options: Seq
     if not probs.isfinite().all():
         raise MemberError("its option scores overflowed; try dtype float32")
     return Sample(probs=tuple(probs.tolist()), usage=Usage(len(prompt) + sum(map(len, options))))
+
+
+def repeated(cache: Any, rows: int) -> Any:
+    """Turns a cache of one row into so many. Unlike repeating, reordering is known to every kind of layer."""
+    cache.reorder_cache(torch.zeros(rows, dtype=torch.long))
+    return cache
 
 
 class OptionScorer:
@@ -43,7 +51,12 @@ class OptionScorer:
             return encode(loaded, f"{prompt}\n{_OPENING}:"), [
                 tokenizer(text_target=option).input_ids for option in options
             ]
-        opening, ending = (_OPENING, tokenizer.eos_token) if tokenizer.chat_template else (f"\n{_OPENING}:", "\n")
+        opening, ending = f"\n{_OPENING}:", "\n"
+        if tokenizer.chat_template:
+            opening, ending = (
+                _OPENING,
+                ending if loaded.turn_end is None else tokenizer.convert_ids_to_tokens(loaded.turn_end),
+            )
         # Whole texts are encoded, as a token can span the boundary between prompt and option.
         texts = [encode(loaded, f"{prompt}{opening} {option}{ending}") for option in options]
         shared = min(shared_length(texts[0], text[:-1]) for text in texts)
@@ -51,27 +64,39 @@ class OptionScorer:
 
     def log_likelihoods(self, prompt: list[int], options: Sequence[list[int]]) -> torch.Tensor:
         """(options,): the sum of each option's token log-probabilities, given the prompt."""
-        model, device = self._loaded.for_short_passes, self._loaded.device
-        if self._loaded.is_seq2seq:
-            encoded = model.get_encoder()(input_ids=torch.tensor([prompt], device=device)).last_hidden_state
+        loaded, size = self._loaded, _OPTIONS_PER_PASS
+        if loaded.is_seq2seq:
+            ids = torch.tensor([prompt], device=loaded.device)
+            predict = partial(self._decode, loaded.for_short_passes.get_encoder()(input_ids=ids).last_hidden_state)
+        elif loaded.cache_layers and not loaded.switches_between(len(prompt), len(prompt) + max(map(len, options)) - 1):
+            predict = partial(self._continue, *self._read_prompt(prompt))
         else:
-            first_logits, cache = self._read_prompt(prompt)
-        scores = []
-        for start in range(0, len(options), _OPTIONS_PER_PASS):
-            rows = [torch.tensor(option, device=device) for option in options[start : start + _OPTIONS_PER_PASS]]
+            predict, size = partial(self._read_whole, prompt), 1
+
+        def score(batch: Sequence[list[int]]) -> list[torch.Tensor]:
+            rows = [torch.tensor(option, device=loaded.device) for option in batch]
             labels = pad_sequence(rows, batch_first=True, padding_value=_PADDING)
-            if self._loaded.is_seq2seq:
-                logits = model(encoder_outputs=(encoded.expand(len(rows), -1, -1),), labels=labels).logits
-            else:
-                logits = self._continue(first_logits, cache, labels)
-            picked = logits.float().log_softmax(-1).gather(-1, labels.clamp(min=0)[..., None])[..., 0]
-            scores.append(picked.masked_fill(labels == _PADDING, 0).sum(-1))
-        return torch.cat(scores).cpu()
+            picked = predict(labels).float().log_softmax(-1).gather(-1, labels.clamp(min=0)[..., None])[..., 0]
+            return list(picked.masked_fill(labels == _PADDING, 0).sum(-1))
+
+        return torch.stack(in_batches(score, options, size)).cpu()
+
+    def _decode(self, encoded: torch.Tensor, labels: torch.Tensor) -> Any:
+        return self._loaded.for_short_passes(
+            encoder_outputs=(encoded.expand(len(labels), -1, -1),), labels=labels
+        ).logits
+
+    def _read_whole(self, prompt: list[int], labels: torch.Tensor) -> Any:
+        """For one option, where the prompt's state cannot be shared."""
+        ids = torch.cat([labels.new_tensor([prompt]), labels[:, :-1]], dim=1)
+        kept = {"logits_to_keep": labels.shape[1]} if "logits_to_keep" in self._loaded.arguments else {}
+        return self._loaded.model(input_ids=ids, use_cache=False, **kept).logits[:, -labels.shape[1] :]
 
     def _read_prompt(self, prompt: list[int]) -> tuple[torch.Tensor, Any]:
         (known, cache), self._last = self._last, ([], None)
         shared = shared_length(known, prompt[:-1])
-        if shared and cache.is_croppable and not any(cache.is_sliding):
+        can_crop = shared and self._loaded.is_attention_only and not any(cache.is_sliding)
+        if can_crop and not self._loaded.switches_between(len(known), len(prompt)):
             if shared < len(known):
                 cache.crop(shared - len(known))
         else:
@@ -86,7 +111,7 @@ class OptionScorer:
         first_logits = first_logits.expand(len(labels), -1, -1)
         if labels.shape[1] == 1:
             return first_logits
-        cache = copy.deepcopy(prompt_cache)
-        cache.batch_repeat_interleave(len(labels))
-        later = self._loaded.model(input_ids=labels[:, :-1].clamp(min=0), cache=cache, use_cache=True).logits
-        return torch.cat([first_logits, later], dim=1)
+        cache, ids = repeated(copy.deepcopy(prompt_cache), len(labels)), labels[:, :-1].clamp(min=0)
+        parts = [ids] if self._loaded.is_attention_only else torch.split(ids, 1, dim=1)
+        later = [self._loaded.model(input_ids=part, cache=cache, use_cache=True).logits for part in parts]
+        return torch.cat([first_logits, *later], dim=1)

@@ -20,7 +20,8 @@ def _is_slow_when_thin(model: Any) -> bool:
     has_both = "BLAS_INFO=mkl" in torch.__config__.show() and hasattr(torch.ops.mkldnn, "_linear_pointwise")
     is_amd = (cpuinfo := Path("/proc/cpuinfo")).exists() and "AuthenticAMD" in cpuinfo.read_text()
     is_large = any(weight.numel() >= _LEAST_WEIGHTS_FOR_ONEDNN for weight in model.parameters())
-    return has_both and is_amd and is_large and (model.device.type, model.dtype) == ("cpu", torch.float32)
+    is_whole = len(getattr(model, "hf_device_map", ())) <= 1
+    return has_both and is_amd and is_large and is_whole and (model.device.type, model.dtype) == ("cpu", torch.float32)
 
 
 def with_thin_layers(model: Any) -> Any:

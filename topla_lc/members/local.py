@@ -10,7 +10,7 @@ from langchain_core.language_models import BaseChatModel
 from topla_lc._util import RenewedAtFork, in_thread, require_local
 from topla_lc.data import Request
 from topla_lc.errors import MemberError, UsageError
-from topla_lc.local import DEFAULT_MAX_TOKENS, FUSION_PREFIX, LOCAL_PREFIX
+from topla_lc.local import FUSION_PREFIX, LOCAL_PREFIX
 from topla_lc.local.core.settings import FusionSettings
 from topla_lc.local.request import ReplyRequest
 from topla_lc.members.base import Backend, Keep
@@ -21,7 +21,7 @@ if TYPE_CHECKING:
     from topla_lc.local.engine import LocalEngine
 
 _LARGEST_BATCH = 32
-_LOADING_PARAMS = ("device", "dtype", "trust_remote_code")
+_LOADING_PARAMS = ("device", "device_map", "dtype", "revision", "chat_template_kwargs", "trust_remote_code")
 
 
 class _LocalBackend(Backend, RenewedAtFork):
@@ -41,8 +41,7 @@ class _LocalBackend(Backend, RenewedAtFork):
         if request.tools:
             request = request.without_tools("it runs in this process; serve it with llama-server, Ollama or vLLM")
         member, engine = self.member, self._engine
-        max_tokens = member.max_tokens or DEFAULT_MAX_TOKENS
-        reply = ReplyRequest(request.messages, max_tokens, member.temperature or 0.0, stop=request.stop)
+        reply = ReplyRequest(request.messages, member.max_tokens, member.temperature or 0.0, stop=request.stop)
         try:
             async with self._turn, asyncio.timeout(member.timeout):
                 if request.one_pass and member.scores_options:

@@ -1,13 +1,11 @@
-from collections.abc import Iterator
 from typing import NamedTuple
 
 import pytest
-import torch
 
+from tests.local.architectures import GROUPED
 from tests.local.core import tiny
-from topla_lc.local.loading import LoadedModel, load_model
-
-GROUPED = {"intermediate_size": 64, "num_key_value_heads": 2}
+from topla_lc.local.loaded import LoadedModel
+from topla_lc.local.loading import load_model
 
 
 class Folders(NamedTuple):
@@ -17,20 +15,6 @@ class Folders(NamedTuple):
     """Byte-level, with no template and with padded embeddings."""
     pieces: str
     """SentencePiece with byte fallback, and a template that does not end in a space."""
-
-
-@pytest.fixture(scope="package", autouse=True)
-def own_cache(tmp_path_factory: pytest.TempPathFactory) -> Iterator[None]:
-    with pytest.MonkeyPatch.context() as patch:
-        patch.setenv("TOPLA_CACHE_DIR", str(tmp_path_factory.mktemp("cache")))
-        yield
-
-
-@pytest.fixture(scope="package", params=["cpu", "cuda"])
-def device(request: pytest.FixtureRequest) -> str:
-    if request.param == "cuda" and not torch.cuda.is_available():
-        pytest.skip("needs a CUDA device")
-    return request.param
 
 
 @pytest.fixture(scope="package")

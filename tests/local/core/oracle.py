@@ -14,7 +14,7 @@ from topla_lc.local.core.settings import FusionMethod
 from topla_lc.local.core.team import FusionTeam
 from topla_lc.local.core.token_map import TokenMap
 from topla_lc.local.core.vocabulary import Vocabulary
-from topla_lc.local.loading import LoadedModel
+from topla_lc.local.loaded import LoadedModel
 from topla_lc.local.prompts import encode, prompt_text
 
 

@@ -15,7 +15,7 @@ from topla_lc.local.core import alignment
 from topla_lc.local.core.space import build_space, cached_map
 from topla_lc.local.core.token_map import TokenMap
 from topla_lc.local.core.vocabulary import Vocabulary
-from topla_lc.local.loading import LoadedModel
+from topla_lc.local.loaded import LoadedModel
 
 
 def vocabulary_of(tokenizer) -> Vocabulary:

@@ -22,7 +22,8 @@ from tests.local.core.conftest import Folders
 from topla_lc.chat.core import ChatCoRE
 from topla_lc.errors import UsageError
 from topla_lc.local.core.engine import FusionEngine
-from topla_lc.local.loading import LoadedModel, load_model
+from topla_lc.local.loaded import LoadedModel
+from topla_lc.local.loading import load_model
 from topla_lc.local.prompts import encode, prompt_text
 
 QUESTIONS = [f"How many {'whales and ' * number}loaves?" for number in range(8)]

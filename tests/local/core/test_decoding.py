@@ -9,14 +9,15 @@ import pytest
 import torch
 from langchain_core.messages import AIMessage, BaseMessage, HumanMessage
 
+from tests.local.architectures import GROUPED
 from tests.local.core import tiny
-from tests.local.core.conftest import GROUPED
 from tests.local.core.oracle import Oracle
 from topla_lc.local.core.decoding import BatchDecoder, Schedule
 from topla_lc.local.core.engine import FusionEngine
 from topla_lc.local.core.settings import AlignmentName, FusionMethod, KernelName
 from topla_lc.local.core.team import FusionTeam
-from topla_lc.local.loading import LoadedModel, load_model
+from topla_lc.local.loaded import LoadedModel
+from topla_lc.local.loading import load_model
 from topla_lc.local.request import ReplyRequest
 
 PROMPTS: list[list[BaseMessage]] = [

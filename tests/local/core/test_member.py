@@ -15,7 +15,7 @@ from topla_lc.local.core.engine import FusionEngine
 from topla_lc.local.core.settings import AlignmentName, FusionMethod
 from topla_lc.local.core.team import FusionTeam
 from topla_lc.local.engine import LocalEngine
-from topla_lc.local.loading import LoadedModel
+from topla_lc.local.loaded import LoadedModel
 from topla_lc.local.request import ReplyRequest
 from topla_lc.local.scoring import OptionScorer
 from topla_lc.members.build import named_members

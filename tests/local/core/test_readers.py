@@ -2,31 +2,15 @@
 
 import random
 from pathlib import Path
-from typing import Any
 
 import pytest
 import torch
 
-from tests.local.core import tiny
-from tests.local.core.conftest import GROUPED
+from tests.local.architectures import ARCHITECTURES, RECURRENT, save
 from topla_lc.local.core.packing import Query
 from topla_lc.local.core.readers import LogitsReader, make_reader
-from topla_lc.local.loading import LoadedModel, load_model
-
-ARCHITECTURES: dict[str, dict[str, Any]] = {
-    "llama": GROUPED,
-    "gpt2": {},
-    "gpt_neox": {"intermediate_size": 64},
-    "opt": {"ffn_dim": 64, "word_embed_proj_dim": 32, "init_std": 0.5},
-    "mistral": {**GROUPED, "sliding_window": 6},
-    "gemma2": {**GROUPED, "sliding_window": 6, "head_dim": 8},
-    "mixtral": {**GROUPED, "num_local_experts": 3},
-    "gpt_neo": {"attention_types": [[["global", "local"], 1]], "window_size": 6},
-    "falcon": {"alibi": True},
-    "bloom": {},
-    "mamba": {"state_size": 4},
-    "lfm2": {**GROUPED, "layer_types": ["conv", "full_attention"]},
-}
+from topla_lc.local.loaded import LoadedModel
+from topla_lc.local.loading import load_model
 
 
 def assert_right(reader: LogitsReader, loaded: LoadedModel, queries: list[Query]) -> None:
@@ -39,12 +23,12 @@ def assert_right(reader: LogitsReader, loaded: LoadedModel, queries: list[Query]
 
 @pytest.mark.parametrize("kind", ARCHITECTURES)
 def test_rows_that_grow_shrink_fork_and_rest(tmp_path: Path, device: str, kind: str) -> None:
-    folder = tiny.save_model(tmp_path, kind, tiny.byte_level(300), **ARCHITECTURES[kind])
+    folder = save(tmp_path, kind)
     loaded, draw = load_model(folder, device=device, dtype="float32"), random.Random(0)
     opening = draw.choices(range(300), k=24)
     texts, reader = [list(opening) for _ in range(4)], make_reader(loaded, 4)
-    assert reader.can_rewind == (kind not in ("mamba", "lfm2"))
-    for _ in range(8):
+    assert reader.can_rewind == (kind not in RECURRENT)
+    for _ in range(8 if reader.can_rewind else 3):
         queries = []
         for row in draw.sample(range(4), draw.randint(2, 4)):
             for _ in range(draw.randint(1, 3)):

@@ -13,7 +13,7 @@ from topla_lc.errors import UsageError
 from topla_lc.local.core.readers import LogitsReader
 from topla_lc.local.core.token_map import TopTokens
 from topla_lc.local.core.vocabulary import Vocabulary
-from topla_lc.local.loading import LoadedModel
+from topla_lc.local.loaded import LoadedModel
 from topla_lc.local.prompts import encode
 
 

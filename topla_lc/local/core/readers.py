@@ -1,16 +1,15 @@
 """Gets a model's next-token logits after any token sequences, reading as few tokens as it can."""
 
-import inspect
 from collections.abc import Sequence
 from typing import Any, Protocol
 
 import torch
 from torch import Tensor
-from transformers.cache_utils import DynamicCache, DynamicLayer, DynamicSlidingWindowLayer
+from transformers.cache_utils import DynamicLayer
 
 from topla_lc.local.core.kv_cache import RowCache
 from topla_lc.local.core.packing import Query, QueryTree, pack, waves
-from topla_lc.local.loading import LoadedModel
+from topla_lc.local.loaded import LoadedModel
 from topla_lc.local.prompts import shared_length
 
 # What one more forward pass costs, counted in real tokens and in padding.
@@ -28,16 +27,27 @@ class LogitsReader(Protocol):
 
 
 def make_reader(loaded: LoadedModel, rows: int) -> LogitsReader:
-    model = loaded.model
-    if {"cache", "logits_to_keep"} <= _arguments(model) and model._supports_default_dynamic_cache():
-        layers = [type(layer) for layer in DynamicCache(config=model.config).layers]
-        if layers and set(layers) <= {DynamicLayer, DynamicSlidingWindowLayer}:
-            return BatchReader(loaded, rows, layers)
-    return PlainReader(loaded)
+    def beyond(length: int) -> LogitsReader:
+        return BatchReader(loaded, rows, length) if loaded.is_attention_only else PlainReader(loaded)
+
+    switch = loaded.rope_switch
+    return beyond(0) if switch is None else SwitchingReader(switch, beyond(0), beyond(switch))
 
 
-def _arguments(model: Any) -> set[str]:
-    return set(inspect.signature(model.forward).parameters)
+class SwitchingReader:
+    """For LongRoPE, under which short and long texts can share neither a pass nor a cache."""
+
+    def __init__(self, switch: int, short: LogitsReader, long: LogitsReader) -> None:
+        self._switch, self._readers = switch, (short, long)
+        self.can_rewind, self.passes = short.can_rewind, 0
+
+    def logits(self, queries: Sequence[Query]) -> Tensor:
+        found: dict[int, Tensor] = {}
+        for is_long, reader in enumerate(self._readers):
+            if own := {i: query for i, query in enumerate(queries) if (len(query[1]) > self._switch) == is_long}:
+                found |= zip(own, reader.logits(list(own.values())), strict=True)
+        self.passes = sum(reader.passes for reader in self._readers)
+        return torch.stack([found[index] for index in range(len(queries))])
 
 
 class BatchReader:
@@ -45,11 +55,12 @@ class BatchReader:
 
     can_rewind = True
 
-    def __init__(self, loaded: LoadedModel, rows: int, layers: Sequence[type]) -> None:
-        model = loaded.for_short_passes
+    def __init__(self, loaded: LoadedModel, rows: int, beyond: int) -> None:
+        """Its texts are all longer than `beyond` tokens, and so is every part of one that it reads by itself."""
+        model, layers, self._beyond = loaded.for_short_passes, loaded.cache_layers, beyond
         self._model, self._device, self._dtype, self._context = model, loaded.device, model.dtype, loaded.context_length
         self._cache = RowCache(rows, len(layers))
-        self._can_pad = "position_ids" in _arguments(model)
+        self._can_pad = "position_ids" in loaded.arguments
         # A fork needs attention that obeys the mask alone: windows and ALiBi count slots instead.
         obeys_mask = model._supports_attention_backend and model.config._attn_implementation in ("sdpa", "eager")
         self._can_fork = self._can_pad and obeys_mask and set(layers) == {DynamicLayer}
@@ -74,7 +85,8 @@ class BatchReader:
         first, *others = sorted(wave, key=self._known, reverse=True)
         length = min(min(run.reusable, shared_length(first.trunk, run.trunk)) for run in wave)
         behind = [run for run in others if self._known(run) < length]
-        if sum(length - self._known(run) for run in behind) > _PASS_IN_TOKENS:
+        can_read = length > self._beyond or self._known(first) >= length
+        if can_read and sum(length - self._known(run) for run in behind) > _PASS_IN_TOKENS:
             if self._known(first) < length:
                 self._read([QueryTree(first.row, {0: first.trunk[:length]})])
             for run in behind:
@@ -128,7 +140,7 @@ class PlainReader:
 
     def __init__(self, loaded: LoadedModel) -> None:
         self._model, self._device = loaded.model, loaded.device
-        accepted = _arguments(self._model)
+        accepted = loaded.arguments
         self._cache_name = next((name for name in ("cache", "past_key_values", "cache_params") if name in accepted), "")
         self._last_only = {"logits_to_keep": 1} if "logits_to_keep" in accepted else {}
         self._rows: dict[int, tuple[list[int], Any]] = {}

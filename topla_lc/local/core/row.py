@@ -11,6 +11,7 @@ from topla_lc.data import Finish
 from topla_lc.local.core.assistant import ReplyPosition
 from topla_lc.local.core.team import FusionTeam, TeamPrompt
 from topla_lc.local.core.token_map import TopTokens
+from topla_lc.local.prompts import default_max_tokens, reply_opening
 from topla_lc.local.reply_text import ReplyText
 from topla_lc.local.request import FusedReply, ReplyRequest
 
@@ -37,11 +38,11 @@ class ReplyRow:
         self.final: list[int] = []
         self.draft: list[DraftToken] = []
         self.finish: Finish | None = None
-        self.text = ReplyText(job.stop, team.vocabulary.drops_first_space)
+        self.text = ReplyText(job.stop, team.vocabulary.drops_first_space, reply_opening(team.main, prompt.text))
         self._vocabulary = team.vocabulary
         self._trace: list[dict[str, Any]] = []
-        context = team.main.context_length
-        self._limit = job.max_tokens if context is None else min(job.max_tokens, context - len(prompt.tokens))
+        context, wanted = team.main.context_length, job.max_tokens or default_max_tokens(team.main, prompt.text)
+        self._limit = wanted if context is None else min(wanted, context - len(prompt.tokens))
         self._noise: dict[int, Tensor] = {}
         self._generator = torch.Generator(team.main.device)
         self._generator.seed() if job.seed is None else self._generator.manual_seed(job.seed)

@@ -4,7 +4,7 @@ import re
 from pathlib import Path
 from typing import Annotated, Any, Literal
 
-from pydantic import BaseModel, ConfigDict, Field, ValidationError
+from pydantic import BaseModel, ConfigDict, Field, JsonValue, ValidationError
 
 from topla_lc.errors import UsageError, one_line, shown_value
 from topla_lc.local import DEFAULT_MAX_TOKENS, LOCAL_PREFIX
@@ -13,6 +13,8 @@ AlignmentName = Literal["unite", "gac", "mined", "eva", "deepen"]
 KernelName = Literal["rbf", "power", "sigmoid"]
 Consistency = Literal["both", "token", "model", "none"]
 NEEDS_LOCAL_MODELS = "fusion reads every model's logits, so it takes the hub names or folders of local models"
+PER_MODEL = ("device", "device_map", "dtype", "revision")
+"""The settings that are given once for all models, or by model name."""
 
 _Count = Annotated[int, Field(strict=True, ge=1)]
 _Positive = Annotated[float, Field(strict=True, gt=0, le=1e6)]
@@ -92,8 +94,14 @@ class FusionSettings(FusionMethod, ReplyOptions):
     """The largest number of calls that are decoded together."""
     device: str | dict[str, str] | None = None
     """One for all models, or by model name. The default is a GPU if there is one."""
+    device_map: str | dict[str, str | dict[str, int | str]] | None = None
+    """Spreads a model over several devices, as in transformers. It is "auto" or the like, or a map by model name."""
     dtype: _Dtype | dict[str, _Dtype] | None = None
     """One for all models, or by model name. The default is bfloat16 on a GPU that has it, and otherwise float32."""
+    revision: str | dict[str, str] | None = None
+    """The branch, tag or commit on the hub: one for all models, or by model name."""
+    chat_template_kwargs: dict[str, JsonValue] | None = None
+    """Variables for the models' chat templates, such as `enable_thinking`."""
     trust_remote_code: bool = False
 
     def __init__(self, **settings: Any) -> None:
@@ -101,7 +109,7 @@ class FusionSettings(FusionMethod, ReplyOptions):
         for name in [settings.get("main", "?"), *(assistants if isinstance(assistants, list | tuple) else [])]:
             _check_is_local(name)
         super().__init__(**settings)
-        for setting in ("device", "dtype"):
+        for setting in PER_MODEL:
             if unknown := per_model(self, setting).keys() - model_names(self):
                 raise UsageError(f"{setting} names {min(unknown)!r}, which is not one of the models")
 
@@ -117,7 +125,7 @@ def model_names(settings: FusionSettings) -> list[str]:
 
 
 def per_model(settings: FusionSettings, setting: str) -> dict[str, Any]:
-    """The value of `device` or `dtype` by model name, whether it was given once or for each model."""
+    """The value of such a setting by model name, whether it was given once or for each model."""
     value = getattr(settings, setting)
     if isinstance(value, dict):
         return {name.removeprefix(LOCAL_PREFIX): own for name, own in value.items()}

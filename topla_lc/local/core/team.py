@@ -17,10 +17,11 @@ from topla_lc.local.core.settings import AlignmentName, FusionMethod
 from topla_lc.local.core.space import FusionSpace, build_space
 from topla_lc.local.core.token_map import TopTokens, side_by_side
 from topla_lc.local.core.vocabulary import Vocabulary
-from topla_lc.local.loading import LoadedModel, using
-from topla_lc.local.prompts import encode, prompt_text
+from topla_lc.local.loaded import LoadedModel
+from topla_lc.local.loading import using
+from topla_lc.local.prompts import answer_prompt, encode, prompt_text, reply_opening
 
-_MEMORY_ADVICE = "lower batch_size, k or max_tokens"
+_MEMORY_ADVICE = "shorten the prompt or lower max_tokens"
 
 
 @dataclass(frozen=True)
@@ -61,6 +62,8 @@ class FusionTeam:
         with using(models, _MEMORY_ADVICE):
             vocabularies = [Vocabulary.of(loaded) for loaded in models]
             embeddings = [loaded.model.get_input_embeddings().weight for loaded in models]
+            if alignment in ("eva", "deepen") and any(rows.is_meta for rows in embeddings):
+                raise UsageError(f"the {alignment} alignment reads the embeddings, which `device_map` has offloaded")
             space = build_space(alignment, vocabularies, embeddings, device)
         assistants = [Assistant(models[i], vocabularies[i], i - 1, device) for i in range(1, len(models))]
         return cls(models[0], vocabularies[0], assistants, space, method)
@@ -76,8 +79,17 @@ class FusionTeam:
     def readers(self, rows: int) -> list[LogitsReader]:
         return [make_reader(loaded, rows) for loaded in self.models]
 
-    def prompt(self, messages: Sequence[BaseMessage]) -> TeamPrompt:
-        texts = [prompt_text(loaded, messages) for loaded in self.models]
+    def prompt(self, messages: Sequence[BaseMessage], at_once: bool = False) -> TeamPrompt:
+        """With `at_once` the answer follows with no reasoning. The assistants are in a block if the main model is."""
+        texts = [(answer_prompt if at_once else prompt_text)(self.main, messages)]
+        opening = reply_opening(self.main, texts[0])
+        for loaded in self.models[1:]:
+            text = prompt_text(loaded, messages)
+            if opening and not reply_opening(loaded, text):
+                text += opening
+            elif at_once or (reply_opening(loaded, text) and not opening):
+                text = answer_prompt(loaded, messages)
+            texts.append(text)
         encoded = [encode(loaded, text) for loaded, text in zip(self.models, texts, strict=True)]
         for loaded, tokens in zip(self.models, encoded, strict=True):
             if not tokens:

@@ -2,11 +2,11 @@
 
 import hashlib
 import re
-from collections.abc import Callable, Collection, Sequence
+from collections.abc import Callable, Collection, Mapping, Sequence
 from functools import cached_property
 from typing import Any
 
-from topla_lc.local.loading import LoadedModel
+from topla_lc.local.loaded import LoadedModel
 
 _FALLBACK_BYTE = re.compile(r"<0x([0-9A-Fa-f]{2})>")
 _SPACE_MARK = "\u2581"
@@ -44,13 +44,21 @@ def _spelling(tokens: Collection[str]) -> Callable[[str], bytes]:
 
 
 class Vocabulary:
-    """`pieces[token]` is the token's bytes: none for end tokens and other control tokens.
+    """`pieces[token]` is the token's bytes: none for end tokens and other control tokens, but for reasoning tags.
 
     It leaves out the rows that only pad the model's embeddings.
     """
 
-    def __init__(self, tokenizer: Any, ends: Collection[int], rows: int) -> None:
-        self.tokenizer = tokenizer
+    def __init__(
+        self,
+        tokenizer: Any,
+        ends: Collection[int],
+        rows: int,
+        end: int | None = None,
+        tags: Mapping[int, str] | None = None,
+    ) -> None:
+        """`end` is the one of `ends` that closes a reply, if that is not the tokenizer's own."""
+        self.tokenizer, self._end = tokenizer, tokenizer.eos_token_id if end is None else end
         printed = {token: text for text, token in tokenizer.get_vocab().items() if token < rows}
         spell = _spelling(printed.values())
         self.pieces = [spell(printed[token]) if token in printed else b"" for token in range(max(printed) + 1)]
@@ -60,6 +68,9 @@ class Vocabulary:
         self.ends = frozenset(token for token in ends if 0 <= token < len(self.pieces))
         for token in {*self.ends, *tokenizer.all_special_ids} & printed.keys():
             self.pieces[token] = b""
+        for token, tag in (tags or {}).items():
+            if token in printed:
+                self.pieces[token] = tag.encode()
         self.ids: dict[bytes, int] = {}
         for token, piece in enumerate(self.pieces):
             # Of "<0x41>" and "A", models write the second.
@@ -70,7 +81,7 @@ class Vocabulary:
     def of(cls, loaded: LoadedModel) -> "Vocabulary":
         head = loaded.model.get_output_embeddings()
         rows = getattr(head, "out_features", None) or loaded.model.config.get_text_config().vocab_size
-        return cls(loaded.tokenizer, loaded.end_tokens, rows)
+        return cls(loaded.tokenizer, loaded.end_tokens, rows, loaded.turn_end, loaded.reasoning_tokens)
 
     def __len__(self) -> int:
         return len(self.pieces)
@@ -78,8 +89,7 @@ class Vocabulary:
     @property
     def end(self) -> int | None:
         """The token that closes a reply."""
-        preferred: int | None = self.tokenizer.eos_token_id
-        return preferred if preferred in self.ends else min(self.ends, default=None)
+        return self._end if self._end in self.ends else min(self.ends, default=None)
 
     @cached_property
     def drops_first_space(self) -> bool:

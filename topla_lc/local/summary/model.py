@@ -13,7 +13,8 @@ from torch.nn.functional import cross_entropy
 from torch.nn.utils.rnn import pad_sequence
 from transformers import LEDConfig, LEDForConditionalGeneration
 
-from topla_lc.local.loading import best_device, reporting_memory
+from topla_lc.local.loading import best_device
+from topla_lc.local.memory import reporting_memory
 from topla_lc.local.summary.encoder import EncoderBatch, encode
 from topla_lc.local.summary.layout import Laid, Layout
 

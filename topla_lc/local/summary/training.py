@@ -11,7 +11,7 @@ from torch import Tensor
 
 from topla_lc._util import digest, files_behind, progress_bar
 from topla_lc.errors import UsageError
-from topla_lc.local.loading import reporting_memory
+from topla_lc.local.memory import reporting_memory
 from topla_lc.local.summary.checkpoint import Checkpoint, TrainingProgress
 from topla_lc.local.summary.layout import Passage, in_passes
 from topla_lc.local.summary.model import Led, weights_of

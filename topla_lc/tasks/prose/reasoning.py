@@ -4,23 +4,12 @@ import re
 from itertools import islice
 from typing import NamedTuple
 
+from topla_lc.data.reasoning_tags import CLOSING, OPENING
 from topla_lc.tasks.prose.sentences import caseless
 from topla_lc.tasks.prose.statements import find_statements
 
-_NAMES = r"(?:\w{1,12}:)?(?:think|thinking|thoughts?|reasoning|reflection|scratchpad)"
-_ASSISTANT = r"(?:<\|start\|>assistant)?"
-# Harmony is gpt-oss's format. A server that drops its special tokens leaves "analysisWe...assistantfinal".
-_OPENING = (
-    rf"<{_NAMES}>|\[THINK\]|◁think▷|<\|begin_of_thought\|>|<\|START_THINKING\|>|<\|channel>(?:thought)?"
-    rf"|{_ASSISTANT}<\|channel\|>(?:analysis|commentary)|(?-i:\Aanalysis(?=[A-Z][a-z'’]*[ ,:]))"
-)
-_CLOSING = (
-    rf"</{_NAMES}>|\[/THINK\]|◁/think▷|<\|end_of_thought\|>|<\|END_THINKING\|>|<channel\|>"
-    rf"|{_ASSISTANT}<\|channel\|>final(?: ?(?:<\|constrain\|>)?\w{{1,12}})?<\|message\|>"
-    r"|(?-i:assistantfinal(?: ?json(?=[{\[]))?)"
-)
 # A tag in backticks, or followed by the word "tag", is only being mentioned.
-_TAG = caseless(rf"(?<!`)(?:(?P<open>{_OPENING})|{_CLOSING})(?!`[^`]| tags?\b)")
+_TAG = caseless(rf"(?<!`)(?:(?P<open>{OPENING})|{CLOSING})(?!`[^`]| tags?\b)")
 _SIGNS_OF_TAGS = ("<", "[", "◁", "assistantfinal", "analysis")
 _END_OF_TURN = re.compile(
     r"(?<!`)(?:<\|(?:im_end|endoftext|eot_id|end_of_text|end|return|END_RESPONSE|END_TEXT|end_of_solution)\|>"
