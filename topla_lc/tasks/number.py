@@ -36,7 +36,7 @@ def _keys(answer: str) -> tuple[Hashable, Hashable | None]:
 def _may_be_continental(answer: str, reply: str) -> bool:
     """Whether it was written like `1.250` or `1,250` where the point and the comma may have changed places."""
     for found in _EITHER_SEPARATOR.finditer(reply[-MAX_CHARS:]):
-        if canonical(found[0]) == answer.lstrip("-"):
+        if found[0][0] == answer.lstrip("-")[:1] and canonical(found[0]) == answer.lstrip("-"):
             if "." in found[0] and re.search(rf"€ ?{found[0]}|{found[0]}{_LIKE_THOUSANDS}", reply):
                 return True
             words = re.findall(r"(?<![\\\w])[a-zA-Z\u00c0-\u04ff]{2,}", reply[-MAX_CHARS:])

@@ -78,6 +78,8 @@ _STILL_WORKING = caseless(r"(?:[-+*/=,:(]|\b(?:the|an?|of|to|is|and|so|we|by|for
 def stated_value(statement: str) -> str | Unclear | None:
     """The value that follows an answer marker."""
     statement = without_quotes(statement.strip())
+    if re.fullmatch(r"[1-9][0-9]{0,99}", statement):  # Most are, and the rest of the way is slow.
+        return statement
     if statement.startswith('{"'):
         return _only_field(statement)
     if is_placeholder(statement):
