@@ -60,7 +60,8 @@ def test_option_probabilities_come_from_logprobs(real_server):
         HumanMessage("Which is a colour?\nA. seven\nB. red"),
     ]
     request = Request(shots, one_pass=OnePass(("seven", "red"), ("A", "B"), shots, []))
-    [sample] = draw(prepared(real_server.member(temperature=0, max_tokens=2)), 5, request).samples.values()
+    member = real_server.member(temperature=0, max_tokens=2, probabilities=True)
+    [sample] = draw(prepared(member), 5, request).samples.values()
     assert sum(sample.probs) == pytest.approx(1)
     assert min(sample.probs) > 0
     assert sample.text[0] == "AB"[sample.probs.index(max(sample.probs))]

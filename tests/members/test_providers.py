@@ -1,19 +1,23 @@
 """What particular providers do, scripted after their documentation and their users' reports."""
 
 import json
+from importlib.metadata import version
 
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 from langchain_core.messages import AIMessage, HumanMessage, ToolMessage
+from langchain_core.runnables import RunnableLambda
+from packaging.version import Version
 
 from tests.members.drawing import CHOICE, draw, prepared
 from tests.servers import INPUT_TOKENS, Fault, Reply
-from topla_lc import ChatEnsemble, ToplaWarning
+from topla_lc import ChatEnsemble, Member, ToplaWarning
 from topla_lc.data import Request, ToolOffer
 from topla_lc.members.api.library import load_litellm
 from topla_lc.members.api.waits import retry_after
 from topla_lc.members.gate import Gate
+from topla_lc.members.langchain import LangChainBackend
 
 pytestmark = pytest.mark.usefixtures("no_backoff")
 
@@ -127,6 +131,22 @@ def test_a_404_about_one_request_is_not_about_the_model(server, fault, permanent
     assert draw(prepared(server.member(dialect="openrouter", api_key="none"))).error.permanent is permanent
 
 
+@pytest.mark.parametrize(
+    ("status", "message", "permanent"),
+    [
+        (404, "No endpoints found that support image input", False),
+        (404, "No endpoints found for maker/flash-image.", True),
+        (403, 'maker/model requires moderation on OpenRouter. Your input was flagged for "violence"', False),
+        (403, "Forbidden", True),
+    ],
+)
+def test_nor_is_it_for_a_langchain_member(status, message, permanent):
+    def refuse(_):
+        raise type("StatusError", (Exception,), {"status_code": status})(message)
+
+    assert draw(LangChainBackend(Member(RunnableLambda(refuse), name="a"))).error.permanent is permanent
+
+
 def test_one_image_does_not_end_a_run(server, tmp_path):
     server.reply = lambda call: Fault(404, "No endpoints found that support image input") if "1" in call.prompt else "4"
     llm = ChatEnsemble(models=[server.member(dialect="openrouter", api_key="none", max_concurrency=1)])
@@ -156,8 +176,10 @@ def test_a_server_that_refuses_blank_reasoning_too_is_not_asked_for_ever(server)
 def test_the_hosts_fallback_models_do_not_vote(server, monkeypatch):
     monkeypatch.setattr(load_litellm(), "model_fallbacks", ["openai/understudy"])
     server.faults = [Fault(500)]
-    assert draw(prepared(server.member(retries=0))).error
-    assert [call.model for call in server.calls] == ["scripted"]
+    error = str(draw(prepared(server.member(retries=0))).error)
+    is_refused = "install litellm>=1.115" in error
+    assert is_refused == (Version(version("litellm")) < Version("1.115"))
+    assert [call.model for call in server.calls] == ([] if is_refused else ["scripted"])
 
 
 @pytest.mark.parametrize("dialect", ["ollama", "ollama_chat"])

@@ -20,6 +20,7 @@ from pydantic import BaseModel
 from topla_lc._util import in_thread
 from topla_lc.data import Call, Request, Sample, ToolOffer, Usage, is_mid_tool_use, mean_logprob
 from topla_lc.errors import MemberError, UndecidedError, one_line
+from topla_lc.members.api.faults import is_about_one_request
 from topla_lc.members.base import Backend, Keep, side_by_side
 from topla_lc.members.endings import ending_of
 from topla_lc.members.gate import Gate
@@ -68,7 +69,8 @@ class LangChainBackend(Backend):
                 return AIMessage(
                     "", usage_metadata=error.usage_metadata, response_metadata={"ensemble": error.decision}
                 )
-            refused = getattr(error, "status_code", None) in (401, 402, 403, 404)
+            status = getattr(error, "status_code", None)
+            refused = status in (401, 402, 403, 404) and not is_about_one_request(status, str(error))
             raise MemberError(one_line(redacted(f"{type(error).__name__}: {error}", runnable)), refused) from error
 
     def _sample(self, value: Any) -> Sample:

@@ -12,7 +12,7 @@ from topla_lc.errors import ToplaWarning
 from topla_lc.members.api.endpoint import as_dicts, resolve, with_blank_reasoning
 from topla_lc.members.api.faults import Fault, FaultCause, diagnose
 from topla_lc.members.api.letters import ScoredToken, can_tell_apart, option_probabilities, shows_working
-from topla_lc.members.api.library import load_litellm
+from topla_lc.members.api.library import load_litellm, without_fallbacks
 from topla_lc.members.api.raw import Body, recording_into, response_from_blocks
 from topla_lc.members.api.replies import (
     cut_at_stop,
@@ -194,6 +194,7 @@ class LiteLLMBackend(Backend):
         arguments = {
             **prompt.arguments,
             **optional,
+            **without_fallbacks(self._litellm),
             "messages": with_blank_reasoning(messages) if has_reasoning else messages,
             "logger_fn": recording_into(body, prompt.arguments.get("logger_fn")),
         }

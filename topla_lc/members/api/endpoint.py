@@ -88,7 +88,6 @@ def resolve(member: Member, litellm: Any, timeout: float) -> Endpoint:
         "model": member.model,
         "max_retries": 0,
         "num_retries": 0,
-        "fallbacks": [],  # Or `litellm.model_fallbacks` would let another model vote under this member's name.
         "timeout": timeout + 1,  # So that the gate's timeout, which has a clearer message, ends first.
         "cache": {"no-cache": True, "no-store": True},
     }
@@ -207,6 +206,7 @@ def _list_ollama_model(litellm: Any, provider: str, model: str) -> None:
     # A hanging server would then stop every member. The entry is what it assumes when that request fails.
     if f"{provider}/{model}" not in litellm.model_cost:
         entry = {"litellm_provider": provider, "mode": "chat", **dict.fromkeys(_PRICE_FIELDS, 0.0)}
+        litellm.model_cost[f"{provider}/{model}"] = entry  # Some releases look it up even to register it.
         litellm.register_model({f"{provider}/{model}": entry})
 
 

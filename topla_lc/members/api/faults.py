@@ -166,9 +166,15 @@ def diagnose(
     else:
         stated = _stated_cause(evidence[:_LONGEST_READ], code, kinds)
         cause = stated or (FaultCause.PARAMETER if parameter else _cause_by_status(status, code, kinds))
-    if code == 404 and cause is FaultCause.MODEL and _UNFIT_REQUEST.search(detail[:_LONGEST_READ]):
+    if cause is FaultCause.MODEL and is_about_one_request(code, detail):
         cause = FaultCause.REJECTED
     return Fault(cause, one_line(redact(detail)), status, retry_after(headers, evidence), parameter)
+
+
+def is_about_one_request(status: object, message: str) -> bool:
+    """For statuses that otherwise mean that no request will pass."""
+    signs = {403: _FILTERED, 404: _UNFIT_REQUEST}
+    return any(status == code and sign.search(message[:_LONGEST_READ]) for code, sign in signs.items())
 
 
 def _stated_cause(text: str, code: int, kinds: set[str]) -> FaultCause | None:

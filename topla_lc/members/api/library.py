@@ -4,9 +4,11 @@ import importlib
 import warnings
 from contextlib import suppress
 from functools import cache
+from importlib.metadata import version
 from typing import Any
 
 from topla_lc._util import ForkSafeLock
+from topla_lc.errors import MemberError
 
 _lock = ForkSafeLock()
 
@@ -15,6 +17,18 @@ def load_litellm() -> Any:
     """The `litellm` module. The first call takes seconds."""
     with _lock:  # Its modules import one another in circles, which two threads cannot do at once.
         return _import()
+
+
+def without_fallbacks(litellm: Any) -> dict[str, Any]:
+    """Arguments that turn the program's fallback models off for one call. Older releases have none that do."""
+    if litellm.model_fallbacks is None:
+        return {}  # In those releases, even an empty list hides the call from the program's callbacks.
+    if tuple(map(int, version("litellm").split(".")[:2])) < (1, 115):
+        raise MemberError(
+            "litellm.model_fallbacks would let another model vote for it: unset that, or install litellm>=1.115",
+            permanent=True,
+        )
+    return {"fallbacks": []}
 
 
 @cache
