@@ -31,7 +31,20 @@ def summary_recipe(examples: Sequence[Example], context: FitContext, settings: S
         decider, facts["training"] = summary_decider(rows, team, context, settings)
         return decider
 
-    return Recipe(team, _NAME, train, teams, facts=facts)
+    return Recipe(team, _NAME, train, teams, _left_out(team, context), facts)
+
+
+def _left_out(team: Sequence[str], context: FitContext) -> list[str]:
+    """The paper's rule prunes without ever trying the fuser, which often does better with more replies."""
+    if not (dropped := [name for name in context.pool if name not in team]):
+        return []
+    size = len(context.pool)
+    lifted = "lift --max-models and " if (context.max_models or size) < size else ""
+    return [
+        f"Pruning left out {', '.join(dropped)} without testing whether the fuser needs their replies, and more "
+        f"replies can make it more accurate. To keep all {size} members, {lifted}fit with --min-models {size} "
+        f"(min_models={size} in Python), and compare the scores."
+    ]
 
 
 def summary_decider(

@@ -13,7 +13,8 @@ from langchain_core.tracers.run_collector import RunCollectorCallbackHandler
 from tests.local.summary.tiny import COLOURS, MEMBERS, gate_records, live_members, pool
 from tests.servers import HANG, ScriptedServer
 from tests.support import decision, read_jsonl, write_jsonl
-from topla_lc import ChatEnsemble, ToplaWarning, UsageError
+from topla_lc import ChatEnsemble, Member, ToplaWarning, UsageError
+from topla_lc.decide import Decider, plain_combiner
 from topla_lc.local.summary.model import Led
 
 UNSEEN = gate_records(60, start=5000)
@@ -26,6 +27,23 @@ def test_a_tiny_led_learns_whose_reply_the_question_needs(fitted):
     # Half of its words are right where a member has the right colour: F1 0.4 on half the rows at best.
     assert max(line["f1"] for line in (*report["members"].values(), report["vote"])) == pytest.approx(0.2)
     assert report["uncertainty"]["calibration_error"] < 0.1
+
+
+@pytest.mark.parametrize(("limits", "kept"), [({}, 2), ({"max_models": 1}, 1), ({"min_models": 4}, 4)])
+def test_the_fit_says_whom_pruning_left_out_and_how_to_keep_them(monkeypatch, base, limits, kept):
+    def untrained(examples, team, *_):
+        return Decider(team, plain_combiner(examples[0].task)), {}
+
+    monkeypatch.setattr("topla_lc.fitting.summary.summary_decider", untrained)
+    said = {"a": "red sky", "b": "blue sea", "c": "red sky", "d": "red sky"}
+    outputs = {name: {"samples": [text]} for name, text in said.items()}
+    rows = [{"question": f"q{number}", "gold": "red sea", "outputs": outputs} for number in range(40)]
+    llm = ChatEnsemble(models=[Member(f"openai/{name}", name=name) for name in said], task="text")
+    report = llm.fit(rows, method="summary", base_model=base, progress=False, **limits).report
+    notes, dropped = " ".join(report["notes"]), [name for name in said if name not in report["team"]]
+    assert len(report["team"]) == kept
+    assert (f"left out {', '.join(dropped)} without" in notes) == ("--min-models 4" in notes) == (kept < 4)
+    assert ("lift --max-models" in notes) == ("max_models" in limits)
 
 
 def test_the_score_is_of_generated_text_that_never_saw_the_gold(fitted):
