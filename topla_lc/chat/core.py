@@ -1,10 +1,13 @@
 """`ChatCoRE`, token-level fusion as a LangChain chat model. It imports no torch until it is called."""
 
 import asyncio
+import os
 from collections.abc import AsyncIterator, Iterator, Sequence
 from contextlib import contextmanager
+from copy import deepcopy
 from dataclasses import replace
-from typing import TYPE_CHECKING, Any
+from pathlib import Path
+from typing import TYPE_CHECKING, Any, Self, Unpack
 
 from langchain_core.language_models import BaseChatModel, LangSmithParams, LanguageModelInput
 from langchain_core.messages import AIMessage, BaseMessage
@@ -14,11 +17,15 @@ from langchain_core.runnables import RunnableConfig
 from langchain_core.runnables.config import get_config_list
 from pydantic import ConfigDict
 
-from topla_lc._util import in_thread
+from topla_lc._util import in_thread, require_local
+from topla_lc.chat import saved_fusion
 from topla_lc.chat.streaming import ParentRun, Stop, as_chunk, as_result
+from topla_lc.data.record_files import RowOptions, Source
+from topla_lc.errors import UsageError
 from topla_lc.local import FUSION_PREFIX
+from topla_lc.local.core.passages import read_passages
 from topla_lc.local.core.runner import FusionRunner
-from topla_lc.local.core.settings import FusionSettings, ReplyOptions, model_names
+from topla_lc.local.core.settings import FusionMethod, FusionSettings, ReplyOptions, model_names
 from topla_lc.local.request import FusedReply, ReplyRequest
 
 if TYPE_CHECKING:
@@ -26,6 +33,8 @@ if TYPE_CHECKING:
 
 # Changing one of these needs a new engine. It holds `stop` for the samples that an ensemble draws.
 _ENGINE_SETTINGS = FusionSettings.model_fields.keys() - ReplyOptions.model_fields.keys() | {"stop"}
+# A report no longer holds once one of these changes.
+_FITTED_SETTINGS = {*FusionMethod.model_fields, "main", "assistants", "alignment", "revision", "chat_template_kwargs"}
 
 
 class ChatCoRE(FusionSettings, BaseChatModel):
@@ -41,6 +50,8 @@ class ChatCoRE(FusionSettings, BaseChatModel):
     model_config = ConfigDict(extra="forbid")
 
     _last_runner: FusionRunner
+    _fitted: tuple[dict[str, Any], dict[str, Any] | None] = ({}, None)
+    """The settings that were scored, and the report."""
 
     def model_post_init(self, context: Any) -> None:
         super().model_post_init(context)
@@ -49,6 +60,60 @@ class ChatCoRE(FusionSettings, BaseChatModel):
     def engine(self) -> "FusionEngine":
         """Load the models, and return what an ensemble draws samples and option scores from."""
         return self._runner().engine()
+
+    @property
+    def report(self) -> dict[str, Any] | None:
+        """What `fit` chose, and its scores on the test rows. None if it is not fitted, or has been changed since."""
+        scored, report = self._fitted
+        return deepcopy(report) if scored == self.model_dump(include=_FITTED_SETTINGS) else None
+
+    def fit(
+        self,
+        examples: Source,
+        *,
+        keep_main: bool = False,
+        seed: int = 0,
+        progress: bool = True,
+        **reading: Unpack[RowOptions],
+    ) -> Self:
+        """A new fusion, with the main model, assistants, floor and kernel that best predict the examples' next words.
+
+        It has no assistants unless they beat the best model alone beyond noise. This fusion is unchanged.
+
+        Args:
+            examples: A list of plain texts. Or a file, a DataFrame or dicts, with `question` or `messages`, and `gold`.
+            keep_main: Whether the main model stays as it is.
+            seed: Decides which rows are held out for the `report`.
+            progress: Whether to show a progress bar.
+        """
+        if unknown := reading.keys() - RowOptions.__annotations__:
+            raise UsageError(f"ChatCoRE.fit has no option {min(unknown)!r}")
+        if not isinstance(seed, int) or seed < 0:
+            raise UsageError(f"seed must be a whole number from 0 up, not {seed!r:.60}")
+        require_local("ChatCoRE")
+        passages = read_passages(examples, progress, **reading)
+        from topla_lc.local.core.choosing import fitted_from, tally_of
+
+        changes, report = fitted_from(self, tally_of(self, passages, keep_main, progress), seed)
+        fitted = self.model_copy(update=changes)
+        fitted._fitted = (fitted.model_dump(include=_FITTED_SETTINGS), report)
+        return fitted
+
+    def save(self, path: str | os.PathLike[str]) -> None:
+        """Write its settings and its report to a folder, whole or not at all. The models are saved by name."""
+        # An unset limit depends on whether the model thinks, so it must stay unset.
+        stored = saved_fusion.STORED - ({"max_tokens", "temperature"} - self.model_fields_set)
+        saved_fusion.save(Path(path), self.model_dump(mode="json", include=stored), self.report)
+
+    @classmethod
+    def load(cls, path: str | os.PathLike[str], **settings: Any) -> Self:
+        """A saved fusion. `settings`, such as `device`, replace the saved ones."""
+        saved, report = saved_fusion.load(Path(path))
+        if settings.keys() & {"device", "device_map"}:
+            saved |= {"device": None, "device_map": None}
+        loaded = cls(**saved | settings)
+        loaded._fitted = (FusionSettings(**saved).model_dump(include=_FITTED_SETTINGS), report)
+        return loaded
 
     def batch(
         self,

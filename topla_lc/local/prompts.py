@@ -34,6 +34,13 @@ def answer_prompt(loaded: LoadedModel, messages: Sequence[BaseMessage]) -> str:
     return thinking.closed(text) if loaded.tokenizer.chat_template else text
 
 
+def plain_prompt(loaded: LoadedModel, text: str) -> str:
+    """A text that is no conversation. It gets the start token that `encode` leaves to a chat template."""
+    tokenizer = loaded.tokenizer
+    lacks_start = tokenizer.chat_template and tokenizer.encode("a")[0] == tokenizer.bos_token_id
+    return f"{tokenizer.bos_token}{text}" if lacks_start else text
+
+
 def reply_opening(loaded: LoadedModel, prompt: str) -> str:
     """The tag that the template has written for the model. Without it, a reply's reasoning would pass for an answer."""
     return thinking.left_open(prompt) if loaded.tokenizer.chat_template else ""

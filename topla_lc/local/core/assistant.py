@@ -10,6 +10,7 @@ import torch
 from torch import Tensor
 
 from topla_lc.errors import UsageError
+from topla_lc.local.core.packing import Query
 from topla_lc.local.core.readers import LogitsReader
 from topla_lc.local.core.token_map import TopTokens
 from topla_lc.local.core.vocabulary import Vocabulary
@@ -45,11 +46,26 @@ class ReplyPosition:
     """The reply up to there."""
 
 
+def top_tokens(
+    loaded: LoadedModel, vocabulary: Vocabulary, reader: LogitsReader, queries: Sequence[Query], top_k: int | None
+) -> TopTokens:
+    """A model's distribution after each query: all zeros where the text has outgrown its context."""
+    context, size = loaded.context_length, len(vocabulary)
+    fitting = [index for index, (_, tokens) in enumerate(queries) if context is None or len(tokens) <= context]
+    shape = (len(queries), min(top_k or size, size))
+    tokens, probs = torch.zeros(shape, dtype=torch.long, device=loaded.device), torch.zeros(shape, device=loaded.device)
+    if fitting:
+        logits = reader.logits([queries[index] for index in fitting])[:, :size]
+        tokens[fitting], probs[fitting] = TopTokens.of(logits, top_k)
+    if probs.isnan().any():
+        raise UsageError(f"the logits of {loaded.name} overflowed; try dtype float32")
+    return TopTokens(tokens, probs)
+
+
 class Assistant:
     def __init__(self, loaded: LoadedModel, vocabulary: Vocabulary, index: int, device: torch.device) -> None:
         """`index` is its place among the assistants, and `device` is where the team fuses."""
         self.loaded, self._vocabulary, self._index, self._device = loaded, vocabulary, index, device
-        self._context = loaded.context_length
 
     def tokens(self, position: ReplyPosition) -> list[int]:
         """Its prompt and the reply, tokenized again by its own tokenizer. A half-written character stays as bytes."""
@@ -62,18 +78,13 @@ class Assistant:
         return tokens
 
     def predict(self, reader: LogitsReader, positions: Sequence[ReplyPosition], top_k: int | None) -> TopTokens:
-        """Its distribution at each position, in its own tokens: all zeros where the text has outgrown its context."""
+        """Its distribution at each position, in its own tokens."""
         queries = [(position.row, self.tokens(position)) for position in positions]
-        fitting = [i for i, (_, tokens) in enumerate(queries) if self._context is None or len(tokens) <= self._context]
-        size = len(self._vocabulary)
-        shape = (len(positions), min(top_k or size, size))
-        tokens = torch.zeros(shape, dtype=torch.long, device=self._device)
-        probs = torch.zeros(shape, device=self._device)
-        if fitting:
-            logits = reader.logits([queries[index] for index in fitting])[:, :size]
-            tokens[fitting], probs[fitting] = TopTokens.of(logits, top_k).to(self._device)
-        if probs.isnan().any():
-            raise UsageError(f"the logits of {self.loaded.name} overflowed; try dtype float32")
+        return self.respaced(top_tokens(self.loaded, self._vocabulary, reader, queries, top_k), positions)
+
+    def respaced(self, predicted: TopTokens, positions: Sequence[ReplyPosition]) -> TopTokens:
+        """With a reply's first token spelled as it would be after the main model's prompt."""
+        tokens, probs = predicted.to(self._device)
         for index, position in enumerate(positions):
             space = position.prompts[self._index].space
             if not position.reply and space != "same":

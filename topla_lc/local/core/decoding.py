@@ -100,24 +100,15 @@ class BatchDecoder:
         """Whether the assistants must be asked about the main model's own token, and the risk that they overturn it."""
         team = self._team
         always = row.job.trace or self._schedule == "every_step"
-        if not team.assistants or self._ends_text(own):
+        if not team.assistants or team.ends_text(own):
             return always, 0.0
         if row.job.temperature:
             return True, _RISK_WHEN_SAMPLING * (1 - probs.get(own, 0.0))
         best, unlisted = max(probs.values()), 1 - sum(probs.values())
-        rival = max((p for token, p in probs.items() if not self._yields_to(own, token)), default=max(unlisted, 0.0))
+        rival = max((p for token, p in probs.items() if not team.keeps(own, token)), default=max(unlisted, 0.0))
         if team.space.main_map is None and is_safe(best, rival, len(team.assistants), team.method):
             return always, 0.0
         return True, _RISK_AT_A_TIE * math.exp(-(best - rival) / _RISK_DECAY)
-
-    def _ends_text(self, own: int) -> bool:
-        return self._team.method.main_ends_text and own in self._team.vocabulary.ends
-
-    def _yields_to(self, own: int, token: int) -> bool:
-        """Whether the main model's own token is kept even if `token` wins."""
-        first, second = self._team.vocabulary.pieces[own], self._team.vocabulary.pieces[token]
-        related = bool(first and second) and (first.startswith(second) or second.startswith(first))
-        return token == own or (self._team.method.keep_main_prefix and related)
 
     def _time_to_check(self) -> bool:
         """A longer draft saves checks but risks wasted passes, so check when the expected waste equals a check's cost.
@@ -150,12 +141,13 @@ class BatchDecoder:
             return
         main = TopTokens(*map(torch.cat, zip(*(drafted.likeliest for *_, drafted in asked), strict=True)))
         fused = self._team.fuse(main, [row.position(index, offset) for index, row, offset, _ in asked], self.readers)
-        winners = torch.stack([row.choose(fused.probs[i], offset) for i, (_, row, offset, _) in enumerate(asked)])
+        probs = fused.top.dense(len(self._team.vocabulary))
+        winners = torch.stack([row.choose(probs[i], offset) for i, (_, row, offset, _) in enumerate(asked)])
         for place, ((_, row, offset, drafted), winner) in enumerate(zip(asked, winners.tolist(), strict=True)):
             if offset >= len(row.draft):
                 continue  # An earlier token of this row was overturned.
             own, drafted.contested = drafted.token, False
-            if not (self._ends_text(own) or self._yields_to(own, winner)):
+            if not self._team.keeps(own, winner):
                 drafted.token = winner
                 del row.draft[offset + 1 :]
             if row.job.trace:

@@ -34,8 +34,7 @@ class FusionEngine:
 
     @classmethod
     def load(cls, settings: FusionSettings) -> "FusionEngine":
-        models = [_load(name, settings) for name in model_names(settings)]
-        return cls(FusionTeam.of(models, settings.alignment, settings), settings.stop or ())
+        return cls(FusionTeam.of(load_pool(settings), settings.alignment, settings), settings.stop or ())
 
     def run(self, jobs: Sequence[ReplyRequest]) -> list[FusedReply | Exception]:
         """One batch, or smaller ones if memory runs out. A prompt that cannot be used fails alone."""
@@ -105,6 +104,10 @@ class FusionEngine:
             return scored_sample(torch.stack(in_batches(score, endings, _OPTIONS_PER_PASS)), shared, endings)
 
 
+def load_pool(settings: FusionSettings) -> list[LoadedModel]:
+    return [_load(name, settings) for name in model_names(settings)]
+
+
 def _load(name: str, settings: FusionSettings) -> LoadedModel:
     own: dict[str, Any] = {setting: per_model(settings, setting).get(name) for setting in PER_MODEL}
     try:
@@ -132,7 +135,7 @@ def _log_likelihoods(
         positions = [
             ReplyPosition(row, prompt.for_assistants, vocabulary.bytes_of(text)[start:]) for row, text in queries
         ]
-        probs = team.fuse(main, positions, readers).probs
+        probs = team.fuse(main, positions, readers).top.dense(len(vocabulary))
     wanted = torch.tensor([token for ending in endings for token in ending], device=probs.device)
     picked = probs.gather(1, wanted[:, None])[:, 0] / probs.sum(1)
     logs = picked.clamp(min=torch.finfo(picked.dtype).tiny).log().cpu()

@@ -34,8 +34,8 @@ class TeamPrompt:
 
 
 class FusedDistribution(NamedTuple):
-    probs: Tensor
-    """(positions, main vocabulary). The filter removes mass, so rows sum to less than 1."""
+    top: TopTokens
+    """Over the main vocabulary. The filter removes mass, so rows sum to less than 1."""
     columns: Tensor
     """(positions, columns): tokens of the team's space."""
     terms: Tensor
@@ -53,14 +53,20 @@ class FusionTeam:
     method: FusionMethod
 
     @classmethod
-    def of(cls, models: Sequence[LoadedModel], alignment: AlignmentName, method: FusionMethod) -> "FusionTeam":
-        """`models` has the main one first."""
+    def of(
+        cls,
+        models: Sequence[LoadedModel],
+        alignment: AlignmentName,
+        method: FusionMethod,
+        vocabularies: Sequence[Vocabulary] = (),
+    ) -> "FusionTeam":
+        """`models` has the main one first. Pass their `vocabularies` if you have them, to save time."""
         for loaded in models:
             if loaded.is_seq2seq:
                 raise UsageError(f"{loaded.name} is an encoder-decoder model, and fusion needs causal ones")
         device = models[0].device
         with using(models, _MEMORY_ADVICE):
-            vocabularies = [Vocabulary.of(loaded) for loaded in models]
+            vocabularies = vocabularies or [Vocabulary.of(loaded) for loaded in models]
             embeddings = [loaded.model.get_input_embeddings().weight for loaded in models]
             if alignment in ("eva", "deepen") and any(rows.is_meta for rows in embeddings):
                 raise UsageError(f"the {alignment} alignment reads the embeddings, which `device_map` has offloaded")
@@ -101,16 +107,29 @@ class FusionTeam:
         self, main: TopTokens, positions: Sequence[ReplyPosition], readers: Sequence[LogitsReader]
     ) -> FusedDistribution:
         """Ask the assistants at `positions`, and join their distributions with the main model's."""
+        asked = zip(self.assistants, readers[1:], strict=True)
+        return self.mix(main, [assistant.predict(reader, positions, self.method.top_k) for assistant, reader in asked])
+
+    def mix(self, main: TopTokens, assistants: Sequence[TopTokens]) -> FusedDistribution:
+        """Join the models' distributions, each in its own tokens."""
         space = self.space
         aligned = [main if space.main_map is None else space.main_map.carry(main)]
-        for assistant, reader, token_map in zip(self.assistants, readers[1:], space.assistant_maps, strict=True):
-            aligned.append(token_map.carry(assistant.predict(reader, positions, self.method.top_k)))
+        aligned += [token_map.carry(own) for token_map, own in zip(space.assistant_maps, assistants, strict=True)]
         columns, side = side_by_side(aligned, space.size)
         terms, weights = ensemble_terms(side, space.size, self.method)
-        probs = TopTokens(columns, terms.sum(1)).dense(space.size)
+        top = TopTokens(columns, terms.sum(1))
         if space.main_map is not None:
-            probs = search_back(probs, main, space.main_map).dense(len(self.vocabulary))
-        return FusedDistribution(probs, columns, terms, weights)
+            top = search_back(top.dense(space.size), main, space.main_map)
+        return FusedDistribution(top, columns, terms, weights)
+
+    def ends_text(self, own: int) -> bool:
+        return self.method.main_ends_text and own in self.vocabulary.ends
+
+    def keeps(self, own: int, winner: int) -> bool:
+        """Whether the main model's own token is written even if `winner` has the most fused probability."""
+        first, second = self.vocabulary.pieces[own], self.vocabulary.pieces[winner]
+        related = bool(first and second) and (first.startswith(second) or second.startswith(first))
+        return winner == own or self.ends_text(own) or (self.method.keep_main_prefix and related)
 
     def backers(self, fused: FusedDistribution, place: int, winner: int, loser: int) -> list[str]:
         """The assistants that add more to `winner` than to `loser` at one position."""

@@ -24,6 +24,10 @@ class TopTokens(NamedTuple):
     def to(self, device: torch.device) -> "TopTokens":
         return TopTokens(self.tokens.to(device), self.probs.to(device))
 
+    def best(self) -> Tensor:
+        """(positions,): the likeliest token, where no token's mass is split between columns."""
+        return self.tokens.gather(1, self.probs.argmax(1, keepdim=True))[:, 0]
+
     def dense(self, size: int) -> Tensor:
         """(positions, size). The mass of a token that is listed twice adds up."""
         return self.probs.new_zeros(len(self.probs), size).scatter_add_(1, self.tokens, self.probs)
