@@ -1,7 +1,8 @@
 PYTHON ?= python3
 BIN := .venv/bin
+DEVICE ?= cuda
 
-.PHONY: demo test test-lowest lint setup
+.PHONY: demo gpu test test-lowest lint setup
 
 demo: setup
 	$(BIN)/topla demo
@@ -17,6 +18,14 @@ LOWEST := tests/members/test_providers.py tests/members/test_host.py tests/chat/
 test-lowest:
 	PYTHON=$(PYTHON) scripts/install_lowest.sh
 	OMP_NUM_THREADS=1 .tools/lowest/bin/python -m pytest -q $(LOWEST)
+
+# It runs in PYTHON's own environment, since the torch in .venv has no CUDA. DEVICE=cpu tries it at a tiny size.
+gpu: export HF_HUB_OFFLINE = 1
+gpu:
+	$(PYTHON) -c 'import sys, torch; sys.exit("$(DEVICE)" == "cuda" and not torch.cuda.is_available() and "torch finds no CUDA device: make gpu PYTHON=a-python-with-cuda-torch")'
+	$(PYTHON) -m pytest tests/local tests/members/test_contract.py --ignore tests/local/core/test_real_models.py \
+		-k '[$(DEVICE) or -$(DEVICE) or on_a_gpu or (test_contract and ([hf or [core))' $(ARGS)
+	$(PYTHON) -m benchmarks.core_gpu --device $(DEVICE) $(if $(filter cpu,$(DEVICE)),--tiny)
 
 lint: setup
 	$(BIN)/ruff check .

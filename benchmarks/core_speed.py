@@ -2,7 +2,8 @@
 
 python -m benchmarks.core_speed DATA_FOLDER [--device cuda] [--threads N] [--only PART ...]
 
-Times are by the clock, so leave the machine idle. What is compared runs in turn on each question.
+`overhead` is in CPU time. The other times are by the clock, so leave the machine idle.
+What is compared runs in turn on each question.
 """
 
 import argparse
@@ -17,14 +18,17 @@ from collections import defaultdict
 from collections.abc import Callable, Sequence
 from concurrent.futures import ProcessPoolExecutor
 from dataclasses import replace
+from functools import partial
 from multiprocessing import get_context
 from pathlib import Path
 from typing import Any, get_args
 
+import numpy as np
 import psutil
 import torch
 from langchain_core.messages import HumanMessage
 
+from benchmarks.core_quality import POOLS
 from topla_lc.chat.core import ChatCoRE
 from topla_lc.local.core.decoding import BatchDecoder, Schedule
 from topla_lc.local.core.engine import FusionEngine
@@ -107,16 +111,46 @@ def decode(
     return decoding
 
 
+def generate(team: FusionTeam, question: str, tokens: int = TOKENS) -> list[int]:
+    ids = torch.tensor([team.prompt([HumanMessage(question)]).tokens], device=team.main.device)
+    output = team.main.model.generate(ids, attention_mask=torch.ones_like(ids), max_new_tokens=tokens)
+    return output[0, ids.shape[1] :].tolist()
+
+
+def overhead(questions: list[str], device: str) -> None:
+    """What assistants add to the time of a call. The intervals are from a bootstrap over questions."""
+    alone = load_team(device, MODELS[:1])
+
+    def written(llm: ChatCoRE, question: str, tokens: int) -> int:
+        return llm.invoke(question, max_tokens=tokens).usage_metadata["output_tokens"]
+
+    ways = {"Main model alone, `generate`": lambda question, tokens: len(generate(alone, question, tokens))}
+    for assistants in ([], MODELS[1:], POOLS["like"][1:]):
+        name = " and ".join(name.split("/")[1] for name in assistants)
+        llm = ChatCoRE(main=MODELS[0], assistants=assistants, device=device)
+        ways[f"With {name}" if name else "Main model alone, `assistants=[]`"] = partial(written, llm)
+    for work in ways.values():
+        work("Warm up.", 4)
+    spent = np.zeros((len(questions), len(ways), 2))
+    for row, question in zip(spent, questions, strict=True):
+        for cell, work in zip(row, ways.values(), strict=True):
+            start, tokens = time.process_time(), work(question, TOKENS)
+            cell[:] = time.process_time() - start, tokens
+    each = np.divide(*spent.sum(0).T)
+    resampled = np.divide(*np.random.default_rng(0).choice(spent, (10_000, len(spent))).sum(1).T)
+
+    def ratio(way: int, base: int) -> str:
+        low, high = np.percentile(resampled[way] / resampled[base], [2.5, 97.5])
+        return "1" if way == base else f"{each[way] / each[base]:.2f} ({low:.2f} to {high:.2f})"
+
+    rows = [[name, f"{1000 * each[way]:.0f}", ratio(way, 1), ratio(way, 0)] for way, name in enumerate(ways)]
+    table(["Call", "CPU ms per token", "Against our own main model", "Against `generate`"], rows)
+
+
 def schedules(questions: list[str], device: str) -> None:
     team, alone = load_team(device), load_team(device, MODELS[:1])
-
-    def generate(question: str, tokens: int = TOKENS) -> list[int]:
-        ids = torch.tensor([team.prompt([HumanMessage(question)]).tokens], device=device)
-        output = team.main.model.generate(ids, attention_mask=torch.ones_like(ids), max_new_tokens=tokens)
-        return output[0, ids.shape[1] :].tolist()
-
     llm = ChatCoRE(main=MODELS[0], assistants=MODELS[1:], max_tokens=TOKENS, device=device)
-    generate("Warm up.", 4), decode(team, ["Warm up."], "draft", 8), llm.invoke("Warm up.", max_tokens=8)
+    generate(team, "Warm up.", 4), decode(team, ["Warm up."], "draft", 8), llm.invoke("Warm up.", max_tokens=8)
     ways = {
         "Main model alone, `assistants=[]`": (alone, "draft", True),
         "Drafting": (team, "draft", True),
@@ -126,7 +160,7 @@ def schedules(questions: list[str], device: str) -> None:
     }
     baselines, calls, runs = [], [], defaultdict(list)
     for number, question in enumerate(questions):
-        seconds, tokens = timed(device, generate, question)
+        seconds, tokens = timed(device, generate, team, question)
         baselines.append((seconds, len(tokens)))
         seconds, reply = timed(device, llm.invoke, question)
         calls.append((seconds, reply.usage_metadata["output_tokens"]))
@@ -218,7 +252,7 @@ def alignments(questions: list[str], device: str) -> None:
 
 
 def main() -> None:
-    parts = {part.__name__: part for part in (schedules, batch, length, memory, alignments)}
+    parts = {part.__name__: part for part in (overhead, schedules, batch, length, memory, alignments)}
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("data", type=Path)
     parser.add_argument("--device", default="cpu")
