@@ -29,6 +29,7 @@ RECURRENT: dict[str, dict[str, Any]] = {
         **{"num_local_experts": 0, "shared_intermediate_size": 64},
     },
     "falcon_h1": {**GROUPED, **_MAMBA, "mamba_d_ssm": 64},
+    "recurrent_gemma": {**GROUPED, "num_hidden_layers": 3, "lru_width": 32, "head_dim": 8},
     "rwkv": {"attention_hidden_size": 32, "intermediate_size": 64},
 }
 ARCHITECTURES: dict[str, dict[str, Any]] = {

@@ -10,6 +10,7 @@ from typing import Any
 import torch
 from jinja2 import TemplateError
 from transformers.cache_utils import DynamicCache, DynamicLayer, DynamicSlidingWindowLayer
+from transformers.modeling_outputs import CausalLMOutput
 
 from topla_lc._util import ForkSafeLock
 from topla_lc.local.thin_layers import with_thin_layers
@@ -55,6 +56,8 @@ class LoadedModel:
         """The kind of each layer's cache. There are none if the model keeps its state in a way of its own."""
         if not ({"cache", "logits_to_keep"} <= self.arguments and self.model._supports_default_dynamic_cache()):
             return []
+        if inspect.signature(self.model.forward).return_annotation is CausalLMOutput:  # It has no `cache`.
+            return []
         return [type(layer) for layer in DynamicCache(config=self.model.config).layers]
 
     @property
@@ -93,7 +96,7 @@ class LoadedModel:
             with suppress(TemplateError):  # It may want a system message, for example.
                 text = tokenizer.apply_chat_template(turns, tokenize=False, **self.template_arguments)
                 after = text.partition(_SOME_REPLY)[2]
-        ends = self._declared_ends | self._special_tokens.keys()
+        ends = self._declared_ends | self._special_tokens
         closing = (token for token in tokenizer.encode(after, add_special_tokens=False) if token in ends)
         found: int | None = next(
             (token for token in closing if token != tokenizer.unk_token_id), tokenizer.eos_token_id
@@ -111,10 +114,9 @@ class LoadedModel:
         return frozenset(token for token in [*ends, self.tokenizer.eos_token_id] if token is not None)
 
     @cached_property
-    def _special_tokens(self) -> dict[int, str]:
-        named = set(self.tokenizer.all_special_ids)
-        added = self.tokenizer.added_tokens_decoder.items()
-        return {token: one.content for token, one in added if one.special or token in named}
+    def _special_tokens(self) -> frozenset[int]:
+        added = [token for token, one in self.tokenizer.added_tokens_decoder.items() if one.special]
+        return frozenset([*self.tokenizer.all_special_ids, *added])
 
     @cached_property
     def reasoning_tokens(self) -> dict[int, str]:
@@ -125,7 +127,7 @@ class LoadedModel:
 
     @cached_property
     def _unshown(self) -> frozenset[int]:
-        return (self.end_tokens | self._special_tokens.keys()) - self.reasoning_tokens.keys()
+        return (self.end_tokens | self._special_tokens) - self.reasoning_tokens.keys()
 
     def text_of(self, reply: Sequence[int]) -> str:
         return str(self.tokenizer.decode([token for token in reply if token not in self._unshown]))
