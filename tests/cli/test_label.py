@@ -1,5 +1,6 @@
 import csv
 import io
+import re
 import zipfile
 from datetime import datetime
 
@@ -11,7 +12,7 @@ from tests.servers import Fault, ScriptedServer
 from topla_lc import TopicClassifier, UsageError
 from topla_lc.tasks.labels.topics_file import read_topics
 
-ADDED = ["topics", "status", "confidence", "entropy"]
+ADDED = ["topics", "status", "confidence", "entropy", "checked", "to_check", "stamp"]
 PARKS = ["Parks", "answered", "1.0", "0.0"]
 
 
@@ -44,7 +45,8 @@ def command(server, tmp_path):
 
 
 def rows_of(path):
-    return list(csv.reader(io.StringIO(path.read_text(encoding="utf-8-sig"))))
+    """Up to the entropy."""
+    return [row[:-3] for row in csv.reader(io.StringIO(path.read_text(encoding="utf-8-sig")))]
 
 
 def workbook(path, **sheets):
@@ -63,7 +65,7 @@ def test_every_status_and_resuming(topla, command, server, tmp_path):
     arguments = command("id,comment\n1,rents and parks\n2,fail\n3,rain\n4,mumble\n5,\n6,parks\n", "-k", 2)
     summary = " ".join(topla(*arguments, status=1).split())
     assert rows_of(tmp_path / "out.csv") == [
-        ["id", "comment", *ADDED],
+        ["id", "comment", *ADDED[:4]],
         ["1", "rents and parks", "Parks; Rents", "answered", "1.0", "0.0"],
         ["2", "fail", "", "error", "", ""],
         ["3", "rain", "", "none_of_the_above", "1.0", "0.0"],
@@ -91,13 +93,20 @@ def test_every_status_and_resuming(topla, command, server, tmp_path):
         ("Comment\nid;comment;x\n1;parks\n", "Comment\nid;comment;x;{names}\n1;parks;;{parks}\n"),
         ('"two\nlines";comment;\n1;parks;note\n', '"two\nlines";comment;;{names}\n1;parks;note;{parks}\n'),
         ("a;comment\na;comment\n1;parks\n", "a;comment;{names}\na;comment;{names}\n1;parks;{parks}\n"),
-        ("comment\nparks, please\n", f'comment,{",".join(ADDED)}\n"parks, please",{",".join(PARKS)}\n'),
-        ("Status;comment\nx;parks\n", "Status;comment;topics;status_2;confidence;entropy\nx;parks;{parks}\n"),
+        ("comment\nparks, please\n", f'comment,{",".join(ADDED)}\n"parks, please",{",".join(PARKS)},,,STAMP\n'),
+        (
+            "Status;comment\nx;parks\n",
+            "Status;comment;topics;status_2;confidence;entropy;checked;to_check;stamp\nx;parks;{parks}\n",
+        ),
     ],
 )
 def test_the_same_table_comes_out(topla, command, tmp_path, given, written):
     topla(*command(given))
-    assert (tmp_path / "out.csv").read_bytes().decode() == written.format(names=";".join(ADDED), parks=";".join(PARKS))
+    first = (tmp_path / "out.csv").read_bytes()
+    written = written.format(names=";".join(ADDED), parks="Parks;answered;1,0;0,0;;;STAMP")
+    assert re.sub(r"s[\da-f-]{31}", "STAMP", first.decode()) == written
+    topla(*command(given))
+    assert (tmp_path / "out.csv").read_bytes() == first
 
 
 RISKY = 'comment,=n\n=tax(),-5\n@parks,+1.5e3\n"-2+3",007\n'
@@ -116,7 +125,7 @@ def test_no_csv_cell_runs_as_a_formula(topla, command, tmp_path):
 def test_no_workbook_cell_runs_as_a_formula(topla, command, tmp_path):
     topla(*command(RISKY + "bell\x07,\n", out="out.xlsx"))
     sheet = load_workbook(tmp_path / "out.xlsx").active
-    assert [cell.value for cell in sheet[2]] == ["=tax()", -5, "=Tax", "answered", 1, 0]
+    assert [cell.value for cell in sheet[2][:6]] == ["=tax()", -5, "=Tax", "answered", 1, 0]
     assert (sheet["B4"].value, sheet["A5"].value) == ("007", "bell ")
     assert "f" not in {cell.data_type for row in sheet for cell in row}
 
@@ -176,13 +185,14 @@ def test_a_damaged_workbook(topla, command, tmp_path):
 
 def test_a_spent_budget_leaves_the_old_table(topla, server, tmp_path):
     (tmp_path / "pool.toml").write_text('[[members]]\nmodel = "openai/a"\nprice = [100000, 0]\n')
-    for name, text in {"in.csv": "c\na\nb\nd\ne\n", "topics.txt": "Parks\nRents", "out.csv": "old"}.items():
+    old = "c,topics,status,confidence,entropy\na,,error,,\n"
+    for name, text in {"in.csv": "c\na\nb\nd\ne\n", "topics.txt": "Parks\nRents", "out.csv": old}.items():
         (tmp_path / name).write_text(text)
     files = ("--pool", tmp_path / "pool.toml", "--topics", tmp_path / "topics.txt", "--out", tmp_path / "out.csv")
     topla(
         "label", tmp_path / "in.csv", "--column", "c", *files, "--api-base", server.api_base, "--max-cost", 2, status=1
     )
-    assert (server.samples_served, (tmp_path / "out.csv").read_text()) == (2, "old")
+    assert (server.samples_served, (tmp_path / "out.csv").read_text()) == (2, old)
 
 
 def test_a_saved_ensemble_with_a_threshold(topla, server, tmp_path):

@@ -2,15 +2,18 @@
 
 import os
 from collections.abc import AsyncIterator, Iterator, Mapping, Sequence
+from pathlib import Path
 from typing import Any, Self
 
 from langchain_core.messages import BaseMessage
 from langchain_core.runnables import Runnable, RunnableConfig
 
-from topla_lc.chat.ensemble import ChatEnsemble
+from topla_lc.chat.ensemble import ChatEnsemble, FilePath
+from topla_lc.chat.labelling import Labelling
 from topla_lc.data import Output
 from topla_lc.data.record_files import Source
 from topla_lc.errors import EnsembleError, UndecidedError, UsageError
+from topla_lc.pipeline.collecting import samples_beside
 from topla_lc.pipeline.decision import failure_json
 from topla_lc.tasks.labels.task import DEFAULT_ORDERS, labels_task
 
@@ -60,6 +63,25 @@ class TopicClassifier(Runnable[Comment, Decision]):
     def report(self) -> dict[str, Any] | None:
         """The scores that `fit` took on its test rows. None if it is not fitted."""
         return self._ensemble.report
+
+    def label(
+        self,
+        table: FilePath,
+        out: FilePath,
+        *,
+        column: str,
+        sample: int = 0,
+        where: str | Sequence[str] = (),
+        sheet: str | None = None,
+        encoding: str | None = None,
+        samples: FilePath | None = None,
+        max_cost: float | None = None,
+        progress: bool = True,
+    ) -> dict[str, Any]:
+        """Does what `topla label` does, and has its options. Returns the counts of `topics` and `statuses`."""
+        labelling = Labelling(Path(table), column, Path(out), where, sample, sheet, encoding, progress)
+        with self._ensemble._run(samples or samples_beside(Path(out)), max_cost) as run:
+            return labelling.run(self._ensemble, run)
 
     def fit(self, examples: Source, **options: Any) -> Self:
         """A new classifier, with the team and aggregation that suit the examples. `options` are ChatEnsemble.fit's."""

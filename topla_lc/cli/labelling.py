@@ -1,7 +1,7 @@
 """The command that labels a table of comments."""
 
 from collections import Counter
-from collections.abc import Mapping, Sequence
+from collections.abc import Mapping
 from pathlib import Path
 from typing import Annotated, Any
 
@@ -9,20 +9,20 @@ from typer import Argument, Exit, Option
 
 from topla_lc.chat.classifier import topics_of
 from topla_lc.chat.ensemble import ChatEnsemble
+from topla_lc.chat.labelling import Labelling
 from topla_lc.cli import options as opt
-from topla_lc.cli.output import accounted_run, failures_in, note, say, say_table
-from topla_lc.data import Record
-from topla_lc.data.tables.files import check_destination, read_table, write_table
+from topla_lc.cli.output import accounted_run, note, say, say_table
 from topla_lc.errors import UsageError
 from topla_lc.members.build import named_members
-from topla_lc.pipeline.collecting import samples_beside
 from topla_lc.report.findings import counted
 from topla_lc.tasks.labels.aggregation import RULES
 from topla_lc.tasks.labels.task import DEFAULT_ORDERS, labels_task
 from topla_lc.tasks.labels.topics_file import read_topics
 
-_COLUMNS = ("topics", "status", "confidence", "entropy")
-_STATUSES = ("answered", "none_of_the_above", "undecided", "incomplete", "error")
+Where = Annotated[
+    list[str] | None,
+    Option(metavar="COLUMN=VALUE", help="Only the rows that meet this. Also with !=, <, <=, > and >=. Repeatable."),
+]
 
 
 def label(
@@ -43,9 +43,12 @@ def label(
         int | None, Option(min=1, help="The fewest members that must vote, or a comment gets no topics.")
     ] = None,
     ensemble: Annotated[Path | None, Option(help="A saved ensemble, in place of the models and the topics.")] = None,
-    sheet: Annotated[str | None, Option(help="The workbook's sheet, if several have the column.")] = None,
+    sample: Annotated[int, Option(min=0, metavar="N", help="Mark this many random rows for checking.")] = 0,
+    where: Where = None,
+    sheet: opt.SheetName = None,
+    encoding: opt.Encoding = None,
 ) -> None:
-    """Add topics to a table of comments. Run it again to resume."""
+    """Add topics to a table of comments. Run it again to resume; your corrections are kept."""
     if ensemble is not None:
         fixed: dict[str, object] = {"--topics": topics, "-m": members.models, "-k": members.k, "--multi": multi or None}
         fixed |= {"--aggregation": aggregation, "--threshold": threshold, "--orders": orders}
@@ -57,90 +60,53 @@ def label(
         raise UsageError("name the topics with --topics FILE, or a saved ensemble with --ensemble DIR")
     else:
         turns = DEFAULT_ORDERS if orders is None else orders
-        task = labels_task(read_topics(topics), multi or None, aggregation, threshold, turns)
+        task = labels_task(read_topics(topics, encoding), multi or None, aggregation, threshold, turns)
         llm = ChatEnsemble(models=named_members(members.given(), **members.defaults), task=task)
     llm = policy.applied_to(llm.model_copy(update={"quorum": quorum or llm.quorum}))
-    choices = topics_of(llm, ensemble)
+    topics_of(llm, ensemble)
+    if topics and out.resolve() == topics.resolve():
+        raise UsageError(f"--out would overwrite {topics}; name another file")
 
-    table = read_table(source, column, sheet)
-    check_destination(table, out, filter(None, (source, topics, spending.samples or samples_beside(out))))
-    texts = dict(table.texts(column))
-    comments = [Record(row, f"{table.name}, row {row + 1}", text) for row, text in texts.items() if text]
-    if not comments:
-        raise UsageError(f"{table.name} has no comments in the column `{column}`")
-
-    cells: dict[int, list[Any]] = {}
-    counts = _Counts()
     with accounted_run(spending, out, llm.deadline) as run:
-        run.claim(out)
-        for decision in llm.predict(comments, samples=run):
-            cells[decision["id"]] = _cells(decision)
-            counts.add(decision)
-        names = table.free_names(_COLUMNS)
-        table.add_columns(names, cells)
-        write_table(table, out)
+        done = Labelling(source, column, out, where or (), sample, sheet, encoding).run(llm, run)
 
-    counts.say(choices, blank=len(texts) - len(comments))
-    note(f"wrote {out}, with the columns {', '.join(names)} added")
-    if table.formulas:
-        note(f"{table.formulas} formulas are written as their values, or as text where they had none")
+    _say_counts(done)
+    note(f"wrote {out}, with the columns {', '.join(done['columns'])} added")
+    _note_checks(done)
+    if done["formulas"]:
+        note(f"{done['formulas']} formulas are written as their values, or as text where they had none")
     if ensemble is None and sum(member.k or 1 for member in llm.models) == 1:
         note("with one sample for each comment the confidence says nothing; raise -k or add a model")
-    counts.note_causes()
-    raise Exit(1 if counts.statuses["error"] or counts.statuses["incomplete"] else 0)
+    _note_causes(done)
+    raise Exit(1 if done["statuses"]["error"] or done["statuses"]["incomplete"] else 0)
 
 
-class _Counts:
-    def __init__(self) -> None:
-        self.statuses: Counter[str] = Counter()
-        self._topics: Counter[str] = Counter()
-        self._no_votes: Counter[str] = Counter()
-        self._first_error: str | None = None
-        self._lacking: Counter[str] = Counter()
-        self._first_causes: dict[str, str] = {}
-
-    def add(self, decision: Mapping[str, Any]) -> None:
-        self.statuses[status := _status_of(decision)] += 1
-        if status == "incomplete":
-            self._lacking.update(failures_in(decision).keys())
-            self._first_causes = failures_in(decision) | self._first_causes
-        else:
-            self._topics.update(decision["answer"] or ())
-        for member in decision["members"].values():
-            self._no_votes.update(member["unreadable_because"])
-        if decision["status"] == "error" and self._first_error is None:
-            self._first_error = f"row {decision['id'] + 1}: {decision['reason']}"
-
-    def say(self, topics: Sequence[str], blank: int) -> None:
-        by_count = sorted(topics, key=lambda topic: -self._topics[topic])
-        say_table(["topic", "comments"], [[topic, str(self._topics[topic])] for topic in by_count])
-        say()
-        rows = [[status, str(self.statuses[status])] for status in _STATUSES]
-        say_table(["status", "comments"], rows + [["(blank, not asked)", str(blank)]] * bool(blank))
-
-    def note_causes(self) -> None:
-        if self._no_votes:
-            causes = ", ".join(f"{count} {cause.replace('_', ' ')}" for cause, count in self._no_votes.most_common())
-            note(f"replies that cast no vote: {causes}")
-        if incomplete := self.statuses["incomplete"]:
-            rows = counted(incomplete, "incomplete row")
-            note(f"{rows}, with only the remaining samples' topics; run this again to fill them")
-        for name, count in self._lacking.items():
-            note(f"{name} lacks samples on {counted(count, 'row')}. The first error: {self._first_causes[name]}")
-        if self._first_error:
-            failed = self.statuses["error"]
-            note(f"{failed} rows failed; run this again to retry them. The first is {self._first_error}")
+def _say_counts(done: Mapping[str, Any]) -> None:
+    say_table(["topic", "comments"], [[topic, str(count)] for topic, count in Counter(done["topics"]).most_common()])
+    say()
+    unasked = {f"({cause}, not asked)": done[cause] for cause in ("blank", "skipped") if done[cause]}
+    say_table(["status", "comments"], [[status, str(count)] for status, count in (done["statuses"] | unasked).items()])
 
 
-def _status_of(decision: Mapping[str, Any]) -> str:
-    """A table has no place for the members' errors, and those that failed might have outvoted the rest."""
-    status: str = decision["status"]
-    return "incomplete" if status != "error" and failures_in(decision) else status
+def _note_checks(done: Mapping[str, Any]) -> None:
+    if done["checked"]:
+        moved = f", with the edited topics of {counted(done['edited'], 'row')}" * bool(done["edited"])
+        note(f"kept {counted(done['checked'], 'checked row')}{moved}")
+    if done["gone"]:
+        note(f"kept {counted(done['gone'], 'row')} that the source no longer has, without labels")
+    if done["random"] or done["doubtful"]:
+        note(f"marked for checking: {done['random']} random and {done['doubtful']} doubtful rows")
 
 
-def _cells(decision: Mapping[str, Any]) -> list[Any]:
-    """A row with no vote, or with only a part of it, has no confidence or entropy."""
-    status = _status_of(decision)
-    has_votes = decision["entropy"] is not None and status != "incomplete"
-    measures = [round(decision[key], 3) if has_votes else None for key in ("confidence", "entropy")]
-    return ["; ".join(decision["answer"] or ()) or None, status, *measures]
+def _note_causes(done: Mapping[str, Any]) -> None:
+    if done["no_votes"]:
+        causes = ", ".join(f"{count} {cause.replace('_', ' ')}" for cause, count in done["no_votes"].most_common())
+        note(f"replies that cast no vote: {causes}")
+    if incomplete := done["statuses"]["incomplete"]:
+        rows = counted(incomplete, "incomplete row")
+        note(f"{rows}, with only the remaining samples' topics; run this again to fill them")
+    for name, lack in done["lacking"].items():
+        note(f"{name} lacks samples on {counted(lack['rows'], 'row')}. The first error: {lack['first_error']}")
+    if done["first_error"]:
+        failed = done["statuses"]["error"]
+        note(f"{failed} rows failed; run this again to retry them. The first is {done['first_error']}")

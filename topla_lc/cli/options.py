@@ -27,6 +27,8 @@ Judge = Annotated[
     str | None, Option(help="For short: nli, nli:NAME, a model or a pool member, to tell which answers mean the same.")
 ]
 Fuser = Annotated[str | None, Option(help="For text: a model, or a pool member, that writes one reply from all.")]
+Encoding = Annotated[str | None, Option(help="The tables' encoding, such as cp1252 or utf-16, if it is not UTF-8.")]
+SheetName = Annotated[str | None, Option(help="The workbook's sheet, if several have the column.")]
 Folder = Annotated[Path, Argument(metavar="DIR", help="A saved ensemble.")]
 _MODEL_HELP = "A LiteLLM name, hf:NAME, core:MAIN+ASSISTANT or recording:FILE#NAME. Repeatable."
 _ALLOW_HELP = "An address that a saved ensemble or records may name. Any other is refused. Repeatable."
@@ -131,6 +133,8 @@ class Policy:
 class Reading:
     column: Annotated[str | None, Option(help="The column that holds the question, if it is not `question`.")] = None
     gold_column: Annotated[str | None, Option(help="The column that holds the answer, if it is not `gold`.")] = None
+    encoding: Encoding = None
+    sheet: SheetName = None
 
 
 @dataclass(frozen=True)

@@ -4,6 +4,7 @@ import json
 import os
 import warnings
 from collections.abc import Iterable, Iterator, Mapping
+from functools import partial
 from pathlib import Path
 from typing import Any, TypedDict
 
@@ -11,7 +12,7 @@ from topla_lc._util import replacing
 from topla_lc.data.columns import Columns
 from topla_lc.data.prompting import Prompt, PromptLike
 from topla_lc.data.record import Record, parse_record
-from topla_lc.data.tables.files import TABLE_SUFFIXES
+from topla_lc.data.tables.files import TABLE_SUFFIXES, open_table
 from topla_lc.data.tables.frames import frame_rows, is_frame
 from topla_lc.data.tables.records import table_rows
 from topla_lc.data.tables.sheet import ANY_COLUMN
@@ -32,6 +33,10 @@ class RowOptions(TypedDict, total=False):
     """The column that holds the question."""
     gold_column: str | None
     """The column that holds the gold answer."""
+    encoding: str | None
+    """A file's, if it is not UTF-8."""
+    sheet: str | None
+    """A workbook's sheet, if several have the column."""
 
 
 def read_records(
@@ -42,14 +47,17 @@ def read_records(
     prompt: PromptLike | None = None,
     column: str | None = None,
     gold_column: str | None = None,
+    encoding: str | None = None,
+    sheet: str | None = None,
 ) -> Iterator[Record]:
     """The rows of a JSON Lines, CSV or TSV file (gzipped or not), an xlsx workbook, a data frame, or dicts."""
     columns = Columns(column, gold_column)
+    parsed = partial(_parsed, source, columns, with_gold, encoding, sheet)
     if prompt is None:
-        return (record for record, _ in _parsed(source, columns, None, with_gold))
+        return (record for record, _ in parsed(None))
     own = Prompt(prompt, columns)
     # A retriever may cost money, so every row is checked before it runs.
-    return iter(own.applied(list(_parsed(source, columns, own, with_gold)), progress))
+    return iter(own.applied(list(parsed(own)), progress))
 
 
 def warn_of_unused(records: Iterable[Record]) -> None:
@@ -66,10 +74,12 @@ def write_records(path: Path, rows: Iterable[Mapping[str, Any]]) -> None:
             file.write(as_json(row) + "\n")
 
 
-def _parsed(source: Source, columns: Columns, prompt: Prompt | None, with_gold: bool) -> Iterator[tuple[Record, Any]]:
+def _parsed(
+    source: Source, columns: Columns, with_gold: bool, encoding: str | None, sheet: str | None, prompt: Prompt | None
+) -> Iterator[tuple[Record, Any]]:
     """Each record, and the row that it was read from."""
     is_for_prompt, number, names = prompt is not None, 0, dict[Any, None]()
-    for number, (where, row) in enumerate(_rows(source, columns, prompt, with_gold), 1):
+    for number, (where, row) in enumerate(_rows(source, columns, prompt, with_gold, encoding, sheet), 1):
         record = parse_record(row, where, number, with_gold=with_gold, columns=columns, is_for_prompt=is_for_prompt)
         names |= dict.fromkeys(record.fields if isinstance(row, Record) else row)
         yield record, row
@@ -80,23 +90,27 @@ def _parsed(source: Source, columns: Columns, prompt: Prompt | None, with_gold: 
             raise UsageError(f"no row has a `{name}`; the columns are {one_line(', '.join(map(str, names)), 200)}")
 
 
-def _rows(source: Source, columns: Columns, prompt: Prompt | None, with_gold: bool) -> Iterable[tuple[str, Any]]:
+def _rows(
+    source: Source, columns: Columns, prompt: Prompt | None, with_gold: bool, encoding: str | None, sheet: str | None
+) -> Iterable[tuple[str, Any]]:
     """A prompt gets a table's blank cell as empty text, as a missing column would fail it."""
     if is_frame(source):
         return frame_rows(source, columns, with_blanks=prompt is not None)
     if not isinstance(source, str | os.PathLike):
         return ((f"example {number}", row) for number, row in enumerate(source, 1))
     path = Path(source)
-    if Path(path.name.lower().removesuffix(".gz")).suffix not in TABLE_SUFFIXES:
-        return _json_rows(path)
+    suffix = Path(path.name.lower().removesuffix(".gz")).suffix
+    if suffix not in TABLE_SUFFIXES and not (suffix == ".txt" and encoding):  # Excel's "Unicode text"
+        return _json_rows(path, encoding)
     headers = ["question", "messages"]
     if prompt:
         headers = [*sorted(prompt.reads or ()), columns.gold or "gold", *headers, ANY_COLUMN]
-    return table_rows(path, [columns.question] if columns.question else headers, columns, with_gold, prompt is not None)
+    table = open_table(path, [columns.question] if columns.question else headers, sheet, encoding)
+    return table_rows(table, columns, with_gold, prompt is not None)
 
 
-def _json_rows(path: Path) -> Iterator[tuple[str, Any]]:
-    for number, line in enumerate(text_lines(path), 1):
+def _json_rows(path: Path, encoding: str | None) -> Iterator[tuple[str, Any]]:
+    for number, line in enumerate(text_lines(path, encoding, "save the file as UTF-8, or name its --encoding"), 1):
         if not line.strip():
             continue
         try:

@@ -1,5 +1,6 @@
-"""Reads UTF-8 files line by line, gzipped or not."""
+"""Reads text files line by line, gzipped or not."""
 
+import codecs
 import gzip
 import re
 import zlib
@@ -11,7 +12,7 @@ from typing import IO, Any
 from topla_lc._util import MAX_LINE_CHARS
 from topla_lc.errors import UsageError
 
-_NOT_UTF8 = re.compile("[\x00\udc80-\udcff]")
+_UNDECODED = re.compile("[\x00\udc80-\udcff]")
 
 
 def opener_for(path: Path) -> Any:
@@ -28,14 +29,27 @@ def reading(path: Path, mode: str, **options: Any) -> Iterator[IO[Any]]:
         raise UsageError(f"cannot read {path}: {getattr(error, 'strerror', None) or error}") from None
 
 
-def text_lines(path: Path) -> Iterator[str]:
+def codec_of(encoding: str | None) -> str:
+    """For reading. UTF-8 may begin with a byte order mark."""
+    try:
+        "".encode(name := codecs.lookup(encoding or "utf-8").name)
+    except (LookupError, TypeError, ValueError):
+        raise UsageError(f"unknown encoding {encoding!r:.40}; common ones are cp1252 and utf-16") from None
+    return "utf-8-sig" if name == "utf-8" else name
+
+
+def text_lines(path: Path, encoding: str | None = None, remedy: str = "save the file as UTF-8") -> Iterator[str]:
     if path.suffix.lower() in (".xlsx", ".xls", ".ods"):
         raise UsageError(f"{path} is a workbook; save it as CSV UTF-8")
+    problem = f"this is not {encoding or 'UTF-8'} text; {remedy}"
     # Bad bytes are let through the decoder so that the message can name their line.
-    with reading(path, "rt", encoding="utf-8-sig", errors="surrogateescape") as file:
-        for number, line in enumerate(iter(lambda: file.readline(MAX_LINE_CHARS + 1), ""), 1):
-            if ("\x00" in line or not line.isascii()) and _NOT_UTF8.search(line):
-                raise UsageError(f"{path}, line {number}: this is not UTF-8 text; save the file as UTF-8")
-            if len(line) > MAX_LINE_CHARS:
-                raise UsageError(f"{path}, line {number}: longer than the limit of {MAX_LINE_CHARS:,} characters")
-            yield line
+    with reading(path, "rt", encoding=codec_of(encoding), errors="surrogateescape") as file:
+        try:
+            for number, line in enumerate(iter(lambda: file.readline(MAX_LINE_CHARS + 1), ""), 1):
+                if ("\x00" in line or not line.isascii()) and _UNDECODED.search(line):
+                    raise UsageError(f"{path}, line {number}: {problem}")
+                if len(line) > MAX_LINE_CHARS:
+                    raise UsageError(f"{path}, line {number}: longer than the limit of {MAX_LINE_CHARS:,} characters")
+                yield line
+        except UnicodeError:  # UTF-16 lets none through.
+            raise UsageError(f"{path}: {problem}") from None

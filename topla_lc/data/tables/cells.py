@@ -9,12 +9,23 @@ _RUNS = re.compile(r"[\t\r]|\s*[=+\-@＝＋－＠]")
 _HARMLESS = re.compile(r"\s*(?:[-+] ?[$€£]?[.,]?\d[\d.,' \u00a0\u202f]*(?:[eE][-+]?\d+)? ?[%$€£]?|-+|\+)\s*")
 # A leading zero or a sixteenth digit marks a code, which a number would spoil.
 _PLAIN_NUMBER = re.compile(r"-?(?=[\d.]{1,15}$)(?:0|[1-9]\d*)(\.\d+)?", re.ASCII)
+_DECIMAL = re.compile(r"[-+]?(?=.{1,17}$)\d+([.,]\d+)?", re.ASCII)
 _LITERALS_IN_FORMAT = re.compile(r'"[^"]*"|[\\_*].|\[[^\]]*\]')
 
 
 def runs_as_formula(text: str) -> bool:
     """Whether a spreadsheet would run the text. Signed numbers and a lone dash are harmless."""
     return bool(_RUNS.match(text)) and not _HARMLESS.fullmatch(text)
+
+
+def unguarded(text: str) -> str:
+    """A CSV cell without the `'` that kept it from running."""
+    return text[1:].strip() if text.startswith("'") and runs_as_formula(text[1:]) else text
+
+
+def number_in(text: str) -> float | None:
+    """With a decimal point or a decimal comma."""
+    return float(text.replace(",", ".")) if _DECIMAL.fullmatch(text) else None
 
 
 def typed(text: str) -> str | int | float | None:

@@ -8,14 +8,15 @@ from pathlib import Path
 from topla_lc._util import replacing
 from topla_lc.data.tables.delimited import open_delimited, write_delimited
 from topla_lc.data.tables.sheet import Sheet
+from topla_lc.data.text_files import codec_of
 from topla_lc.errors import StorageError, UsageError
 
 _WORKBOOKS = (".xlsx", ".xlsm")
 TABLE_SUFFIXES = (".csv", ".tsv", *_WORKBOOKS)
-_WRITTEN = (".csv", ".tsv", ".xlsx")
+_WRITTEN = (".csv", ".tsv", ".txt", ".xlsx")
 
 
-def open_table(path: Path, columns: Sequence[str], sheet_name: str | None = None) -> Sheet:
+def open_table(path: Path, columns: Sequence[str], sheet_name: str | None = None, encoding: str | None = None) -> Sheet:
     """The table whose header names one of `columns`, which are tried in turn.
 
     A text file's rows are read on demand, so its size does not matter.
@@ -23,22 +24,22 @@ def open_table(path: Path, columns: Sequence[str], sheet_name: str | None = None
     if path.suffix.lower() in _WORKBOOKS:
         from topla_lc.data.tables.workbook import open_workbook  # openpyxl is slow to import.
 
-        return open_workbook(path, columns, sheet_name)
+        return replace(open_workbook(path, columns, sheet_name), encoding=codec_of(encoding))
     if sheet_name is not None:
         raise UsageError(f"--sheet is for xlsx workbooks, and {path} is none")
-    return open_delimited(path, columns)
+    return open_delimited(path, columns, encoding)
 
 
-def read_table(path: Path, column: str, sheet_name: str | None = None) -> Sheet:
+def read_table(path: Path, column: str, sheet_name: str | None = None, encoding: str | None = None) -> Sheet:
     """The same table held in memory, so that it can be changed and written."""
     if not column.strip():
         raise UsageError("the column's name is empty")
-    sheet = open_table(path, [column], sheet_name)
+    sheet = open_table(path, [column], sheet_name, encoding)
     return replace(sheet, body=list(sheet.body))
 
 
-def check_destination(sheet: Sheet, out: Path, inputs: Iterable[Path]) -> None:
-    """Refuses a file that could not or must not be written. Call it before any model is paid."""
+def check_destination(sheet: Sheet, out: Path, inputs: Iterable[Path], texts: Iterable[str] = ()) -> None:
+    """Refuses a file that could not or must not be written, also with `texts`. Call it before any model is paid."""
     if out.suffix.lower() not in _WRITTEN or out.is_dir():
         raise UsageError(f"name a .csv, .tsv or .xlsx file for --out, not {out}")
     for path in inputs:
@@ -50,6 +51,12 @@ def check_destination(sheet: Sheet, out: Path, inputs: Iterable[Path]) -> None:
         from topla_lc.data.tables.workbook import check_fits_workbook
 
         check_fits_workbook(sheet)
+    elif not sheet.encoding.startswith("utf"):
+        try:
+            for row in (texts, *sheet.rows):
+                "".join(map(str, row)).encode(sheet.encoding)
+        except UnicodeEncodeError as error:
+            raise _unwritable(error, sheet) from None
 
 
 def write_table(sheet: Sheet, out: Path) -> None:
@@ -66,3 +73,9 @@ def write_table(sheet: Sheet, out: Path) -> None:
         raise StorageError(
             f"cannot write {out}: {error.strerror}. Close it or make room, and run the same command again"
         ) from None
+    except UnicodeEncodeError as error:
+        raise _unwritable(error, sheet) from None
+
+
+def _unwritable(error: UnicodeEncodeError, sheet: Sheet) -> UsageError:
+    return UsageError(f"{sheet.encoding} has no {error.object[error.start]!r}; write an .xlsx file")

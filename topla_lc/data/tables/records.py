@@ -2,15 +2,13 @@
 
 import json
 import re
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 from contextlib import suppress
-from pathlib import Path
 from typing import Any
 
 from topla_lc.data.columns import RESERVED_KEYS, Columns
 from topla_lc.data.tables.cells import shown_value
 from topla_lc.data.tables.delimited import stray_cell
-from topla_lc.data.tables.files import open_table
 from topla_lc.data.tables.sheet import Sheet, filled, missing_column
 from topla_lc.data.values import from_cell
 from topla_lc.errors import UsageError
@@ -23,10 +21,9 @@ _THOUSANDS = re.compile(r"-?[1-9]\d{0,2},\d{3}")
 
 
 def table_rows(
-    path: Path, headers: Sequence[str], columns: Columns, with_gold: bool, with_blanks: bool
+    sheet: Sheet, columns: Columns, with_gold: bool, with_blanks: bool
 ) -> Iterator[tuple[str, dict[str, Any]]]:
-    """Each row with its place in the file, for messages. The header is the row that names one of `headers`."""
-    sheet = open_table(path, headers)
+    """Each row with its place in the file, for messages."""
     names = filled(sheet.header)
     keys = {place: key for place, name in names.items() if (key := columns.key_of(name))}
     places = {key: place for place, key in keys.items()}

@@ -1,8 +1,8 @@
 """A table, whichever format it came in, and the rules that find its header and its rows of data."""
 
 from collections.abc import Container, Iterable, Iterator, Mapping, Sequence
-from dataclasses import dataclass
-from itertools import count
+from dataclasses import dataclass, field
+from itertools import chain, count, islice
 from typing import Any
 
 from topla_lc.errors import UsageError, one_line
@@ -30,10 +30,16 @@ class Sheet:
     """Without the byte order mark, Excel takes UTF-8 for a local code page."""
     worksheet: Any = None
     """The openpyxl sheet that the rows came from, if any. It is written out again with them."""
-    formulas: int = 0
-    """How many of the workbook's cells were formulas."""
+    formulas: Mapping[Any, Any] = field(default_factory=dict)
+    """The formula of each of the workbook's cells that had one. The rows hold their values."""
     failed_formulas: Container[Any] = ()
     """The cells whose formula gave an error or was never calculated."""
+    kept_formulas: Sequence[Any] = ()
+    """The cells that are written as formulas again."""
+    drop_downs: Mapping[int, Sequence[str]] = field(default_factory=dict)
+    """For a workbook: the values to offer in a column, by its place."""
+    hidden: Sequence[int] = ()
+    """For a workbook: the places of columns that are not for people."""
 
     @property
     def rows(self) -> list[list[Any]]:
@@ -42,20 +48,37 @@ class Sheet:
     def entries(self) -> Iterator[tuple[int, Row, dict[int, str]]]:
         """Each row of data: its index in `rows`, the row, and the text of its filled cells by column.
 
-        Blank rows are left out, and so are the repeated headers of files that were joined.
+        Blank rows are left out, and so are the repeated headers of files that were joined and a survey's own.
         """
         header = filled(self.header)
-        for index, row in enumerate(self.body, len(self.titles) + 1):
-            if (texts := filled(row[1])) and texts != header:
+        rows = enumerate(self.body, len(self.titles) + 1)
+        first = list(islice(rows, 2))
+        # Qualtrics puts the questions' wording under the header, and in a CSV file their ids under that.
+        if len(first) == 2 and _has_import_ids(filled(first[1][1][1])):
+            first = []
+        response_ids = places_of("ResponseId", self.header)
+        for index, row in chain(first, rows):
+            texts = filled(row[1])
+            is_wording = any(texts.get(place) == "Response ID" for place in response_ids)
+            if texts and texts != header and not is_wording and not _has_import_ids(texts):
                 yield index, row, texts
 
     def texts(self, column: str) -> Iterator[tuple[int, str]]:
         """One column's text in each row of data, with the row's index."""
+        place = self.place_of(column)
+        return ((index, "" if place is None else texts.get(place, "")) for index, _, texts in self.entries())
+
+    def place_of(self, column: str) -> int | None:
         places = places_of(column, self.header)
         places = [place for place in places if self.header[place] == column] or places
         if len(places) > 1:
             raise UsageError(f"{self.name}: the column `{column}` is there twice; rename one")
-        return ((index, texts.get(places[0], "") if places else "") for index, _, texts in self.entries())
+        return places[0] if places else None
+
+    def require(self, column: str) -> int:
+        if (place := self.place_of(column)) is None:
+            raise missing_column(self.name, column, [", ".join(filled(self.header).values())])
+        return place
 
     def free_names(self, names: Sequence[str]) -> list[str]:
         """The names, each with a number added if a column already has it."""
@@ -68,15 +91,19 @@ class Sheet:
         """Adds them to the right of every cell from the header down. `values` are by the row's index."""
         below = self.rows[len(self.titles) :]
         width = max(len(self.header), *(max(filled(row), default=0) + 1 for row in below))
-        data = {index for index, _, _ in self.entries()}
+        header = filled(self.header)
         for index, row in enumerate(below, len(self.titles)):
-            if filled(row):
-                added = values.get(index, [None] * len(names)) if index in data else names
+            if texts := filled(row):
+                added = names if texts == header else values.get(index, [None] * len(names))
                 row[:] = [*row[:width], *[None] * (width - len(row)), *added]
 
 
 def filled(cells: Sequence[Any]) -> dict[int, str]:
     return {place: text for place, cell in enumerate(cells) if cell is not None and (text := str(cell).strip())}
+
+
+def _has_import_ids(texts: Mapping[int, str]) -> bool:
+    return any(text.startswith('{"ImportId":') for text in texts.values())
 
 
 def places_of(column: str, cells: Sequence[object]) -> list[int]:

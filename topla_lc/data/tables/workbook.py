@@ -7,10 +7,11 @@ from pathlib import Path
 from typing import Any
 
 from openpyxl import Workbook, load_workbook  # type: ignore[import-untyped]
-from openpyxl.cell.cell import ILLEGAL_CHARACTERS_RE  # type: ignore[import-untyped]
+from openpyxl.cell.cell import ILLEGAL_CHARACTERS_RE, MergedCell  # type: ignore[import-untyped]
 from openpyxl.worksheet.worksheet import Worksheet  # type: ignore[import-untyped]
 
 from topla_lc.data.tables.cells import runs_as_formula, typed
+from topla_lc.data.tables.layout import lay_out
 from topla_lc.data.tables.sheet import HEADER_WITHIN, Row, Sheet, filled, find_header, missing_column, places_of
 from topla_lc.errors import UsageError, one_line
 
@@ -58,12 +59,15 @@ def write_workbook(sheet: Sheet, path: Path) -> None:
         for place, value in enumerate(row, 1):
             if sheet.worksheet is None and isinstance(value, str):
                 value = typed(value)
-            if value is not None and (cell := tab.cell(number, place)).value is None:
-                _unmerge(tab, cell)
+            if value != (was := getattr(tab._cells.get((number, place)), "value", None)):
+                _unmerge(tab, tab.cell(number, place))
                 cell = tab.cell(number, place)
-                if row is sheet.header and place > 1:
+                if row is sheet.header and place > 1 and was is None:
                     cell._style = copy(tab.cell(number, place - 1)._style)
                 _put(cell, value)
+    for cell in sheet.kept_formulas:
+        cell.value, cell.quotePrefix = sheet.formulas[cell], False
+    lay_out(tab, sheet, _put)
     tab.parent.save(path)
 
 
@@ -92,12 +96,12 @@ def _rows(tab: Worksheet) -> list[Row]:
     return list(enumerate(rows, 1))
 
 
-def _replace_formulas(book: Workbook, path: Path) -> tuple[int, set[Any]]:
-    """Replaces each formula by its saved result. Returns their number, and the cells of those that failed.
+def _replace_formulas(book: Workbook, path: Path) -> tuple[dict[Any, Any], set[Any]]:
+    """Replaces each formula by its saved result. Returns them by cell, and the cells of those that failed.
 
     One without a result becomes its own text, because a comment typed as "=..." is saved as a formula.
     """
-    formulas = [cell for tab in book.worksheets for cell in _cells(tab) if cell.data_type == "f"]
+    formulas = {cell: cell.value for tab in book.worksheets for cell in _cells(tab) if cell.data_type == "f"}
     values, failed = _load(path, data_only=True) if formulas else book, set()
     for cell in formulas:
         saved = values[cell.parent.title][cell.coordinate]
@@ -106,12 +110,12 @@ def _replace_formulas(book: Workbook, path: Path) -> tuple[int, set[Any]]:
         _put(cell, text if is_missing else saved.value)
         if is_missing or saved.data_type == "e":
             failed.add(cell)
-    return len(formulas), failed
+    return formulas, failed
 
 
 def _unmerge(tab: Worksheet, cell: Any) -> None:
-    for merged in [merged for merged in tab.merged_cells.ranges if cell.coordinate in merged]:
-        tab.unmerge_cells(merged.coord)
+    if isinstance(cell, MergedCell):
+        tab.unmerge_cells(next(merged.coord for merged in tab.merged_cells.ranges if cell.coordinate in merged))
 
 
 def _put(cell: Any, value: Any) -> None:

@@ -3,6 +3,7 @@
 import json
 import re
 from collections.abc import Iterable
+from functools import partial
 from pathlib import Path
 
 from topla_lc.data.tables.files import TABLE_SUFFIXES, read_table
@@ -17,14 +18,15 @@ Entry = tuple[str, str, str]
 """A topic's place in the file, its name and its description."""
 
 
-def read_topics(path: Path) -> dict[str, str]:
+def read_topics(path: Path, encoding: str | None = None) -> dict[str, str]:
     """Each topic's description, which may be empty.
 
     A text file has a `name` or `name: description` on each line. A table has the columns `topic` and, optionally,
-    `description`. JSON is a list of names, or an object from names to descriptions.
+    `description`. JSON is a list of names, or an object from names to descriptions. Only a table has an `encoding`.
     """
     suffix = path.suffix.lower()
-    read = _from_table if suffix in TABLE_SUFFIXES else _from_json if suffix == ".json" else _from_text
+    from_table = partial(_from_table, encoding=encoding)
+    read = from_table if suffix in TABLE_SUFFIXES else _from_json if suffix == ".json" else _from_text
     topics: dict[str, tuple[str, str]] = {}
     for where, name, description in read(path):
         if not name:
@@ -48,8 +50,8 @@ def _from_text(path: Path) -> Iterable[Entry]:
             yield f"{path}, line {number}", name.strip(), "".join(description).strip()
 
 
-def _from_table(path: Path) -> Iterable[Entry]:
-    table = read_table(path, "topic")
+def _from_table(path: Path, encoding: str | None) -> Iterable[Entry]:
+    table = read_table(path, "topic", None, encoding)
     for (row, name), (_, description) in zip(table.texts("topic"), table.texts("description"), strict=True):
         yield f"{table.name}, row {row + 1}", name, description
 

@@ -1,0 +1,104 @@
+"""Labels the comments in a table, and writes a copy with their topics."""
+
+from collections import Counter
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, replace
+from pathlib import Path
+from typing import Any
+
+from topla_lc.chat.ensemble import ChatEnsemble
+from topla_lc.data import Record
+from topla_lc.data.tables.conditions import meeting
+from topla_lc.data.tables.files import check_destination, read_table, write_table
+from topla_lc.data.tables.labelled import STATUSES
+from topla_lc.data.tables.merging import Merge, Result
+from topla_lc.errors import UsageError, shown_value
+from topla_lc.fitting.examples import labelled
+from topla_lc.pipeline.runs import Run
+
+
+@dataclass(frozen=True)
+class Labelling:
+    source: Path
+    column: str
+    out: Path
+    where: str | Sequence[str] = ()
+    sample: int = 0
+    sheet: str | None = None
+    encoding: str | None = None
+    progress: bool = True
+
+    def run(self, llm: ChatEnsemble, run: Run) -> dict[str, Any]:
+        """Returns the counts, and the causes of failures. Whatever can be is refused before the first call."""
+        if not isinstance(self.sample, int) or self.sample < 0:
+            raise UsageError(f"`sample` must be a number of rows, not {shown_value(self.sample)}")
+        topics = llm._state.spec.topics("the ensemble")
+        table = read_table(self.source, self.column, self.sheet, self.encoding)
+        check_destination(table, self.out, filter(None, (self.source, run.store.path)), topics)
+        place, rows = table.require(self.column), {index: texts for index, _, texts in table.entries()}
+        said = {index: texts for index, texts in rows.items() if place in texts}
+        if not said:
+            raise UsageError(f"{table.name} has no comments in the column `{self.column}`")
+        wanted = sorted(meeting(self.where, table, said))
+        comments = [Record(index, f"{table.name}, row {index + 1}", said[index][place]) for index in wanted]
+        counts = _Counts(topics)
+        run.claim(self.out)
+        saved, merge = self._saved_at(), Merge(table, self.column, self.out, self.sheet, self.encoding)
+
+        results: dict[int, Result] = {}
+        fitted_on = _fitted_on(llm, comments)
+        for decision in llm.predict(comments, samples=run, progress=self.progress):
+            results[decision["id"]] = result = _result(decision, decision["id"] in fitted_on)
+            counts.add(decision, result.status)
+        if self._saved_at() != saved:  # Someone went on checking it meanwhile.
+            merge = Merge(table, self.column, self.out, self.sheet, self.encoding)
+        sheet = merge.merged(results, topics, self.sample)
+        write_table(sheet, self.out)
+        return {
+            **vars(counts),
+            **{key: merge.tally[key] for key in ("random", "doubtful", "checked", "edited", "gone")},
+            "blank": len(rows) - len(said),
+            "skipped": len(said) - len(wanted),
+            "columns": list(merge.names),
+            "formulas": len(sheet.formulas) - len(sheet.kept_formulas),
+        }
+
+    def _saved_at(self) -> int | None:
+        return self.out.stat().st_mtime_ns if self.out.exists() else None
+
+
+class _Counts:
+    def __init__(self, topics: Sequence[str]) -> None:
+        self.topics = dict.fromkeys(topics, 0)
+        self.statuses = dict.fromkeys(STATUSES, 0)
+        self.no_votes: Counter[str] = Counter()
+        self.first_error: str | None = None
+        self.lacking: dict[str, dict[str, Any]] = {}
+
+    def add(self, decision: Mapping[str, Any], status: str) -> None:
+        self.statuses[status] += 1
+        for name, member in decision["members"].items():
+            self.no_votes.update(member["unreadable_because"])
+            if status == "incomplete" and member["errors"]:
+                self.lacking.setdefault(name, {"rows": 0, "first_error": member["errors"][0]})["rows"] += 1
+        for topic in () if status == "incomplete" else decision["answer"] or ():
+            self.topics[topic] += 1
+        if status == "error" and self.first_error is None:
+            self.first_error = f"row {decision['id'] + 1}: {decision['reason']}"
+
+
+def _result(decision: Mapping[str, Any], was_fitted_on: bool) -> Result:
+    """A table has no place for the members' errors, and those that failed might have outvoted the rest."""
+    has_failures = any(member["errors"] for member in decision["members"].values())
+    status = "incomplete" if decision["status"] != "error" and has_failures else decision["status"]
+    has_votes = decision["entropy"] is not None and status != "incomplete"
+    confidence, entropy = (round(decision[key], 3) if has_votes else None for key in ("confidence", "entropy"))
+    return Result("; ".join(decision["answer"] or ()), status, confidence, entropy, was_fitted_on)
+
+
+def _fitted_on(llm: ChatEnsemble, comments: Sequence[Record]) -> set[int]:
+    """On these rows the ensemble looks better than it is, which `shares` must know."""
+    if not (seen := set(llm._state.seen.tolist())):
+        return set()
+    examples = labelled([replace(comment, gold=()) for comment in comments], llm._state.spec, {})
+    return {example.record.id for example in examples if example.fingerprints(llm.team) & seen}
