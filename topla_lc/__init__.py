@@ -4,6 +4,7 @@ from topla_lc.chat.classifier import TopicClassifier
 from topla_lc.chat.core import ChatCoRE
 from topla_lc.chat.ensemble import ChatEnsemble
 from topla_lc.chat.runnable import RunnableEnsemble
+from topla_lc.chat.shares import shares
 from topla_lc.errors import (
     BudgetError,
     EnsembleError,
@@ -34,4 +35,5 @@ __all__ = [
     "ToplaWarning",
     "UndecidedError",
     "UsageError",
+    "shares",
 ]

@@ -271,3 +271,11 @@ def test_a_surveys_own_header_rows_are_not_comments(topla, command, server, tmp_
         topla(*command(source, "--samples", tmp_path / "kept.db", out="out.csv" if source is export else "out.xlsx"))
     assert [status for (status,) in cells(tmp_path / "out.csv", "status").values()] == ["", "", "answered"]
     assert len(server.calls) == 1
+
+
+def test_shares_needs_the_models_own_labels(topla, command, out):
+    edit(out, {"1": {"topics": "Rents"}})
+    assert "run the same `topla label` again" in topla.refuses("shares", out)
+    topla(*command(SOURCE))
+    assert "5 comments, corrected from 1 checked row" in topla("shares", out)
+    assert "parks for everyone" in out.with_suffix(".shares.html").read_text()

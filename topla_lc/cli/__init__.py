@@ -9,7 +9,7 @@ from collections.abc import Sequence
 import typer
 from typer.exceptions import TyperException
 
-from topla_lc.cli import asking, labelling, learning
+from topla_lc.cli import asking, labelling, learning, shares
 from topla_lc.cli.options import with_groups
 from topla_lc.cli.output import forget_addresses, note, warn
 from topla_lc.errors import EnsembleError, MemberError, ToplaError, ToplaWarning, UsageError
@@ -35,6 +35,7 @@ app.command()(with_groups(asking.predict, without=["free_text"]))
 app.command("eval")(with_groups(learning.evaluate, without=["free_text"]))
 app.command()(with_groups(learning.tune, without=["temperature"]))
 app.command()(with_groups(labelling.label, without=["probabilities", "min_call_confidence"]))
+app.command()(shares.shares)
 
 
 def run(arguments: Sequence[str]) -> int:

@@ -57,7 +57,10 @@ def write_page(
 
     The file is written whole or not at all.
     """
-    page = render(examples, state, report, folds)
+    save_page(path, render(examples, state, report, folds))
+
+
+def save_page(path: Path, page: str) -> None:
     try:
         with replacing(path) as temporary:
             temporary.write_bytes(page.encode())
@@ -76,20 +79,17 @@ def check_page_path(path: Path) -> Path:
 def render(
     examples: Sequence[Example], state: EnsembleState, report: Mapping[str, Any], folds: Sequence[Fold] = ()
 ) -> str:
-    style = _TEMPLATES.get_template("style.css").render()
     shared = {
-        "style": style,
-        # The page's policy allows this one style sheet, and nothing else at all.
-        "style_hash": b64encode(sha256(style.encode()).digest()).decode(),
         "report": report,
         "task": state.spec.name,
         "findings": [_with_short_names(sentence, state) for sentence in findings(report)],
     }
     if "estimates" in report:
-        return showable(_TEMPLATES.get_template("estimates.html").render(shared))
+        return filled_template("estimates.html", **shared)
     study = Study(examples, state, report, folds)
-    page = _TEMPLATES.get_template("scores.html").render(
-        shared,
+    return filled_template(
+        "scores.html",
+        **shared,
         study=study,
         conclusion=conclusion_of(study),
         breakdown=breakdown_of(report),
@@ -104,7 +104,13 @@ def render(
         disagreements=disagreements_of(study),
         **({"text_scores": TITLES} if study.is_free_text else _of_right_and_wrong(study)),
     )
-    return showable(page)
+
+
+def filled_template(name: str, /, **values: Any) -> str:
+    style = _TEMPLATES.get_template("style.css").render()
+    # The page's policy allows this one style sheet, and nothing else at all.
+    style_hash = b64encode(sha256(style.encode()).digest()).decode()
+    return showable(_TEMPLATES.get_template(name).render(values, style=style, style_hash=style_hash))
 
 
 def _of_right_and_wrong(study: Study) -> dict[str, Any]:

@@ -9,6 +9,7 @@ import numpy as np
 
 from topla_lc.data.columns import Columns
 from topla_lc.data.tables.records import with_json_read
+from topla_lc.data.tables.sheet import Sheet
 from topla_lc.data.values import is_blank
 from topla_lc.errors import UsageError
 
@@ -32,6 +33,11 @@ def frame_rows(frame: Any, columns: Columns, with_blanks: bool) -> Iterator[tupl
         if row:
             blanks = dict.fromkeys(by_name, "") if with_blanks else {}
             yield f"the data frame's row {place}", blanks | with_json_read(row, columns)
+
+
+def frame_sheet(frame: Any) -> Sheet:
+    rows = zip(*(map(_plain, column.array) for _, column in frame.items()), strict=True)
+    return Sheet("the data frame", [], list(frame.columns), list(enumerate(map(list, rows))))
 
 
 def _cells(column: Any, key: str | None) -> list[Any]:

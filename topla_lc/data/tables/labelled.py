@@ -14,10 +14,10 @@ DECIDED = ("answered", "none_of_the_above")
 FAILED = ("incomplete", "error")
 STATUSES = (*DECIDED, "undecided", *FAILED)
 OK, NONE, STALE_OK = "ok", "none", "ok?"
-RANDOM, DOUBTFUL = "random", "doubtful"
-RANDOM_AND_FITTED = "random, fitted on"
+RANDOM, DOUBTFUL, FITTED_ON = "random", "doubtful", "fitted on"
 _STAMP = re.compile(r"s(\w{8})-(\w{8})-(\w{6})-(\w{6})")
 _SHORTEST_TELLING_COMMENT = 12
+_ROWS_TO_FIND_COMMENTS = 200
 
 
 class Cells(NamedTuple):
@@ -129,6 +129,17 @@ class LabelledSheet:
         if (correction := row.correction) == STALE_OK:
             raise self.error(row, "`ok` was written when the row had no result to accept; write its topics, or `none`")
         return correction
+
+    def comments_place(self) -> int | None:
+        """The column that the stamps were made from, or failing that the one with the most text."""
+        rows = [row for row in self.rows if row.cells.status][:_ROWS_TO_FIND_COMMENTS]
+
+        def evidence(place: int) -> tuple[int, int]:
+            texts = [(row.text(place), row.stamp) for row in rows]
+            matches = sum(bool(stamp and stamp.comment == short_hash([text])) for text, stamp in texts)
+            return matches, sum(len(text) for text, _ in texts)
+
+        return max(filled(self.sheet.header).keys() - self.places.values(), key=evidence, default=None)
 
     def check_whole(self, comments: int) -> None:
         """Refuses a sheet in which only some of the columns were sorted. `comments` is that column's place."""

@@ -14,10 +14,10 @@ from topla_lc.data.tables.labelled import (
     COLUMNS,
     DOUBTFUL,
     FAILED,
+    FITTED_ON,
     NONE,
     OK,
     RANDOM,
-    RANDOM_AND_FITTED,
     STALE_OK,
     STATUSES,
     Cells,
@@ -138,9 +138,12 @@ class Merge:
             if pair.keys[0] == _NO_COMMENT:
                 continue
             result = Result() if pair.index is None else results.get(pair.index, Result())
-            mark = RANDOM_AND_FITTED if result.was_fitted_on else RANDOM
-            mark = mark if pair.index in drawn else DOUBTFUL * result.is_doubtful
-            new = [*result[:4], self._checked(pair, result), mark]
+            mark = RANDOM if pair.index in drawn else DOUBTFUL * result.is_doubtful
+            new = [
+                *result[:4],
+                self._checked(pair, result),
+                ", ".join(filter(None, (mark, FITTED_ON * result.was_fitted_on))),
+            ]
             cells = Cells(*("" if value is None else str(value) for value in new))
             for place, value in zip(places, [*new, str(Stamp.of(*pair.keys, cells))], strict=True):
                 _set(values, place, None if value == "" else value)

@@ -1,6 +1,6 @@
 """A table, whichever format it came in, and the rules that find its header and its rows of data."""
 
-from collections.abc import Container, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from itertools import chain, count, islice
 from typing import Any
@@ -32,7 +32,7 @@ class Sheet:
     """The openpyxl sheet that the rows came from, if any. It is written out again with them."""
     formulas: Mapping[Any, Any] = field(default_factory=dict)
     """The formula of each of the workbook's cells that had one. The rows hold their values."""
-    failed_formulas: Container[Any] = ()
+    failed_formulas: Collection[Any] = ()
     """The cells whose formula gave an error or was never calculated."""
     kept_formulas: Sequence[Any] = ()
     """The cells that are written as formulas again."""

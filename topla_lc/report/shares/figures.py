@@ -1,0 +1,126 @@
+"""Each topic's figures in a group of comments, and the choice of the checked rows that correct them."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from topla_lc._util import Bools
+from topla_lc.data.tables.labelled import FITTED_ON, RANDOM
+from topla_lc.report.findings import counted
+from topla_lc.report.shares.estimate import FEWEST_TO_TUNE, corrected_share
+
+_FALSE_ALARMS = 0.01
+
+
+@dataclass(frozen=True, slots=True)
+class Comment:
+    text: str
+    said: frozenset[str]
+    """The models' topics. None are counted for a row that failed."""
+    true: frozenset[str] | None
+    """A person's, if the row was checked."""
+    status: str
+    confidence: float
+    mark: str
+    group: str
+
+
+@dataclass(frozen=True)
+class Sample:
+    """The checked rows that stand for all."""
+
+    places: frozenset[int]
+    left_out: frozenset[int]
+    uses_labels: bool
+    """False if the models were fitted on these rows, so that their mistakes here say nothing of the others."""
+    warnings: list[str]
+
+
+def sample_of(comments: Sequence[Comment], topics: Sequence[str]) -> Sample:
+    checked = {at for at, comment in enumerate(comments) if comment.true is not None}
+    marked = {at for at, comment in enumerate(comments) if comment.mark.startswith(RANDOM)}
+    if not checked:
+        problem = "no row is checked, so the shares are uncorrected: they count the models' labels, which may be biased"
+        return Sample(frozenset(), frozenset(), True, [problem])
+    places, warnings = checked if len(checked) == len(comments) else checked & marked or checked, []
+    if others := len(checked - places):
+        warnings.append(f"{counted(others, 'checked row')} outside the random sample did not enter the correction")
+    if places < marked:
+        share = f"{len(places)} of the {len(marked)} rows marked `random` are checked"
+        warnings.append(f"only {share}; unless those were taken at random, the shares are biased")
+    if places != marked and len(places) < len(comments) and (sign := _sign_of_choice(comments, places, topics)):
+        remedy = "check the rows that `topla label --sample N` marks"
+        warnings.append(f"the checked rows do not look random, as {sign}, so the shares may be biased; {remedy}")
+    if len(places) < min(FEWEST_TO_TUNE, len(comments)):
+        warnings.append(f"with only {counted(len(places), 'checked row')} the shares are theirs alone, and very rough")
+    fitted = {at for at in places if comments[at].mark.endswith(FITTED_ON)}
+    uses_labels = 2 * len(fitted) <= len(places)
+    if fitted:
+        result = "they are left out of the correction" if uses_labels else "the shares rest on the checked rows alone"
+        warnings.append(f"the models were fitted on {len(fitted)} of the checked rows, so {result}")
+    left_out = frozenset(fitted if uses_labels else ())
+    return Sample(frozenset(places - left_out), left_out, uses_labels, warnings)
+
+
+def figures_of(
+    comments: Sequence[Comment], places: Sequence[int], sample: Sample, topics: Sequence[str]
+) -> dict[str, Any]:
+    """For the comments at these places. With none of them checked, a share is the models' and has no interval."""
+    checked = [comments[at] for at in places if at in sample.places]
+    # The rows that are left out are a random part too, so the rest still stands for all.
+    others = [comments[at] for at in places if at not in sample.places and at not in sample.left_out]
+    columns = zip(
+        topics,
+        _flags([comments[at].said for at in places], topics),
+        _flags([comment.true or frozenset() for comment in checked], topics),
+        _flags([comment.said for comment in checked], topics),
+        _flags([comment.said for comment in others if sample.uses_labels], topics),
+        strict=True,
+    )
+    shares = {}
+    for topic, everywhere, true, said, elsewhere in columns:
+        uncorrected, hits = float(everywhere.mean()), int((true & said).sum())
+        estimate = corrected_share(true, said, elsewhere) if checked else None
+        shares[topic] = {
+            "share": estimate.share if estimate else uncorrected,
+            "interval": list(estimate.interval) if estimate else None,
+            "uncorrected": uncorrected,
+            "precision": hits / int(said.sum()) if said.any() and sample.uses_labels else None,
+            "recall": hits / int(true.sum()) if true.any() and sample.uses_labels else None,
+        }
+    return {"rows": len(places), "checked": len(checked), "corrected": bool(checked), "shares": shares}
+
+
+def _flags(sets: Sequence[frozenset[str]], topics: Sequence[str]) -> Bools:
+    """[topics, rows]"""
+    flags, place_of = np.zeros((len(topics), len(sets)), dtype=bool), {topic: at for at, topic in enumerate(topics)}
+    for row, names in enumerate(sets):
+        flags[[place_of[name] for name in names], row] = True
+    return flags
+
+
+def _sign_of_choice(comments: Sequence[Comment], places: set[int], topics: Sequence[str]) -> str | None:
+    """How the checked rows differ from the rest by more than chance, in words. Bonferroni's rule joins the tests."""
+    from scipy.stats import hypergeom, ks_2samp, mannwhitneyu
+
+    if len(places) >= 5 and all(comments[at].true != comments[at].said for at in places):
+        return "every one is a correction (write `ok` on the right ones too)"
+    is_checked = np.isin(positions := np.arange(len(comments)), list(places))
+    traits = {"undecided rows": np.array([comment.status == "undecided" for comment in comments])}
+    said = _flags([comment.said for comment in comments], topics)
+    traits |= {f"rows labelled {topic}": flags for topic, flags in zip(topics, said, strict=True)}
+    chances = {}
+    for name, flags in traits.items():
+        draw = int(flags[is_checked].sum()), len(comments), int(flags.sum()), len(places)
+        chances[f"they hold too few {name}"] = 2 * hypergeom.cdf(*draw)
+        chances[f"they hold too many {name}"] = 2 * hypergeom.sf(draw[0] - 1, *draw[1:])
+    confidences = np.array([comment.confidence for comment in comments])
+    if np.ptp(confidences):
+        test = mannwhitneyu(confidences[is_checked], confidences[~is_checked], method="asymptotic")
+        chances["their confidence differs from the others'"] = test.pvalue
+    test = ks_2samp(positions[is_checked], positions[~is_checked], method="asymp")
+    chances["they lie together in the sheet"] = np.nan_to_num(test.pvalue, nan=1.0)
+    sign = min(chances, key=chances.__getitem__)
+    return sign if chances[sign] * (len(traits) + 2) < _FALSE_ALARMS else None
