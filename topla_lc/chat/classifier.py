@@ -10,8 +10,9 @@ from langchain_core.runnables import Runnable, RunnableConfig
 
 from topla_lc.chat.ensemble import ChatEnsemble, FilePath
 from topla_lc.chat.labelling import Labelling
+from topla_lc.chat.sheet_samples import best_match, files_near
 from topla_lc.data import Output
-from topla_lc.data.record_files import Source
+from topla_lc.data.record_files import Source, read_records
 from topla_lc.errors import EnsembleError, UndecidedError, UsageError
 from topla_lc.pipeline.collecting import samples_beside
 from topla_lc.pipeline.decision import failure_json
@@ -84,7 +85,15 @@ class TopicClassifier(Runnable[Comment, Decision]):
             return labelling.run(self._ensemble, run)
 
     def fit(self, examples: Source, **options: Any) -> Self:
-        """A new classifier, with the team and aggregation that suit the examples. `options` are ChatEnsemble.fit's."""
+        """A new classifier, with the team and aggregation that suit the examples. `options` are ChatEnsemble.fit's.
+
+        The examples may be a table from `label` with its `column`. The samples that labelling paid for are reused.
+        """
+        if not options.get("samples") and not options.get("prompt") and (files := files_near(examples)):
+            reading = {key: options.get(key) for key in ("column", "gold_column", "encoding", "sheet")}
+            rows = read_records(examples, **reading)  # type: ignore[arg-type]
+            if found := best_match(files, [self._ensemble._state.spec], self._ensemble._panel, rows):
+                options["samples"] = found[0]
         return self._around(self._ensemble.fit(examples, **options))
 
     def evaluate(self, examples: Source, **options: Any) -> dict[str, Any]:

@@ -12,12 +12,10 @@ from topla_lc.chat.ensemble import ChatEnsemble
 from topla_lc.chat.labelling import Labelling
 from topla_lc.cli import options as opt
 from topla_lc.cli.output import accounted_run, note, say, say_table
+from topla_lc.cli.topic_options import Topics
 from topla_lc.errors import UsageError
 from topla_lc.members.build import named_members
 from topla_lc.report.findings import counted
-from topla_lc.tasks.labels.aggregation import RULES
-from topla_lc.tasks.labels.task import DEFAULT_ORDERS, labels_task
-from topla_lc.tasks.labels.topics_file import read_topics
 
 Where = Annotated[
     list[str] | None,
@@ -32,13 +30,7 @@ def label(
     members: opt.Members,
     policy: opt.Policy,
     spending: opt.Spending,
-    topics: Annotated[Path | None, Option(help="A file with a `name` or `name: description` on each line.")] = None,
-    multi: Annotated[bool, Option("--multi", help="Allow several topics for a comment.")] = False,
-    aggregation: Annotated[str | None, Option(help=f"How samples become topics: {', '.join(RULES)}.")] = None,
-    threshold: Annotated[float | None, Option(help="The share of the vote that a topic needs.")] = None,
-    orders: Annotated[
-        int | None, Option(help=f"Orders of the topics that the samples take in turn, {DEFAULT_ORDERS} by default.")
-    ] = None,
+    labels: Topics,
     quorum: Annotated[
         int | None, Option(min=1, help="The fewest members that must vote, or a comment gets no topics.")
     ] = None,
@@ -50,22 +42,20 @@ def label(
 ) -> None:
     """Add topics to a table of comments. Run it again to resume; your corrections are kept."""
     if ensemble is not None:
-        fixed: dict[str, object] = {"--topics": topics, "-m": members.models, "-k": members.k, "--multi": multi or None}
-        fixed |= {"--aggregation": aggregation, "--threshold": threshold, "--orders": orders}
+        fixed: dict[str, object] = {"-m": members.models, "-k": members.k}
         fixed |= {"--temperature": members.temperature, "--max-tokens": members.max_tokens}
-        if given := [option for option, value in fixed.items() if value is not None]:
+        if given := labels.given + [option for option, value in fixed.items() if value is not None]:
             raise UsageError(f"a saved ensemble has its own topics, models and aggregation; leave out {given[0]}")
         llm = members.load(ensemble)
-    elif topics is None:
+    elif labels.topics is None:
         raise UsageError("name the topics with --topics FILE, or a saved ensemble with --ensemble DIR")
     else:
-        turns = DEFAULT_ORDERS if orders is None else orders
-        task = labels_task(read_topics(topics, encoding), multi or None, aggregation, threshold, turns)
+        task = labels.task(encoding)
         llm = ChatEnsemble(models=named_members(members.given(), **members.defaults), task=task)
     llm = policy.applied_to(llm.model_copy(update={"quorum": quorum or llm.quorum}))
     topics_of(llm, ensemble)
-    if topics and out.resolve() == topics.resolve():
-        raise UsageError(f"--out would overwrite {topics}; name another file")
+    if labels.topics and out.resolve() == labels.topics.resolve():
+        raise UsageError(f"--out would overwrite {labels.topics}; name another file")
 
     with accounted_run(spending, out, llm.deadline) as run:
         done = Labelling(source, column, out, where or (), sample, sheet, encoding).run(llm, run)

@@ -12,6 +12,7 @@ from topla_lc.chat.ensemble import ChatEnsemble
 from topla_lc.chat.rows import LabelledRows, Reading
 from topla_lc.cli import options as opt
 from topla_lc.cli.output import accounted_run, note, say, say_coverage, say_frontier, say_json, say_report, say_table
+from topla_lc.cli.topic_options import Topics
 from topla_lc.data import Record
 from topla_lc.data.record_files import read_records
 from topla_lc.demo import EXAMPLES, MODELS, NEW_MESSAGE, ROWS
@@ -22,7 +23,7 @@ from topla_lc.members.build import name_of, named_members
 from topla_lc.members.replay import chosen, is_asked, mismatches, overridden, recorded_members
 from topla_lc.members.spec import Member
 from topla_lc.report.findings import percent
-from topla_lc.tasks import TaskSpec
+from topla_lc.tasks import TASK_NAMES, TaskSpec
 
 Records = Annotated[Path, Argument(metavar="RECORDS", help="Rows with gold answers.")]
 Subset = Annotated[str | None, Option("--models", help="Only these models of the records, parted by commas.")]
@@ -108,7 +109,9 @@ def prune(
 
 def fit(
     source: Records,
-    task: opt.TaskName,
+    *,
+    task: Annotated[str | None, Option(help=f"What an answer is: {', '.join(TASK_NAMES)}.")] = None,
+    labels: Topics,
     out: Annotated[Path, Option(help="The folder to save the ensemble in.")],
     training: Training,
     limits: TeamLimits,
@@ -129,10 +132,11 @@ def fit(
     if training.method == "summary" and fuser:
         raise UsageError("the summary method reads every reply itself, so it takes no adaptive asking or fuser")
     checkpoint = Path(f"{out.resolve()}.checkpoint") if training.method == "summary" else None
-    records, pool = _rows_and_pool(source, task, subset, members, reading)
+    records, pool = _rows_and_pool(source, task := labels.task_name(task), subset, members, reading)
+    own_task, spending = labels.as_labelled(task, source, reading.encoding, records, pool, spending)
     ensemble = ChatEnsemble(
         models=pool,
-        task=task,
+        task=own_task,
         choices=choices or None,
         judge=members.judge(judge),
         fuser=(chat_fuser := members.helper(fuser)),

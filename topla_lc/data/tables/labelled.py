@@ -16,6 +16,7 @@ STATUSES = (*DECIDED, "undecided", *FAILED)
 OK, NONE, STALE_OK = "ok", "none", "ok?"
 RANDOM, DOUBTFUL, FITTED_ON = "random", "doubtful", "fitted on"
 _STAMP = re.compile(r"s(\w{8})-(\w{8})-(\w{6})-(\w{6})")
+_NUMBERED = re.compile(r"(.*?)(?:_(\d{1,3}))?", re.DOTALL)
 _SHORTEST_TELLING_COMMENT = 12
 _ROWS_TO_FIND_COMMENTS = 200
 
@@ -104,13 +105,8 @@ class LabelledSheet:
 
     @classmethod
     def found_in(cls, sheet: Sheet, needs: Container[str] = ()) -> Self | None:
-        """None unless the table has `topics`, `status` and the columns it `needs`. `status_2` wins over `status`."""
-        names = {
-            place: re.fullmatch(r"(.*?)(?:_(\d{1,3}))?", text, re.DOTALL)
-            for place, text in filled(sheet.header).items()
-        }
-        found = sorted((int(m[2] or 1), m[1].islower(), -place, m[1].lower()) for place, m in names.items() if m)
-        places = {name: -place for *_, place, name in found if name in COLUMNS}
+        """None unless the table has `topics`, `status` and the columns it `needs`."""
+        places = added_places(sheet)
         is_whole = all(name in places for name in COLUMNS if name in ("topics", "status") or name in needs)
         return cls(sheet, places) if is_whole else None
 
@@ -151,6 +147,13 @@ class LabelledSheet:
                     raise self.error(
                         row, "the labels belong to another row's comment; undo the sort of only some columns"
                     )
+
+
+def added_places(sheet: Sheet) -> dict[str, int]:
+    """The added columns that the header seems to have. `status_2` wins over `status`, which was the source's own."""
+    names = {place: _NUMBERED.fullmatch(text) for place, text in filled(sheet.header).items()}
+    found = sorted((int(m[2] or 1), m[1].islower(), -place, m[1].lower()) for place, m in names.items() if m)
+    return {name: -place for *_, place, name in found if name in COLUMNS}
 
 
 def _at(values: Sequence[Any], place: int) -> Any:

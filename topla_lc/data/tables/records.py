@@ -9,10 +9,12 @@ from typing import Any
 from topla_lc.data.columns import RESERVED_KEYS, Columns
 from topla_lc.data.tables.cells import shown_value
 from topla_lc.data.tables.delimited import stray_cell
+from topla_lc.data.tables.labelled import LabelledSheet, added_places
 from topla_lc.data.tables.sheet import Sheet, filled, missing_column
 from topla_lc.data.values import from_cell
 from topla_lc.errors import UsageError
 
+_OF_A_COMMENT = ("question", "id", "group")
 _SPREADSHEET_ERROR = re.compile(r"#(DIV/0!|N/A|NAME\?|NULL!|NUM!|REF!|VALUE!)")
 _IN_BRACKETS = re.compile(r"\(\d+(\.\d+)?\)")
 _DECIMAL_COMMA = re.compile(r"-?\d+([.\s]\d{3})*,\d+")
@@ -31,6 +33,11 @@ def table_rows(
         raise UsageError(f"{sheet.name}: the column `{names[twice[0]].lower()}` is there twice; rename one")
     if with_gold and columns.gold and "gold" not in places:
         raise missing_column(sheet.name, columns.gold, [", ".join(names.values())])
+    added = added_places(sheet)
+    is_labelled = {"topics", "status", "entropy", "checked"} <= added.keys()
+    if with_gold and is_labelled and places.get("gold") in (None, added["checked"]):
+        yield from _checked_rows(LabelledSheet(sheet, added), columns, with_blanks)
+        return
     is_text = sheet.worksheet is None
     blanks = dict.fromkeys(names.values(), "") if with_blanks else {}
     for _, (number, cells), texts in sheet.entries():
@@ -47,6 +54,20 @@ def table_rows(
                 texts[gold] = _written_gold(texts[gold], sheet.delimiter, where)
         row = {names[place]: text for place, text in texts.items() if place in names}
         yield where, blanks | with_json_read(row, columns)
+
+
+def _checked_rows(table: LabelledSheet, columns: Columns, is_for_prompt: bool) -> Iterator[tuple[str, dict[str, Any]]]:
+    """The labelled rows of a table from `label`. Their gold is what a person checked, and never the models' topics."""
+    names = {place: name for place, name in filled(table.sheet.header).items() if place not in table.places.values()}
+    read = {place: name for place, name in names.items() if is_for_prompt or columns.key_of(name) in _OF_A_COMMENT}
+    for place in (place for place, name in read.items() if columns.key_of(name) == "question"):
+        table.check_whole(place)
+    for row in table.rows:
+        if row.cells.status:
+            cells: dict[str, Any] = {name: row.text(place) for place, name in read.items()}
+            if (correction := table.correction_of(row)) is not None:
+                cells[columns.gold or "gold"] = correction or []
+            yield f"{table.sheet.name}, row {row.index + 1}", cells
 
 
 def _folded(texts: dict[int, str]) -> dict[int, str]:

@@ -1,0 +1,42 @@
+"""Finds the samples that labelling a table paid for, so that a fit on its checked rows need not pay again."""
+
+import os
+from collections.abc import Iterable, Sequence
+from contextlib import suppress
+from itertools import islice
+from pathlib import Path
+
+from topla_lc.data import Record
+from topla_lc.data.tables.files import TABLE_SUFFIXES
+from topla_lc.errors import StorageError
+from topla_lc.members.panel import Panel
+from topla_lc.pipeline.collecting import samples_beside
+from topla_lc.pipeline.runs import Run
+from topla_lc.tasks import TaskSpec
+
+_ROWS_TO_TRY = 20
+_SUFFIXES = (*TABLE_SUFFIXES, ".txt")
+
+
+def files_near(source: object) -> list[Path]:
+    """The table's own first, and then those of the tables beside it, as it may have been saved under another name."""
+    if not isinstance(source, str | os.PathLike) or Path(source).suffix.lower() not in _SUFFIXES:
+        return []
+    own = samples_beside(Path(source))
+    found = (path for suffix in _SUFFIXES for path in own.parent.glob(samples_beside(Path(f"*{suffix}")).name))
+    return sorted(found, key=lambda path: (path != own, path))
+
+
+def best_match(
+    files: Sequence[Path], specs: Sequence[TaskSpec], panel: Panel, records: Iterable[Record]
+) -> tuple[Path, TaskSpec] | None:
+    """The first file and way of asking with the most samples of these rows. None if there are no samples."""
+    rows = list(islice((record for record in records if record.has_label and record.can_be_asked), _ROWS_TO_TRY))
+    counts = []
+    for file in files:
+        with suppress(StorageError), Run(file, is_dry=True) as run:
+            for spec in specs:
+                plan = run.plan(panel, (spec.task_of(row).build_request(row.as_messages()) for row in rows))
+                counts.append((plan.held, (file, spec)))
+    held, best = max(counts, key=lambda count: count[0], default=(0, None))
+    return best if held else None
