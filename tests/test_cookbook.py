@@ -195,3 +195,40 @@ def test_token_fusion(recipe):
     overturned = parsed(r"  (.+) became (.+), backed by EleutherAI/pythia-160m", changes)
     assert overturned and all(before != after and after[1:-1] in tip for before, after in overturned)
     assert capital == "The capital of France is Paris"
+
+
+def test_judge_panel(recipe, capsys):
+    with pytest.raises(SystemExit):
+        recipe()
+    assert capsys.readouterr().out.startswith("usage: python cookbook/judge_panel.py MODEL")
+
+
+def test_judge_panel_with_api_models(with_api_models):
+    def reply(call):
+        if "Options:" in call.prompt:
+            return "A" if call.model == "wrong" else re.search(r"(\w)\. Run", call.prompt)[1]
+        return "Score: 5/5" if call.model == "wrong" or "reset" in call.prompt else "I rate it 2 out of 5."
+
+    assert [line.partition(": ")[0] for line in with_api_models(reply)[:3]] == [
+        "5 (mean 5.0, spread 0.0)",
+        "2 (mean 3.0, spread 1.4)",
+        "better (0.83)",
+    ]
+
+
+def test_text_to_sql(recipe, capsys):
+    with pytest.raises(SystemExit):
+        recipe()
+    assert capsys.readouterr().out.startswith("usage: python cookbook/text_to_sql.py MODEL")
+
+
+def test_text_to_sql_with_api_models(with_api_models):
+    queries = {
+        "wrong": "DELETE FROM orders",
+        "a": "SELECT city FROM orders GROUP BY city ORDER BY sum(amount) DESC LIMIT 1",
+        "b": "SELECT city FROM (SELECT city, total(amount) t FROM orders GROUP BY 1) ORDER BY -t LIMIT 1",
+    }
+    assert with_api_models(lambda call: f"```sql\n{queries[call.model]}\n```") == [
+        "vetoed (DatabaseError: not authorized): DELETE FROM orders",
+        f"(('Oslo',),) (1.00): {queries['a']}",
+    ]

@@ -20,7 +20,7 @@ def run(*command, cwd=None, status=0):
 
 def test_the_public_names():
     errors = {"Budget", "Ensemble", "Member", "Storage", "Topla", "Undecided", "Usage"}
-    classes = {"ChatCoRE", "ChatEnsemble", "Labels", "Member", "RunnableEnsemble", "Task", "TopicClassifier"}
+    classes = {"ChatCoRE", "ChatEnsemble", "Labels", "Member", "Rating", "RunnableEnsemble", "Task", "TopicClassifier"}
     assert set(topla_lc.__all__) == classes | {f"{name}Error" for name in errors} | {"ToplaWarning", "shares"}
 
 

@@ -18,6 +18,7 @@ from topla_lc.errors import (
 from topla_lc.members.spec import Member
 from topla_lc.tasks import Task
 from topla_lc.tasks.labels.task import Labels
+from topla_lc.tasks.rating import Rating
 
 __all__ = [
     "BudgetError",
@@ -27,6 +28,7 @@ __all__ = [
     "Labels",
     "Member",
     "MemberError",
+    "Rating",
     "RunnableEnsemble",
     "StorageError",
     "Task",

@@ -118,8 +118,9 @@ def test_a_call_may_bring_its_choices(litellm, server, tmp_path):
 
 
 @pytest.mark.filterwarnings("error::topla_lc.errors.ToplaWarning")
-def test_a_fit_on_a_schema_or_on_tools_holds_when_a_client_sends_the_same(litellm, server, tmp_path):
+def test_a_fit_on_a_schema_or_on_tools_holds_when_a_client_sends_the_same(litellm, server, tmp_path, monkeypatch):
     """On this question the two members that the fit learned to distrust agree."""
+    monkeypatch.setenv("TOPLA_ALLOW", server.url)
 
     def reply(call):
         if call.param("tools"):

@@ -126,13 +126,14 @@ def test_characters_that_cannot_be_shown_are_replaced(page):
     assert "nul\ufffd half\ufffd flip\ufffd." in page(examples, ensemble, report)
 
 
-@pytest.mark.parametrize("where", ["missing/report.html", "folder"])
+@pytest.mark.parametrize("where", ["folder/file/report.html", "folder"])
 def test_a_bad_path_is_one_line_and_leaves_nothing(tmp_path, monkeypatch, where):
     monkeypatch.chdir(tmp_path)
     Path("folder").mkdir()
+    Path("folder/file").touch()
     with pytest.raises(StorageError, match=r"^cannot write the report to .+: .+\Z"):
         write_page(Path(where), *voted(spelt_rows(THREE)))
-    assert [path.name for path in tmp_path.rglob("*")] == ["folder"]
+    assert [path.name for path in tmp_path.rglob("*")] == ["folder", "file"]
 
 
 def test_a_failed_write_keeps_the_old_page(tmp_path, monkeypatch):

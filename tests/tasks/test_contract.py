@@ -13,7 +13,7 @@ import topla_lc
 from tests.support import Scripted, decision, says
 from tests.tasks.meaning.scripted import judge_of
 from tests.tasks.test_two_parts import Booking
-from topla_lc import ChatEnsemble, Labels, Task
+from topla_lc import ChatEnsemble, Labels, Rating, Task
 from topla_lc.data.ballot import Votes
 from topla_lc.data.samples import Call, Sample
 from topla_lc.decide import Decider, plain_combiner
@@ -67,6 +67,7 @@ CASES = {
     "object": objects(by_field=False),
     "object by field": objects(by_field=True),
     "calls": Case(ToolCalls(TOOLS, None), {"n": 2}, {"n": 2.0, "to": ""}, {"n": 3}),
+    "rating": Case(Rating(1, 5), "4", "Score: 4/5", "2"),
     "only read": Case(OnlyRead(), "yes", "Yes.", "no"),
     "two parts": Case(Booking(), "Oslo / 2", "oslo / 2.0", "Rome / 3"),
 }

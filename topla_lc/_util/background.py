@@ -23,6 +23,10 @@ _lock = ForkSafeLock()
 
 cancelled_by: contextvars.ContextVar[Future[None] | None] = contextvars.ContextVar("topla_cancel", default=None)
 """For a thread that Ctrl-C does not reach: when this is done, so is what the thread waits for in `run`."""
+caller_loop: contextvars.ContextVar[asyncio.AbstractEventLoop | None] = contextvars.ContextVar(
+    "topla_caller_loop", default=None
+)
+"""For a thread that works for an async caller: the loop on which that caller's own coroutines are to run."""
 
 
 def _forget_loop() -> None:

@@ -13,18 +13,21 @@ from topla_lc._util import digest
 from topla_lc.decide import THRESHOLDS, Abstention, Fuser
 from topla_lc.errors import ToplaWarning, UsageError
 from topla_lc.members.build import named_members
+from topla_lc.members.fingerprint import fingerprint
 from topla_lc.members.identity import hides_behaviour, member_digest
 from topla_lc.members.panel import Panel
 from topla_lc.members.spec import Member
 from topla_lc.pipeline import saved
+from topla_lc.pipeline.chat_helper import ChatReader
 from topla_lc.pipeline.fusers.chat import ChatFuser
 from topla_lc.pipeline.judges import build_judge
 from topla_lc.pipeline.state import EnsembleState
+from topla_lc.pipeline.verifiers import UsersVerifier
 from topla_lc.tasks import TaskSpec
 
 _SAMPLING = ("k", "temperature", "max_tokens", "probabilities")
 MEMBER_DEFAULTS = (*_SAMPLING, "seed", "timeout")
-_FIXED_BY_A_FIT = ("models", "task", "choices", "judge", "fuser")
+_FIXED_BY_A_FIT = ("models", "task", "choices", "permute", "judge", "reader", "verifier", "fuser")
 _POLICY = ("quorum", "adaptive", "max_rounds", *THRESHOLDS)
 SETTINGS = (*_FIXED_BY_A_FIT, *MEMBER_DEFAULTS, *_POLICY, "deadline", "raise_undecided")
 
@@ -52,7 +55,8 @@ class Assembly:
     def with_state(self, state: EnsembleState, pool: Panel) -> "Assembly":
         """One that decides by `state`, with settings that say so."""
         spec, decider, panel = state.spec, state.decider, pool.only(state.decider.team)
-        own = (list(panel.members.values()), spec.task, spec.choices, spec.judge, decider.fuser)
+        helpers = (spec.judge, spec.reply_reader, spec.verifier, decider.fuser)
+        own = (list(panel.members.values()), spec.task, spec.choices, spec.permute, *helpers)
         policy = (
             decider.quorum,
             decider.stopping is not None,
@@ -83,6 +87,9 @@ class Assembly:
         if isinstance(fuser := settings["fuser"], ChatFuser) and (limits := {*defaults} & {"max_tokens", "timeout"}):
             settings = {**settings, "fuser": ChatFuser(replace(fuser.member, **{key: settings[key] for key in limits}))}
             state = replace(state, decider=replace(learned, fuser=settings["fuser"]))
+        if isinstance(verifier := settings["verifier"], UsersVerifier) and "timeout" in defaults:
+            settings = {**settings, "verifier": replace(verifier, timeout=settings["timeout"])}
+            state = replace(state, spec=replace(state.spec, verifier=settings["verifier"]))
         if not state.report and (defaults or set(changed) & set(_FIXED_BY_A_FIT)):
             return Assembly(settings, panel, _untrained(settings, panel), self.own_settings)
         if sampling := [key for key in changed if key in _SAMPLING]:
@@ -110,7 +117,9 @@ class Assembly:
         """A hash of all that can be told about it, the same in every process."""
         manifest = saved.manifest_of(self.as_saved(), safetensors.numpy.save(saved.tensors_of(self.state)))
         members, fuser = list(map(member_digest, self.panel.members.values())), self.state.decider.fuser
-        return digest(manifest, self.state.spec.identity(), members, fuser and fuser.identity())
+        verifier = self.state.spec.verifier
+        code = [fingerprint(verifier.code)] if isinstance(verifier, UsersVerifier) else []
+        return digest(manifest, self.state.spec.identity(), members, fuser and fuser.identity(), *code)
 
     @cached_property
     def cache_token(self) -> str:
@@ -120,7 +129,7 @@ class Assembly:
         is_own_judge = judge is not None and judge.describe() is None
         is_local_class = "<locals>" in spec.kind.__qualname__
         parts = [*self.panel.members.values(), *helpers, getattr(spec.task, "__dict__", None)]
-        return self.token if is_own_judge or is_local_class or hides_behaviour(parts) else ""
+        return self.token if spec.verifier or is_own_judge or is_local_class or hides_behaviour(parts) else ""
 
 
 def _filled(models: Any, settings: Mapping[str, Any]) -> list[Member]:
@@ -130,7 +139,13 @@ def _filled(models: Any, settings: Mapping[str, Any]) -> list[Member]:
 def _untrained(settings: Mapping[str, Any], panel: Panel) -> EnsembleState:
     judge, fuser, choices = settings["judge"], settings["fuser"], settings["choices"]
     judge = None if judge is None else build_judge(judge)
-    spec = TaskSpec(settings["task"], None if choices is None else tuple(choices), judge)
+    spec = TaskSpec(settings["task"], None if choices is None else tuple(choices), judge, permute=settings["permute"])
+    if (reader := settings["reader"]) is not None:
+        spec = replace(spec, reply_reader=reader if isinstance(reader, ChatReader) else ChatReader(reader))
+    if (code := settings["verifier"]) is not None:
+        spec = replace(
+            spec, verifier=code if isinstance(code, UsersVerifier) else UsersVerifier(code, settings["timeout"])
+        )
     if not isinstance(fuser, Fuser | None):
         fuser = ChatFuser(fuser, max_tokens=settings["max_tokens"], timeout=settings["timeout"])
     if fuser and fuser.is_trained:

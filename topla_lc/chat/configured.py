@@ -33,9 +33,11 @@ class ConfiguredEnsemble(PartsModel):
     models: Sequence[Any] = Field(repr=False, exclude=True, frozen=True)
     """Names of models, LangChain chat models or runnables, or `Member`s."""
     task: str | Task = Field("text", frozen=True)
-    """"choice", "number", "short", "labels", "text", or a `Task` of your own."""
+    """"choice", "number", "short", "labels", "text", a `Rating`, or a `Task` of your own."""
     choices: Sequence[str] | None = Field(None, frozen=True)
     """The options of `choice` or `labels`. A call may bring its own: `invoke(question, choices=[...])`."""
+    permute: bool = Field(False, frozen=True)
+    """For `choice`: the options' order differs between samples and members, so that no place is favoured."""
     k: int | None = Field(None, frozen=True)
     """Samples from each member, 1 by default. This and the next five are for members that do not set their own."""
     temperature: float | None = Field(None, frozen=True)
@@ -53,6 +55,10 @@ class ConfiguredEnsemble(PartsModel):
     """With `adaptive`, the most rounds of calls for a question."""
     judge: Any = Field(None, repr=False, exclude=True, frozen=True)
     """For `short`: "nli", "nli:NAME" or a chat model that tells which answers mean the same."""
+    reader: Any = Field(None, repr=False, exclude=True, frozen=True)
+    """A chat model that is asked for the final answer of a reply that the task's rules cannot read."""
+    verifier: Any = Field(None, repr=False, exclude=True, frozen=True)
+    """From the messages and an answer to False for a veto, True, or a score. A function or a runnable."""
     fuser: Any = Field(None, repr=False, exclude=True, frozen=True)
     """For `text`: a chat model, given as a member is, that writes one reply from the members'."""
     min_confidence: float | None = Field(None, frozen=True)

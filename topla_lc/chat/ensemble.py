@@ -17,7 +17,7 @@ from pydantic import ValidationError
 
 from topla_lc.chat.assembly import MEMBER_DEFAULTS
 from topla_lc.chat.binding import as_a_tool, structure_for, with_structure, with_tools
-from topla_lc.chat.configured import ConfiguredEnsemble
+from topla_lc.chat.checking import CheckingEnsemble
 from topla_lc.chat.rows import LabelledRows, Reading, split_options
 from topla_lc.data.record_files import Source, read_records
 from topla_lc.decide import Abstention
@@ -47,7 +47,7 @@ Samples = FilePath | Run | None
 _LONG_RUNS = ("collect", "prune", "fit", "evaluate", "tune", "predict")
 
 
-class ChatEnsemble(ConfiguredEnsemble):
+class ChatEnsemble(CheckingEnsemble):
     """Asks its members side by side, and replies with the answer that wins.
 
     The decision is in `response_metadata["ensemble"]`. Unfitted, it is a plain vote with equal members.
@@ -370,6 +370,7 @@ class ChatEnsemble(ConfiguredEnsemble):
         self,
         rows: Source,
         *,
+        check: str | None = None,
         samples: Samples = None,
         max_cost: float | None = None,
         progress: bool = True,
@@ -377,9 +378,10 @@ class ChatEnsemble(ConfiguredEnsemble):
     ) -> Iterator[dict[str, Any]]:
         """Each row's decision with its `id`, in order. Every row is checked now, and calls are made as you iterate.
 
-        A row that has the team's `outputs` is replayed. One whose calls fail gets the status `error`.
+        A row that has the team's `outputs` is replayed. One whose calls fail gets the status `error`. If `check`
+        names a column of replies, each decision is about that row's reply, as from the method `check`.
         """
-        prediction = Prediction(rows, self._state, self._panel, progress, *split_options(reading))
+        prediction = Prediction(rows, self._state, self._panel, progress, *split_options(reading), check)
 
         def decisions() -> Iterator[dict[str, Any]]:
             with self._run(samples, max_cost) as run:
@@ -392,9 +394,9 @@ class ChatEnsemble(ConfiguredEnsemble):
     ) -> dict[str, Any]:
         """What a method such as "fit" would need with these arguments. No call is made.
 
-        Returns the most `calls` to each model, the number of samples already `kept`, and the name of a paid `judge`,
-        whose calls cannot be counted beforehand. If replies can be invalid, `second_tries` is the most further calls
-        that this may take.
+        Returns the most `calls` to each model, the number of samples already `kept`, and the name of a paid `judge`
+        or `reader`, whose calls cannot be counted beforehand. If replies can be invalid, `second_tries` is the most
+        further calls that this may take.
         """
         if method not in _LONG_RUNS:
             raise UsageError(f"a dry run is of {', '.join(_LONG_RUNS)}, not of {method!r}")
@@ -406,7 +408,7 @@ class ChatEnsemble(ConfiguredEnsemble):
         except DryRunResult as result:
             plan = result.plan
             tries = {"second_tries": plan.second_tries} if plan.second_tries else {}
-            return {"calls": dict(plan.to_draw), "kept": plan.held, "judge": plan.paid_judge, **tries}
+            return {"calls": dict(plan.to_draw), "kept": plan.held, "judge": None, **plan.paid_helpers, **tries}
         raise AssertionError("a dry run ends before its first call")
 
     def save(self, path: FilePath) -> None:
@@ -422,6 +424,8 @@ class ChatEnsemble(ConfiguredEnsemble):
         task: Task | None = None,
         judge: Any = None,
         fuser: Any = None,
+        reader: Any = None,
+        verifier: Any = None,
         api_base: str | None = None,
         timeout: float | None = None,
         allow: Sequence[str] | None = None,
@@ -434,6 +438,8 @@ class ChatEnsemble(ConfiguredEnsemble):
             task: The task, if it was one of your own.
             judge: The judge, if it was an object.
             fuser: The chat model that fuses, if it was an object or needs a key or a new address.
+            reader: The same for the reader.
+            verifier: The verifier, if it had one.
             api_base: The server of every LiteLLM model, except those given here with their own.
             timeout: Seconds for one call, in place of each model's saved timeout.
             allow: The addresses that the folder may name, each alone or as "VARIABLE=ADDRESS". Any other is then
@@ -441,8 +447,8 @@ class ChatEnsemble(ConfiguredEnsemble):
         """
         if not isinstance(members or {}, Mapping):
             raise UsageError("`members` must be a dict from each name to its model")
-        stored = saved.load(Path(path), members or {}, task, judge, fuser)
-        given = (*(members or {}).values(), judge, fuser)
+        stored = saved.load(Path(path), members or {}, saved.Objects(task, judge, fuser, reader, verifier))
+        given = (*(members or {}).values(), judge, fuser, reader)
         addressed = [(one.model, one.api_base) for one in given if isinstance(one, Member) and one.api_base]
 
         def adjusted(member: Member) -> Member:

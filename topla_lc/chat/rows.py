@@ -1,6 +1,7 @@
 """The options of every method that takes rows, and the task that they and the rows come to."""
 
 from collections.abc import Mapping, Sequence
+from dataclasses import replace
 from typing import Any, NamedTuple, Self, cast
 
 from topla_lc.data import Record
@@ -49,7 +50,10 @@ class LabelledRows(NamedTuple):
 
     def spec_for(self, state: EnsembleState) -> TaskSpec:
         """For learning anew."""
-        return state.spec.with_form(self.binding, self.first, self.judges_wholes)
+        spec = state.spec.with_form(self.binding, self.first, self.judges_wholes)
+        # What is learned from reordered options holds only where they go on being reordered.
+        samples = (one for record in self.records for output in record.outputs.values() for one in output.samples)
+        return replace(spec, permute=True) if spec.task == "choice" and any(one.order for one in samples) else spec
 
     def state_for(self, state: EnsembleState) -> EnsembleState:
         """For scoring what it has learned."""

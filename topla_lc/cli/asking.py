@@ -1,65 +1,106 @@
-"""The commands that put questions to members: ask, collect and predict."""
+"""The commands that put questions to members: ask, check, collect and predict."""
 
+import os
 from collections import Counter
+from collections.abc import Sequence
+from dataclasses import dataclass
 from pathlib import Path
-from typing import Annotated
+from typing import Annotated, Any
 
 from typer import Argument, Exit, Option
 
 from topla_lc.chat.ensemble import ChatEnsemble
 from topla_lc.cli import options as opt
-from topla_lc.cli.output import accounted_run, failures_in, name_addresses, note, say_decision, say_json
+from topla_lc.cli.output import accounted_run, failures_in, note, say_check, say_decision, say_json
 from topla_lc.data import Record
 from topla_lc.errors import ToplaError, UsageError
 from topla_lc.report.findings import counted
-from topla_lc.tasks import TASK_NAMES
+
+
+@dataclass(frozen=True)
+class Asked:
+    task: opt.PlainTask = None
+    quorum: opt.Quorum = 1
+    adaptive: opt.Adaptive = False
+    fuser: opt.Fuser = None
+
+    def ensemble(
+        self, folders: Sequence[str], answers: opt.Answers, members: opt.Members, policy: opt.Policy
+    ) -> ChatEnsemble:
+        """The one in the folder, or a plain vote."""
+        if folders and (len(folders) > 1 or not Path(folders[0]).is_dir()):
+            raise UsageError(f"there is no saved ensemble {' '.join(folders)!r:.80}; put a question in quotes")
+        if folders:
+            fixed: dict[str, object] = {"-m": members.models, "-k": members.k, "--temperature": members.temperature}
+            fixed |= {"--judge": answers.judge, "--reader": answers.reader, "--fuser": self.fuser}
+            fixed |= {"--max-tokens": members.max_tokens, "--probabilities": members.probabilities}
+            fixed |= {"--scale": answers.scale, "--permute": answers.permute or None}
+            if given := [option for option, value in fixed.items() if value is not None]:
+                raise UsageError(f"a saved ensemble has its own models and settings; leave out {given[0]}")
+            ensemble = members.load(Path(folders[0]), self.task)
+        else:
+            settings = answers.settings(self.task or "text", members) | members.defaults
+            ensemble = ChatEnsemble(models=members.given(), fuser=members.helper(self.fuser), **settings)
+        rules = {"quorum": max(self.quorum, ensemble.quorum), "adaptive": self.adaptive or ensemble.adaptive}
+        return policy.applied_to(ensemble.model_copy(update=rules))
+
+
+def _decided(
+    ensemble: ChatEnsemble, question: str, reply: str | None, answers: opt.Answers, binding: opt.Binding
+) -> dict[str, Any]:
+    if not question.strip():
+        raise UsageError("the question is empty")
+    row = Record(None, "the question", question, tuple(answers.choices or ()) or None, fields={"reply": reply})
+    (decision,) = ensemble.predict(
+        [row], check=None if reply is None else "reply", progress=False, **binding.arguments()
+    )
+    if decision["status"] == "error":
+        raise ToplaError(decision["reason"])
+    del decision["id"]
+    return decision
 
 
 def ask(
     question: Annotated[list[str], Argument(metavar="[DIR] QUESTION")],
-    *,
-    task: Annotated[str | None, Option(help=f"What an answer is: {', '.join(TASK_NAMES)}. By default, text.")] = None,
-    choices: opt.Choices = None,
+    asked: Asked,
+    answers: opt.Answers,
     binding: opt.Binding,
     members: opt.Members,
     policy: opt.Policy,
-    quorum: opt.Quorum = 1,
-    adaptive: opt.Adaptive = False,
-    judge: opt.Judge = None,
-    fuser: opt.Fuser = None,
     as_json: opt.AsJson = False,
 ) -> None:
     """Put one question to a plain vote, or to the ensemble that is saved in DIR."""
     *folders, text = question
-    if folders and (len(folders) > 1 or not Path(folders[0]).is_dir()):
-        raise UsageError(f"there is no saved ensemble {' '.join(folders)!r:.80}; put a question in quotes")
-    if not text.strip():
-        raise UsageError("the question is empty")
-    if folders:
-        fixed = {"-m": members.models, "-k": members.k, "--temperature": members.temperature, "--judge": judge}
-        fixed |= {"--max-tokens": members.max_tokens, "--probabilities": members.probabilities, "--fuser": fuser}
-        if given := [option for option, value in fixed.items() if value is not None]:
-            raise UsageError(f"a saved ensemble has its own models and settings; leave out {given[0]}")
-        ensemble = members.load(Path(folders[0]), task)
-    else:
-        ensemble = ChatEnsemble(
-            models=members.given(),
-            task=task or "text",
-            choices=choices,
-            judge=members.judge(judge),
-            fuser=members.helper(fuser),
-            **members.defaults,
-        )
-    rules = {"quorum": max(quorum, ensemble.quorum), "adaptive": adaptive or ensemble.adaptive}
-    ensemble = policy.applied_to(ensemble.model_copy(update=rules))
-    row = Record(None, "the question", text, tuple(choices or ()) or None)
-    decisions = ensemble.predict([row], progress=False, **binding.arguments())
-    name_addresses()
-    (decision,) = decisions
-    if decision["status"] == "error":
-        raise ToplaError(decision["reason"])
-    del decision["id"]
+    decision = _decided(asked.ensemble(folders, answers, members, policy), text, None, answers, binding)
     (say_json if as_json else say_decision)(decision)
+
+
+def check(
+    given: Annotated[list[str], Argument(metavar="[DIR] QUESTION REPLY | DIR RECORDS")],
+    asked: Asked,
+    answers: opt.Answers,
+    binding: opt.Binding,
+    members: opt.Members,
+    policy: opt.Policy,
+    spending: opt.Spending,
+    reading: opt.Reading,
+    reply_column: Annotated[str, Option(help="The column of RECORDS that holds the replies.")] = "reply",
+    as_json: opt.AsJson = False,
+) -> None:
+    """Print the chance that a reply is right, or a decision on each row's reply as JSON Lines."""
+    if len(given) < 2:
+        raise UsageError("give a question and the reply to check, or a saved ensemble and a file of them")
+    *folders, question, reply = given
+    if not (folders or members.models) and os.path.isdir(question):  # noqa: PTH112  # Path's raises on a long text.
+        ensemble = asked.ensemble([question], answers, members, policy)
+        _say_decisions(
+            ensemble, Path(question), Path(reply), spending, check=reply_column, **vars(reading), **binding.arguments()
+        )
+    elif spending != opt.Spending():
+        raise UsageError("--samples, --max-cost and --dry-run are for a file of rows")
+    else:
+        result = _decided(asked.ensemble(folders, answers, members, policy), question, reply, answers, binding)
+        (say_json if as_json else say_check)(result)
 
 
 def collect(
@@ -70,10 +111,10 @@ def collect(
     spending: opt.Spending,
     reading: opt.Reading,
     binding: opt.Binding,
-    choices: opt.Choices = None,
+    answers: opt.Answers,
 ) -> None:
     """Record what each model says to each question. Run it again to resume."""
-    ensemble = ChatEnsemble(models=members.given(), task=task, choices=choices or None, **members.defaults)
+    ensemble = ChatEnsemble(models=members.given(), **answers.settings(task, members), **members.defaults)
     with accounted_run(spending, out) as run:
         written = ensemble.collect(questions, out, samples=run, **vars(reading), **binding.arguments())
     for name, causes in written["errors"].items():
@@ -93,9 +134,13 @@ def predict(
 ) -> None:
     """Print a decision for each row, as JSON Lines. Run it again to resume."""
     ensemble = policy.applied_to(connection.load(folder, task))
+    _say_decisions(ensemble, folder, source, spending, **vars(reading), **binding.arguments())
+
+
+def _say_decisions(ensemble: ChatEnsemble, folder: Path, source: Path, spending: opt.Spending, **options: Any) -> None:
     statuses, to_review, incomplete = Counter[str](), 0, 0
     with accounted_run(spending, folder, ensemble.deadline) as run:
-        for line in ensemble.predict(source, samples=run, **vars(reading), **binding.arguments()):
+        for line in ensemble.predict(source, samples=run, **options):
             say_json(line, indent=None)
             statuses[line["status"]] += 1
             to_review += len(line.get("review", ()))

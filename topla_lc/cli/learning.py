@@ -23,7 +23,8 @@ from topla_lc.members.build import name_of, named_members
 from topla_lc.members.replay import chosen, is_asked, mismatches, overridden, recorded_members
 from topla_lc.members.spec import Member
 from topla_lc.report.findings import percent
-from topla_lc.tasks import TASK_NAMES, TaskSpec
+from topla_lc.tasks import TASK_NAMES
+from topla_lc.tasks.choice import Choice
 
 Records = Annotated[Path, Argument(metavar="RECORDS", help="Rows with gold answers.")]
 Subset = Annotated[str | None, Option("--models", help="Only these models of the records, parted by commas.")]
@@ -77,6 +78,7 @@ class Training:
 def prune(
     source: Records,
     task: opt.TaskName,
+    answers: opt.Answers,
     limits: TeamLimits,
     members: opt.Members,
     spending: opt.Spending,
@@ -85,15 +87,13 @@ def prune(
     subset: Subset = None,
     method: Annotated[str, Option(help="auto or paper.")] = "auto",
     top: Annotated[int, Option(min=1, help="How many teams to list.")] = 5,
-    choices: opt.Choices = None,
-    judge: opt.Judge = None,
     seed: Seed = 0,
     as_json: opt.AsJson = False,
 ) -> None:
     """List the best teams. The figures are from the rows that chose them: fit scores on others."""
     bound = binding.arguments()
     records, pool = _rows_and_pool(source, task, subset, members, reading)
-    ensemble = ChatEnsemble(models=pool, task=task, choices=choices or None, judge=members.judge(judge))
+    ensemble = ChatEnsemble(models=pool, **answers.settings(task, members))
     with accounted_run(spending, source) as run:
         records = _with_outputs(source, records, ensemble.team)
         teams = ensemble.prune(records, method=method, top=top, seed=seed, samples=run, **vars(limits), **bound)
@@ -112,6 +112,7 @@ def fit(
     *,
     task: Annotated[str | None, Option(help=f"What an answer is: {', '.join(TASK_NAMES)}.")] = None,
     labels: Topics,
+    answers: opt.Answers,
     out: Annotated[Path, Option(help="The folder to save the ensemble in.")],
     training: Training,
     limits: TeamLimits,
@@ -121,8 +122,6 @@ def fit(
     reading: opt.Reading,
     binding: opt.Binding,
     subset: Subset = None,
-    choices: opt.Choices = None,
-    judge: opt.Judge = None,
     fuser: opt.Fuser = None,
     quorum: opt.Quorum = 1,
     page: Report = None,
@@ -136,9 +135,7 @@ def fit(
     own_task, spending = labels.as_labelled(task, source, reading.encoding, records, pool, spending)
     ensemble = ChatEnsemble(
         models=pool,
-        task=own_task,
-        choices=choices or None,
-        judge=members.judge(judge),
+        **answers.settings(task, members) | ({} if isinstance(own_task, str) else {"task": own_task}),
         fuser=(chat_fuser := members.helper(fuser)),
         max_tokens=members.max_tokens,
         timeout=members.timeout,
@@ -211,6 +208,7 @@ def evaluate(
 def tune(
     source: Records,
     task: opt.TaskName,
+    answers: opt.Answers,
     members: opt.Members,
     spending: opt.Spending,
     reading: opt.Reading,
@@ -220,15 +218,13 @@ def tune(
     ] = None,
     wrong_cost: Annotated[float, Option(help="What a wrong answer costs, where a right one earns 1.")] = 1.0,
     subset: Subset = None,
-    choices: opt.Choices = None,
-    judge: opt.Judge = None,
     seed: Seed = 0,
     as_json: opt.AsJson = False,
 ) -> None:
     """Find a plain vote's abstention thresholds by cross-validation, and compare temperatures."""
     bound = binding.arguments()
     records, pool = _rows_and_pool(source, task, subset, members, reading)
-    ensemble = ChatEnsemble(models=pool, task=task, choices=choices or None, judge=members.judge(judge))
+    ensemble = ChatEnsemble(models=pool, **answers.settings(task, members))
     if members.allow or temperatures or any(is_asked(record, ensemble.team) for record in records):
         _check_recorded_addresses(source, pool, members)
     with accounted_run(spending, source) as run:
@@ -251,7 +247,7 @@ def _rows_and_pool(
     source: Path, task: str, subset: str | None, members: opt.Members, reading: opt.Reading
 ) -> tuple[list[Record], Sequence[Member]]:
     """The members that the user gave, or else those of the records and the rows that have their outputs."""
-    lists_options, records = TaskSpec(task).lists_options, list(read_records(source, **vars(reading)))
+    lists_options, records = task == Choice.name, list(read_records(source, **vars(reading)))
     names = None if subset is None else [name.strip() for name in subset.split(",") if name.strip()]
     recorded, defaults = recorded_members(records), members.defaults
     pool: Sequence[Member]

@@ -1,5 +1,6 @@
 """Options that several commands share. Those that go together are the fields of a dataclass, an option group."""
 
+import re
 from collections.abc import Callable, Collection
 from dataclasses import dataclass, fields, is_dataclass, replace
 from functools import wraps
@@ -16,16 +17,14 @@ from topla_lc.errors import UsageError
 from topla_lc.members.build import name_of, read_pool
 from topla_lc.members.spec import Member
 from topla_lc.tasks import TASK_NAMES
+from topla_lc.tasks.rating import Rating
 
 TaskName = Annotated[str, Option("--task", help=f"What an answer is: {', '.join(TASK_NAMES)}.")]
 SavedTask = Annotated[str | None, Option("--task", help="Check that the ensemble was saved with this task.")]
-Choices = Annotated[list[str] | None, Option("--choice", "-c", help="An option of the choice task. Repeatable.")]
+PlainTask = Annotated[str | None, Option(help=f"What an answer is: {', '.join(TASK_NAMES)}. By default, text.")]
 Quorum = Annotated[int, Option(min=1, help="The fewest members that must vote.")]
 AsJson = Annotated[bool, Option("--json", help="Print JSON.")]
 Adaptive = Annotated[bool, Option("--adaptive", help="Ask in rounds, and stop when the answer is settled.")]
-Judge = Annotated[
-    str | None, Option(help="For short: nli, nli:NAME, a model or a pool member, to tell which answers mean the same.")
-]
 Fuser = Annotated[str | None, Option(help="For text: a model, or a pool member, that writes one reply from all.")]
 Encoding = Annotated[str | None, Option(help="The tables' encoding, such as cp1252 or utf-16, if it is not UTF-8.")]
 SheetName = Annotated[str | None, Option(help="The workbook's sheet, if several have the column.")]
@@ -108,6 +107,39 @@ class Members(Connection):
             return name
         member = self.helper(name)
         return member and replace(member, temperature=None, max_tokens=None)
+
+
+@dataclass(frozen=True)
+class Answers:
+    """What the task needs besides its name."""
+
+    choices: Annotated[list[str] | None, Option("--choice", "-c", help="An option of the choice task. Repeatable.")] = (
+        None
+    )
+    permute: Annotated[bool, Option("--permute", help="For choice: vary the options' order between samples.")] = False
+    scale: Annotated[str | None, Option(metavar="LOW-HIGH", help="For rating: the scale, such as 1-5.")] = None
+    judge: Annotated[
+        str | None,
+        Option(help="For short: nli, nli:NAME, a model or a pool member, to tell which answers mean the same."),
+    ] = None
+    reader: Annotated[
+        str | None,
+        Option(help="A model, or a pool member, that finds the answer in replies that the rules cannot read."),
+    ] = None
+
+    def settings(self, task: str, members: Members) -> dict[str, Any]:
+        """Arguments of ChatEnsemble."""
+        helpers = {"judge": members.judge(self.judge), "reader": members.judge(self.reader)}
+        return {"task": self._task(task), "choices": self.choices or None, "permute": self.permute, **helpers}
+
+    def _task(self, name: str) -> str | Rating:
+        if self.scale is None:
+            return name
+        if name != Rating.name:
+            raise UsageError(f"--scale belongs to the rating task, not to {name}")
+        if not (ends := re.fullmatch(r"(-?\d+) ?[-–] ?(-?\d+)", self.scale.strip())):
+            raise UsageError(f"--scale takes two whole numbers, as in 1-5, not {self.scale!r:.40}")
+        return Rating(*map(int, ends.groups()))
 
 
 @dataclass(frozen=True)

@@ -17,7 +17,15 @@ from topla_lc.pipeline.runs import DryRunResult, Plan, Run
 from topla_lc.report.breakdown import Breakdown, breakdown_of
 from topla_lc.report.findings import as_written, calls_written, findings, per_thousand, percent, shortened
 from topla_lc.report.frontier import a_few_of, about_the_frontier, accuracy_title, asking_order
-from topla_lc.report.terms import OBJECT_SCORES, decides_fields, item_counts, measure_of, vote_title, what_is_scored
+from topla_lc.report.terms import (
+    OBJECT_SCORES,
+    decides_fields,
+    measure_of,
+    plain_figures,
+    two_places,
+    vote_title,
+    what_is_scored,
+)
 from topla_lc.tasks.text_scores import TITLES
 
 # Models' and users' text must not move the cursor or recolour the terminal.
@@ -82,13 +90,26 @@ def say_decision(decision: Mapping[str, Any]) -> None:
         field = decision["fields"].get(path)
         doubt = f"{as_written(field['value'])} (confidence {field['confidence']:.2f})" if field else "may be incomplete"
         note(f"check {path}: {doubt}")
-    calls = decision["calls"] + sum(decision[helper]["calls"] for helper in ("judge", "fuser") if helper in decision)
+    calls = decision["calls"] + sum(
+        decision[helper]["calls"] for helper in ("judge", "reader", "fuser") if helper in decision
+    )
     note(f"confidence {decision['confidence']:.2f}, {calls} calls, cost {dollars(decision['cost'])}")
 
 
 def failures_in(decision: Mapping[str, Any]) -> dict[str, str]:
     """The first error of each member whose samples the decision lacks."""
     return {name: member["errors"][0] for name, member in decision["members"].items() if member["errors"]}
+
+
+def say_check(result: Mapping[str, Any]) -> None:
+    """The chance that the reply is right goes to stdout, and the rest to stderr."""
+    say(f"{result['confidence']:.3f}")
+    for path in result.get("review", ()):
+        note(f"check {path} (confidence {result['fields'][path]['confidence']:.2f})")
+    if result["reason"]:
+        note(result["reason"])
+    if own := _answer_of(result):
+        note(f"the ensemble's own answer: {own} (confidence {result['answer_confidence']:.2f})")
 
 
 def _answer_of(decision: Mapping[str, Any]) -> str | None:
@@ -111,8 +132,8 @@ def _say_plan(plan: Plan) -> None:
         say(f"  {name}: {calls}")
     if plan.second_tries:
         say(f"Up to {plan.second_tries} second tries come on top, for the questions to which no reply is valid")
-    if plan.paid_judge:
-        say(f"The judge {plan.paid_judge} is asked besides, as often as the answers differ; --max-cost limits it too")
+    for role, name in plan.paid_helpers.items():
+        say(f"The {role} {name} is asked besides, as often as the replies need it; --max-cost limits it too")
 
 
 @contextmanager
@@ -187,11 +208,11 @@ def _say_scores(report: Mapping[str, Any]) -> None:
     titles = {key: title for key, title in _TITLES.items() if key in report["ensemble"]}
     first, *others = titles
     measure, name = measure_of(report)
-    titles, counts = titles | ({measure: f"{name} %"} if measure == "accuracy" else {}), item_counts(report)
+    titles, counts = titles | ({measure: f"{name} %"} if measure == "accuracy" else {}), plain_figures(report)
     rows = []
     for name, line in lines.items():
         scores = [percent(line[first]), "-".join(map(percent, line["interval"])), *(percent(line[k]) for k in others)]
-        scores += [f"{line[key]:.2f}" for key in counts]
+        scores += [two_places(line[key]) for key in counts]
         rows.append([name, *scores, f"{round(line['calls'], 2):g}", dollars(line["cost"])])
     say(f"Scores on {report['rows']} unseen rows; calls and cost are per question; * is in the team.")
     for sentence in what_is_scored(report):

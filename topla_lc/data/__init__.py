@@ -12,8 +12,10 @@ from topla_lc.data.ballot import (
     NO_PICK,
     OPTIONS,
     SAMPLE_SIGNALS,
+    SCALE,
     STUDENT,
     TOPIC,
+    VERIFIED,
     Ballot,
     Votes,
     standing,
@@ -31,5 +33,5 @@ from topla_lc.data.request import (
     is_mid_tool_use,
     last_question,
 )
-from topla_lc.data.samples import Call, Finish, JudgeCost, Output, Sample, Usage, mean_logprob
+from topla_lc.data.samples import Call, Finish, HelperCost, Output, Sample, Usage, mean_logprob
 from topla_lc.data.verdict import WHOLE, Field, Verdict, entropy_of

@@ -24,6 +24,10 @@ TOPIC = "topic"
 """A feature: where the question's text lies among those that were learned. All are 0 for an unfamiliar text."""
 OPTIONS = "options"
 """A feature (candidates, 1, traits): each option's place, and how it stands among the others."""
+VERIFIED = "verified"
+"""A feature (candidates, 1, 2): the verifier's highest score for an answer with the candidate, and 1 if it has one."""
+SCALE = "scale"
+"""A feature (candidates, 1, 2) of ratings, which are in rising order: the place from 0 to 1, and 1 for a level."""
 LENGTH, CUT_OFF, LIKELIHOOD = SAMPLE_SIGNALS = ("length", "cut_off", "likelihood")
 """Features (candidates, members), each a mean over the member's samples that gave the candidate.
 
@@ -96,6 +100,8 @@ class Ballot:
     """The share of their replies that cast a vote."""
     drawn: Sequence[int] = ()
     """How many samples each member gave, readable or not."""
+    barred: Sequence[int] = ()
+    """The options that a verifier did not pass. An open answer that it did not pass is no candidate."""
 
     def first_picked(self, tied: Bools) -> int:
         """The one of these candidates that wins a tie."""

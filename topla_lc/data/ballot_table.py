@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 from topla_lc._util import Bools, Floats, Ints
-from topla_lc.data.ballot import NEVER, NO_PICK, Ballot, earliest_pick
+from topla_lc.data.ballot import NEVER, NO_PICK, SCALE, Ballot, earliest_pick
 
 _ROUNDING = 1e-12
 
@@ -23,7 +23,7 @@ class BallotTable:
     picks: Ints
     """(rows, members)"""
     real: Bools
-    """(rows, candidates): which places are not padding."""
+    """(rows, candidates): which places are neither padding nor barred."""
     is_open: Bools
     """(rows,)"""
     features: Mapping[str, Floats]
@@ -49,6 +49,8 @@ class BallotTable:
         for row, ballot in enumerate(ballots):
             count = len(ballot.candidates)
             shares[row, :count], slots[row, :count], real[row, :count] = ballot.shares, ballot.slots, True
+            if ballot.barred:
+                real[row, ballot.barred] = False
             for name, feature in ballot.features.items():
                 if name not in features:
                     features[name] = np.zeros(
@@ -57,6 +59,7 @@ class BallotTable:
                 features[name][row, : len(feature)] = feature
         for row, earned in enumerate(credits):
             credit[row, : len(earned)] = earned
+        credit *= real
         picks, is_open = np.array([one.picks for one in ballots]), np.array([one.is_open for one in ballots])
         groups, gives_probs = np.arange(rows), np.zeros(members, bool)
         drawn = np.array([one.drawn or (1,) * members for one in ballots], dtype=np.int64)
@@ -122,8 +125,11 @@ class BallotTable:
     def winners(self, scores: Floats) -> Ints:
         """(rows,): the top candidate by `scores` (rows, candidates), or NO_PICK in a row with no vote.
 
-        A tie goes to the candidate that the earliest member picked, and failing that to the first on the ballot.
+        On a scale it is the median. A tie goes to the candidate that the earliest member picked, and failing that to
+        the first on the ballot.
         """
+        if SCALE in self.features:
+            scores = _nearness_of_medians(scores * self.real, self.features[SCALE][:, :, 0, 0])
         scores = np.where(self.real, scores, -np.inf)
         tied = scores >= scores.max(axis=1, keepdims=True) - _ROUNDING
         winners = earliest_pick(tied, self.picks)
@@ -139,6 +145,14 @@ class BallotTable:
 
     def folds(self, count: int, rng: np.random.Generator) -> Ints:
         return fold_numbers(self.groups, count, rng)
+
+
+def _nearness_of_medians(weights: Floats, places: Floats) -> Floats:
+    """Only a median scores above -1. Of the two that an even vote has, the one nearer the mean scores more."""
+    weights = weights / np.maximum(weights.sum(axis=1, keepdims=True), 1e-300)
+    up_to = weights.cumsum(axis=1)
+    is_median = (weights > 0) & (up_to >= 0.5 - _ROUNDING) & (up_to - weights <= 0.5 + _ROUNDING)
+    return np.where(is_median, -abs(places - (weights * places).sum(axis=1, keepdims=True)), -2.0)
 
 
 def fold_numbers(groups: Ints, count: int, rng: np.random.Generator) -> Ints:

@@ -16,6 +16,9 @@ _UNPRICED = Usage(cost=None)
 def output_json(output: Output) -> dict[str, Any]:
     """A member's entry in `outputs`."""
     entry: dict[str, Any] = {}
+    if any(sample.order for sample in output.samples):  # Under a key of their own, so that none is read unordered.
+        own = [output_json(Output([replace(one, order=None)])) | {"order": one.order} for one in output.samples]
+        return {"reordered": own} | ({"errors": list(map(str, output.errors))} if output.errors else {})
     if texts := [sample for sample in output.samples if sample.probs is None]:
         entry["answers" if texts[0].already_read else "samples"] = [sample.text for sample in texts]
         if any(sample.words for sample in texts):
@@ -57,6 +60,9 @@ def parse_outputs(value: Any, with_verdicts: bool) -> dict[str, Output]:
 def _output(entry: Any, with_verdicts: bool) -> Output:
     if entry is None:
         return Output()
+    if isinstance(entry, Mapping) and "reordered" in entry:
+        ordered = [sample for one in _list(entry, "reordered") for sample in _in_order(one, with_verdicts)]
+        return Output(ordered, [MemberError(str(error)) for error in _list(entry, "errors")])
     if not isinstance(entry, Mapping) or not entry.keys() & {"samples", "answers", "probs", "tool_calls", "errors"}:
         raise UsageError("it must be an object with `samples`, `answers` or `probs`")
     if entry.get("probs") is not None:
@@ -72,6 +78,14 @@ def _output(entry: Any, with_verdicts: bool) -> Output:
     if with_verdicts and entry.get("correct") not in (None, []):
         samples = _with_verdicts(samples, entry["correct"])
     return Output(samples, [MemberError(str(error)) for error in _list(entry, "errors")])
+
+
+def _in_order(entry: Any, with_verdicts: bool) -> list[Sample]:
+    order = entry.get("order") if isinstance(entry, Mapping) else None
+    places = isinstance(order, list | tuple) and all(type(place) is int for place in order)
+    if order is None or not places or sorted(order) != list(range(len(order))):
+        raise UsageError("each entry of `reordered` needs an `order` that lists every option's place, counted from 0")
+    return [replace(sample, order=tuple(order)) for sample in _output(entry, with_verdicts).samples]
 
 
 def _list(entry: Mapping[str, Any], key: str) -> list[Any]:

@@ -54,6 +54,10 @@ class Request:
     """Set for async callers: their own objects may be tied to it."""
     variants: Sequence[Sequence[BaseMessage]] = ()
     """Wordings that the samples take in turn, in place of `messages`. The panel deals them out."""
+    reordered: "Callable[[int], Request] | None" = field(default=None, compare=False)
+    """For the panel: the question with its options in the order for a turn. Each sample takes the next turn."""
+    order: tuple[int, ...] | None = None
+    """Of its options, if they are reordered: each one's place in the question."""
     schema: Mapping[str, Any] | None = None
     """A JSON Schema that the reply is held to, by the members that can be."""
     next_round: Callable[[Mapping[str, Output]], Mapping[str, int] | None] | None = None
@@ -67,6 +71,21 @@ class Request:
     tools: ToolOffer | None = None
     validation_errors: Callable[[Sequence[Sample]], Sequence[str | None]] | None = field(default=None, compare=False)
     """For the panel: `Task.validation_errors`. The samples that get an error are asked for once more."""
+
+    def worded(self, turn: int | None) -> "Request":
+        """As a sample with this turn is asked."""
+        if turn is None:
+            return replace(self, order=None) if self.order else self
+        if self.reordered:
+            return replace(self.reordered(turn), caller_loop=self.caller_loop)
+        return replace(self, messages=self.variants[turn])
+
+    def as_given(self, sample: Sample) -> Sample:
+        """A reply to this request, with what it takes to read it as an answer to the question."""
+        if self.order is None:
+            return sample
+        probs = sample.probs and tuple(chance for _, chance in sorted(zip(self.order, sample.probs, strict=True)))
+        return replace(sample, order=self.order, probs=probs)
 
     def without_tools(self, reason: str) -> "Request":
         """The same question for a member that cannot use tools. Raises NoToolsError if it needs them."""

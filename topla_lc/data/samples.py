@@ -1,6 +1,6 @@
 """What members give back."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field
 from math import exp, isnan, log1p
 from typing import Any, Literal
@@ -60,6 +60,8 @@ class Sample:
     """The raw reply behind a recorded answer, such as the prose of a member that called no tool."""
     logprob: float | None = None
     """The mean log-probability of its tokens, if the member gave them."""
+    order: tuple[int, ...] | None = None
+    """The options as it was shown them, each by its place in the question. `probs` are in the question's order."""
 
     @property
     def signals(self) -> tuple[float, float, float]:
@@ -112,9 +114,14 @@ class Output:
 
 
 @dataclass(frozen=True)
-class JudgeCost:
-    """What a judge has cost on one question, and why any of its calls failed."""
+class HelperCost:
+    """What a judge or a reader has cost on one question, and why any of its calls failed."""
 
     usage: Usage
     calls: int
     errors: tuple[MemberError, ...]
+
+    @classmethod
+    def of(cls, outputs: Sequence[Output]) -> "HelperCost":
+        errors = tuple(error for output in outputs for error in output.errors)
+        return cls(Usage.total(output.usage for output in outputs), sum(output.calls for output in outputs), errors)

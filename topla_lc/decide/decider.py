@@ -8,7 +8,7 @@ from typing import NamedTuple
 import numpy as np
 
 from topla_lc._util import Floats
-from topla_lc.data import NO_PICK, WHOLE, Ballot, BallotTable, Output, Verdict, Votes, standing
+from topla_lc.data import NO_PICK, VERIFIED, WHOLE, Ballot, BallotTable, Output, Verdict, Votes, standing
 from topla_lc.decide.abstention import Abstention
 from topla_lc.decide.calibration import chance_right, evidence
 from topla_lc.decide.cascade import Cascade
@@ -16,7 +16,8 @@ from topla_lc.decide.combiners import COMBINERS, Combiner
 from topla_lc.decide.fuser import Fuser, Written
 from topla_lc.decide.stopping import Counts, SoFar, StoppingRule
 from topla_lc.errors import UsageError
-from topla_lc.tasks import Task, count_parts, count_votes, read_votes, task_of_part
+from topla_lc.tasks import Task, count_parts, count_votes, read_team, task_of_part
+from topla_lc.tasks.vetoes import findings_on, is_barred
 
 # Where no threshold is set, the fields that are no more likely right than wrong are still pointed out.
 _MAJORITY = Abstention(min_confidence=0.5 + 1e-6)
@@ -50,6 +51,8 @@ class Decider:
     """For each part of an answer that has several. `calibration` then corrects the product of their confidences."""
     counted: dict[Hashable, dict[str, Ballot]] | None = field(default=None, compare=False)
     """Ballots kept by a fit that replays the same rows many times."""
+    follows_scores: bool = False
+    """Whether the answer with the verifier's highest score wins, whatever the vote."""
 
     @property
     def is_calibrated(self) -> bool:
@@ -104,13 +107,23 @@ class Decider:
         leader = int(scores.argmax()) if is_unasked else leader
         confidence = min(1.0, float(scores[leader]) * ballot.turnout)
         verdict = Verdict(ballot, support, leader, confidence, task.vote_entropy(ballot, support))
-        return verdict if self.combiner.rule is None else task.apply_rule(verdict, self.combiner.rule)
+        if self._goes_by_score(ballot):
+            scored = ballot.features[VERIFIED][:, 0].tolist()
+            ranks = [(is_scored, score, support[at], at == leader) for at, (score, is_scored) in enumerate(scored)]
+            return verdict.led_by(ranks.index(max(ranks)))
+        ruled = verdict if self.combiner.rule is None else task.apply_rule(verdict, self.combiner.rule)
+        return verdict if ruled.composed and is_barred(task, ruled.composed) else ruled
+
+    def _goes_by_score(self, ballot: Ballot) -> bool:
+        return self.follows_scores and VERIFIED in ballot.features
 
     def _joined(self, task: Task, whole: Verdict, parts: dict[str, Verdict]) -> Verdict:
         """The parts' winners as one answer. If they do not go together, the vote on whole answers stands."""
-        if not parts or any(part.leader is None for part in parts.values()):
+        if not parts or self._goes_by_score(whole.ballot) or any(part.leader is None for part in parts.values()):
             return whole
         joined = task.join_verdicts(whole, parts)
+        if is_barred(task, joined.answer):
+            return whole
         if not (parts := dict(joined.parts)):
             return joined
         if self.part_calibration is not None:
@@ -126,10 +139,12 @@ class Decider:
         return replace(joined, confidence=confidence, entropy=entropy, composed_backing=backing, parts=parts)
 
     def _final(self, poll: Poll, verdict: Verdict) -> Verdict:
+        if poll.task.verifying and (objection := _veto(poll, verdict)):
+            return replace(verdict, leader=None, confidence=0.0, objection=objection, parts={}, fields={})
         if verdict.leader is None:
             return verdict
-        written, voters = poll.written, _count_voters(verdict)
-        if written and written.answer is not None:
+        written, voters = poll.written, max(_count_voters(verdict), sum(votes.voted for votes in poll.votes))
+        if written and written.answer is not None and not is_barred(poll.task, written.answer):
             verdict = poll.task.lead_with(verdict, written.answer, written.chance)
         if self.calibration is not None and not self.lacks_its_fuser(written):
             verdict = _calibrated(verdict, self.calibration)
@@ -171,11 +186,11 @@ class Decider:
 
     def _live(self, task: Task, outputs: Mapping[str, Output]) -> SoFar:
         team = [outputs[name] for name in self.team]
-        votes, asked = [read_votes(task, output) for output in team], tuple(one.asked or 0 for one in team)
+        votes, asked = read_team(task, team), tuple(one.asked or 0 for one in team)
         return self._so_far(task, votes, asked, max(output.rounds for output in team))
 
     def _so_far(self, task: Task, votes: Sequence[Votes], asked: Counts, rounds: int) -> SoFar:
-        return SoFar(votes, asked, rounds, lambda: list(self._parts(task, votes).values()))
+        return SoFar(votes, asked, rounds, lambda: list(self._parts(task, votes).values()), bool(task.verifying))
 
     def replay(self, task: Task, votes: Sequence[Votes]) -> tuple[Counts, int]:
         """For a recorded question: how many samples of each member it would draw, and in how many rounds."""
@@ -195,6 +210,15 @@ class Decider:
             for at in going_on:
                 reached[at] = wanted[at] or (), reached[at][1] + 1
         return reached
+
+
+def _veto(poll: Poll, verdict: Verdict) -> str | None:
+    """A combiner may lead with an answer that no member gave, and that has not been verified yet."""
+    if verdict.leader is not None:
+        return "the verifier did not pass the leading answer" if is_barred(poll.task, verdict.answer) else None
+    found = findings_on(poll.task, standing(poll.votes)).values()
+    cause = next((f": {finding.error}" for finding in found if finding.error), "")
+    return f"the verifier passed no answer{cause}" if found else None
 
 
 def _count_voters(verdict: Verdict) -> int:

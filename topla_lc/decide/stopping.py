@@ -9,7 +9,7 @@ from typing import NamedTuple, Self
 import numpy as np
 
 from topla_lc._util import Floats, Ints, prefixed, under
-from topla_lc.data import Ballot, Votes
+from topla_lc.data import VERIFIED, Ballot, Votes
 from topla_lc.decide.combiners import Combiner
 from topla_lc.decide.combiners.linear import VoteWeights
 
@@ -29,6 +29,8 @@ class SoFar(NamedTuple):
     rounds: int
     ballots: Callable[[], Sequence[Ballot]]
     """One for each part. They are counted only if a rule looks at them."""
+    is_verified: bool = False
+    """Whether the ballots hold only answers that passed a verifier."""
 
     @property
     def voters(self) -> int:
@@ -91,17 +93,21 @@ class StoppingRule:
     def is_settled_without(self, question: SoFar, combiner: Combiner) -> bool:
         """Whether no sample that it lacks, asked for or not, could change the answer."""
         is_plain = not combiner.tensors() and combiner.rule is None  # Members count equally, whatever their K.
+        is_plain = is_plain and not question.is_verified
         return is_plain and question._replace(asked=self.samples).is_out_of_reach(1 / np.array(self.samples))
 
     def _next_round(self, question: SoFar, quorum: int) -> Counts | None:
         """A round is the fewest calls that would settle the question if they all backed the leader."""
-        votes, asked, rounds, _ = question
+        votes, asked, rounds, *_ = question
         # A member that gave probabilities has said all it has, and one that failed is not waited for again.
         is_open = [
             cast.probs is None and len(cast.answers) == wanted for cast, wanted in zip(votes, asked, strict=True)
         ]
         waiting = [member for member, slot in self._queue if is_open[member] and slot >= asked[member]]
         voters = {member for member, cast in enumerate(votes) if cast.voted}
+        if question.is_verified:
+            size = self._until_one_passes(question, waiting, quorum - len(voters))
+            return tuple(wanted + waiting[:size].count(at) for at, wanted in enumerate(asked)) if size else None
         if not waiting or rounds >= (self.max_rounds or MAX_ROUNDS):
             return None
         # An answer is only as settled as its closest part.
@@ -118,6 +124,15 @@ class StoppingRule:
                 size = max(taken, sum(asked) // 2) if is_last else taken  # The last round is the last chance.
                 break
         return tuple(wanted + waiting[:size].count(member) for member, wanted in enumerate(asked))
+
+    def _until_one_passes(self, question: SoFar, waiting: Sequence[int], voters_wanted: int) -> int:
+        """How many more samples to ask for. Only all of them can show which has the highest score."""
+        ballots = question.ballots()
+        is_scored = any(VERIFIED in ballot.features for ballot in ballots)
+        is_over = not is_scored and voters_wanted <= 0 and any(ballot.named for ballot in ballots)
+        if is_over or question.rounds == self.max_rounds:
+            return 0
+        return len(waiting if is_scored or question.rounds + 1 == self.max_rounds else waiting[: max(1, voters_wanted)])
 
     def lead(self, ballot: Ballot, votes: Sequence[Votes]) -> float:
         """How far the leader is ahead of the runner-up. Each sample counts as a vote."""

@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from topla_lc._util import Floats, Ints, progress_bar
-from topla_lc.data import FIELD, KIN, STUDENT, BallotTable
+from topla_lc.data import FIELD, KIN, BallotTable
 from topla_lc.decide import Decider
 from topla_lc.decide.combiners import Combiner, PlainVote, ToplaWeighted, WeightedVote
 from topla_lc.decide.combiners.linear import TRAITS, VoteShape, VoteWeights, fit_vote_weights, refined
@@ -24,7 +24,6 @@ _NATS_FOR_A_FREER_SHAPE = 0.75
 _NATS_FOR_UNEQUAL_WEIGHTS = 1.25
 _NATS_FOR_A_REFINEMENT = 1.0
 """Beyond one standard error of its gain."""
-_ROWS_TO_REFINE = 300
 _PENALTIES = (60.0, 12.0, 3.0)
 _CONFUSION_PENALTIES = (60.0, 6.0)
 _FIELD_PENALTIES = (100.0, 3.0, 0.5)
@@ -148,7 +147,7 @@ def likeliest(
         tried.append((trial(shape, [fit_vote_weights(rows, shape) for rows, _ in parts]), handicap))
     best = max(tried, key=lambda one: one[0].nats.sum() - one[1])[0]
     for name, refinement in REFINEMENTS.items():
-        if refinement.applies_to(table) and (name == STUDENT or table.weights.sum() >= _ROWS_TO_REFINE):
+        if refinement.applies_to(table) and table.weights.sum() >= refinement.fewest_rows:
             shape = replace(best.shape, refinements=(*best.shape.refinements, name))
             rival = trial(shape, [refined(vote, rows, name) for vote, (rows, _) in zip(best.votes, parts, strict=True)])
             gains = np.bincount(table.groups, rival.nats - best.nats)

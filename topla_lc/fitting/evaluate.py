@@ -8,7 +8,7 @@ from topla_lc.data import Record
 from topla_lc.errors import UsageError
 from topla_lc.fitting.examples import labelled
 from topla_lc.fitting.graders import Score
-from topla_lc.fitting.sampling import ask_members, fuse, judge_within, note_unlabelled, plan_for
+from topla_lc.fitting.sampling import ask_members, fuse, helpers_within, note_unlabelled, plan_for
 from topla_lc.fitting.scores import score
 from topla_lc.members.panel import Panel
 from topla_lc.members.replay import recorded_members, recorded_outputs
@@ -46,11 +46,11 @@ class Evaluation:
 
     def plan(self, run: Run) -> Plan:
         plan = plan_for(self.examples, self._panel, run)
-        return plan.with_helpers(self.spec.judge, self._state.decider.fuser, len(self.examples))
+        return plan.with_helpers(self.spec, self._state.decider.fuser, len(self.examples))
 
     def sample(self, run: Run, progress: bool) -> None:
         self._state.prepare()
-        judge_within(self.examples, self.spec, run)
+        helpers_within(self.examples, self.spec, run)
         for example in self.examples if self._state.reader else ():
             example.inform(self._state.informed(example.task, example.request.question))
         ask_members(self.examples, self._panel, run, progress)

@@ -24,6 +24,7 @@ from topla_lc.tasks import (
     count_parts,
     count_votes,
     gold_of_parts,
+    read_team,
     read_votes,
     task_of_part,
 )
@@ -60,6 +61,8 @@ class Example:
 
     def add(self, outputs: Mapping[str, Output]) -> None:
         self._counted.clear()
+        if self.task.second_reading:
+            read_team(self.task, list(outputs.values()))
         for name, output in outputs.items():
             try:
                 self.votes[name] = read_votes(self.task, output)

@@ -3,6 +3,7 @@
 import warnings
 from collections.abc import Collection, Iterable, Iterator, Sequence
 from dataclasses import replace
+from functools import reduce
 from itertools import compress
 from math import ceil
 from typing import Any
@@ -17,21 +18,23 @@ from topla_lc.decide.frontier import BEST, Frontier, Target
 from topla_lc.errors import ToplaWarning, UsageError
 from topla_lc.fitting.auto import auto_recipe
 from topla_lc.fitting.calibrate import Unseen, calibrated, with_error_bound
+from topla_lc.fitting.checking import learn_checking
 from topla_lc.fitting.context import FitContext, Recipe, context_for
 from topla_lc.fitting.examples import Example, labelled, question_numbers, require_right_and_wrong, table_of, unlabelled
 from topla_lc.fitting.frontier.points import learn_frontier
 from topla_lc.fitting.frontier.teacher import awaiting_labels, label_by
 from topla_lc.fitting.gold_checks import doubts_about
-from topla_lc.fitting.greedy import greedy_recipe
+from topla_lc.fitting.greedy import greedy_recipe, or_the_highest_score
 from topla_lc.fitting.paper import paper_recipe, top_teams
 from topla_lc.fitting.plain_votes import PlainVotes
 from topla_lc.fitting.reading import learn_reader
-from topla_lc.fitting.sampling import ask_members, fuse, judge_within, note_unlabelled, plan_for
+from topla_lc.fitting.sampling import ask_members, fuse, helpers_within, note_unlabelled, plan_for
 from topla_lc.fitting.scores import score
 from topla_lc.fitting.settings import FitSettings
 from topla_lc.fitting.splits import FOLDS, Split, check_enough, split
 from topla_lc.fitting.summary import summary_recipe
 from topla_lc.members.panel import Panel
+from topla_lc.members.turnout import Turnout
 from topla_lc.pipeline.runs import Plan, Run
 from topla_lc.pipeline.state import EnsembleState
 from topla_lc.tasks import Task, TaskSpec
@@ -96,14 +99,14 @@ class Fitting:
         plan.to_draw.update(dict(rest.to_draw.most_common(self._settings.max_models)))
         plan.held += rest.held
         fused_rows = len(self.rows.test) + len(self.rows.calibration)
-        return plan.with_helpers(self.spec.judge, self._settings.fuser, fused_rows)
+        return plan.with_helpers(self.spec, self._settings.fuser, fused_rows)
 
     def run(self, run: Run) -> EnsembleState:
         settings, rows = self._settings, self.rows
         note_unlabelled(self._records, run)
         run.stop_if_dry(self._plan)
         self._plain.prepare()
-        judge_within(self.examples, self.spec, run)
+        helpers_within(self.examples, self.spec, run)
         if not self.examples:
             report: dict[str, Any] = {"method": "vote", "notes": [_NOTHING_LEARNED_NOTE], "rows": 0}
             return replace(self._plain, report=report | {"team": list(self._panel.members)})
@@ -140,7 +143,8 @@ class Fitting:
             frontier = frontier.scored(report, ("without", spec.kind.section_name))
             report = frontier.report_with(misses)
         seen = self._fingerprints({point.decider.team for point in frontier.points} if frontier else {recipe.team})
-        return EnsembleState(spec, decider, self._plain.pool, report, seen, reader, frontier)
+        checking = {} if settings.method == "vote" else learn_checking(decider, [*rows.test, *judged], context.pool)
+        return EnsembleState(spec, decider, self._plain.pool, report, seen, reader, frontier, checking)
 
     def _warn_of(self, notes: Iterable[str]) -> None:
         for note in notes:
@@ -221,8 +225,8 @@ def prune(
     examples = labelled(records, spec, settings.priced(panel, records), settings.score)
     if settings.method != "paper":
         check_enough(examples, "prune")
-    run.stop_if_dry(lambda _: plan_for(examples, panel, run).with_helpers(spec.judge, None, 0))
-    judge_within(examples, spec, run)
+    run.stop_if_dry(lambda _: plan_for(examples, panel, run).with_helpers(spec, None, 0))
+    helpers_within(examples, spec, run)
     ask_members(examples, panel, run, settings.progress)
     context = context_for(examples, examples, list(panel.members), settings)
     if settings.method == "paper":
@@ -235,6 +239,10 @@ def prune(
 
 def _gaps(examples: Sequence[Example], pool: Sequence[str]) -> Iterator[str]:
     for name in pool:
+        if complaint := reduce(Turnout.with_votes, (e.votes_of([name])[0] for e in examples), Turnout()).complaint(
+            name
+        ):
+            yield complaint
         if errors := [e.outputs[name].errors[0] for e in examples if name in e.outputs and e.outputs[name].errors]:
             is_unread = any(votes.errors for example in examples for votes in example.votes_of([name]))
             lack, remedy = ("votes", "mend the task") if is_unread else ("samples", "ask again")
@@ -294,4 +302,6 @@ def _chosen_recipe(settings: FitSettings, examples: Sequence[Example], context: 
         return summary_recipe(examples, context, settings.summary)
     if settings.method == "paper":
         return paper_recipe(examples, context)
-    return (auto_recipe if learns_weights else greedy_recipe)(examples, context)
+    if learns_weights:
+        return auto_recipe(examples, context)
+    return or_the_highest_score(greedy_recipe(examples, context), examples, context)

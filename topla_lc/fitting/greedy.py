@@ -15,7 +15,8 @@ from topla_lc.decide.combiners.plain import normalised
 from topla_lc.errors import UsageError
 from topla_lc.fitting.context import EQUAL_WITHIN, FitContext, Recipe
 from topla_lc.fitting.examples import Example, episodes_of, question_numbers
-from topla_lc.fitting.plain_votes import PlainVotes, Said, said_by
+from topla_lc.fitting.outcomes import outcomes_of
+from topla_lc.fitting.plain_votes import PlainVotes, Said, said_by, score_of
 from topla_lc.fitting.splits import FOLDS
 from topla_lc.tasks import Gold, Task, count_votes
 from topla_lc.tasks.base import VotingRule
@@ -172,6 +173,21 @@ def greedy_recipe(examples: Sequence[Example], context: FitContext) -> Recipe:
     combiner = scorer.decider(examples, chosen.team).combiner
     name = examples[0].task.voting_rules().get(combiner.rule or (), combiner.title)
     return Recipe(chosen.team, name, partial(scorer.decider, team=chosen.team), listed, context.notes_on(chosen.team))
+
+
+def or_the_highest_score(recipe: Recipe, examples: Sequence[Example], context: FitContext) -> Recipe:
+    """The verifier's favourite among the answers of the largest team allowed, if that does better than the vote."""
+    if not examples[0].task.verifying:
+        return recipe
+    team = recipe.team
+    while larger := _larger_teams(team, context):
+        team = larger[0]
+    scored = Decider(team, plain_combiner(examples[0].task), follows_scores=True)
+    rivals = (recipe.train(examples), scored)
+    by_vote, by_score = (score_of([one.grade for one in outcomes_of(decider, examples)]) for decider in rivals)
+    if by_score <= by_vote + EQUAL_WITHIN:
+        return recipe
+    return Recipe(team, "the verifier's choice", lambda _: scored, recipe.teams, context.notes_on(team))
 
 
 def _larger_teams(team: Names, context: FitContext) -> list[Names]:

@@ -90,6 +90,7 @@ def _repeated(
                 # No member is called again, and a grader only on an answer that is new to it.
                 twin, example.is_replayed = asked.get(id(example.record), example), True
                 example.outputs, example.votes, example.own_grader = twin.outputs, twin.votes, twin.own_grader
+                example.inform(example.task.for_question(verifying=twin.task.verifying))
             state = fitting.run(run)
             return fitting.rows.test, state
     finally:

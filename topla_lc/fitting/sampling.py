@@ -1,6 +1,7 @@
-"""Makes the calls that labelled rows still need: to the members, the judge and the fuser."""
+"""Makes the calls that labelled rows still need: to the members and their helpers."""
 
 from collections.abc import Sequence
+from concurrent.futures import ThreadPoolExecutor
 
 from topla_lc._util import progress_bar
 from topla_lc.data import Record
@@ -12,6 +13,9 @@ from topla_lc.pipeline.question import Question
 from topla_lc.pipeline.runs import Plan, Run
 from topla_lc.pipeline.state import EnsembleState
 from topla_lc.tasks import TaskSpec
+from topla_lc.tasks.vetoes import findings_on
+
+_ROWS_VERIFIED_AT_ONCE = 8
 
 
 def note_unlabelled(records: Sequence[Record], run: Run) -> None:
@@ -24,12 +28,26 @@ def plan_for(examples: Sequence[Example], panel: Panel, run: Run) -> Plan:
     return run.plan(panel, (example.request for example in examples if not example.is_replayed))
 
 
-def judge_within(examples: Sequence[Example], spec: TaskSpec, run: Run) -> None:
-    """From here on, the run pays for comparing these examples' answers."""
-    if spec.judge:
-        paid = run.paying_for_judge(spec, strict=True)
-        for example in examples:
-            example.task = paid.task_of(example.record)
+def helpers_within(examples: Sequence[Example], spec: TaskSpec, run: Run) -> None:
+    """From here on, these examples' answers are compared, read again and verified, and the run pays for it."""
+    if not (spec.judge or spec.reply_reader or spec.verifier):
+        return
+    paid = run.paying_for_helpers(spec, strict=True)
+    for example in examples:
+        record = example.record
+        messages = record.as_messages() if record.can_be_asked else []
+        example.inform(paid.helped(paid.task_of(record), messages, example.task.verifying))
+        if spec.reply_reader:
+            example.add(dict(example.outputs))
+
+
+def _verify(examples: Sequence[Example]) -> None:
+    """Several rows at a time, as it would otherwise be done one by one when they are first counted."""
+    threads = ThreadPoolExecutor(_ROWS_VERIFIED_AT_ONCE)
+    try:
+        list(threads.map(lambda one: findings_on(one.task, list(one.votes.values())), examples))
+    finally:
+        threads.shutdown(wait=False, cancel_futures=True)
 
 
 def ask_members(examples: Sequence[Example], panel: Panel, run: Run, progress: bool) -> None:
@@ -40,6 +58,7 @@ def ask_members(examples: Sequence[Example], panel: Panel, run: Run, progress: b
             example.add(outputs or {})
             step()
     run.budget.check()
+    _verify([example for example in examples if example.task.verifying])
 
 
 def fuse(examples: Sequence[Example], state: EnsembleState, run: Run, progress: bool) -> None:

@@ -6,7 +6,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from topla_lc._util import MAX_K
-from topla_lc.data import JudgeCost, Usage
+from topla_lc.data import HelperCost, Usage
 from topla_lc.decide import Decider, Fuser
 from topla_lc.fitting import metrics
 from topla_lc.fitting.examples import Example
@@ -14,7 +14,7 @@ from topla_lc.fitting.graders import Grader
 from topla_lc.fitting.outcomes import Outcome, answered, outcomes_of, spending_of
 from topla_lc.fitting.plain_votes import PlainVotes
 from topla_lc.fitting.sections import sections_of
-from topla_lc.tasks import Grade, Task
+from topla_lc.tasks import Grade, Task, flips_of
 
 _COVERAGES = (0.1, 0.25, 0.5, 0.75, 0.9, 1.0)
 
@@ -72,10 +72,17 @@ def score_folds(folds: Sequence[Fold], pool: Sequence[str]) -> dict[str, Any]:
         report[name] = sections_of(outcomes, decider, len(folds[0].examples), votes, of_best)
     if isinstance(grader := grader_of(examples), Grader):
         report["graded"] = {"by": grader.source, "free_text": examples[0].task.is_free_text}
+    if examples[0].task.permutes_options:
+        for name in asked:
+            report["members"][name]["flips"] = _mean_flips(examples, name)
     if decider.fuser:
         report["fuser"] = _fuser(decider.fuser, outcomes)
-    if judged := list(filter(None, (example.task.judge_spending() for example in examples))):
-        report["judge"] = _judge(judged)
+    spent = [example.task.helpers_spending() for example in examples]
+    report |= {role: _helper([own[role] for own in spent]) for role in spent[0]}
+    if found := [one for e in examples if e.task.verifying for _, one in e.task.verifying.found.values()]:
+        errors = [one.error for one in found if one.error]
+        report["verifier"] = {"calls": len(found) / len(examples), "failed": len(errors)}
+        report["verifier"]["first_error"] = errors[0] if errors else None
     return report
 
 
@@ -110,13 +117,18 @@ def grader_of(examples: Sequence[Example]) -> Task:
     return next((example.own_grader for example in examples if example.own_grader), examples[0].task)
 
 
+def _mean_flips(examples: Sequence[Example], name: str) -> float | None:
+    by_row = (flips_of(one.task, one.outputs[name]) for one in examples if name in one.outputs)
+    return float(np.mean(known)) if (known := [share for share in by_row if share is not None]) else None
+
+
 def _fuser(fuser: Fuser, outcomes: Sequence[Outcome]) -> dict[str, Any]:
     errors = [outcome.written.error for outcome in outcomes if outcome.written and outcome.written.error]
     return {"name": fuser.name, "failed": len(errors), "first_error": str(errors[0]) if errors else None}
 
 
-def _judge(rows: Sequence[JudgeCost]) -> dict[str, Any]:
-    """The lines share their verdicts, so no one line can be charged for them."""
+def _helper(rows: Sequence[HelperCost]) -> dict[str, Any]:
+    """The lines share a judge's or a reader's replies, so no one line can be charged for them."""
     cost, errors = Usage.total(row.usage for row in rows).cost, [row.errors[0] for row in rows if row.errors]
     return {
         "calls": sum(row.calls for row in rows) / len(rows),

@@ -41,7 +41,7 @@ def request_digest(request: Request) -> str:
         parts.append(
             [list(offer.tools), offer.mode, offer.parallel, offer.otherwise and request_digest(offer.otherwise)]
         )
-    return digest(*parts)
+    return digest(*parts, *["reordered"] * bool(request.reordered))
 
 
 def _turn(message: BaseMessage) -> tuple[Any, ...]:

@@ -4,14 +4,14 @@ import asyncio
 import time
 import warnings
 from collections.abc import Callable, Iterable, Mapping, Sequence
-from dataclasses import replace
 from functools import partial
+from itertools import takewhile
 from math import inf
 from typing import Any
 from zlib import crc32
 
 from topla_lc._util import RenewedAtFork, in_thread
-from topla_lc.data import NoToolsError, Output, Request, Sample
+from topla_lc.data import NoToolsError, Output, Request, Sample, Votes
 from topla_lc.errors import BudgetError, MemberError, ToplaWarning, UsageError, one_line
 from topla_lc.members.base import Backend
 from topla_lc.members.build import backend_for
@@ -21,6 +21,7 @@ from topla_lc.members.prompting import prompted
 from topla_lc.members.redact import redacted
 from topla_lc.members.spec import Member
 from topla_lc.members.store import SampleStore
+from topla_lc.members.turnout import Turnout
 
 Held = Mapping[int, Sample]
 Place = tuple[str, int]
@@ -48,6 +49,7 @@ class _Seat(RenewedAtFork):
         self.backend: Backend = backend_for(member)
         self.ready = False
         self.told: set[str] = set()
+        self.turnout = Turnout()
         super().__init__()
 
     def _renew(self) -> None:
@@ -155,6 +157,14 @@ class Panel:
                     told.add(what)
                     warnings.warn(f"{name} {what} {error}", ToplaWarning, stacklevel=2)
 
+    def count_votes(self, team: Mapping[str, Votes]) -> None:
+        """Warns once for each member, if many of its replies so far have cast no vote."""
+        for name, votes in team.items():
+            seat = self._seats[name]
+            if "no votes" not in seat.told and (complaint := seat.turnout.with_votes(votes).complaint(name)):
+                seat.told.add("no votes")
+                warnings.warn(complaint, ToplaWarning, stacklevel=2)
+
 
 class HelperPanel(Panel):
     """A judge or a fuser. The deadline is the members' alone."""
@@ -255,11 +265,9 @@ class _Asking:
 
     async def _round(self, wanted: Mapping[Place, Correction | None], counts: Mapping[str, int] | None = None) -> None:
         """Slots that send the same prompt share one draw."""
-        variants, dealt = len(self._request.variants), dict[tuple[str, int | None, Correction | None], list[int]]()
+        dealt = dict[tuple[str, int | None, Correction | None], list[int]]()
         for (name, slot), correction in wanted.items():
-            # Members start at different wordings, so that they vary even at K = 1.
-            wording = (slot + crc32(name.encode())) % variants if variants else None
-            dealt.setdefault((name, wording, correction), []).append(slot)
+            dealt.setdefault((name, self._wording(name, slot), correction), []).append(slot)
         if not (draws := [Draw(name, slots, wording, fix) for (name, wording, fix), slots in dealt.items()]):
             return
         self._tell(RoundBegun(draws))
@@ -271,6 +279,13 @@ class _Asking:
                 await asyncio.wait(late)
         if self._fatal:
             raise self._fatal
+
+    def _wording(self, name: str, slot: int) -> int | None:
+        """Members start at different ones, so that they vary even at K = 1."""
+        request, counts = self._request, self._panel.samples_per_question
+        if request.reordered and request.order and self._panel.members[name].abilities.reads_messages:
+            return (sum(map(counts.__getitem__, takewhile(name.__ne__, counts))) + slot) % len(request.order)
+        return (slot + crc32(name.encode())) % len(request.variants) if request.variants else None
 
     async def _wait(self, counts: Mapping[str, int] | None) -> None:
         """For the round's calls, or until those that are done settle it. A run that keeps its samples waits for all."""
@@ -308,7 +323,7 @@ class _Asking:
                 request = await self._request_for(draw)
             finally:
                 self._tell(DrawBegun(draw, request.messages))
-            await self._panel.backend_of(draw.name).draw(request, draw.slots, partial(self._keep, draw))
+            await self._panel.backend_of(draw.name).draw(request, draw.slots, partial(self._keep, draw, request))
         except asyncio.CancelledError:
             if self._deadline is not None and not self._is_settled:
                 draw.error = MemberError(f"not done within the deadline of {self._deadline:g} s")
@@ -325,11 +340,12 @@ class _Asking:
         """A member's own prompt is written once, however many rounds it is sent in."""
         request, key = self._request, (draw.name, draw.wording)
         if key not in self._prompted:
-            worded = request if draw.wording is None else replace(request, messages=request.variants[draw.wording])
+            worded = request.worded(draw.wording)
             self._prompted[key] = await prompted(self._panel.members[draw.name], worded)
         return draw.correction.after(self._prompted[key]) if draw.correction else self._prompted[key]
 
-    def _keep(self, draw: Draw, slot: int, sample: Sample) -> None:
+    def _keep(self, draw: Draw, request: Request, slot: int, sample: Sample) -> None:
+        sample = request.as_given(sample)
         place = draw.correction.place_of(slot) if draw.correction else slot
         self.samples[draw.name][place] = sample
         draw.samples.append(sample)

@@ -171,6 +171,7 @@ def _encoded(sample: Sample) -> str:
             "tool_calls": [[call.name, call.arguments] for call in sample.tool_calls],
             "words": sample.words,
             "logprob": sample.logprob,
+            "order": sample.order,
         }
     )
 
@@ -180,4 +181,5 @@ def _decoded(text: str) -> Sample:
     probs = None if fields["probs"] is None else tuple(fields["probs"])
     usage, calls = Usage(*fields["usage"]), tuple(Call(*call) for call in fields.get("tool_calls", ()))
     text, added = fields["text"], {"words": fields.get("words", ""), "logprob": fields.get("logprob")}
+    added["order"] = tuple(fields.get("order") or ()) or None
     return Sample(text, fields["finish"], probs, fields["already_read"], usage, tool_calls=calls, **added)

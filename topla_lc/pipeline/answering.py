@@ -3,12 +3,14 @@
 Each function yields any early pieces of the reply's text, and then the decision.
 """
 
+import asyncio
 from collections.abc import AsyncIterator, Iterator, Mapping
+from contextlib import contextmanager
 from functools import partial
 
 from langchain_core.callbacks.manager import BaseRunManager
 
-from topla_lc._util import in_thread
+from topla_lc._util import background, in_thread
 from topla_lc.data import Output, Usage
 from topla_lc.errors import EnsembleError
 from topla_lc.members.panel import Panel
@@ -24,7 +26,7 @@ def answer(
     state, fuser = question.state, question.state.decider.fuser
     state.prepare()
     decision = _decided(question, ask(panel, question.request, deadline, run))
-    panel.warn_of_failures(decision.outputs)
+    decision.warn_of_trouble(panel)
     if fuser and (case := question.case_for_fuser(decision)):
         for piece in fuser.write(case, run):
             if not isinstance(piece, str):
@@ -41,16 +43,27 @@ async def aanswer(
     state, fuser = question.state, question.state.decider.fuser
     if state.helpers:
         await in_thread(state.prepare, daemon=False)
-    outputs = await aask(panel, question.request, deadline, run)
-    decision = await in_thread(partial(_decided, question, outputs), daemon=False)
-    panel.warn_of_failures(decision.outputs)
+    with on_the_callers_loop():
+        outputs = await aask(panel, question.request, deadline, run)
+        decision = await in_thread(partial(_decided, question, outputs), daemon=False)
+    decision.warn_of_trouble(panel)
     if fuser and (case := question.case_for_fuser(decision)):
         async for piece in fuser.awrite(case, run):
             if not isinstance(piece, str):
-                decision = await in_thread(partial(decision.fused, piece), daemon=False)
+                with on_the_callers_loop():
+                    decision = await in_thread(partial(decision.fused, piece), daemon=False)
             elif state.streams:
                 yield piece
     yield decision
+
+
+@contextmanager
+def on_the_callers_loop() -> Iterator[None]:
+    token = background.caller_loop.set(asyncio.get_running_loop())
+    try:
+        yield
+    finally:
+        background.caller_loop.reset(token)
 
 
 def _decided(question: Question, outputs: Mapping[str, Output]) -> Decision:

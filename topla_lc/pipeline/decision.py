@@ -1,5 +1,6 @@
 """From members' outputs to the decision that users see. docs/reference.md describes its keys."""
 
+import warnings
 from collections import Counter
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
@@ -9,8 +10,9 @@ import numpy as np
 
 from topla_lc.data import Output, Sample, Usage, Verdict, Votes
 from topla_lc.decide import Decider, Fuser, Written
-from topla_lc.errors import EnsembleError, MemberError
-from topla_lc.tasks import Task
+from topla_lc.errors import EnsembleError, MemberError, ToplaWarning
+from topla_lc.members.panel import Panel
+from topla_lc.tasks import Task, flips_of
 
 _OF_THE_ANSWER = ("answers", "unreadable", "unreadable_because")
 
@@ -40,9 +42,15 @@ class Decision:
         self.decider.fuser.warn_if_failed(written)
         return replace(self, verdict=self.decider.judge(self.task, self.votes, written), written=written)
 
+    def warn_of_trouble(self, panel: Panel) -> None:
+        panel.warn_of_failures(self.outputs)
+        panel.count_votes(dict(zip(self.last.outputs, self.last.votes, strict=True)))
+        if (reader := self.last.task.helpers_spending().get("reader")) and reader.errors:
+            warnings.warn(f"the reader failed, and a reply cast no vote: {reader.errors[0]}", ToplaWarning, 2)
+
     @property
     def usage(self) -> Usage:
-        helpers = [one.usage for one in (self.last.written, self.last.task.judge_spending()) if one]
+        helpers = [one.usage for one in (self.last.written, *self.last.task.helpers_spending().values()) if one]
         return Usage.total([*(output.usage for output in self.outputs.values()), *helpers])
 
     @property
@@ -67,7 +75,8 @@ class Decision:
         task, verdict = self.last.task, self.last.verdict
         if verdict.objection or verdict.answer is None:
             return Sample(f"Undecided: {verdict.objection}.")
-        return task.compose_reply(verdict.answer, self.sample)
+        sample = self.sample  # The letters in a reply to reordered options would mislead.
+        return task.compose_reply(verdict.answer, None if sample and sample.order else sample)
 
     def as_json(self) -> dict[str, Any]:
         own = self._vote_json() | _totals(self.outputs, self.usage)
@@ -97,13 +106,17 @@ class Decision:
             **task.decision_keys(verdict, self.votes),
             "members": {
                 name: _member_json(output, votes, [one and task.show_answer(one) for one in votes.answers])
+                | ({"flips": flips_of(task, output)} if task.permutes_options else {})
                 for (name, output), votes in zip(self.outputs.items(), self.votes, strict=True)
             },
         }
         if self.decider.fuser:
             as_json["fuser"] = _fuser_json(self.decider.fuser, self.written)
-        if judge := task.judge_spending():
-            as_json["judge"] = {"calls": judge.calls, "cost": judge.usage.cost, "errors": list(map(str, judge.errors))}
+        for role, spent in task.helpers_spending().items():
+            as_json[role] = {"calls": spent.calls, "cost": spent.usage.cost, "errors": list(map(str, spent.errors))}
+        if task.verifying:
+            found = task.verifying.found.values()
+            as_json["verifier"] = [{"answer": task.show_answer(one), **finding._asdict()} for one, finding in found]
         return as_json
 
 

@@ -1,22 +1,18 @@
 """The models that tell whether one answer entails another: any chat model, or a local NLI model."""
 
-import asyncio
-import copy
 import json
 import re
-from collections.abc import Callable, Coroutine, Mapping, Sequence
-from dataclasses import replace
+from collections.abc import Mapping, Sequence
 from typing import TYPE_CHECKING, Any
 
 from langchain_core.messages import HumanMessage
 
-from topla_lc._util import background, require_local
-from topla_lc.data import Output, Request, Sample, Usage
+from topla_lc._util import require_local
+from topla_lc.data import Request, Sample, Usage
 from topla_lc.errors import MemberError, UsageError
-from topla_lc.members.build import named_members
-from topla_lc.members.panel import HelperPanel
 from topla_lc.members.spec import Member
-from topla_lc.members.temperature import FOR_HELPERS, as_saved
+from topla_lc.members.temperature import as_saved
+from topla_lc.pipeline.chat_helper import ChatHelper
 from topla_lc.tasks.meaning.judge import Judge, Pair, Verdicts
 from topla_lc.tasks.prose.reasoning import visible_text
 
@@ -30,12 +26,7 @@ Reply with one word: yes or no."""
 
 _OPENING = re.compile(r"\W*(yes|no)[*_\"'`]*(?:[.,!:;\n]| [-–—]|$)", re.IGNORECASE)
 _LAST_LINE = re.compile(r"\W*(?:(?:final )?(?:answer|verdict)\W+)?(yes|no)\W*", re.IGNORECASE)
-# Hosted models get no limit, as they may reason first.
-_LOCAL_MAX_TOKENS = 8
-# A member's samples and costs are kept by its name, and the same model may be a member too.
-_ROLE = "(judge)"
 
-AskAll = Callable[[Sequence[Request]], Coroutine[Any, Any, list[dict[str, Output]]]]
 if TYPE_CHECKING:
     from topla_lc.local.nli import Classifier
 
@@ -45,34 +36,11 @@ DEFAULT_MODEL = "cross-encoder/nli-deberta-v3-small"
 _QUESTION_CHARS = 400
 
 
-class ChatJudge(Judge):
-    """Asks once for each pair, within the member's own retries and limits."""
-
-    def __init__(self, model: Any) -> None:
-        super().__init__()
-        (member,) = named_members([model], temperature=FOR_HELPERS)
-        if member.abilities.in_process:
-            member = member.with_defaults(max_tokens=_LOCAL_MAX_TOKENS)
-        self.member: Member = replace(member, k=1)
-        self.name = str(member.name)
-        self.panel = HelperPanel([replace(self.member, name=_ROLE)])
-        self._ask_all: AskAll | None = None
-
-    def asking_by(self, ask_all: AskAll) -> "ChatJudge":
-        """The same judge, with no verdict remembered, whose calls are made by `ask_all`."""
-        judge = copy.copy(self)
-        judge._ask_all = ask_all
-        return judge
-
-    def prepare(self) -> None:
-        background.run(self.panel.prepare())
-
-    def describe(self) -> dict[str, Any] | None:
-        return self.member.describe() if isinstance(self.member.model, str) else None
+class ChatJudge(ChatHelper, Judge):
+    role, local_max_tokens = "judge", 8
 
     def weigh(self, question: str, pairs: Sequence[Pair]) -> Verdicts:
-        requests = [_request(question, pair) for pair in pairs]
-        outputs = [reply[_ROLE] for reply in background.run((self._ask_all or self._ask)(requests))]
+        outputs = self.replies([_request(question, pair) for pair in pairs])
         chances = [read_verdict(output.samples[0]) if output.samples else None for output in outputs]
         errors = [error for output in outputs for error in output.errors]
         errors += [
@@ -84,10 +52,6 @@ class ChatJudge(Judge):
             chances = [(chance or 0.0) if one.samples else None for one, chance in zip(outputs, chances, strict=True)]
         calls = sum(len(output.samples) for output in outputs)
         return Verdicts(chances, Usage.total(output.usage for output in outputs), calls, errors)
-
-    async def _ask(self, requests: Sequence[Request]) -> list[dict[str, Output]]:
-        await self.panel.prepare()
-        return await asyncio.gather(*map(self.panel.ask, requests))
 
 
 def _request(question: str, pair: Pair) -> Request:

@@ -23,12 +23,19 @@ class _Fuser(TypedDict, total=False):
     weights: str
 
 
-class _Topics(TypedDict, total=False):
+class _Verifier(TypedDict):
+    timeout: Annotated[float, Field(gt=0)] | None
+
+
+class _TaskSettings(TypedDict, total=False):
     choices: list[str]
     descriptions: dict[str, str | None]
     aggregation: str | None
     threshold: float | None
     orders: int
+    low: float
+    high: float
+    step: float
 
 
 class _BindOptions(TypedDict, total=False):
@@ -134,7 +141,10 @@ class _Frontier(TypedDict, total=False):
 class _Manifest(TypedDict, total=False):
     format_version: Required[int]
     task: str | None
-    task_settings: _Topics | None
+    task_settings: _TaskSettings | None
+    permute: bool
+    reader: _Member
+    verifier: _Verifier
     form: _Form
     choices: list[str] | None
     members: Annotated[list[_Member], Field(min_length=1)]

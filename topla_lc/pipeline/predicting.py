@@ -6,18 +6,20 @@ from typing import Any
 
 from topla_lc._util import progress_bar
 from topla_lc.data import Output, Record, Request
+from topla_lc.data.conversation import folded
 from topla_lc.data.record_files import RowOptions, Source, warn_of_unused
 from topla_lc.decide import FusionCase
 from topla_lc.errors import BudgetError, EnsembleError, UsageError
 from topla_lc.members.panel import Panel
 from topla_lc.members.replay import is_asked, recorded_outputs, rereadable
+from topla_lc.pipeline.checking import checked, reply_in
 from topla_lc.pipeline.decision import Decision, failure_json
 from topla_lc.pipeline.question import Question
 from topla_lc.pipeline.runs import Plan, Run
 from topla_lc.pipeline.state import EnsembleState
 from topla_lc.tasks import Binding, read_votes
 
-Row = tuple[Record, Decision | dict[str, Any] | None]
+Row = tuple[Record, Question, Decision | dict[str, Any] | None]
 """With its decision, the JSON of its failure, or None if the budget did not reach it."""
 
 
@@ -25,8 +27,17 @@ class Prediction:
     """Making one checks every row. No call is made before `run`."""
 
     def __init__(
-        self, source: Source, state: EnsembleState, panel: Panel, progress: bool, options: RowOptions, binding: Binding
+        self,
+        source: Source,
+        state: EnsembleState,
+        panel: Panel,
+        progress: bool,
+        options: RowOptions,
+        binding: Binding,
+        check: str | None = None,
     ) -> None:
+        """`check` names a column of replies, which the decisions are then about."""
+        self._check = check
         self._rows, self._panel = rereadable(source, False, progress, options), panel
         self._state = state.for_rows(binding, next(self._rows()))
         self._count, self._progress = 0, progress
@@ -36,24 +47,30 @@ class Prediction:
         """Counts the rows, and yields those that will be asked."""
         for (record, _), request in self._jobs(self._state):
             self._count += 1
+            if self._check:
+                reply_in(record, self._check)
             if request:
-                yield record
+                yield replace(
+                    record, unused=tuple(one for one in record.unused if folded(one) != folded(self._check or ""))
+                )
 
     def _plan(self, run: Run) -> Plan:
         plan = run.plan(self._panel, (request for _, request in self._jobs(self._state)))
-        return plan.with_helpers(self._state.spec.judge, self._state.decider.fuser, self._count)
+        return plan.with_helpers(self._state.spec, self._state.decider.fuser, self._count)
 
     def run(self, run: Run) -> Iterator[dict[str, Any]]:
         """Each row's id and decision, in order. A row whose calls fail gets the status `error`, and the rest go on."""
         run.stop_if_dry(self._plan)
         self._state.prepare()
-        state = replace(self._state, spec=run.paying_for_judge(self._state.spec))
+        state = replace(self._state, spec=run.paying_for_helpers(self._state.spec))
         with progress_bar("Predicting", self._count, self._progress) as step:
-            for (record, result), written in run.fuse(state.decider.fuser, self._decided(state, run)):
+            for (record, question, result), written in run.fuse(state.decider.fuser, self._decided(state, run)):
                 if result is None or (written and isinstance(written.error, BudgetError)):
                     run.budget.check()
-                decision = result.fused(written).as_json() if isinstance(result, Decision) else result or {}
-                yield {"id": record.id, **decision}
+                if isinstance(result, Decision):
+                    fused = result.fused(written)
+                    result = checked(question, fused, reply_in(record, self._check)) if self._check else fused.as_json()
+                yield {"id": record.id, **(result or {})}
                 step()
 
     def _jobs(self, state: EnsembleState) -> Iterator[tuple[tuple[Record, Question], Request | None]]:
@@ -73,7 +90,7 @@ class Prediction:
         for (record, question), asked in run.ask(panel, self._jobs(state)):
             outputs = recorded_outputs(record, panel.members) if asked is None else asked
             if any(isinstance(error, BudgetError) for output in outputs.values() for error in output.errors):
-                yield (record, None), None
+                yield (record, question, None), None
                 return
             try:
                 decision = question.decide(outputs)
@@ -82,8 +99,9 @@ class Prediction:
                 if error.is_permanent and not (has_decided and any(output.samples for output in outputs.values())):
                     raise
                 everyone = {name: outputs.get(name) or Output() for name in panel.members}
-                yield (record, failure_json(error, everyone)), None
+                yield (record, question, failure_json(error, everyone)), None
             else:
                 has_decided = True
-                panel.warn_of_failures(decision.outputs if asked else {})
-                yield (record, decision), question.case_for_fuser(decision)
+                if asked:
+                    decision.warn_of_trouble(panel)
+                yield (record, question, decision), question.case_for_fuser(decision)

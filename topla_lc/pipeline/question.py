@@ -2,7 +2,7 @@
 
 from collections import Counter
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from functools import partial
 from typing import Self
 
@@ -14,7 +14,8 @@ from topla_lc.errors import EnsembleError, MemberError, UsageError
 from topla_lc.members.redact import redacted
 from topla_lc.pipeline.decision import Decision, errors_of
 from topla_lc.pipeline.state import EnsembleState
-from topla_lc.tasks import Task, read_votes
+from topla_lc.tasks import Task, read_team
+from topla_lc.tasks.vetoes import unvetoed
 
 
 @dataclass(frozen=True)
@@ -22,6 +23,8 @@ class Question:
     state: EnsembleState
     task: Task
     request: Request
+    messages: Sequence[BaseMessage] = field(default=(), kw_only=True)
+    """As the caller gave them."""
 
     @classmethod
     def of(cls, state: EnsembleState, task: Task, messages: Sequence[BaseMessage], stop: Sequence[str] = ()) -> Self:
@@ -29,12 +32,13 @@ class Question:
         decider, request = state.decider_for(task), task.build_request(messages, stop)
         decider.check(task)
         state.warn_of_misfit(task)
-        task = state.informed(task, request.question)
+        task = state.spec.helped(state.informed(task, request.question), messages)
         if decider.stopping:
-            task.require_feature("adaptive")
+            if not task.verifying:
+                task.require_feature("adaptive")
             rounds = partial(decider.next_round, task), partial(decider.is_settled, task)
             request = replace(request, next_round=rounds[0], is_settled=rounds[1])
-        return cls(state, task, request)
+        return cls(state, task, request, messages=messages)
 
     @classmethod
     def of_record(cls, state: EnsembleState, record: Record) -> Self:
@@ -51,7 +55,8 @@ class Question:
             decider = replace(self.state.decider_for(handover.task), stopping=None)
             if decision.verdict.leader is not None:  # The first vote has met the quorum.
                 decider = replace(decider, quorum=1)
-            return replace(decision, handed_to=(handover.key, _decided(handover.task, decider, handover.outputs)))
+            task = self.state.spec.helped(handover.task, self.messages)
+            return replace(decision, handed_to=(handover.key, _decided(task, decider, handover.outputs)))
         return decision
 
     def case_for_fuser(self, decision: Decision) -> FusionCase | None:
@@ -59,7 +64,8 @@ class Question:
         last = decision.last
         if not last.decider.wants_fuser(last.verdict):
             return None
-        return FusionCase(last.task, self.request, replies_of(last.task, list(last.outputs.values()), last.votes))
+        replies = replies_of(last.task, list(last.outputs.values()), unvetoed(last.task, last.votes))
+        return FusionCase(last.task, self.request, replies)
 
 
 def with_reading_errors(output: Output, votes: Votes) -> Output:
@@ -70,7 +76,7 @@ def with_reading_errors(output: Output, votes: Votes) -> Output:
 
 def _decided(task: Task, decider: Decider, outputs: Mapping[str, Output]) -> Decision:
     team = [outputs.get(name) or Output() for name in decider.team]
-    votes: Sequence[Votes] = [read_votes(task, output) for output in team]
+    votes: Sequence[Votes] = read_team(task, team)
     if decider.stopping and all(output.asked is None for output in team):  # A recording holds every sample.
         asked, rounds = decider.replay(task, votes)
         team = [replace(one.first(count), asked=count, rounds=rounds) for one, count in zip(team, asked, strict=True)]

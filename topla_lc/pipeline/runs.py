@@ -26,10 +26,9 @@ from topla_lc.members.fingerprint import fingerprint_within
 from topla_lc.members.identity import member_digest, request_digest
 from topla_lc.members.panel import Held, Panel, empty_slots, first_samples
 from topla_lc.members.store import SampleStore, with_code
+from topla_lc.pipeline.chat_helper import chat_helpers
 from topla_lc.pipeline.fusers.chat import ChatFuser
-from topla_lc.pipeline.judges import ChatJudge
 from topla_lc.tasks import TaskSpec
-from topla_lc.tasks.meaning.judge import Judge
 
 T = TypeVar("T")
 
@@ -55,8 +54,8 @@ class Plan:
 
     to_draw: Counter[str] = field(default_factory=Counter)
     held: int = 0
-    paid_judge: str | None = None
-    """Its name. How often it is asked depends on how the answers differ, so it has no count."""
+    paid_helpers: Mapping[str, str] = field(default_factory=dict)
+    """The judge's and the reader's names. How often they are asked depends on the replies, so they have no count."""
     second_tries: int = 0
     """The most further calls, if no reply to a question is valid."""
 
@@ -64,9 +63,9 @@ class Plan:
         tries = self.second_tries + other.second_tries
         return replace(self, to_draw=self.to_draw + other.to_draw, held=self.held + other.held, second_tries=tries)
 
-    def with_helpers(self, judge: Judge | None, fuser: Fuser | None, rows: int) -> "Plan":
+    def with_helpers(self, spec: TaskSpec, fuser: Fuser | None, rows: int) -> "Plan":
         """What a paid fuser is asked depends on the replies, so every row counts."""
-        self.paid_judge = judge.name if isinstance(judge, ChatJudge) else None
+        self.paid_helpers = {helper.role: helper.name for helper in chat_helpers(spec).values()}
         if fuser and not fuser.is_trained:
             self.to_draw[f"{fuser.name} (fuser)"] = rows
         return self
@@ -141,7 +140,7 @@ class Run:
         self._place = self.store.path.resolve() if self.store.path else self.store
         self._claims, self._reserving, self._process = ExitStack(), asyncio.Lock(), os.getpid()
         self._running: set[Future[dict[str, Output]]] = set()
-        self._judging: set[asyncio.Future[Any]] = set()
+        self._helping: set[asyncio.Future[Any]] = set()
         self._is_over = False
 
     def __enter__(self) -> Self:
@@ -164,7 +163,7 @@ class Run:
 
     async def _close(self) -> None:
         """On the loop, so that it comes after the cancellations and whatever they still keep."""
-        for calls in self._judging:
+        for calls in self._helping:
             calls.cancel()
         while self._asking:
             await next(iter(self._asking)).wait()
@@ -249,12 +248,13 @@ class Run:
         asked = self.ask(fuser.panel, requests, strict=strict)
         return ((item, None if outputs is None else fuser.written(outputs)) for item, outputs in asked)
 
-    def paying_for_judge(self, spec: TaskSpec, *, strict: bool = False) -> TaskSpec:
-        """With its judge's calls kept and held to the budget. `strict` is as in `ask`."""
-        if not isinstance(judge := spec.judge, ChatJudge):
-            return spec
-        self.budget.check_prices(judge.panel, judge.panel.members)
-        return replace(spec, judge=judge.asking_by(lambda requests: self._judge(judge.panel, requests, strict)))
+    def paying_for_helpers(self, spec: TaskSpec, *, strict: bool = False) -> TaskSpec:
+        """With its judge's and its reader's calls kept and held to the budget. `strict` is as in `ask`."""
+        paid: dict[str, Any] = {}
+        for key, helper in chat_helpers(spec).items():
+            self.budget.check_prices(helper.panel, helper.panel.members)
+            paid[key] = helper.asking_by(partial(self._help, helper.panel, strict=strict))
+        return replace(spec, **paid)
 
     def _rows_at_once(self, panel: Panel) -> int:
         if self._deadline is not None and panel.heeds_deadline:
@@ -298,7 +298,7 @@ class Run:
                 budget.is_spent = True
         return False
 
-    async def _judge(self, panel: Panel, requests: Sequence[Request], strict: bool) -> list[dict[str, Output]]:
+    async def _help(self, panel: Panel, requests: Sequence[Request], strict: bool) -> list[dict[str, Output]]:
         """Raises BudgetError, as an answer from only some of the verdicts could be a wrong one."""
         budget, replies = self.budget, list[dict[str, Output]]()
         while len(replies) < len(requests):
@@ -308,19 +308,19 @@ class Run:
             batch = [(one, self.keys(panel, one)) for one in requests[len(replies) :][: None if is_foreseen else 1]]
             wanted = [[name for name, key in keys.items() if not self.store.held(key)] for _, keys in batch]
             if any(wanted):
-                if self._judging and not is_foreseen:
-                    await asyncio.wait(self._judging)
+                if self._helping and not is_foreseen:
+                    await asyncio.wait(self._helping)
                     continue
                 if not budget.covers(chain(*wanted)):
                     budget.is_spent = True
                     budget.check()
             stakes = map(budget.stake, wanted)
             calls = asyncio.gather(*(self._ask(panel, *job, stake) for job, stake in zip(batch, stakes, strict=True)))
-            self._judging.add(calls)
+            self._helping.add(calls)
             try:
                 replies += await calls
             finally:
-                self._judging.remove(calls)
+                self._helping.remove(calls)
         for outputs in replies:
             self._count(outputs)
             if strict:

@@ -6,7 +6,7 @@ from collections.abc import Callable, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, replace
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 import safetensors.numpy
@@ -20,8 +20,9 @@ from topla_lc.errors import StorageError, ToplaError, UsageError, one_line
 from topla_lc.members.replay import chosen, stand_in, storable_settings
 from topla_lc.members.spec import Member
 from topla_lc.members.stored import StoredName, check_no_mock
+from topla_lc.pipeline.chat_helper import ChatReader, chat_helpers
 from topla_lc.pipeline.fusers.chat import ChatFuser
-from topla_lc.pipeline.judges import ChatJudge, build_judge
+from topla_lc.pipeline.judges import build_judge
 from topla_lc.pipeline.manifest import wrong_type
 from topla_lc.pipeline.saved_deciders import (
     decider_from,
@@ -31,6 +32,7 @@ from topla_lc.pipeline.saved_deciders import (
     frontier_tensors,
 )
 from topla_lc.pipeline.state import EnsembleState
+from topla_lc.pipeline.verifiers import UsersVerifier
 from topla_lc.tasks import Task, TaskSpec
 from topla_lc.tasks.meaning.judge import Judge
 
@@ -54,12 +56,12 @@ class SavedEnsemble:
         return [*self.members, *(helper.member for helper in self.state.helpers if hasattr(helper, "member"))]
 
     def with_members(self, change: Callable[[Member], Member]) -> "SavedEnsemble":
-        """With `change` applied to each member, and to a chat model that judges or fuses."""
+        """With `change` applied to each member, and to a chat model that helps them."""
         spec, decider = self.state.spec, self.state.decider
         if isinstance(decider.fuser, ChatFuser):
             decider = replace(decider, fuser=ChatFuser(change(decider.fuser.member)))
-        if isinstance(spec.judge, ChatJudge):
-            spec = replace(spec, judge=ChatJudge(change(spec.judge.member)))
+        changed: dict[str, Any] = {key: type(one)(change(one.member)) for key, one in chat_helpers(spec).items()}
+        spec = replace(spec, **changed)
         state = replace(self.state, spec=spec, decider=decider)
         return replace(self, members=list(map(change, self.members)), state=state)
 
@@ -67,6 +69,7 @@ class SavedEnsemble:
 def tensors_of(state: EnsembleState) -> dict[str, Any]:
     tensors: dict[str, Any] = decider_tensors(state.decider) | {"seen": state.seen}
     tensors |= prefixed("reader.", state.reader.tensors() if state.reader else {})
+    tensors |= prefixed("checking.", state.checking)
     tensors |= frontier_tensors(state.frontier) if state.frontier else {}
     return {name: np.array(tensor, order="C") for name, tensor in tensors.items()}
 
@@ -75,11 +78,14 @@ def manifest_of(saved: SavedEnsemble, weights: bytes) -> dict[str, Any]:
     state, spec, decider = saved.state, saved.state.spec, saved.state.decider
     newer: list[Any] = [decider.part_calibration, spec.form, decider.abstention.min_call_confidence, state.reader]
     newer.append(decider.stopping and decider.stopping.max_rounds)
+    helpers = _added_helpers(spec)
+    newer += [spec.permute or None, helpers or None, spec.kind.format_version > 1 or None]
     described = {member.name: member.describe() for member in saved.members}
     manifest = {
         "format_version": max(decider.combiner.format_version, 1 if all(one is None for one in newer) else 2),
         **spec.saved_form(),
         "judge": None if spec.judge is None else spec.judge.describe() or _OBJECT,
+        **helpers,
         "choices": spec.choices,
         "members": [described.pop(name) for name in decider.team],
         "quorum": decider.quorum,
@@ -96,6 +102,13 @@ def manifest_of(saved: SavedEnsemble, weights: bytes) -> dict[str, Any]:
     if state.frontier:
         manifest |= {"reserve": list(described.values()), "frontier": frontier_json(state.frontier)}
     return manifest | {"checksum": _checksum(manifest, weights)}
+
+
+def _added_helpers(spec: TaskSpec) -> dict[str, Any]:
+    reader, verifier = spec.reply_reader, spec.verifier
+    return ({"reader": reader.member.describe()} if isinstance(reader, ChatReader) else {}) | (
+        {"verifier": {"timeout": verifier.timeout}} if isinstance(verifier, UsersVerifier) else {}
+    )
 
 
 def _described(fuser: Fuser) -> dict[str, Any]:
@@ -159,9 +172,17 @@ def _write(folder: Path, files: Mapping[Path, bytes]) -> None:
             old.unlink()
 
 
-def load(
-    folder: Path, given: Mapping[str, Any], task: Task | None = None, judge: Any = None, fuser: Any = None
-) -> SavedEnsemble:
+class Objects(NamedTuple):
+    """What the user passes again, because a file cannot hold it."""
+
+    task: Task | None = None
+    judge: Any = None
+    fuser: Any = None
+    reader: Any = None
+    verifier: Any = None
+
+
+def load(folder: Path, given: Mapping[str, Any], own: Objects) -> SavedEnsemble:
     """`given` holds members, by name, that replace the saved ones."""
     if not (folder / MANIFEST).is_file():
         raise UsageError(f"{folder} is not a saved ensemble: it has no {MANIFEST}")
@@ -180,14 +201,19 @@ def load(
         if manifest["format_version"] < 1 or _checksum(manifest, weights) != manifest["checksum"]:
             raise ValueError("its weights do not match its members, task and labels")
         members, helpers = _members(manifest, given), _for_helpers(given, manifest["pool"])
-        spec = TaskSpec.from_saved(manifest, task, _judge(manifest["judge"], judge, helpers))
-        state = _state(manifest, weights, spec, members, _fuser(folder, manifest.get("fuser") or {}, fuser, helpers))
+        spec = TaskSpec.from_saved(manifest, own.task, _judge(manifest["judge"], own.judge, helpers))
+        reader = _helper("reader", manifest.get("reader"), own.reader, helpers)
+        spec = replace(
+            spec, reply_reader=ChatReader(reader) if reader else None, verifier=_verifier(manifest, own.verifier)
+        )
+        fuser = _fuser(folder, manifest.get("fuser") or {}, own.fuser, helpers)
+        state = _state(manifest, weights, spec, members, fuser)
         return SavedEnsemble(members, state, manifest["deadline"], manifest["raise_undecided"])
     except ToplaError:
         raise
     except (OSError, ValueError, LookupError, TypeError, AttributeError, RecursionError) as error:
         if isinstance(error, FileNotFoundError) and (folder / MANIFEST).read_bytes() != content:
-            return load(folder, given, task, judge, fuser)  # Another run has just saved over it.
+            return load(folder, given, own)  # Another run has just saved over it.
         cause = f"{MANIFEST} lacks {error}" if isinstance(error, KeyError) else one_line(error)
         raise UsageError(f"the saved ensemble {folder} is damaged: {cause}") from None
 
@@ -224,13 +250,27 @@ def _judge(described: Any, given: Any, by_name: Mapping[str, Any]) -> Judge | No
     return None if given is None else build_judge(given)
 
 
+def _helper(role: str, described: Mapping[str, Any] | None, given: Any, by_name: Mapping[str, Any]) -> Member | None:
+    if described is None and given is not None:
+        raise UsageError(f"the ensemble was saved with no chat model as its {role}, so `{role}` has none to replace")
+    if described is None:
+        return None
+    if given is None and described["model"] is None:
+        raise UsageError(f"the ensemble's {role} could not be saved: pass it as `{role}` to load")
+    return _restored(described, by_name.get(described["name"]) if given is None else given, is_helper=True)
+
+
+def _verifier(manifest: Mapping[str, Any], given: Any) -> UsersVerifier | None:
+    if "verifier" in manifest and given is None:
+        raise UsageError("the ensemble's verifier is code, and could not be saved: pass it as `verifier` to load")
+    if "verifier" not in manifest and given is not None:
+        raise UsageError("the ensemble was saved with no verifier; fit one that has it")
+    return None if given is None else UsersVerifier(given, manifest["verifier"]["timeout"])
+
+
 def _fuser(folder: Path, described: Mapping[str, Any], given: Any, by_name: Mapping[str, Any]) -> Fuser | None:
-    if member := described.get("member"):
-        if given is None and member["model"] is None:
-            raise UsageError("the ensemble's fuser could not be saved: pass it as `fuser` to load")
-        return ChatFuser(_restored(member, by_name.get(member["name"]) if given is None else given, is_helper=True))
-    if given is not None:
-        raise UsageError("the ensemble was saved with no chat model as its fuser, so `fuser` has none to replace")
+    if member := _helper("fuser", described.get("member"), given, by_name):
+        return ChatFuser(member)
     if not described:
         return None
     require_local("an ensemble fitted with the summary method")
@@ -253,12 +293,12 @@ def _state(
     reader = QuestionReader.from_tensors(learned) if (learned := under("reader.", tensors)) else None
     frontier = frontier_from(manifest, tensors, samples) if "frontier" in manifest else None
     pool, report = dict(manifest["pool"]), dict(manifest["report"])
-    return EnsembleState(spec, decider, pool, report, tensors["seen"], reader, frontier)
+    return EnsembleState(spec, decider, pool, report, tensors["seen"], reader, frontier, under("checking.", tensors))
 
 
 def _members(manifest: Mapping[str, Any], given: Mapping[str, Any]) -> list[Member]:
     described = {settings["name"]: settings for settings in manifest["members"]}
-    helpers = (manifest["judge"], (manifest.get("fuser") or {}).get("member"))
+    helpers = (manifest["judge"], manifest.get("reader"), (manifest.get("fuser") or {}).get("member"))
     # Members that pruning dropped may be passed too: the caller need not know the team.
     known = [*described, *manifest["pool"], *(helper["name"] for helper in helpers if isinstance(helper, dict))]
     chosen(dict.fromkeys(known), list(given))

@@ -3,6 +3,8 @@
 from collections.abc import Mapping, Sequence
 from typing import Any
 
+import numpy as np
+
 from topla_lc._util import Floats, prefixed, under
 from topla_lc.decide import Abstention, Decider, StoppingRule
 from topla_lc.decide.cascade import Cascade
@@ -16,6 +18,7 @@ def decider_tensors(decider: Decider) -> dict[str, Floats]:
     calibrations = {"calibration": decider.calibration, "part_calibration": decider.part_calibration}
     tensors = prefixed("combiner.", decider.combiner.tensors())
     tensors |= prefixed("pacer.", decider.stopping.tensors() if decider.stopping else {})
+    tensors |= {"follows_scores": np.ones(1)} if decider.follows_scores else {}
     return tensors | {name: tensor for name, tensor in calibrations.items() if tensor is not None}
 
 
@@ -30,6 +33,7 @@ def decider_from(saved: Mapping[str, Any], team: Sequence[str], tensors: Tensors
         abstention=Abstention(**saved["abstention"]),
         stopping=(Cascade if "cascade" in paced else StoppingRule).from_tensors(paced, samples) if paced else None,
         part_calibration=tensors.get("part_calibration"),
+        follows_scores="follows_scores" in tensors,
     )
 
 

@@ -8,6 +8,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
+from topla_lc._util import Floats
 from topla_lc.data import Record
 from topla_lc.decide import Abstention, Decider, Fuser, StoppingRule, plain_combiner
 from topla_lc.decide.frontier import Frontier, Target
@@ -17,6 +18,7 @@ from topla_lc.members.panel import Panel
 from topla_lc.members.replay import chosen
 from topla_lc.tasks import Binding, Task, TaskSpec
 from topla_lc.tasks.meaning.judge import Judge
+from topla_lc.tasks.second_reading import Reader
 
 
 @dataclass(frozen=True)
@@ -31,6 +33,8 @@ class EnsembleState:
     """Fingerprints of the rows that it was trained on, which no later score may count."""
     reader: QuestionReader | None = None
     frontier: Frontier | None = None
+    checking: Mapping[str, Floats] = field(default_factory=dict)
+    """The calibration of `check`."""
 
     @classmethod
     def untrained(
@@ -45,7 +49,9 @@ class EnsembleState:
     ) -> "EnsembleState":
         if fuser:
             spec.kind.require_feature("chat_fuser")
-        decider = Decider(tuple(panel.members), plain_combiner(spec.kind), fuser=fuser)
+        decider = Decider(
+            tuple(panel.members), plain_combiner(spec.kind), fuser=fuser, follows_scores=bool(spec.verifier)
+        )
         return cls(spec, decider, panel.samples_per_question).with_policy(
             panel, quorum, abstention, adaptive, max_rounds
         )
@@ -72,7 +78,7 @@ class EnsembleState:
         if not self.report:
             if self.decider.fuser:
                 spec.kind.require_feature("chat_fuser")
-            if self.decider.stopping:
+            if self.decider.stopping and not spec.verifier:
                 spec.kind.require_feature("adaptive")
             return replace(self, spec=spec, decider=replace(self.decider, combiner=plain_combiner(spec.kind)))
         if spec.kind is not self.spec.kind:
@@ -125,10 +131,11 @@ class EnsembleState:
         if self.spec.is_spec_of(task):
             return own
         stopping = None
-        if own.stopping and task.supports_feature("adaptive"):
+        if own.stopping and (self.spec.verifier or task.supports_feature("adaptive")):
             stopping = replace(StoppingRule.on_counts(own.stopping.samples), worth=own.stopping.worth)
             stopping = replace(stopping, max_rounds=own.stopping.max_rounds)
-        return Decider(own.team, plain_combiner(task), quorum=own.quorum, abstention=own.abstention, stopping=stopping)
+        plain = Decider(own.team, plain_combiner(task), follows_scores=bool(self.spec.verifier))
+        return replace(plain, quorum=own.quorum, abstention=own.abstention, stopping=stopping)
 
     def informed(self, task: Task, question: str) -> Task:
         return self.reader.informed(task, question) if self.reader and self.spec.is_spec_of(task) else task
@@ -150,9 +157,9 @@ class EnsembleState:
         warnings.warn(message, ToplaWarning, stacklevel=4)
 
     @property
-    def helpers(self) -> list[Judge | Fuser]:
+    def helpers(self) -> list[Judge | Reader | Fuser]:
         """The models besides the members. They block while they work."""
-        return [helper for helper in (self.spec.judge, self.decider.fuser) if helper]
+        return [helper for helper in (self.spec.judge, self.spec.reply_reader, self.decider.fuser) if helper]
 
     def prepare(self) -> None:
         """So that a helper's wrong name fails before any call is paid for."""

@@ -46,8 +46,9 @@ def findings(report: Mapping[str, Any]) -> Iterator[str]:
         worst = min(without, key=without.get)
         unit = " on whole objects" * (scores_fields(report) and not decides_fields(report))
         yield f"With one member down it scores at least {percent(without[worst])}{unit} (without {worst})."
+    yield from _on_the_order(report["members"])
     yield from _on_the_fuser(report)
-    yield from _on_the_judge(report.get("judge", {}))
+    yield from _on_the_helpers(report)
     miss = f"calibration error {sure['calibration_error']:.3f}"
     if "auroc" in sure:
         auroc = "undefined" if sure["auroc"] is None else f"{sure['auroc']:.3f}"
@@ -102,6 +103,14 @@ def _on_sections(report: Mapping[str, Any]) -> Iterator[str]:
             )
 
 
+def _on_the_order(members: Mapping[str, Mapping[str, Any]]) -> Iterator[str]:
+    flips = {name: line["flips"] for name, line in members.items() if "flips" in line}
+    if known := [f"{name} {percent(share)}%" for name, share in flips.items() if share is not None]:
+        yield f"How often each changes its answer when the options' order changes: {', '.join(known)}."
+    elif flips:
+        yield "To see how often each member changes its answer with the options' order, give it a `k` of 2 or more."
+
+
 def _on_the_fuser(report: Mapping[str, Any]) -> Iterator[str]:
     if run := report.get("training"):
         yield (
@@ -112,12 +121,17 @@ def _on_the_fuser(report: Mapping[str, Any]) -> Iterator[str]:
         yield f"The fuser failed on {fuser['failed']} rows, left to the members. The first: {fuser['first_error']}"
 
 
-def _on_the_judge(judge: Mapping[str, Any]) -> Iterator[str]:
-    if judge.get("calls"):
-        cost = "" if judge["cost"] is None else f" (${judge['cost']:.3g})"
-        yield f"The table leaves out the judge, which took {judge['calls']:.3g} calls a row{cost} for all its lines."
-    if judge.get("failed"):
-        yield f"The judge's verdicts are incomplete on {judge['failed']} rows. The first: {judge['first_error']}"
+def _on_the_helpers(report: Mapping[str, Any]) -> Iterator[str]:
+    for role, work in (("judge", "verdicts"), ("reader", "readings")):
+        if (own := report.get(role, {})).get("calls"):
+            cost = "" if own["cost"] is None else f" (${own['cost']:.3g})"
+            yield f"The table leaves out the {role}, which took {own['calls']:.3g} calls a row{cost} for all its lines."
+        if own.get("failed"):
+            yield f"The {role}'s {work} are incomplete on {own['failed']} rows. The first: {own['first_error']}"
+    if own := report.get("verifier", {}):
+        yield f"The verifier ran {own['calls']:.3g} times a row. An answer that it did not pass counts in no line."
+    if own.get("failed"):
+        yield f"The verifier failed on {own['failed']} answers. The first: {own['first_error']}"
 
 
 def _comparisons(report: Mapping[str, Any]) -> Iterator[str]:

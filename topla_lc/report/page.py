@@ -35,7 +35,7 @@ from topla_lc.report.findings import (
 )
 from topla_lc.report.frontier import about_the_frontier, accuracy_title, asking_order
 from topla_lc.report.study import Study
-from topla_lc.report.terms import OBJECT_SCORES, item_counts, what_is_scored
+from topla_lc.report.terms import OBJECT_SCORES, plain_figures, two_places, what_is_scored
 from topla_lc.report.verdict import conclusion_of
 from topla_lc.tasks.text_scores import TITLES
 
@@ -95,7 +95,8 @@ def render(
         breakdown=breakdown_of(report),
         what_is_scored=what_is_scored(report),
         object_scores=OBJECT_SCORES if study.scores_fields else {},
-        item_counts=item_counts(report),
+        plain_figures=plain_figures(report),
+        two_places=two_places,
         cost=cost_chart(study),
         about_the_frontier=about_the_frontier(report),
         accuracy_title=accuracy_title(report),

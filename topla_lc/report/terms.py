@@ -6,6 +6,7 @@ from typing import Any
 OBJECT_SCORES = {"exact": "all right %", "recall": "recall %"}
 _FEW_ROWS = 200
 _ITEM_COUNTS = {"invented_items": "invented items", "missing_items": "missing items"}
+_OF_RATINGS = {"mae": "mean error", "kappa": "kappa", "spearman": "rank correlation"}
 
 
 def measure_of(report: Mapping[str, Any]) -> tuple[str, str]:
@@ -43,10 +44,16 @@ def decides_fields(report: Mapping[str, Any]) -> bool:
     return "fields" in report["uncertainty"]
 
 
-def item_counts(report: Mapping[str, Any]) -> dict[str, str]:
-    """The titles of the counts of list items, by key. Empty if no line has any to show."""
+def plain_figures(report: Mapping[str, Any]) -> dict[str, str]:
+    """The titles of the scores that are no percentages, by key. Counts of list items are shown if there are any."""
+    if "mae" in report["ensemble"]:
+        return _OF_RATINGS
     lines = (report["ensemble"], report["vote"], *report["members"].values())
     return _ITEM_COUNTS if any(line.get(key) for line in lines for key in _ITEM_COUNTS) else {}
+
+
+def two_places(figure: float | None) -> str:
+    return "-" if figure is None else f"{figure:.2f}"
 
 
 def _is_scored(report: Mapping[str, Any]) -> bool:
@@ -67,8 +74,10 @@ def what_is_scored(report: Mapping[str, Any]) -> list[str]:
     if scores_fields(report):
         sentences.append(
             "Field accuracy is a row's right fields over its gold and invented ones, and recall over its gold ones. "
-            f"Both are means over the rows{', as are the counts of list items' * bool(item_counts(report))}."
+            f"Both are means over the rows{', as are the counts of list items' * bool(plain_figures(report))}."
         )
+    if "mae" in report["ensemble"]:
+        sentences.append("Accuracy counts exact ratings. In the other scores, no rating counts as the scale's middle.")
     if "tools" in report:
         sentences.append("A row's calls, or the choice to make none, are scored as one. Replies in words are not.")
     if _is_scored(report):

@@ -14,7 +14,7 @@ from topla_lc.data import (
     NO_PICK,
     WHOLE,
     Ballot,
-    JudgeCost,
+    HelperCost,
     Output,
     Record,
     Request,
@@ -29,6 +29,8 @@ from topla_lc.errors import UsageError
 from topla_lc.tasks.prose.reasoning import visible_text, without_reasoning
 from topla_lc.tasks.prose.refusals import is_refusal
 from topla_lc.tasks.prose.statements import is_stated
+from topla_lc.tasks.second_reading import SecondReading
+from topla_lc.tasks.verifying import Verifying
 
 Feature = Literal["adaptive", "chat_fuser", "error_bound", "no_gold", "paper", "summary", "tuning", "weights"]
 Gold = tuple[str, ...]
@@ -104,11 +106,17 @@ class Task(ABC):
         "chat_fuser": "a chat model fuses replies to the text task, not to {name}"
     }
     """Each with the message for a user who asks for it."""
+    format_version: ClassVar[int] = 1
+    """The oldest format of a saved ensemble that can hold it."""
+    permutes_options: bool = False
+    """Whether samples are shown the options in different orders."""
     fixed_options: tuple[str, ...] = ()
     """The candidates, if the question lists them."""
     question_features: Mapping[str, Floats] = MappingProxyType({})
     """What a fitted ensemble read from this question. A student's chances are in the order of `student_labels`."""
     copied_from: "Task | None" = None
+    second_reading: SecondReading | None = None
+    verifying: Verifying | None = None
 
     # Asking and reading
 
@@ -153,6 +161,10 @@ class Task(ABC):
             return Reading(None, "refusal")
         return Reading.of(answer, "cut_off" if cut_off else "unreadable")
 
+    def as_shown(self, order: Sequence[int]) -> "Task":
+        """The task that reads a reply to the options in this order."""
+        raise UsageError(f"an `order` of options belongs to the choice task, not to {self.name}")
+
     def validation_error(self, sample: Sample) -> str | None:
         """What is wrong with a reply that its member could mend, in one line that names the field."""
         return None
@@ -183,6 +195,11 @@ class Task(ABC):
         """For each answer, the position of the first that equals it. Override where no key can tell."""
         first: dict[Hashable, int] = {}
         return [first.setdefault(self.key(answer), position) for position, answer in enumerate(answers)]
+
+    def likeness_to(self, answer: str, others: Sequence[str], question: str) -> list[float]:
+        """How far each of the others bears the answer out, from 0 to 1."""
+        *groups, own = self.group([*others, answer])
+        return [float(group == own) for group in groups]
 
     def choose_spelling(self, equal_answers: Sequence[str], shares: Mapping[str, float]) -> str:
         """The one of these that stands for them all. They are in order of arrival."""
@@ -229,12 +246,19 @@ class Task(ABC):
     # Deciding
 
     def with_features(self, features: Mapping[str, Floats]) -> "Task":
-        """A copy for one question, as many questions may share a task."""
-        if not features and not self.question_features:
+        return self.for_question(question_features=features)
+
+    def for_question(self, **attributes: Any) -> "Task":
+        """A copy with these, as many questions may share a task."""
+        if not any(value or getattr(self, name) for name, value in attributes.items()):
             return self
-        informed = copy(self)
-        vars(informed).update(question_features=features, copied_from=self.copied_from or self)  # It may be frozen.
-        return informed
+        own = copy(self)
+        vars(own).update(attributes, copied_from=self.copied_from or self)  # It may be frozen.
+        return own
+
+    def verified_as(self, answer: str) -> Hashable:
+        """Answers for which this is equal are verified once."""
+        return self.key(answer)
 
     @property
     def student_labels(self) -> tuple[str, ...]:
@@ -244,6 +268,10 @@ class Task(ABC):
     def student_targets(self, gold: Gold) -> Mapping[str, float]:
         """What it should give each of them. The values sum to more than 1 only where labels apply together."""
         return dict.fromkeys(gold, 1 / len(set(gold)))
+
+    def closed_candidates(self, team: Sequence[Votes]) -> tuple[str, ...]:
+        """The ballot, if it is not made of what the members answered. It must hold their answers."""
+        return self.fixed_options
 
     def ballot_features(self, ballot: Ballot) -> Mapping[str, Floats]:
         return {}
@@ -295,9 +323,13 @@ class Task(ABC):
         """Further keys of the decision."""
         return {}
 
-    def judge_spending(self) -> JudgeCost | None:
+    def judge_spending(self) -> HelperCost | None:
         """What comparing this question's answers has cost, if a judge does that."""
         return None
+
+    def helpers_spending(self) -> dict[str, HelperCost]:
+        costs = {"judge": self.judge_spending(), "reader": self.second_reading and self.second_reading.spending}
+        return {role: cost for role, cost in costs.items() if cost}
 
     def compose_reply(self, answer: str, sample: Sample | None) -> Sample:
         """The ensemble's reply, given a member's that reached the answer, if there is one."""

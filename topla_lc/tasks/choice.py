@@ -4,13 +4,14 @@ import re
 from collections import Counter
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import replace
+from functools import lru_cache
 from itertools import chain
 from math import log
 from typing import Any
 
 import numpy as np
 
-from topla_lc._util import MAX_CHOICES, Floats
+from topla_lc._util import MAX_CHOICES, Floats, digest
 from topla_lc.data import Ballot, OnePass, Record, Request, Verdict, Votes, instructed
 from topla_lc.errors import UsageError, one_line
 from topla_lc.tasks.base import Gold
@@ -39,11 +40,12 @@ class Choice(StatedTask):
 
     name = "choice"
 
-    def __init__(self, choices: Sequence[str], *, letters_first: bool = True) -> None:
+    def __init__(self, choices: Sequence[str], *, letters_first: bool = True, permute: bool = False) -> None:
         _check(choices)
         self.choices = self.fixed_options = tuple(choices)
         self.letters = LETTERS[: len(choices)]
         self.letters_first = letters_first
+        self.permutes_options = permute
         self._index = OptionIndex(self.choices)
         self._traits = option_traits(self.choices)
 
@@ -59,7 +61,22 @@ class Choice(StatedTask):
         # Options first: with fixed labels, a local model then reads them once for the whole run.
         by_text = f"Options:\n{listing}Reply with the best option alone, as it is written."
         prompts = instructed(messages, after=by_letter), instructed(messages, before=by_text)
-        return replace(super().build_request(messages, stop), one_pass=OnePass(self.choices, self.letters, *prompts))
+        asked = replace(super().build_request(messages, stop), one_pass=OnePass(self.choices, self.letters, *prompts))
+        if not self.permutes_options:
+            return asked
+        places, start = list(range(len(self.choices))), int(digest(asked.question, self.choices)[:8], 16)
+
+        def reordered(turn: int) -> Request:
+            """Rotations put each option in each place once. Where they start varies with the question."""
+            order = tuple(np.roll(places, -(start + turn)).tolist())
+            return replace(self.as_shown(order).build_request(messages, stop), order=order)
+
+        return replace(asked, reordered=reordered, order=tuple(places))
+
+    def as_shown(self, order: Sequence[int]) -> "Choice":
+        if len(order) != len(self.choices):
+            raise UsageError(f"an `order` has {len(order)} places for {len(self.choices)} choices")
+        return _shown(tuple(self.choices[place] for place in order), self.letters_first)
 
     def read(self, reply: str) -> str | None:
         # An option may itself look like a marker, a question or a hedge.
@@ -157,6 +174,11 @@ class Choice(StatedTask):
     def _listing(self) -> str:
         lines = (f"{letter}. {option}" for letter, option in zip(self.letters, self.choices, strict=True))
         return "\n".join(["Options:", *lines])
+
+
+@lru_cache(maxsize=256)
+def _shown(options: tuple[str, ...], letters_first: bool) -> Choice:
+    return Choice(options, letters_first=letters_first)
 
 
 def option_traits(options: Sequence[str]) -> Floats:

@@ -19,10 +19,13 @@ from topla_lc.tasks.meaning.task import ByMeaning
 from topla_lc.tasks.number import Number
 from topla_lc.tasks.objects.forms import FORMS, Form, form_from_saved, form_of_row
 from topla_lc.tasks.options.index import LETTERS
+from topla_lc.tasks.rating import Rating
+from topla_lc.tasks.second_reading import Reader, SecondReading
 from topla_lc.tasks.short import Short
 from topla_lc.tasks.text import Text
+from topla_lc.tasks.verifying import Verifier, Verifying
 
-_KINDS: dict[str, type[Task]] = {kind.name: kind for kind in (Choice, Labels, Number, Short, Text)}
+_KINDS: dict[str, type[Task]] = {kind.name: kind for kind in (Choice, Labels, Number, Rating, Short, Text)}
 _OPEN_TASKS: dict[str, Task] = {task.name: task for task in (Number(), Short(), Text())}
 _OPEN_TASKS |= dict.fromkeys(FORMS, _OPEN_TASKS[Text.name])
 TASK_NAMES = (*_KINDS, *FORMS)
@@ -45,14 +48,21 @@ class TaskSpec:
     judge: Judge | None = None
     form: Form | None = None
     """With one, rows are answered by objects or calls, and `task` decides only the replies in words."""
+    permute: bool = False
+    reply_reader: Reader | None = None
+    verifier: Verifier | None = None
 
     def __post_init__(self) -> None:
         if not isinstance(self.task, Task) and self.task not in TASK_NAMES:
             raise UsageError(f"unknown task {self.task!r}; the tasks are {', '.join(TASK_NAMES)}")
+        if self.task == Rating.name:
+            raise UsageError("the rating task needs its scale: give `task=Rating(1, 5)`, or --scale 1-5")
         if self.form is None and isinstance(self.task, str) and self.task in FORMS:
             object.__setattr__(self, "form", FORMS[self.task]())
         if self.judge and self.task != Short.name:
             raise UsageError(f"a judge belongs to the short task, not to {self.name}")
+        if self.permute and self.task != Choice.name:
+            raise UsageError(f"`permute` belongs to the choice task, not to {self.name}")
         if self.choices is not None:
             self._check_takes_choices()
             self.task_for(None)
@@ -92,7 +102,7 @@ class TaskSpec:
             raise UsageError(f"the {self.task} task needs its options: give `choices`")
         if isinstance(options, str) or not all(isinstance(option, str) for option in options):
             raise UsageError("`choices` must be a list of strings")
-        return _with_options(self.task, tuple(options), is_fixed=tuple(options) == self.choices)
+        return _with_options(self.task, tuple(options), tuple(options) == self.choices, self.permute)
 
     def task_for_call(self, choices: Sequence[str] | None, question: str) -> Task:
         """A record may hold choices that its task ignores, but a caller who gives them expects them to be used."""
@@ -106,6 +116,12 @@ class TaskSpec:
             return self.form.task_for(record.fields, in_words) if self.form else in_words
         except UsageError as error:
             raise record.error(error) from None
+
+    def helped(self, task: Task, messages: Sequence[Any], verifying: Verifying | None = None) -> Task:
+        """One question's task, with the reader and the verifier. `verifying` holds what is already known."""
+        reading = SecondReading(self.reply_reader) if self.reply_reader else None
+        verifying = verifying or (Verifying(self.verifier, messages) if self.verifier else None)
+        return task.for_question(second_reading=reading, verifying=verifying)
 
     def is_spec_of(self, task: Task) -> bool:
         """False for a task that one call brings, such as a vote on its tools."""
@@ -122,7 +138,8 @@ class TaskSpec:
     def saved_form(self) -> dict[str, Any]:
         settings = None if isinstance(self.task, str) else self.task.saved_settings()
         name = self._name_in_words if isinstance(self.task, str) or settings else None
-        return {"task": name, "task_settings": settings} | ({"form": self.form.saved_form()} if self.form else {})
+        added = {"form": self.form and self.form.saved_form(), "permute": self.permute}
+        return {"task": name, "task_settings": settings} | {key: value for key, value in added.items() if value}
 
     def identity(self) -> Any:
         """What the saved form leaves open. It is part of the key of an ensemble's samples when that is a member."""
@@ -135,9 +152,11 @@ class TaskSpec:
         if (saved["task"] is None) != (own_task is not None):
             kind = "a task of your own: pass it as `task`" if own_task is None else f"the {saved['task']} task"
             raise UsageError(f"the ensemble was saved with {kind}")
-        task = Labels.from_settings(saved["task_settings"]) if saved["task_settings"] else own_task or saved["task"]
+        task = own_task or saved["task"]
+        if settings := saved["task_settings"]:
+            task = Rating(**settings) if task == Rating.name else Labels.from_settings(settings)
         form = form_from_saved(saved["form"]) if "form" in saved else None
-        return cls(task, tuple(saved["choices"] or ()) or None, judge, form)
+        return cls(task, tuple(saved["choices"] or ()) or None, judge, form, bool(saved.get("permute")))
 
     def with_form(self, binding: Binding, first: Record | None, judges_wholes: bool = False) -> "TaskSpec":
         """For rows that are read with a schema or tools. The `first` row may show that they have their own."""
@@ -201,9 +220,9 @@ def shared_options(tasks: Sequence[Task]) -> tuple[str, ...] | None:
 
 
 @lru_cache(maxsize=64)
-def _with_options(name: str, options: tuple[str, ...], is_fixed: bool) -> Task:
+def _with_options(name: str, options: tuple[str, ...], is_fixed: bool, permute: bool) -> Task:
     # In a fixed list of labels "C" is the label C. Among one question's own options it is the third.
-    return Labels(options) if name == Labels.name else Choice(options, letters_first=not is_fixed)
+    return Labels(options) if name == Labels.name else Choice(options, letters_first=not is_fixed, permute=permute)
 
 
 def _distinct_labels(golds: Counter[str]) -> tuple[str, ...]:

@@ -39,6 +39,12 @@ class Text(Verbatim):
             return {"overlap": backing}
         return {"overlap": overlaps(ballot.candidates) @ ballot.shares if ballot.candidates else ballot.shares}
 
+    def likeness_to(self, answer: str, others: Sequence[str], question: str) -> list[float]:
+        """Replies repeat the question, so only the words that they add count. A short one may be part of a long one."""
+        asked = set(unigrams(question))
+        own, *theirs = ((set(scores.content_words(one)) - asked) or set(unigrams(one)) for one in (answer, *others))
+        return [len(own & words) / max(1, min(len(own), len(words))) for words in theirs]
+
     def lead_with(self, verdict: Verdict, answer: str, chance: float | None) -> Verdict:
         if chance is None:  # It is then exactly as sure as was decided before the fuser was paid.
             return replace(verdict, composed=answer)

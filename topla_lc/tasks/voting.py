@@ -1,13 +1,14 @@
 """From samples to votes, and from votes to a ballot for each part of the answer."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import replace
 from functools import cache, lru_cache, partial
+from itertools import combinations
 from typing import Any
 
 import numpy as np
 
-from topla_lc._util import Floats, Ints
+from topla_lc._util import MAX_REPLY_CHARS, Floats, Ints
 from topla_lc.data import (
     ACCORD,
     CUT_OFF,
@@ -16,6 +17,7 @@ from topla_lc.data import (
     SAMPLE_SIGNALS,
     STUDENT,
     TOPIC,
+    VERIFIED,
     WHOLE,
     Ballot,
     Output,
@@ -24,34 +26,53 @@ from topla_lc.data import (
 )
 from topla_lc.errors import UsageError, one_line
 from topla_lc.tasks.base import ABSENT, Gold, Part, Reading, Task
+from topla_lc.tasks.vetoes import findings_on, score_feature, unvetoed
 
 
 def read_votes(task: Task, output: Output) -> Votes:
-    for sample in output.samples:
-        if sample.probs is not None:
-            return _probability_votes(task, sample.probs)
+    if given := [sample.probs for sample in output.samples if sample.probs is not None]:
+        return _probability_votes(task, given)
     votes = _sampled_votes(task, output.samples)
     if not votes.voted and (again := task.last_resort_samples(output.samples)):
         return replace(votes, last_resort=_sampled_votes(task, again))
     return votes
 
 
+def read_team(task: Task, team: Sequence[Output]) -> list[Votes]:
+    if task.second_reading:  # So that the reader is asked about all the members' replies side by side.
+        _sampled_votes(task, [sample for output in team for sample in output.samples if sample.probs is None])
+    return [read_votes(task, output) for output in team]
+
+
 def _sampled_votes(task: Task, samples: Sequence[Sample]) -> Votes:
-    readings, errors = [], []
-    for sample in samples:
-        try:
-            reading = task.read_sample(sample)
-            if reading.answer is not None:
-                _try_out(task, reading.answer)
-        except UsageError:
-            raise
-        except Exception as error:  # A user's code may fail on one odd reply, and the others are paid for.
-            reading = Reading(None, "unreadable")
-            errors.append(f"the task failed on a reply: {type(error).__name__}: {one_line(error)}")
-        readings.append(reading)
+    shown = [task.as_shown(sample.order) if sample.order else task for sample in samples]
+    errors: list[str] = []
+    readings = [_reading(*pair, errors) for pair in zip(shown, samples, strict=True)]
+    if task.second_reading:
+        unread = [at for at, sample in enumerate(samples) if readings[at].no_vote == "unreadable" and _is_raw(sample)]
+        restated = task.second_reading.restated([(samples[at].text, shown[at].instruction()) for at in unread])
+        for at, words in zip(unread, restated, strict=True):
+            readings[at] = Reading.of(_reading(shown[at], words, errors).answer if words else None)
     no_votes = tuple(reading.no_vote for reading in readings if reading.no_vote)
     answers, signals = tuple(reading.answer for reading in readings), tuple(sample.signals for sample in samples)
     return Votes(answers, None, no_votes, tuple(errors), signals=signals if any(map(any, signals)) else ())
+
+
+def _is_raw(sample: Sample) -> bool:
+    return not sample.already_read and 0 < len(sample.text) <= MAX_REPLY_CHARS
+
+
+def _reading(task: Task, sample: Sample, errors: list[str]) -> Reading:
+    try:
+        reading = task.read_sample(sample)
+        if reading.answer is not None:
+            _try_out(task, reading.answer)
+    except UsageError:
+        raise
+    except Exception as error:  # A user's code may fail on one odd reply, and the others are paid for.
+        errors.append(f"the task failed on a reply: {type(error).__name__}: {one_line(error)}")
+        return Reading(None, "unreadable")
+    return reading
 
 
 def _try_out(task: Task, answer: str) -> None:
@@ -62,15 +83,31 @@ def _try_out(task: Task, answer: str) -> None:
         Task.split_answers(task, [answer])
 
 
-def _probability_votes(task: Task, probs: tuple[float, ...]) -> Votes:
+def _probability_votes(task: Task, given: Sequence[tuple[float, ...]]) -> Votes:
+    """A member gives several only for several orders of the options."""
     options = task.fixed_options
     if not options:
         raise UsageError(f"`probs` belong to the choice task, not to {task.name}")
-    if len(probs) != len(options):
-        raise UsageError(f"there are {len(probs)} `probs` for {len(options)} choices")
+    if odd := {len(one) for one in given} - {len(options)}:
+        raise UsageError(f"there are {odd.pop()} `probs` for {len(options)} choices")
+    probs = given[0] if len(given) == 1 else tuple(np.sum(given, axis=0).tolist())
     if not (total := sum(probs)):
         return Votes((None,), no_votes=("empty",))
     return Votes((options[probs.index(max(probs))],), tuple(p / total for p in probs))
+
+
+def flips_of(task: Task, output: Output) -> float | None:
+    """How often two of a member's votes differ where it saw the options in different orders. None with no such pair.
+
+    Recorded answers that are already mapped back have no order, and each is taken to have had its own.
+    """
+    cast = [
+        (sample.order or (place if sample.already_read else ()), answer)
+        for place, sample in enumerate(output.samples)
+        if (answer := read_votes(task, Output([sample])).answers[0]) is not None
+    ]
+    differ = [one[1] != other[1] for one, other in combinations(cast, 2) if one[0] != other[0]]
+    return sum(differ) / len(differ) if differ else None
 
 
 def count_votes(task: Task, team: Sequence[Votes], labels: tuple[str, ...] | None = None) -> Ballot:
@@ -78,8 +115,8 @@ def count_votes(task: Task, team: Sequence[Votes], labels: tuple[str, ...] | Non
 
     `labels` are the options in the order that a combiner learned them, which a question need not keep.
     """
-    spellings: dict[str, float] = {}
-    if options := task.fixed_options:
+    found, team, spellings = findings_on(task, team), unvetoed(task, team), dict[str, float]()
+    if options := task.closed_candidates(team):
         candidates = labels or options
         position: dict[Any, int] = {option: index for index, option in enumerate(candidates)}
     else:
@@ -104,7 +141,16 @@ def count_votes(task: Task, team: Sequence[Votes], labels: tuple[str, ...] | Non
         features[STUDENT] = features[STUDENT][list(map(options.index, labels))]
     if any(votes.signals for votes in team):
         features |= _sample_signals(said, tuple(votes.signals for votes in team), len(candidates))
+    if found:
+        ballot.barred = [position[one] for one, finding in found.items() if not finding.passed and one in position]
+        _add_scores(ballot, ((answer, finding.score) for answer, finding in found.items()))
     return ballot
+
+
+def _add_scores(ballot: Ballot, scores: Iterable[tuple[str | None, float | None]]) -> None:
+    placed = ((None if answer is None else ballot.position.get(answer), score) for answer, score in scores)
+    if (feature := score_feature(len(ballot.candidates), placed)) is not None:
+        ballot.features = {**ballot.features, VERIFIED: feature}
 
 
 @lru_cache(maxsize=64)
@@ -160,10 +206,11 @@ def _solution_set(task: Task, spellings: Mapping[str, float]) -> tuple[tuple[str
 
 def count_parts(task: Task, team: Sequence[Votes], labels: tuple[str, ...] | None = None) -> dict[str, Ballot]:
     """A ballot for each part of the answer, by the part's name."""
-    answers = _distinct_answers(team) if task.splits_answers else []
+    answers = _distinct_answers(task, team) if task.splits_answers else []
     split = dict(zip(answers, task.split_answers(answers), strict=True)) if answers else {}
     if not (names := dict.fromkeys(name for parts in split.values() for name in parts)):
         return {WHOLE: count_votes(task, team, labels)}
+    found, team = findings_on(task, team), unvetoed(task, team)
     by_sample = [[{} if answer is None else split[answer] for answer in votes.answers] for votes in team]
     by_member = [zip(*(map(parts.get, names) for parts in own or [{}]), strict=True) for own in by_sample]
     votes_of = [cache(partial(Votes, signals=votes.signals)) for votes in team]
@@ -174,8 +221,10 @@ def count_parts(task: Task, team: Sequence[Votes], labels: tuple[str, ...] | Non
     leads = [max(map(sum, ballot.shares.tolist()), default=0.0) for ballot in ballots.values()]
     accord = np.array([sum(leads) / len(leads) / sum(bool(votes.answers) for votes in team)])
     of_question = {ACCORD: accord} | {name: one for name, one in task.question_features.items() if name == TOPIC}
-    for ballot in ballots.values():
+    for name, ballot in ballots.items():
         ballot.features = {**ballot.features, **of_question}
+        if found:
+            _add_scores(ballot, ((parts.get(name), found[answer].score) for answer, parts in split.items()))
     return ballots
 
 
@@ -198,8 +247,11 @@ def task_of_part(task: Task, part: str) -> Task:
 
 def gold_of_parts(task: Task, team: Sequence[Votes], gold: Gold) -> dict[str, Gold]:
     """The accepted values of the parts of the team's answers. A part with none is wrong whatever its value."""
-    return {**(task.split_gold(_distinct_answers(team), gold) if task.splits_answers and gold else {}), WHOLE: gold}
+    of_parts = task.split_gold(_distinct_answers(task, team), gold) if task.splits_answers and gold else {}
+    return {**of_parts, WHOLE: gold}
 
 
-def _distinct_answers(team: Sequence[Votes]) -> list[str]:
-    return list(dict.fromkeys(answer for votes in team for answer in votes.answers if answer is not None))
+def _distinct_answers(task: Task, team: Sequence[Votes]) -> list[str]:
+    return list(
+        dict.fromkeys(answer for votes in unvetoed(task, team) for answer in votes.answers if answer is not None)
+    )

@@ -62,6 +62,10 @@ class VoteWeights:
     student_terms: Floats | None = None
     """This and the rest belong to the REFINEMENTS."""
     usual_student: Floats | None = None
+    scale_terms: Floats | None = None
+    usual_scale: Floats | None = None
+    verified_terms: Floats | None = None
+    usual_verified: Floats | None = None
     options_terms: Floats | None = None
     topic_terms: Floats | None = None
     samples_terms: Floats | None = None

@@ -1,4 +1,4 @@
-"""Terms that are added to a weighted vote's logits: for a student, the options, the topic and the samples.
+"""Terms that are added to a weighted vote's logits: for a scale, a student, the options, and so on.
 
 Each is fitted on top of the vote as it stands. So where its feature is missing, the vote is just what it was.
 """
@@ -9,7 +9,8 @@ from typing import NamedTuple
 import numpy as np
 
 from topla_lc._util import Floats
-from topla_lc.data import CUT_OFF, OPTIONS, SAMPLE_SIGNALS, STUDENT, TOPIC, BallotTable
+from topla_lc.data import CUT_OFF, OPTIONS, SAMPLE_SIGNALS, SCALE, STUDENT, TOPIC, VERIFIED, BallotTable
+from topla_lc.decide.combiners import scales
 
 SAMPLES = "samples"
 _LEAST_CHANCE = 1e-3
@@ -43,9 +44,34 @@ class Refinement(NamedTuple):
     inputs: Callable[[BallotTable, Floats, Floats], Inputs]
     """From a table, the logits so far, and what `usual` gave for the training rows."""
     usual: Callable[[BallotTable], Floats] = lambda _: np.zeros(0)
+    fewest_rows: int = 300
+    """With fewer, a weak signal that passes cross-validation has mostly been lucky."""
 
     def applies_to(self, table: BallotTable) -> bool:
         return any(name in table.features for name in self.features)
+
+
+def _scale(table: BallotTable, logits: Floats, usual: Floats) -> Inputs:
+    of_ballot, of_candidate = scales.scale_inputs(table, logits, usual)
+    ridge = np.tile(scales.CANDIDATE_RIDGE, (of_ballot.shape[1], 1))
+    ridge[1:, 0], ridge[1:, 1:] = scales.BALLOT_RIDGE, 1e4
+    return Inputs(of_ballot, of_candidate, ridge)
+
+
+def _verified(table: BallotTable, logits: Floats, usual: Floats) -> Inputs:
+    """The score, and whether it is the highest. Beside it the vote may count for less."""
+    scores, is_scored = np.moveaxis(table.features[VERIFIED][:, :, 0], 2, 0)
+    is_scored = (is_scored > 0) & table.real
+    is_top = is_scored & (scores >= np.where(is_scored, scores, -np.inf).max(axis=1, keepdims=True))
+    standard = ((scores - usual[0]) / usual[1]).clip(-_FARTHEST, _FARTHEST) * is_scored
+    inputs = np.stack([standard, is_top, np.where(table.real, logits, 0.0)], axis=2)
+    return Inputs(is_scored.any(axis=1, keepdims=True).astype(float), inputs, np.array([0.5, 0.5, 5.0]))
+
+
+def _usual_score(table: BallotTable) -> Floats:
+    feature = table.features[VERIFIED][:, :, 0]
+    scores = feature[feature[:, :, 1] > 0, 0]
+    return np.array([scores.mean(), scores.std() or 1.0] if len(scores) else [0.0, 1.0])
 
 
 def _student(table: BallotTable, logits: Floats, usual: Floats) -> Inputs:
@@ -93,7 +119,9 @@ def _usual_samples(table: BallotTable) -> Floats:
 
 
 REFINEMENTS = {
-    STUDENT: Refinement((STUDENT,), "a student", _student, _usual_student),
+    SCALE: Refinement((SCALE,), "each judge's bias and scale", _scale, scales.fit_judges, 0),
+    VERIFIED: Refinement((VERIFIED,), "the verifier's scores", _verified, _usual_score, 0),
+    STUDENT: Refinement((STUDENT,), "a student", _student, _usual_student, 0),
     OPTIONS: Refinement((OPTIONS,), "the options' features", _options),
     TOPIC: Refinement((TOPIC,), "the question's topic", _topic),
     SAMPLES: Refinement(SAMPLE_SIGNALS, "the samples' signals", _samples, _usual_samples),

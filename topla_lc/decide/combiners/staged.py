@@ -9,7 +9,7 @@ import numpy as np
 from scipy.special import expit, logit
 
 from topla_lc._util import Floats, Ints, prefixed, under
-from topla_lc.data import ACCORD, NO_PICK, SAMPLE_SIGNALS, STUDENT, TOPIC, BallotTable
+from topla_lc.data import ACCORD, NO_PICK, SAMPLE_SIGNALS, SCALE, STUDENT, TOPIC, VERIFIED, BallotTable
 from topla_lc.decide.combiners.linear import TRAITS, VoteWeights
 from topla_lc.decide.combiners.plain import Combiner, PlainVote, normalised
 
@@ -46,6 +46,8 @@ def gate_inputs(table: BallotTable, scores: Floats) -> dict[str, Floats]:
             inputs[name] = feature
         elif name in SAMPLE_SIGNALS:
             inputs[name] = feature[rows, leaders]
+        elif name == VERIFIED:
+            inputs[name] = feature[rows, leaders, 0]
     return inputs
 
 
@@ -99,7 +101,10 @@ class StagedVote(Combiner):
     def scores(self, table: BallotTable) -> Floats:
         """Scaled so that the leader's is its chance, unless the task's rule needs them as shares."""
         scores, chances = self.judged(table)
-        return scores if self.rule is not None else scores * (chances / np.maximum(scores.max(axis=1), 1e-300))[:, None]
+        if self.rule is not None:
+            return scores
+        lead = table.earned(table.winners(scores), scores) if SCALE in table.features else scores.max(axis=1)
+        return np.asarray(scores * (chances / np.maximum(lead, 1e-300))[:, None])
 
     def _places(self, table: BallotTable) -> Ints:
         has_room = np.stack([(table.drawn <= np.array(stage.counts)).all(axis=1) for stage in self.stages], axis=1)

@@ -7,8 +7,9 @@ from itertools import combinations_with_replacement, groupby
 import numpy as np
 
 from topla_lc._util import Floats
-from topla_lc.data import SAMPLE_SIGNALS, STUDENT, BallotTable
+from topla_lc.data import SAMPLE_SIGNALS, SCALE, STUDENT, VERIFIED, BallotTable
 from topla_lc.decide.combiners.linear import softmax_over
+from topla_lc.decide.combiners.scales import fit_judges, scale_inputs
 from topla_lc.decide.combiners.staged import leaders_of, stage_scores
 from topla_lc.decide.stopping import Counts
 from topla_lc.fitting.frontier.columns import Columns, by_example
@@ -151,6 +152,11 @@ class ChainSearch:
         further = [table.features[name].sum(axis=2) for name in SAMPLE_SIGNALS if name in table.features]
         further = [one / (np.abs(one).max() or 1) for one in further]
         further += [] if self._student is None or self._columns.rule is not None else [np.log(self._student + 0.02) / 3]
+        if SCALE in self._columns.shape.refinements:
+            further.append(scale_inputs(table, shares[:, :, 0], fit_judges(table))[1][:, :, 1].clip(-9) / 3)
+        if VERIFIED in self._columns.shape.refinements:
+            given = table.features[VERIFIED][:, :, 0, 0]
+            further.append((given - given[real].mean()) / (3 * given[real].std() or 1))
         inputs = np.concatenate([shares, np.stack([real * 1.0, *further], axis=2)], axis=2)
         if table.is_open.all():  # Of the whole pool's candidates, these members gave only a few.
             order = np.argsort(~real, axis=1, kind="stable")[:, : max(1, real.sum(axis=1).max())]

@@ -88,7 +88,12 @@ class LiteLLMBackend(Backend):
             await self._draw_with_tools(request, slots, keep)
             return
         one_pass = request.one_pass
-        if one_pass and 0 in slots and self.member.probabilities is not False and self._can_score(one_pass):
+        if (
+            one_pass
+            and (slots[0] == 0 or request.order)
+            and self.member.probabilities is not False
+            and self._can_score(one_pass)
+        ):
             await self._draw_letter_first(request, one_pass, slots, keep)
         else:
             await self._fill(self._prompt(request), slots, keep)
@@ -127,10 +132,12 @@ class LiteLLMBackend(Backend):
         )
 
     async def _draw_letter_first(self, request: Request, one_pass: OnePass, slots: Sequence[int], keep: Keep) -> None:
-        result = await self._call(self._prompt(Request(one_pass.letter_messages, stop=request.stop), one_pass), [0])
+        result = await self._call(
+            self._prompt(Request(one_pass.letter_messages, stop=request.stop), one_pass), slots[:1]
+        )
         if sample := self._score(result, one_pass):
-            keep(0, sample)
-            slots = [] if sample.probs else [slot for slot in slots if slot != 0]
+            keep(slots[0], sample)
+            slots = [] if sample.probs else slots[1:]
         elif result.samples:
             keep = _also_paying(result.samples[0].usage, keep)
         await self._fill(self._prompt(request), slots, keep)

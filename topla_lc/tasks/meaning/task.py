@@ -6,7 +6,7 @@ from typing import ClassVar
 import numpy as np
 
 from topla_lc._util import Floats, ForkSafeLock
-from topla_lc.data import Ballot, JudgeCost, Usage
+from topla_lc.data import Ballot, HelperCost, Usage
 from topla_lc.errors import MemberError, UsageError
 from topla_lc.tasks.base import Feature, Gold, Grade
 from topla_lc.tasks.meaning.classes import Classes, blended_entropy, similarities
@@ -69,8 +69,8 @@ class ByMeaning(Short):
         """By spelling, because a judge that also marked its own work would inflate the score."""
         return Short().grade_answers(answers, gold)
 
-    def judge_spending(self) -> JudgeCost:
-        return JudgeCost(self.usage, self.calls, tuple(self.errors))
+    def judge_spending(self) -> HelperCost:
+        return HelperCost(self.usage, self.calls, tuple(self.errors))
 
     def _takes_whole(self, sentence: str) -> bool:
         """The judge can compare sentences in any language."""

@@ -91,6 +91,10 @@ class JsonTask(Task):
             self._keys[answer] = spelled(self._canonical(answer, compared))
         return self._keys[answer]
 
+    def verified_as(self, answer: str) -> str:
+        """Objects that vote together may still differ in their free text."""
+        return self.show_answer(answer)
+
     def show_answer(self, answer: str) -> str:
         if answer not in self._shown:
             self._shown[answer] = spelled(self._canonical(answer, tidied))
