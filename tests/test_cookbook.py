@@ -232,3 +232,9 @@ def test_text_to_sql_with_api_models(with_api_models):
         "vetoed (DatabaseError: not authorized): DELETE FROM orders",
         f"(('Oslo',),) (1.00): {queries['a']}",
     ]
+
+
+def test_production(recipe):
+    *weeks, compared = recipe()
+    assert weeks == ["week 1: drifted False, members []", "week 2: drifted True, members ['large']"]
+    assert compared.startswith("the new fit is better: True")

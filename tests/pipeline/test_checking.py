@@ -9,6 +9,7 @@ from tests.pipeline.test_chat_judge import by_last_word
 from tests.servers import ScriptedServer
 from tests.support import number_records, read_jsonl, says, write_jsonl
 from topla_lc import ChatEnsemble, UsageError
+from topla_lc.fitting.metrics import calibration_error
 
 
 def ensemble(*replies, **settings):
@@ -72,8 +73,8 @@ def test_fitted_it_is_calibrated(tmp_path, topla):
     got = read_jsonl(topla("check", tmp_path / "e", write_jsonl(tmp_path / "new.jsonl", new)))
     chance = np.array([one["confidence"] for one in got])
     right = np.array([one["checked"] == row["gold"] for one, row in zip(got, new, strict=True)])
-    for part in (chance < 0.5, chance >= 0.5):
-        assert chance[part].mean() == pytest.approx(right[part].mean(), abs=0.07)
+    assert calibration_error(chance, right) < 0.05
+    assert (chance.mean(), chance[right].mean() > 0.8) == (pytest.approx(right.mean(), abs=0.05), True)
 
 
 def test_one_reply_on_the_command_line(topla):

@@ -64,7 +64,12 @@ def test_a_saved_ensemble_decides_and_scores_as_it_did(topla, tmp_path, name, sa
 
 @pytest.mark.parametrize("name", [name for name in THEN["live"] if name not in valid_votes.NAMES])
 def test_a_live_call_gets_the_same_reply(name):
-    assert_holds(program.live_results(program.live_models()[name]), THEN["live"][name])
+    for now, then in zip(program.live_results(program.live_models()[name]), THEN["live"][name], strict=True):
+        if "answers are tied" in str(now):  # Answering a tie of three or more was a wrong result.
+            assert now["ensemble"]["confidence"] == pytest.approx(then["ensemble"]["confidence"])
+            assert then["ensemble"]["confidence"] <= 1 / 3 + 1e-9
+        else:
+            assert_holds(now, then)
 
 
 @pytest.mark.parametrize("name", valid_votes.NAMES)

@@ -4,6 +4,7 @@ import warnings
 from collections.abc import Collection, Mapping
 from dataclasses import dataclass, field, replace
 from functools import cached_property
+from pathlib import Path
 from typing import Any
 from uuid import uuid4
 
@@ -19,6 +20,7 @@ from topla_lc.members.panel import Panel
 from topla_lc.members.spec import Member
 from topla_lc.pipeline import saved
 from topla_lc.pipeline.chat_helper import ChatReader
+from topla_lc.pipeline.decision_log import DecisionLog
 from topla_lc.pipeline.fusers.chat import ChatFuser
 from topla_lc.pipeline.judges import build_judge
 from topla_lc.pipeline.state import EnsembleState
@@ -43,6 +45,7 @@ class Assembly:
     reserve: Panel = field(default_factory=lambda: Panel([]))
     """The members that only other points of the frontier call."""
     token: str = field(default_factory=lambda: uuid4().hex)
+    _logs: dict[Path, DecisionLog] = field(default_factory=dict, init=False)
 
     @classmethod
     def of(cls, settings: Mapping[str, Any]) -> "Assembly":
@@ -120,6 +123,15 @@ class Assembly:
         verifier = self.state.spec.verifier
         code = [fingerprint(verifier.code)] if isinstance(verifier, UsersVerifier) else []
         return digest(manifest, self.state.spec.identity(), members, fuser and fuser.identity(), *code)
+
+    @property
+    def version(self) -> str:
+        return self.configuration[:16]
+
+    def log_at(self, path: Path) -> DecisionLog:
+        if path not in self._logs:
+            self._logs[path] = DecisionLog(path, self.panel)
+        return self._logs[path]
 
     @cached_property
     def cache_token(self) -> str:

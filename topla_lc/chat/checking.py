@@ -31,7 +31,7 @@ class CheckingEnsemble(ConfiguredEnsemble):
         asked, sample = self._to_check(question, reply, choices, Binding(schema, tools))
         *_, decision = answer(asked, self._panel, self.deadline, None)
         assert isinstance(decision, Decision)
-        return checked(asked, decision, sample)
+        return self._told(asked, decision, checked(asked, decision, sample))
 
     async def acheck(
         self, question: LanguageModelInput, reply: Any, *, choices: Any = None, schema: Any = None, tools: Any = None
@@ -40,7 +40,8 @@ class CheckingEnsemble(ConfiguredEnsemble):
         *_, decision = [part async for part in aanswer(asked, self._panel, self.deadline, None)]
         assert isinstance(decision, Decision)
         with on_the_callers_loop():
-            return await in_thread(partial(checked, asked, decision, sample), daemon=False)
+            result = await in_thread(partial(checked, asked, decision, sample), daemon=False)
+        return self._told(asked, decision, result)
 
     def _to_check(self, given: LanguageModelInput, reply: Any, choices: Any, bound: Binding) -> tuple[Question, Sample]:
         messages = tuple(self._convert_input(given).to_messages())

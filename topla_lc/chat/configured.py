@@ -5,7 +5,9 @@ import warnings
 from collections.abc import AsyncIterator, Iterator, Mapping, Sequence
 from copy import deepcopy
 from dataclasses import replace
-from typing import Any, Self
+from pathlib import Path
+from typing import Any, ClassVar, Self
+from uuid import uuid4
 
 from langchain_core.callbacks.manager import BaseRunManager
 from langchain_core.language_models import LangSmithParams
@@ -22,6 +24,7 @@ from topla_lc.members.panel import Panel
 from topla_lc.members.replay import is_stand_in
 from topla_lc.pipeline.answering import aanswer, answer
 from topla_lc.pipeline.decision import Decision
+from topla_lc.pipeline.question import Question
 from topla_lc.pipeline.state import EnsembleState
 from topla_lc.pipeline.tracing import usage_metadata
 from topla_lc.tasks import Task
@@ -29,6 +32,8 @@ from topla_lc.tasks import Task
 
 class ConfiguredEnsemble(PartsModel):
     model_config = ConfigDict(extra="forbid")
+    unhashed_fields: ClassVar[tuple[str, ...]] = ("permute", "explore")
+    """As a member of another ensemble, it must keep the key under which the first release stored its samples."""
 
     models: Sequence[Any] = Field(repr=False, exclude=True, frozen=True)
     """Names of models, LangChain chat models or runnables, or `Member`s."""
@@ -72,6 +77,10 @@ class ConfiguredEnsemble(PartsModel):
     """Takes the place of `min_confidence` in the vote on tool calls, and leaves replies in words alone."""
     raise_undecided: bool = False
     """Raise UndecidedError in place of an undecided reply, so that `with_fallbacks` can take over."""
+    log: Path | None = Field(None, frozen=True)
+    """A JSON Lines file to which each decision is appended, with the question's text. It is not saved."""
+    explore: float = Field(0.0, ge=0, le=1, frozen=True)
+    """With `adaptive`, the share of questions on which the whole team is asked, for the log. It is not saved."""
     stop: list[str] | None = None
     """For calls that bring no `stop`. Like theirs, it is neither fitted on nor saved."""
     streaming: bool = False
@@ -160,16 +169,16 @@ class ConfiguredEnsemble(PartsModel):
     def _parts(
         self, messages: list[BaseMessage], stop: list[str] | None, run: BaseRunManager | None, options: dict[str, Any]
     ) -> Iterator[Part]:
-        question = question_for(self._state, messages, stop or self.stop or (), options)
+        question = question_for(self._state, messages, stop or self.stop or (), options).exploring(self.explore)
         for part in answer(question, self._panel, self.deadline, run):
-            yield part if isinstance(part, str) else self._reply(part)
+            yield part if isinstance(part, str) else self._reply(question, part)
 
     async def _aparts(
         self, messages: list[BaseMessage], stop: list[str] | None, run: BaseRunManager | None, options: dict[str, Any]
     ) -> AsyncIterator[Part]:
-        question = question_for(self._state, messages, stop or self.stop or (), options)
+        question = question_for(self._state, messages, stop or self.stop or (), options).exploring(self.explore)
         async for part in aanswer(question, self._panel, self.deadline, run):
-            yield part if isinstance(part, str) else self._reply(part)
+            yield part if isinstance(part, str) else self._reply(question, part)
 
     @property
     def _writes_in_pieces(self) -> bool:
@@ -180,8 +189,17 @@ class ConfiguredEnsemble(PartsModel):
         has_failed = self._writes_in_pieces and decision.get("fuser", {}).get("status") == "failed"
         return decision["answer"] if has_failed else None
 
-    def _reply(self, decision: Decision) -> AIMessage:
-        as_json, reply, usage = decision.as_json(), decision.reply(), usage_metadata(decision.usage)
+    def _told(self, question: Question, decision: Decision, as_json: Mapping[str, Any]) -> dict[str, Any]:
+        """The decision's JSON with its id and the ensemble's version, as it is also logged."""
+        assembly = self._assembled()
+        told = {"id": uuid4().hex, "version": assembly.version, **as_json}
+        if self.log:
+            assembly.log_at(self.log).add(question, decision, told)
+        return told
+
+    def _reply(self, question: Question, decision: Decision) -> AIMessage:
+        as_json = self._told(question, decision, decision.as_json())
+        reply, usage = decision.reply(), usage_metadata(decision.usage)
         if self.raise_undecided and as_json["status"] == "undecided":
             error = UndecidedError.of(as_json)
             error.usage_metadata = usage

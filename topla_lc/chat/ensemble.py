@@ -2,7 +2,6 @@
 
 import os
 from collections.abc import Iterator, Mapping, Sequence
-from contextlib import AbstractContextManager, nullcontext
 from copy import deepcopy
 from dataclasses import replace
 from functools import partial
@@ -17,7 +16,7 @@ from pydantic import ValidationError
 
 from topla_lc.chat.assembly import MEMBER_DEFAULTS
 from topla_lc.chat.binding import as_a_tool, structure_for, with_structure, with_tools
-from topla_lc.chat.checking import CheckingEnsemble
+from topla_lc.chat.monitoring import FilePath, MonitoredEnsemble, Samples
 from topla_lc.chat.rows import LabelledRows, Reading, split_options
 from topla_lc.data.record_files import Source, read_records
 from topla_lc.decide import Abstention
@@ -35,19 +34,17 @@ from topla_lc.members.replay import as_recorded, chosen, overridden, recorded_me
 from topla_lc.members.spec import Member
 from topla_lc.pipeline import saved
 from topla_lc.pipeline.collecting import Collection, samples_beside
+from topla_lc.pipeline.decision_log import DecisionLog
 from topla_lc.pipeline.predicting import Prediction
 from topla_lc.pipeline.runs import DryRunResult, Run
 from topla_lc.report.page import check_page_path, write_page
 from topla_lc.tasks import Task
 from topla_lc.tasks.objects.structured import StructuredObject
 
-FilePath = str | os.PathLike[str]
-Samples = FilePath | Run | None
-"""A file for the samples. The command line passes its own Run, so that it can say what was spent."""
-_LONG_RUNS = ("collect", "prune", "fit", "evaluate", "tune", "predict")
+_LONG_RUNS = ("collect", "prune", "fit", "evaluate", "tune", "predict", "drift", "compare", "suggest_labels")
 
 
-class ChatEnsemble(CheckingEnsemble):
+class ChatEnsemble(MonitoredEnsemble):
     """Asks its members side by side, and replies with the answer that wins.
 
     The decision is in `response_metadata["ensemble"]`. Unfitted, it is a plain vote with equal members.
@@ -62,6 +59,8 @@ class ChatEnsemble(CheckingEnsemble):
             super().__init__(**settings)
         except ValidationError as error:
             raise as_usage_error(error) from None
+        if self.log:
+            DecisionLog.check_place(self.log)
         self._assembled()
 
     @property
@@ -263,7 +262,8 @@ class ChatEnsemble(CheckingEnsemble):
             max_cost: Dollars at which it stops with a BudgetError.
             progress: Whether to show progress on stderr.
             **reading: `prompt`, a runnable or a function from a row to the messages that the application will send;
-                `column` and `gold_column`, which name other columns for `question` and `gold`. `schema` or `tools`,
+                `column` and `gold_column`, which name other columns for `question` and `gold`; `labels`, rows with an
+                `id` and `gold` that are joined to the examples. `schema` or `tools`,
                 as the application will bind them, with the other arguments of that call in `bind_options`. Every
                 method that takes rows has these.
         """
@@ -385,7 +385,7 @@ class ChatEnsemble(CheckingEnsemble):
 
         def decisions() -> Iterator[dict[str, Any]]:
             with self._run(samples, max_cost) as run:
-                yield from prediction.run(run)
+                yield from prediction.run(run, self._told)
 
         return decisions()
 
@@ -429,6 +429,8 @@ class ChatEnsemble(CheckingEnsemble):
         api_base: str | None = None,
         timeout: float | None = None,
         allow: Sequence[str] | None = None,
+        log: FilePath | None = None,
+        explore: float = 0.0,
     ) -> Self:
         """A saved ensemble. It warns of each address that the folder names, and says which key goes there.
 
@@ -444,6 +446,8 @@ class ChatEnsemble(CheckingEnsemble):
             timeout: Seconds for one call, in place of each model's saved timeout.
             allow: The addresses that the folder may name, each alone or as "VARIABLE=ADDRESS". Any other is then
                 refused. By default those in the environment variable TOPLA_ALLOW, if it is set.
+            log: A file to which each decision is appended.
+            explore: The share of questions on which an adaptive ensemble asks its whole team, for the log.
         """
         if not isinstance(members or {}, Mapping):
             raise UsageError("`members` must be a dict from each name to its model")
@@ -457,7 +461,13 @@ class ChatEnsemble(CheckingEnsemble):
 
         stored = stored.with_members(adjusted)
         check_addresses(stored.called, path, allow, given, api_base)
-        bare = cls(models=stored.members, deadline=stored.deadline, raise_undecided=stored.raise_undecided)
+        bare = cls(
+            models=stored.members,
+            deadline=stored.deadline,
+            raise_undecided=stored.raise_undecided,
+            log=log,
+            explore=explore,
+        )
         return bare._with(stored.state)._with_stored_members()
 
     @classmethod
@@ -476,8 +486,3 @@ class ChatEnsemble(CheckingEnsemble):
         members = [overridden(one, None, **changes) for one in chosen(recorded, models).values()]
         check_addresses(members, records if isinstance(records, str | os.PathLike) else "each record", allow)
         return cls(models=members, **settings)._with_stored_members()
-
-    def _run(self, samples: Samples, max_cost: float | None) -> AbstractContextManager[Run]:
-        if isinstance(samples, Run):
-            return nullcontext(samples)
-        return Run(self._panel.scratch if samples is None else Path(samples), max_cost, self.deadline)

@@ -5,7 +5,9 @@ from dataclasses import replace
 from typing import Any, NamedTuple, Self, cast
 
 from topla_lc.data import Record
+from topla_lc.data.late_labels import with_labels
 from topla_lc.data.record_files import RowOptions, Source, read_records, warn_of_unused
+from topla_lc.errors import UsageError
 from topla_lc.fitting.graders import Score
 from topla_lc.members.replay import is_asked
 from topla_lc.pipeline.state import EnsembleState
@@ -19,10 +21,14 @@ class Reading(RowOptions, total=False):
     """As for `bind_tools`. The answers are then lists of calls."""
     bind_options: Mapping[str, Any] | None
     """The other arguments of that call."""
+    labels: Source | Mapping[Any, Any] | None
+    """Rows with an `id` and `gold`, or a dict from one to the other, which are joined to the rows by id."""
 
 
 def split_options(reading: Reading) -> tuple[RowOptions, Binding]:
     rest = dict(reading)
+    if rest.pop("labels", None) is not None:
+        raise UsageError("`labels` are for fitting and scoring")
     binding = Binding(rest.pop("schema", None), rest.pop("tools", None), cast(Any, rest.pop("bind_options", None)))
     return cast(RowOptions, rest), binding
 
@@ -41,8 +47,10 @@ class LabelledRows(NamedTuple):
         cls, source: Source, replayed: Sequence[str], progress: bool, reading: Reading, score: Score | None
     ) -> Self:
         """Those with outputs of the `replayed` members will not be asked."""
-        options, binding = split_options(reading)
+        options, binding = split_options({**reading, "labels": None})
         records = list(read_records(source, with_gold=True, progress=progress, **options))
+        if (labels := reading.get("labels")) is not None:
+            records = with_labels(records, labels)
         labelled = [record for record in records if score or record.has_label]
         warn_of_unused(record for record in labelled or records if is_asked(record, replayed))
         judges_wholes = any(score or record.gold is None for record in labelled)

@@ -9,7 +9,7 @@ from collections.abc import Sequence
 import typer
 from typer.exceptions import TyperException
 
-from topla_lc.cli import asking, labelling, learning, shares
+from topla_lc.cli import asking, labelling, learning, monitoring, shares
 from topla_lc.cli.options import with_groups
 from topla_lc.cli.output import forget_addresses, note, warn
 from topla_lc.errors import EnsembleError, MemberError, ToplaError, ToplaWarning, UsageError
@@ -35,6 +35,9 @@ app.command()(with_groups(learning.frontier, without=["api_base", "timeout", "al
 app.command()(with_groups(asking.predict, without=["free_text"]))
 app.command("eval")(with_groups(learning.evaluate, without=["free_text"]))
 app.command()(with_groups(learning.tune, without=["temperature"]))
+app.command()(with_groups(monitoring.drift, without=["free_text", "gold_column"]))
+app.command()(with_groups(monitoring.compare, without=["free_text"]))
+app.command()(with_groups(monitoring.suggest))
 app.command()(with_groups(labelling.label, without=["probabilities", "min_call_confidence"]))
 app.command()(shares.shares)
 

@@ -11,7 +11,7 @@ from typer import Argument, Exit, Option
 
 from topla_lc.chat.ensemble import ChatEnsemble
 from topla_lc.cli import options as opt
-from topla_lc.cli.output import accounted_run, failures_in, note, say_check, say_decision, say_json
+from topla_lc.cli.output import accounted_run, failures_in, name_addresses, note, say_check, say_decision, say_json
 from topla_lc.data import Record
 from topla_lc.errors import ToplaError, UsageError
 from topla_lc.report.findings import counted
@@ -51,9 +51,11 @@ def _decided(
     if not question.strip():
         raise UsageError("the question is empty")
     row = Record(None, "the question", question, tuple(answers.choices or ()) or None, fields={"reply": reply})
-    (decision,) = ensemble.predict(
+    decisions = ensemble.predict(
         [row], check=None if reply is None else "reply", progress=False, **binding.arguments()
     )
+    name_addresses()
+    (decision,) = decisions
     if decision["status"] == "error":
         raise ToplaError(decision["reason"])
     del decision["id"]

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Annotated, Any, cast
 
-from typer import Argument, Option
+from typer import Argument, Exit, Option
 
 from topla_lc._util import require_local
 from topla_lc.chat.ensemble import ChatEnsemble
@@ -14,13 +14,14 @@ from topla_lc.cli import options as opt
 from topla_lc.cli.output import accounted_run, note, say, say_coverage, say_frontier, say_json, say_report, say_table
 from topla_lc.cli.topic_options import Topics
 from topla_lc.data import Record
+from topla_lc.data.late_labels import with_labels
 from topla_lc.data.record_files import read_records
 from topla_lc.demo import EXAMPLES, MODELS, NEW_MESSAGE, ROWS
 from topla_lc.errors import UsageError
 from topla_lc.local.summary.settings import DEFAULT_BASE_MODEL
 from topla_lc.members.addresses import check_addresses
 from topla_lc.members.build import name_of, named_members
-from topla_lc.members.replay import chosen, is_asked, mismatches, overridden, recorded_members
+from topla_lc.members.replay import chosen, is_asked, is_replaced, mismatches, overridden, owed, recorded_members
 from topla_lc.members.spec import Member
 from topla_lc.report.findings import percent
 from topla_lc.tasks import TASK_NAMES
@@ -82,7 +83,7 @@ def prune(
     limits: TeamLimits,
     members: opt.Members,
     spending: opt.Spending,
-    reading: opt.Reading,
+    reading: opt.LabelReading,
     binding: opt.Binding,
     subset: Subset = None,
     method: Annotated[str, Option(help="auto or paper.")] = "auto",
@@ -92,7 +93,7 @@ def prune(
 ) -> None:
     """List the best teams. The figures are from the rows that chose them: fit scores on others."""
     bound = binding.arguments()
-    records, pool = _rows_and_pool(source, task, subset, members, reading)
+    records, pool = rows_and_pool(source, task, subset, members, reading)
     ensemble = ChatEnsemble(models=pool, **answers.settings(task, members))
     with accounted_run(spending, source) as run:
         records = _with_outputs(source, records, ensemble.team)
@@ -119,7 +120,7 @@ def fit(
     policy: opt.Policy,
     members: opt.Members,
     spending: opt.Spending,
-    reading: opt.Reading,
+    reading: opt.LabelReading,
     binding: opt.Binding,
     subset: Subset = None,
     fuser: opt.Fuser = None,
@@ -131,7 +132,7 @@ def fit(
     if training.method == "summary" and fuser:
         raise UsageError("the summary method reads every reply itself, so it takes no adaptive asking or fuser")
     checkpoint = Path(f"{out.resolve()}.checkpoint") if training.method == "summary" else None
-    records, pool = _rows_and_pool(source, task := labels.task_name(task), subset, members, reading)
+    records, pool = rows_and_pool(source, task := labels.task_name(task), subset, members, reading)
     own_task, spending = labels.as_labelled(task, source, reading.encoding, records, pool, spending)
     ensemble = ChatEnsemble(
         models=pool,
@@ -142,8 +143,8 @@ def fit(
         quorum=quorum,
     )
     ensemble = policy.applied_to(ensemble)
-    if members.allow or any(is_asked(record, ensemble.team) for record in records):
-        _check_recorded_addresses(source, pool, members)
+    if members.allow or _makes_calls(records, ensemble):
+        check_recorded_addresses(source, pool, members)
     with accounted_run(spending, out, policy.deadline) as run:
         settings = vars(training) | vars(limits) | binding.arguments()
         settings["adaptive"] = training.adaptive or None  # So that a target can turn it on.
@@ -188,13 +189,13 @@ def evaluate(
     source: Records,
     connection: opt.Connection,
     spending: opt.Spending,
-    reading: opt.Reading,
+    reading: opt.LabelReading,
     binding: opt.Binding,
     page: Report = None,
     task: opt.SavedTask = None,
     as_json: opt.AsJson = False,
 ) -> None:
-    """Score a saved ensemble beside its members and their plain vote, on rows that it was not fitted on."""
+    """Score a saved ensemble on rows that it was not fitted on. The exit status is 1 if they refute its error bound."""
     ensemble = connection.load(folder, task)
     with accounted_run(spending, folder, ensemble.deadline) as run:
         report = ensemble.evaluate(source, report=page, samples=run, **vars(reading), **binding.arguments())
@@ -203,6 +204,7 @@ def evaluate(
         (say_json if as_json else say_report)(report)
         if not as_json:
             say_coverage(report)
+    raise Exit(int(report.get("guarantee", {}).get("refuted", False)))
 
 
 def tune(
@@ -211,7 +213,7 @@ def tune(
     answers: opt.Answers,
     members: opt.Members,
     spending: opt.Spending,
-    reading: opt.Reading,
+    reading: opt.LabelReading,
     binding: opt.Binding,
     temperatures: Annotated[
         list[float] | None, Option("--temperature", help="A temperature to ask the members at. Repeatable.")
@@ -223,10 +225,10 @@ def tune(
 ) -> None:
     """Find a plain vote's abstention thresholds by cross-validation, and compare temperatures."""
     bound = binding.arguments()
-    records, pool = _rows_and_pool(source, task, subset, members, reading)
+    records, pool = rows_and_pool(source, task, subset, members, reading)
     ensemble = ChatEnsemble(models=pool, **answers.settings(task, members))
-    if members.allow or temperatures or any(is_asked(record, ensemble.team) for record in records):
-        _check_recorded_addresses(source, pool, members)
+    if members.allow or temperatures or _makes_calls(records, ensemble):
+        check_recorded_addresses(source, pool, members)
     with accounted_run(spending, source) as run:
         lines = ensemble.tune(
             records, temperatures=temperatures or (), wrong_cost=wrong_cost, seed=seed, samples=run, **bound
@@ -243,11 +245,14 @@ def tune(
     say_table(["rule", *plain, *(f"{key} %" for key in shares)], rows)
 
 
-def _rows_and_pool(
-    source: Path, task: str, subset: str | None, members: opt.Members, reading: opt.Reading
+def rows_and_pool(
+    source: Path, task: str, subset: str | None, members: opt.Members, reading: opt.LabelReading
 ) -> tuple[list[Record], Sequence[Member]]:
     """The members that the user gave, or else those of the records and the rows that have their outputs."""
-    lists_options, records = task == Choice.name, list(read_records(source, **vars(reading)))
+    options = dict(vars(reading))
+    labels = options.pop("labels")
+    lists_options, records = task == Choice.name, list(read_records(source, **options))
+    records = records if labels is None else with_labels(records, labels)
     names = None if subset is None else [name.strip() for name in subset.split(",") if name.strip()]
     recorded, defaults = recorded_members(records), members.defaults
     pool: Sequence[Member]
@@ -262,13 +267,20 @@ def _rows_and_pool(
         raise UsageError(f"{source} has no `outputs`: run `topla collect` on it first, or name the models with -m")
     for member in pool:
         twin = recorded.get(str(member.name))
-        for setting, value in mismatches(member, twin, lists_options).items() if twin else ():
+        for setting, value in (
+            mismatches(member, twin, lists_options).items() if twin and not is_replaced(twin, member) else ()
+        ):
             was = f"at most {value} samples" if setting == "k" else f"{setting} {value}"
             raise UsageError(f"{member.name} was recorded with {was}; run `topla collect` with the new setting first")
     return records, pool
 
 
-def _check_recorded_addresses(source: Path, pool: Sequence[Member], members: opt.Members) -> None:
+def _makes_calls(records: Sequence[Record], ensemble: ChatEnsemble) -> bool:
+    members, recorded = ensemble._panel.members, {name for record in records for name in record.outputs}
+    return any(is_asked(record, members) or owed(record, members, recorded) for record in records)
+
+
+def check_recorded_addresses(source: Path, pool: Sequence[Member], members: opt.Members) -> None:
     own = members.given() if members.models or members.pool else ()
     check_addresses(pool, source, members.allow or None, own, members.api_base)
 

@@ -16,6 +16,7 @@ from topla_lc.decide import THRESHOLDS, Abstention
 from topla_lc.errors import UsageError
 from topla_lc.members.build import name_of, read_pool
 from topla_lc.members.spec import Member
+from topla_lc.pipeline.saved import names_in
 from topla_lc.tasks import TASK_NAMES
 from topla_lc.tasks.rating import Rating
 
@@ -62,9 +63,11 @@ class Connection:
     timeout: Annotated[float | None, Option(help="Seconds for one call, with its retries.")] = None
     allow: Annotated[list[str] | None, Option(metavar="[VARIABLE=]ADDRESS", help=_ALLOW_HELP)] = None
 
-    def load(self, folder: Path, task: str | None = None) -> ChatEnsemble:
-        """A pool file replaces the saved members of the same names."""
+    def load(self, folder: Path, task: str | None = None, shares_pool: bool = False) -> ChatEnsemble:
+        """A pool file replaces the saved members of the same names. One that it `shares` may name others too."""
         given = {name_of(member): member for member in (read_pool(self.pool) if self.pool else ())}
+        if shares_pool:
+            given = {name: member for name, member in given.items() if name in names_in(folder)}
         ensemble = ChatEnsemble.load(
             folder, given, api_base=self.api_base, timeout=self.timeout, allow=self.allow or None
         )
@@ -167,6 +170,11 @@ class Reading:
     gold_column: Annotated[str | None, Option(help="The column that holds the answer, if it is not `gold`.")] = None
     encoding: Encoding = None
     sheet: SheetName = None
+
+
+@dataclass(frozen=True)
+class LabelReading(Reading):
+    labels: Annotated[Path | None, Option(help="Rows with an `id` and `gold`, which are joined to the records.")] = None
 
 
 @dataclass(frozen=True)

@@ -14,6 +14,7 @@ from topla_lc.data.samples import Output
 from topla_lc.data.values import as_json, as_text, from_cell, is_blank, is_object, listed
 from topla_lc.errors import UsageError, one_line
 
+DISAGREEMENT = "disagreement"
 _NOT_MESSAGES = "`messages` must be a list of objects with a `role` and `content`, and valid JSON in a table"
 
 
@@ -68,6 +69,16 @@ class Record:
     def group(self) -> str | None:
         group = self.fields.get("group")
         return None if is_blank(group) else str(group).strip().removesuffix(".0")  # A frame's 7 may be 7.0.
+
+    @property
+    def is_logged(self) -> bool:
+        """Whether an ensemble wrote it to its log, with the outputs of only those members that it needed."""
+        return "explored" in self.fields and "version" in self.fields
+
+    @property
+    def is_picked(self) -> bool:
+        """Whether it was chosen for labelling because it is hard. It may then train, but not score."""
+        return self.fields.get("picked") == DISAGREEMENT
 
     def error(self, problem: object) -> UsageError:
         return UsageError(f"{self.where}: {problem}")

@@ -11,8 +11,9 @@ from topla_lc.data import Verdict
 from topla_lc.decide import Decider, evidence, fit_calibration
 from topla_lc.errors import UsageError
 from topla_lc.fitting.examples import Example, weight_of_a_part
-from topla_lc.fitting.guarantee import certified_threshold, lowest_certified_error
+from topla_lc.fitting.guarantee import certified_threshold, lowest_certified_error, questions_needed
 from topla_lc.fitting.outcomes import Outcome, answered, outcomes_of
+from topla_lc.fitting.splits import PROOF_SHARE
 from topla_lc.tasks import gold_of_parts, task_of_part
 
 Unseen = Sequence[tuple[Decider, Sequence[Example]]]
@@ -81,8 +82,19 @@ def with_error_bound(
         remedy = f"the lowest that {kept} can is {lowest:g}; allow that, or" if lowest else f"{kept} support no rate;"
         raise UsageError(
             f"the labels cannot support an error rate of {max_error:g} at {level:.0%} confidence: {remedy} "
-            "label more rows"
+            f"label more rows{_more_labels(decider, pilot, distinct, max_error, level)}"
         )
     threshold = max(threshold, least)
     guarantee = {"max_error": max_error, "confidence": level, "min_confidence": threshold, "rows": questions}
     return replace(decider, abstention=decider.abstention.updated(**{rule: threshold})), guarantee
+
+
+def _more_labels(decider: Decider, pilot: Unseen, proof: Sequence[Example], max_error: float, level: float) -> str:
+    folds = [*_like(decider, pilot), (decider, proof)]
+    outcomes = [one for fold in folds for one in outcomes_of(*fold) if not one.example.record.is_picked]
+    needed = questions_needed(answered(outcomes), len({one.example.question_key for one in outcomes}), max_error, level)
+    if needed is None:
+        return ", though so far not even its surest answers look that good, and better members may help more"
+    had = len({example.question_key for example in proof})
+    more = max(needed - had, had / 4) / PROOF_SHARE
+    return f": about {float(f'{more:.2g}'):,.0f} more random ones would probably do"

@@ -12,7 +12,7 @@ from topla_lc.data import WHOLE, Ballot, BallotTable, Output, Record, Request, V
 from topla_lc.decide import Written
 from topla_lc.errors import UsageError
 from topla_lc.fitting.graders import Score, by_score, by_verdicts
-from topla_lc.members.replay import is_asked, recorded_outputs
+from topla_lc.members.replay import is_asked, is_stale, owed, recorded_outputs
 from topla_lc.members.spec import Member
 from topla_lc.pipeline.question import with_reading_errors
 from topla_lc.tasks import (
@@ -50,7 +50,8 @@ class Example:
     gold: Gold
     outputs: dict[str, Output] = field(default_factory=dict)
     votes: dict[str, Votes] = field(default_factory=dict)
-    is_replayed: bool = False
+    owed: set[str] | None = None
+    """For a replayed row, the members that it must still be put to. None if it is put to all."""
     written: Written | None = None
     """By the fuser of the ensemble that is being scored."""
     own_grader: Task | None = None
@@ -69,6 +70,14 @@ class Example:
             except UsageError as error:
                 raise self.record.error(f"output of {name!r}: {error}") from None
             self.outputs[name] = with_reading_errors(output, self.votes[name])
+
+    def wants(self, names: Iterable[str]) -> tuple[str, ...]:
+        """Those of these members that it has yet to be put to."""
+        return tuple(name for name in names if (name not in self.outputs if self.owed is None else name in self.owed))
+
+    def was_put_to(self, names: Iterable[str]) -> bool:
+        """A member that failed was asked, and counts as wrong. One that was not asked says nothing either way."""
+        return any(name in self.outputs for name in names)
 
     def inform(self, task: Task) -> None:
         """Takes its task with the features of the question's text."""
@@ -135,12 +144,12 @@ def labelled(
         raise UsageError(f"`score` must be a function of a row and an answer, not {score!r:.40}")
     rows = [(record, spec.task_of(record)) for record in records if score or record.has_label]
     golds = spec.kind.read_golds([row for row in rows if row[0].gold is not None and not score])
-    examples = []
+    examples, recorded = [], {name for record, _ in rows for name in record.outputs}
     for record, task in rows:
         if score:
             examples.append(Example(record, task, (), own_grader=by_score(record, task, score)))
         elif record.gold is None:
-            if is_asked(record, members):
+            if is_asked(record, members) or owed(record, members, recorded):
                 raise record.error("its `correct` verdicts are on other models' outputs, so it cannot label these")
             examples.append(Example(record, task, (), own_grader=by_verdicts(record, task)))
         elif gold := next(golds):
@@ -166,8 +175,16 @@ def _tied_by_group(examples: list[Example]) -> list[Example]:
     return examples
 
 
+def as_they_come(records: Sequence[Record], spec: TaskSpec, members: Mapping[str, Member]) -> list[Example]:
+    """Every row, without its label."""
+    return _replayed([Example(record, spec.task_of(record), ()) for record in records], members)
+
+
 def unlabelled(records: Sequence[Record], spec: TaskSpec, members: Mapping[str, Member]) -> list[Example]:
-    examples = _replayed([Example(record, spec.task_of(record), ()) for record in records], members)
+    """Every row. The few that have a label keep it."""
+    known = labelled(records, spec, members) if any(record.has_label for record in records) else []
+    used = {id(example.record) for example in known}
+    examples = [*known, *as_they_come([record for record in records if id(record) not in used], spec, members)]
     if len(examples) < FEWEST_QUESTIONS or len(members) < 3:
         raise UsageError(
             f"no row has a `gold` answer: add that column, or give {FEWEST_QUESTIONS} rows and 3 models to weigh them "
@@ -177,10 +194,18 @@ def unlabelled(records: Sequence[Record], spec: TaskSpec, members: Mapping[str, 
 
 
 def _replayed(examples: list[Example], members: Mapping[str, Member]) -> list[Example]:
+    recorded = {name for example in examples for name in example.record.outputs}
     for example in examples:
-        if (outputs := recorded_outputs(example.record, members)) or not example.record.can_be_asked:
-            example.add(outputs)
-            example.is_replayed = True
+        record = example.record
+        if (outputs := recorded_outputs(record, members)) or not record.can_be_asked or record.is_logged:
+            example.owed = set(owed(record, members, recorded))
+            example.add(
+                {
+                    name: one
+                    for name, one in outputs.items()
+                    if not (name in example.owed and is_stale(record, members[name]))
+                }
+            )
     return examples
 
 

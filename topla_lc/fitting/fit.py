@@ -17,10 +17,19 @@ from topla_lc.decide.combiners import AgreementVote, StagedVote
 from topla_lc.decide.frontier import BEST, Frontier, Target
 from topla_lc.errors import ToplaWarning, UsageError
 from topla_lc.fitting.auto import auto_recipe
+from topla_lc.fitting.baseline import baseline_of
 from topla_lc.fitting.calibrate import Unseen, calibrated, with_error_bound
 from topla_lc.fitting.checking import learn_checking
 from topla_lc.fitting.context import FitContext, Recipe, context_for
-from topla_lc.fitting.examples import Example, labelled, question_numbers, require_right_and_wrong, table_of, unlabelled
+from topla_lc.fitting.examples import (
+    FEWEST_QUESTIONS,
+    Example,
+    labelled,
+    question_numbers,
+    require_right_and_wrong,
+    table_of,
+    unlabelled,
+)
 from topla_lc.fitting.frontier.points import learn_frontier
 from topla_lc.fitting.frontier.teacher import awaiting_labels, label_by
 from topla_lc.fitting.gold_checks import doubts_about
@@ -35,6 +44,7 @@ from topla_lc.fitting.splits import FOLDS, Split, check_enough, split
 from topla_lc.fitting.summary import summary_recipe
 from topla_lc.members.panel import Panel
 from topla_lc.members.turnout import Turnout
+from topla_lc.pipeline.replacing import marks_of_objects
 from topla_lc.pipeline.runs import Plan, Run
 from topla_lc.pipeline.state import EnsembleState
 from topla_lc.tasks import Task, TaskSpec
@@ -44,6 +54,10 @@ _ESTIMATE_NOTE = (
     "No row has a gold answer, so the weights are an estimate from the members' agreement. Nothing was scored."
 )
 _NOTHING_LEARNED_NOTE = "No row has a gold answer, so the whole pool is kept, and nothing was trained or scored."
+_FEW_LABELS_NOTE = (
+    "The {} labels are too few to score, so the weights are an estimate from them and from the members' agreement."
+)
+_PARTLY_ASKED_NOTE = "The team was chosen on the {} of {} training rows that every member was asked."
 _CHAT_FUSER_NOTE = "The team was chosen without the fuser, which was asked only on the held-out rows."
 
 
@@ -62,7 +76,9 @@ class Fitting:
         self._plain = EnsembleState.untrained(self.spec, panel, *rules, settings.fuser)
         has_labels = settings.score is not None or any(record.has_label for record in records)
         self._teacher = None if has_labels else _teacher_in(settings)
-        self.is_unlabelled = _needs_no_gold(settings, self.spec.kind) and not has_labels
+        self.is_unlabelled = _needs_no_gold(settings, self.spec.kind) and not (
+            has_labels and _can_score(records, self.spec, panel)
+        )
         if self.is_unlabelled:
             learns_weights = spec.kind.supports_feature("weights")
             self.examples = unlabelled(records, self.spec, panel.members) if learns_weights else []
@@ -79,13 +95,16 @@ class Fitting:
                 require_right_and_wrong(self.examples, "error_bound")
             parts = (settings.max_error is not None, _calibration_share(settings.method, spec.kind))
             spent = {e.question_key for e in self.examples if self._seen and e.fingerprints(panel.members) & self._seen}
+            was_fitted = bool(spent)
+            spent |= {example.question_key for example in self.examples if example.record.is_picked}
             fresh = [example for example in self.examples if example.question_key not in spent]
             if spent:
-                check_enough(fresh, "fit again, apart from those that it was fitted on")
+                others = "it was fitted on" if was_fitted else "were picked for disagreement"
+                check_enough(fresh, f"fit{' again' * was_fitted}, apart from those that {others}")
             self.rows = split(fresh, np.random.default_rng(settings.seed), *parts, fold=settings.fold)
             self.rows.training.extend(example for example in self.examples if example.question_key in spent)
         self._notes: list[str] = []
-        self._warn_of(doubts_about(self.examples) if has_labels else ())
+        self._warn_of(doubts_about(self.examples) if has_labels and not self.is_unlabelled else ())
         self._for_pool = self.examples
         if settings.pool_fraction < 1:
             wanted = max(_FEWEST_ROWS_TO_PRUNE, ceil(settings.pool_fraction * len(self.examples)))
@@ -114,12 +133,17 @@ class Fitting:
         if self._teacher:
             self._notes += label_by(self._teacher, self.examples, rows)
         asked = set(self._for_pool)
-        judged = [example for example in rows.training if example in asked or example.is_replayed]
+        judged = [example for example in rows.training if example in asked or example.owed == set()]
+        if len(whole := self._asked_of_all(judged)) < len(judged):
+            self._notes.append(_PARTLY_ASKED_NOTE.format(len(whole), len(judged)))
+            judged = whole
         context = context_for(judged, self.examples, list(self._panel.members), settings)
         spec = self.spec.with_default_choices(context.labels).fitted_on([(e.record, e.task) for e in self.examples])
         if self.is_unlabelled:
             decider, estimates = self._estimated(context)
-            return EnsembleState(spec, decider, self._plain.pool, estimates)
+            marks = (one.fingerprints(context.pool) for one in self.examples if one.record.has_label)
+            seen = np.array(sorted(set[int]().union(*marks)), dtype=np.int64)
+            return EnsembleState(spec, decider, self._plain.pool, estimates, seen)
         reads = settings.read_question and settings.method == "auto"
         chosen_by = set(judged)
         reader = learn_reader(judged, [e for e in self.examples if e not in chosen_by], context) if reads else None
@@ -139,6 +163,7 @@ class Fitting:
         report |= score(rows.test, decider, context.pool, best) | {"teams": list(recipe.teams)}
         if context.labels and settings.method != "vote" and len(decider.team) > 1 and not self._teacher:
             report |= _best_member_recalibrated(judged, rows.test, context)
+        report |= self._for_later(decider, [*rows.test, *rows.proof, *rows.calibration, *judged])
         if frontier:
             frontier = frontier.scored(report, ("without", spec.kind.section_name))
             report = frontier.report_with(misses)
@@ -146,10 +171,20 @@ class Fitting:
         checking = {} if settings.method == "vote" else learn_checking(decider, [*rows.test, *judged], context.pool)
         return EnsembleState(spec, decider, self._plain.pool, report, seen, reader, frontier, checking)
 
+    def _asked_of_all(self, examples: list[Example]) -> list[Example]:
+        """Elsewhere a member that was not asked would look like one that failed. With too few, all rows must do."""
+        whole = [example for example in examples if self._panel.members.keys() <= example.outputs.keys()]
+        return whole if len(whole) >= FEWEST_QUESTIONS else examples
+
     def _warn_of(self, notes: Iterable[str]) -> None:
         for note in notes:
             warnings.warn(note, ToplaWarning, stacklevel=4)
             self._notes.append(note)
+
+    def _for_later(self, decider: Decider, examples: Sequence[Example]) -> dict[str, Any]:
+        """What shows, months on, that the members or the questions have changed."""
+        marks = marks_of_objects(self._panel.members)
+        return {"baseline": baseline_of(decider, examples)} | ({"objects": marks} if marks else {})
 
     def _fingerprints(self, teams: Collection[Sequence[str]]) -> NDArray[np.int64]:
         """Of the rows that no later score may count. One with no text is known by its team's votes."""
@@ -185,7 +220,8 @@ class Fitting:
             target = replace(target, cost=None)
         targets = [target, Target(), Target(BEST).resolved(best, self._teacher)]
         samples = tuple(self._plain.pool[name] for name in team)
-        return learn_frontier(self.rows, replace(context, pool=team), self._settings, samples, rule, targets)
+        rows = replace(self.rows, training=self._asked_of_all(self.rows.training))
+        return learn_frontier(rows, replace(context, pool=team), self._settings, samples, rule, targets)
 
     def _trained(self, recipe: Recipe, context: FitContext, run: Run) -> tuple[Decider, Unseen]:
         """The decider, and rows on which it or one trained like it can be seen at work."""
@@ -206,14 +242,19 @@ class Fitting:
         return calibrated(decider, unseen), unseen
 
     def _estimated(self, context: FitContext) -> tuple[Decider, dict[str, Any]]:
-        vote = AgreementVote().fit(table_of(self.examples, context.pool))
+        table, is_labelled = table_of(self.examples, context.pool), [e.record.has_label for e in self.examples]
+        known = np.repeat(is_labelled, [len(example.parts(context.pool)) for example in self.examples])
+        vote = AgreementVote().fit(table, known)
         estimates = {
             name: {"accuracy": accuracy, "weight": weight / sum(vote.weights)}
             for name, accuracy, weight in zip(context.pool, vote.accuracies, vote.weights, strict=True)
         }
-        report = {"method": "auto", "combiner": vote.title, "notes": [_ESTIMATE_NOTE]}
+        note = _FEW_LABELS_NOTE.format(sum(is_labelled)) if any(is_labelled) else _ESTIMATE_NOTE
+        report = {"method": "auto", "combiner": vote.title, "notes": [note]}
         decider = replace(self._plain.decider, combiner=vote)
-        return decider, report | {"rows": 0, "team": list(context.pool), "estimates": estimates}
+        return decider, report | {"rows": 0, "team": list(context.pool), "estimates": estimates} | self._for_later(
+            decider, self.examples
+        )
 
 
 def prune(
@@ -276,6 +317,16 @@ def _teacher_in(settings: FitSettings) -> str | None:
     if settings.match and settings.pool_fraction < 1:
         raise UsageError(f"{settings.match} must answer every row to stand in for labels, so give no pool fraction")
     return settings.match
+
+
+def _can_score(records: Sequence[Record], spec: TaskSpec, panel: Panel) -> bool:
+    """Or must, as the rows are too few, or of the wrong kind, for their agreement to make up for the labels."""
+    fair = {record.wording for record in records if record.has_label and not record.is_picked}
+    unlabelled_rows = sum(not record.has_label for record in records)
+    can_estimate = (
+        unlabelled_rows >= FEWEST_QUESTIONS and len(panel.members) > 2 and spec.kind.supports_feature("weights")
+    )
+    return len(fair) >= FEWEST_QUESTIONS or not can_estimate
 
 
 def _needs_no_gold(settings: FitSettings, task: type[Task]) -> bool:

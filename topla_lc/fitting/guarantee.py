@@ -8,6 +8,8 @@ from scipy.special import betaincinv, ndtr, ndtri
 from topla_lc._util import Bools, Floats, Ints
 
 _THRESHOLDS = 100
+_LEVEL_TO_REFUTE = 0.95
+_LARGEST_PROOF = 100_000
 
 
 @dataclass(frozen=True)
@@ -80,3 +82,27 @@ def lowest_certified_error(pilot: AnsweredRows, proof: AnsweredRows, above: floa
     """The lowest rate past `above`, in hundredths, for which there is a threshold."""
     rates = (hundredths / 100 for hundredths in range(int(above * 100) + 1, 100))
     return next((rate for rate in rates if certified_threshold(pilot, proof, rate, level) is not None), None)
+
+
+def is_refuted(given: AnsweredRows, max_error: float) -> bool:
+    """Whether these answers err more than `max_error`, beyond noise."""
+    answered, wrong = given.counts(np.zeros(1))
+    return bool(1 - error_bound(answered, answered - wrong, _LEVEL_TO_REFUTE)[0] > max_error)
+
+
+def questions_needed(rows: AnsweredRows, questions: int, max_error: float, level: float) -> int | None:
+    """How large a proof would probably show the rate, if these rows of that many `questions` are typical.
+
+    None if no threshold looks as if it erred less. The best of many thresholds looks better than it is, so each
+    rate is taken half a standard error higher.
+    """
+    if not len(rows.right):
+        return None
+    answered, wrong = rows.counts(np.unique(np.quantile(rows.confidence, np.arange(10) / 10, method="lower")))
+    rate = (wrong + 0.5) / (answered + 1)
+    rate += np.sqrt(rate * (1 - rate) / (answered + 1)) / 2
+    for size in np.geomspace(10, _LARGEST_PROOF, 100):
+        reached = size * answered / questions
+        if (error_bound(reached, reached * rate, with_headroom(level)) <= max_error).any():
+            return int(size)
+    return None

@@ -88,7 +88,7 @@ def _repeated(
             asked = {id(example.record): example for example in first.examples}
             for example in fitting.examples:
                 # No member is called again, and a grader only on an answer that is new to it.
-                twin, example.is_replayed = asked.get(id(example.record), example), True
+                twin, example.owed = asked.get(id(example.record), example), set()
                 example.outputs, example.votes, example.own_grader = twin.outputs, twin.votes, twin.own_grader
                 example.inform(example.task.for_question(verifying=twin.task.verifying))
             state = fitting.run(run)

@@ -1,6 +1,7 @@
 """The unfitted vote of any team, on labelled rows."""
 
 from collections.abc import Sequence
+from itertools import compress
 
 from topla_lc.data import NO_PICK
 from topla_lc.decide import Decider, plain_combiner
@@ -64,7 +65,11 @@ class PlainVotes:
         return [self._grades[key] for key in enumerate(answers)]
 
     def best_first(self) -> list[str]:
-        return sorted(self.pool, key=lambda name: -score_of(self.grades(self.answers([name]))))
+        def where_asked(name: str) -> float:
+            asked = (example.was_put_to([name]) for example in self.examples)
+            return score_of(list(compress(self.grades(self.answers([name])), asked)))
+
+        return sorted(self.pool, key=where_asked, reverse=True)
 
 
 def score_of(grades: Sequence[Grade]) -> float:

@@ -2,13 +2,15 @@
 
 from collections.abc import Sequence
 from concurrent.futures import ThreadPoolExecutor
+from functools import reduce
 
 from topla_lc._util import progress_bar
-from topla_lc.data import Record
+from topla_lc.data import Output, Record, Request
 from topla_lc.decide import FusionCase
-from topla_lc.errors import EnsembleError
-from topla_lc.fitting.examples import Example
+from topla_lc.errors import EnsembleError, UsageError
+from topla_lc.fitting.examples import Example, as_they_come
 from topla_lc.members.panel import Panel
+from topla_lc.members.replay import recorded_outputs
 from topla_lc.pipeline.question import Question
 from topla_lc.pipeline.runs import Plan, Run
 from topla_lc.pipeline.state import EnsembleState
@@ -24,8 +26,17 @@ def note_unlabelled(records: Sequence[Record], run: Run) -> None:
         run.note(f"left out {len(unlabelled)} rows with no gold answer; the first is {unlabelled[0].where}")
 
 
+def _by_wants(examples: Sequence[Example], panel: Panel) -> dict[tuple[str, ...], list[Example]]:
+    groups: dict[tuple[str, ...], list[Example]] = {}
+    for example in examples:
+        if names := example.wants(panel.members):
+            groups.setdefault(names, []).append(example)
+    return groups
+
+
 def plan_for(examples: Sequence[Example], panel: Panel, run: Run) -> Plan:
-    return run.plan(panel, (example.request for example in examples if not example.is_replayed))
+    plans = (run.plan(panel.only(names), (e.request for e in own)) for names, own in _by_wants(examples, panel).items())
+    return reduce(Plan.plus, plans, run.plan(panel, ()))
 
 
 def helpers_within(examples: Sequence[Example], spec: TaskSpec, run: Run) -> None:
@@ -51,14 +62,56 @@ def _verify(examples: Sequence[Example]) -> None:
 
 
 def ask_members(examples: Sequence[Example], panel: Panel, run: Run, progress: bool) -> None:
-    """Calls the panel on the examples that are not replayed and have not had it yet."""
-    jobs = [(e, e.request) for e in examples if not e.is_replayed and not panel.members.keys() <= e.outputs.keys()]
-    with progress_bar("Asking", len(jobs), progress) as step:
-        for example, outputs in run.ask(panel, jobs, strict=True):
-            example.add(outputs or {})
-            step()
+    """Puts each example to those of the panel's members that it still wants."""
+    groups = _by_wants(examples, panel)
+    with progress_bar("Asking", sum(map(len, groups.values())), progress) as step:
+        for names, own in groups.items():
+            asked = panel.only(names)
+            for example, outputs in run.ask(asked, (_job(example, asked, run) for example in own), strict=True):
+                example.add(outputs or {})
+                example.owed = example.owed and example.owed - set(names)
+                step()
     run.budget.check()
     _verify([example for example in examples if example.task.verifying])
+
+
+def _job(example: Example, panel: Panel, run: Run) -> tuple[Example, Request]:
+    """The samples that a log already has are kept first, so that only the rest are paid for."""
+    request = example.request
+    for name, key in run.keys(panel, request).items() if example.was_put_to(panel.members) else ():
+        for slot, sample in enumerate(example.outputs.get(name, Output()).samples):
+            run.store.add(key, slot, sample)
+    return example, request
+
+
+class Replay:
+    """Rows as an ensemble meets them, labelled or not. Making one checks them, and makes no call."""
+
+    def __init__(
+        self, records: Sequence[Record], state: EnsembleState, panel: Panel, examples: list[Example] | None = None
+    ) -> None:
+        self.spec, self.state, self._panel = state.spec.with_choices_from(records), state, panel
+        self.examples = as_they_come(records, self.spec, panel.members) if examples is None else examples
+        for example in self.examples:
+            if examples is None and example.owed:  # What was recorded is the very thing to look at.
+                example.owed = set()
+                example.add(recorded_outputs(example.record, panel.members))
+            try:
+                state.decider.check(example.task)
+                state.warn_of_misfit(example.task)
+            except UsageError as error:
+                raise example.record.error(error) from None
+
+    def plan(self, run: Run) -> Plan:
+        return plan_for(self.examples, self._panel, run).with_helpers(self.spec, None, 0)
+
+    def sampled(self, run: Run, progress: bool) -> list[Example]:
+        self.state.prepare()
+        helpers_within(self.examples, self.spec, run)
+        for example in self.examples if self.state.reader else ():
+            example.inform(self.state.informed(example.task, example.request.question))
+        ask_members(self.examples, self._panel, run, progress)
+        return self.examples
 
 
 def fuse(examples: Sequence[Example], state: EnsembleState, run: Run, progress: bool) -> None:

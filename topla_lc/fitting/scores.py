@@ -1,6 +1,7 @@
 """Scores members, their plain vote and the ensemble on the same rows. docs/formats.md describes the result."""
 
 from collections.abc import Sequence
+from itertools import compress
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -31,12 +32,13 @@ class Fold(NamedTuple):
 
 
 def score(examples: Sequence[Example], decider: Decider, pool: Sequence[str], best: str | None) -> dict[str, Any]:
-    """Members of `pool` that were not asked on most of these rows are left out, also of the plain vote."""
+    """A member is scored on the rows that it was asked. One outside the team needs most of them, or is left out."""
     return score_folds([Fold(examples, decider, best)], pool)
 
 
 def score_folds(folds: Sequence[Fold], pool: Sequence[str]) -> dict[str, Any]:
     """The scores of all the folds' rows together. The team and the best member that it names are the first fold's."""
+    folds = [fold._replace(examples=_put_to_the_team(fold)) for fold in folds]
     examples, (_, decider, best) = [example for fold in folds for example in fold.examples], folds[0]
     asked = [n for n in pool if n in decider.team or 2 * sum(n in e.outputs for e in examples) > len(examples)]
     outcomes, votes = [one for fold in folds for one in fold.outcomes()], PlainVotes(examples, asked)
@@ -46,7 +48,11 @@ def score_folds(folds: Sequence[Fold], pool: Sequence[str]) -> dict[str, Any]:
         by_row = [tuple(team) for team in teams] * (len(examples) // len(teams))
         answers = votes.answers_by_row(by_row)
         spent = [spending_of(one, dict.fromkeys(team, MAX_K)) for one, team in zip(examples, by_row, strict=True)]
-        return _line(examples, answers, votes.grades(answers), spent)
+        was_asked = list(map(Example.was_put_to, examples, by_row))
+        if all(was_asked) or not any(was_asked):
+            return _line(examples, answers, votes.grades(answers), spent)
+        columns: Any = (list(compress(one, was_asked)) for one in (examples, answers, votes.grades(answers), spent))
+        return _line(*columns) | {"rows": sum(was_asked)}
 
     report = {
         "rows": len(examples),
@@ -84,6 +90,10 @@ def score_folds(folds: Sequence[Fold], pool: Sequence[str]) -> dict[str, Any]:
         report["verifier"] = {"calls": len(found) / len(examples), "failed": len(errors)}
         report["verifier"]["first_error"] = errors[0] if errors else None
     return report
+
+
+def _put_to_the_team(fold: Fold) -> Sequence[Example]:
+    return [example for example in fold.examples if example.was_put_to(fold.decider.team)] or fold.examples
 
 
 def own_scores(outcomes: Sequence[Outcome]) -> dict[str, Any]:

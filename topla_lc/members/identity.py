@@ -67,7 +67,8 @@ def _model_state(member: Member) -> Any:
     """What the name leaves open: an object's own settings, or the files behind a path."""
     model = member.model
     if isinstance(model, BaseChatModel):
-        plain = {key: value for key, value in vars(model).items() if isinstance(value, str | int | float)}
+        own = {key: value for key, value in vars(model).items() if key not in getattr(model, "unhashed_fields", ())}
+        plain = {key: value for key, value in own.items() if isinstance(value, str | int | float)}
         return type(model).__qualname__, getattr(model, "_lasting_llm_string", model._get_llm_string)(), plain
     if not isinstance(model, str):
         return repr(model)

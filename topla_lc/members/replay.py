@@ -2,7 +2,7 @@
 
 import os
 import warnings
-from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Container, Iterable, Iterator, Mapping, Sequence
 from dataclasses import replace
 from difflib import get_close_matches
 from functools import partial
@@ -32,6 +32,31 @@ def rereadable(source: Source, with_gold: bool, progress: bool, options: RowOpti
 def is_asked(record: Record, members: Iterable[str]) -> bool:
     """Whether the row is put to these members, and not replayed."""
     return record.can_be_asked and not any(name in record.outputs and record.outputs[name].samples for name in members)
+
+
+def owed(record: Record, members: Mapping[str, Member], recorded: Container[str]) -> list[str]:
+    """The members that a replayed row must still be put to. `recorded` names those that any row has an output of.
+
+    They are the new ones, those that are now another model, and in a log those that the rounds did not need.
+    """
+
+    def is_owed(name: str, member: Member) -> bool:
+        output = record.outputs.get(name)
+        if output is None:
+            return record.is_logged or name not in recorded
+        is_short = len(output.samples) < (member.k or 1) and all(one.probs is None for one in output.samples)
+        return is_stale(record, member) or (record.is_logged and is_short)
+
+    return [
+        name for name, one in members.items() if record.can_be_asked and not is_stand_in(one) and is_owed(name, one)
+    ]
+
+
+def is_stale(record: Record, member: Member) -> bool:
+    """Whether the row's output under this member's name says that it came from another model."""
+    described = ((record.fields.get("outputs") or {}).get(member.name) or {}).get("member")
+    model = described.get("model") if isinstance(described, Mapping) else None
+    return isinstance(model, str) and member.is_api and model != member.model
 
 
 def recorded_outputs(record: Record, members: Mapping[str, Member]) -> dict[str, Output]:
@@ -119,11 +144,20 @@ def mismatches(member: Member, twin: Member, lists_options: bool) -> dict[str, A
     return recorded
 
 
+def is_replaced(twin: Member, member: Member) -> bool:
+    """A recorded member that has no description is known only by its name, which then says nothing of its model."""
+    return member.is_api and twin.is_api and twin.model != member.model and twin.temperature is not None
+
+
 def as_recorded(members: Mapping[str, Member], records: Sequence[Record], lists_options: bool) -> dict[str, Member]:
     """What is learned from replayed rows holds only for members that go on sampling as they did there."""
     twins, conformed = recorded_members(records), dict(members)
     for name, member in members.items():
-        if name in twins and (changes := mismatches(member, twins[name], lists_options)):
+        if (
+            name in twins
+            and not is_replaced(twins[name], member)
+            and (changes := mismatches(member, twins[name], lists_options))
+        ):
             conformed[name] = replace(member, **changes)
             if changes.keys() != {"probabilities"} or member.probabilities is not None:
                 shown = ", ".join(f"{key}={value}" for key, value in changes.items())

@@ -27,6 +27,8 @@ class Decision:
     written: Written | None = None
     handed_to: "tuple[str, Decision] | None" = None
     """The key for this vote and the decision that gives the answer, if this one only chose the kind of answer."""
+    explored: Mapping[str, Output] | None = None
+    """The whole team's outputs, if all were asked for the log's sake. The answer is still that of the rounds."""
 
     @property
     def last(self) -> "Decision":
@@ -43,7 +45,7 @@ class Decision:
         return replace(self, verdict=self.decider.judge(self.task, self.votes, written), written=written)
 
     def warn_of_trouble(self, panel: Panel) -> None:
-        panel.warn_of_failures(self.outputs)
+        panel.warn_of_failures(self.explored or self.outputs)
         panel.count_votes(dict(zip(self.last.outputs, self.last.votes, strict=True)))
         if (reader := self.last.task.helpers_spending().get("reader")) and reader.errors:
             warnings.warn(f"the reader failed, and a reply cast no vote: {reader.errors[0]}", ToplaWarning, 2)
@@ -51,7 +53,7 @@ class Decision:
     @property
     def usage(self) -> Usage:
         helpers = [one.usage for one in (self.last.written, *self.last.task.helpers_spending().values()) if one]
-        return Usage.total([*(output.usage for output in self.outputs.values()), *helpers])
+        return Usage.total([*(output.usage for output in (self.explored or self.outputs).values()), *helpers])
 
     @property
     def sample(self) -> Sample | None:
@@ -79,7 +81,7 @@ class Decision:
         return task.compose_reply(verdict.answer, None if sample and sample.order else sample)
 
     def as_json(self) -> dict[str, Any]:
-        own = self._vote_json() | _totals(self.outputs, self.usage)
+        own = self._vote_json() | _totals(self.explored or self.outputs, self.usage)
         if self.handed_to is None:
             return own
         key, other = self.handed_to[0], self.last._vote_json()

@@ -82,6 +82,20 @@ class _Guarantee(TypedDict):
     rows: int
 
 
+class _Measure(TypedDict):
+    measure: str
+    member: str | None
+    rows: _Count
+    mean: float
+    variance: Annotated[float, Field(ge=0)]
+
+
+class _Baseline(TypedDict):
+    rows: int
+    abstention: dict[str, float]
+    measures: list[_Measure]
+
+
 class _Report(TypedDict, total=False):
     """What is read after loading. The rest is only handed back."""
 
@@ -92,6 +106,8 @@ class _Report(TypedDict, total=False):
     best_member: str | None
     agrees_with: str
     guarantee: _Guarantee
+    baseline: _Baseline
+    objects: dict[str, str]
 
 
 class _PointReport(_Report):

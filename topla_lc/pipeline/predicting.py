@@ -1,6 +1,6 @@
 """Decides on a stream of rows."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from dataclasses import replace
 from typing import Any
 
@@ -58,7 +58,9 @@ class Prediction:
         plan = run.plan(self._panel, (request for _, request in self._jobs(self._state)))
         return plan.with_helpers(self._state.spec, self._state.decider.fuser, self._count)
 
-    def run(self, run: Run) -> Iterator[dict[str, Any]]:
+    def run(
+        self, run: Run, tell: Callable[[Question, Decision, dict[str, Any]], dict[str, Any]]
+    ) -> Iterator[dict[str, Any]]:
         """Each row's id and decision, in order. A row whose calls fail gets the status `error`, and the rest go on."""
         run.stop_if_dry(self._plan)
         self._state.prepare()
@@ -70,6 +72,7 @@ class Prediction:
                 if isinstance(result, Decision):
                     fused = result.fused(written)
                     result = checked(question, fused, reply_in(record, self._check)) if self._check else fused.as_json()
+                    result = tell(question, fused, {"id": record.id, **result})
                 yield {"id": record.id, **(result or {})}
                 step()
 

@@ -4,6 +4,7 @@ from collections import Counter
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from functools import partial
+from random import SystemRandom
 from typing import Self
 
 from langchain_core.messages import BaseMessage
@@ -25,6 +26,7 @@ class Question:
     request: Request
     messages: Sequence[BaseMessage] = field(default=(), kw_only=True)
     """As the caller gave them."""
+    explores: bool = field(default=False, kw_only=True)
 
     @classmethod
     def of(cls, state: EnsembleState, task: Task, messages: Sequence[BaseMessage], stop: Sequence[str] = ()) -> Self:
@@ -48,9 +50,17 @@ class Question:
         except UsageError as error:
             raise record.error(error) from None
 
+    def exploring(self, share: float) -> Self:
+        """On this share of the questions that go in rounds, the whole team is asked at once."""
+        # The system's randomness, as workers that share a seed or a fork would all explore alike.
+        if self.request.next_round is None or SystemRandom().random() >= share:
+            return self
+        return replace(self, request=replace(self.request, next_round=None, is_settled=None), explores=True)
+
     def decide(self, outputs: Mapping[str, Output]) -> Decision:
         """Raises EnsembleError if fewer members than the quorum replied. It blocks while the task or a judge works."""
         decision = _decided(self.task, self.state.decider_for(self.task), outputs)
+        decision = replace(decision, explored=outputs) if self.explores else decision
         if handover := self.task.hand_over(decision.verdict, decision.outputs):
             decider = replace(self.state.decider_for(handover.task), stopping=None)
             if decision.verdict.leader is not None:  # The first vote has met the quorum.

@@ -2,7 +2,7 @@
 
 import hashlib
 import json
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Collection, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, replace
 from pathlib import Path
@@ -24,6 +24,7 @@ from topla_lc.pipeline.chat_helper import ChatReader, chat_helpers
 from topla_lc.pipeline.fusers.chat import ChatFuser
 from topla_lc.pipeline.judges import build_judge
 from topla_lc.pipeline.manifest import wrong_type
+from topla_lc.pipeline.replacing import after_replacing, differences
 from topla_lc.pipeline.saved_deciders import (
     decider_from,
     decider_tensors,
@@ -208,7 +209,8 @@ def load(folder: Path, given: Mapping[str, Any], own: Objects) -> SavedEnsemble:
         )
         fuser = _fuser(folder, manifest.get("fuser") or {}, own.fuser, helpers)
         state = _state(manifest, weights, spec, members, fuser)
-        return SavedEnsemble(members, state, manifest["deadline"], manifest["raise_undecided"])
+        loaded = SavedEnsemble(members, state, manifest["deadline"], manifest["raise_undecided"])
+        return replace(loaded, state=after_replacing(state, _changed(manifest, loaded, own, given)))
     except ToplaError:
         raise
     except (OSError, ValueError, LookupError, TypeError, AttributeError, RecursionError) as error:
@@ -216,6 +218,25 @@ def load(folder: Path, given: Mapping[str, Any], own: Objects) -> SavedEnsemble:
             return load(folder, given, own)  # Another run has just saved over it.
         cause = f"{MANIFEST} lacks {error}" if isinstance(error, KeyError) else one_line(error)
         raise UsageError(f"the saved ensemble {folder} is damaged: {cause}") from None
+
+
+def _changed(
+    manifest: Mapping[str, Any], loaded: SavedEnsemble, own: Objects, given: Mapping[str, Any]
+) -> dict[str, str]:
+    """For each model that the user replaced, the first setting that is not as it was."""
+    spec, fuser, marks = loaded.state.spec, loaded.state.decider.fuser, loaded.state.report.get("objects", {})
+    stored = [*manifest["members"], *manifest.get("reserve", ())]
+    pairs = [pair for pair in zip(stored, loaded.members, strict=True) if pair[0]["name"] in given]
+    helpers = {"judge": spec.judge, "reader": spec.reply_reader, "fuser": fuser}
+    described = {**manifest, "fuser": (manifest.get("fuser") or {}).get("member")}
+    changed = {}
+    for role, helper in helpers.items():
+        was, member = described.get(role), getattr(helper, "member", None)
+        if isinstance(was, dict) and member:
+            pairs += [(was, member)] if getattr(own, role) is not None or was["name"] in given else []
+        elif role == "judge" and spec.judge and (spec.judge.describe() or _OBJECT) != was:
+            changed["the judge"] = "model"
+    return changed | {was["name"]: key for was, now in pairs if (key := next(differences(was, now, marks), None))}
 
 
 def _for_helpers(given: Mapping[str, Any], voters: Mapping[str, int]) -> dict[str, Any]:
@@ -296,12 +317,23 @@ def _state(
     return EnsembleState(spec, decider, pool, report, tensors["seen"], reader, frontier, under("checking.", tensors))
 
 
+def names_in(folder: Path) -> Collection[str]:
+    """Those that `load` takes members for. Empty if it cannot be read, which `load` will explain."""
+    with suppress(OSError, ValueError, LookupError, TypeError, AttributeError):
+        return _names(json.loads((folder / MANIFEST).read_text("utf-8-sig")))
+    return ()
+
+
+def _names(manifest: Mapping[str, Any]) -> dict[str, None]:
+    """Members that pruning dropped may be passed too: the caller need not know the team."""
+    helpers = (manifest["judge"], manifest.get("reader"), (manifest.get("fuser") or {}).get("member"))
+    described = [*manifest["members"], *(helper for helper in helpers if isinstance(helper, dict))]
+    return dict.fromkeys([*(one["name"] for one in described), *manifest["pool"]])
+
+
 def _members(manifest: Mapping[str, Any], given: Mapping[str, Any]) -> list[Member]:
     described = {settings["name"]: settings for settings in manifest["members"]}
-    helpers = (manifest["judge"], manifest.get("reader"), (manifest.get("fuser") or {}).get("member"))
-    # Members that pruning dropped may be passed too: the caller need not know the team.
-    known = [*described, *manifest["pool"], *(helper["name"] for helper in helpers if isinstance(helper, dict))]
-    chosen(dict.fromkeys(known), list(given))
+    chosen(_names(manifest), list(given))
     if objects := [name for name, settings in described.items() if settings["model"] is None and name not in given]:
         raise UsageError(f"{', '.join(objects)} could not be saved: pass members={{{objects[0]!r}: model}} to load")
     # One that only another point calls is asked for when that point is chosen.

@@ -62,12 +62,19 @@ def findings(report: Mapping[str, Any]) -> Iterator[str]:
         yield _on_abstaining(report)
     if gaps := [f"{name} on {line['missing']}" for name, line in report["members"].items() if line["missing"]]:
         yield f"Rows with no output count as wrong: {', '.join(gaps)}."
+    if partly := [f"{name} on {line['rows']}" for name, line in report["members"].items() if "rows" in line]:
+        yield f"Scored only on the rows that they were asked, which may be easier or harder: {', '.join(partly)}."
     if report["not_asked"]:
         yield f"Not asked on these rows: {', '.join(report['not_asked'])}."
 
 
 def _on_the_bound(report: Mapping[str, Any], bound: Mapping[str, Any]) -> str:
     least, most = f"{bound['min_confidence']:.3f} or more", f"at most {bound['max_error']:.1%}"
+    if bound.get("refuted"):
+        return (
+            f"These rows refute its promise of {most} wrong: {percent(report['uncertainty']['error'])}% are, which is "
+            "beyond noise. The questions or the members have changed; fit it again."
+        )
     level = f"with {bound['confidence']:.0%} confidence"
     if decides_fields(report):
         return f"Of the fields that it gives at a confidence of {least} on rows like these, {most} are wrong, {level}."

@@ -337,6 +337,10 @@ class Task(ABC):
             return Sample(answer)
         return replace(sample, text=sample.text.strip() if sample.already_read else visible_text(sample.text))
 
+    def row_keys(self) -> Mapping[str, Any]:
+        """What a record needs besides its question, to be read by this task again."""
+        return {"choices": list(self.fixed_options)} if self.fixed_options else {}
+
     def saved_settings(self) -> dict[str, Any] | None:
         """JSON from which the package can make this task again. With None the user passes it to `load`."""
         return None

@@ -6,7 +6,7 @@ from typing import Self
 
 import numpy as np
 
-from topla_lc._util import Floats
+from topla_lc._util import Bools, Floats
 from topla_lc.data import BallotTable
 from topla_lc.decide.combiners.linear import VoteShape, VoteWeights, fit_vote_weights, softmax_over
 from topla_lc.decide.combiners.network import HIDDEN, concatenated, forward, in_own_order, train_network
@@ -14,6 +14,7 @@ from topla_lc.decide.combiners.plain import Combiner, normalised
 from topla_lc.errors import UsageError
 
 _AGREEMENT_STEPS = 30
+_ROWS_A_LABEL_IS_WORTH = 5.0
 _LEAST_AGREEMENT_WEIGHT = 0.05
 _VALIDATION_ONE_IN = 5
 _WIDEST_SOLUTION_SET = 10
@@ -63,17 +64,22 @@ class AgreementVote(Combiner):
     accuracies: Sequence[float] = ()
     """Each member's estimate. They are not saved."""
 
-    def fit(self, table: BallotTable) -> Self:
-        table = table.rows(table.has_votes)
+    def fit(self, table: BallotTable, is_labelled: Bools | None = None) -> Self:
+        """A row that has a label counts by that, and for more, as it is free of the members' shared mistakes."""
+        known = (np.zeros(len(table), bool) if is_labelled is None else is_labelled)[table.has_votes, None]
+        table, worth = table.rows(table.has_votes), np.where(known, _ROWS_A_LABEL_IS_WORTH, 1.0)
         if not len(table):
             raise UsageError("no member gave a readable answer on any row; check the task")
-        cast = table.shares.sum(axis=(0, 1))
+        cast = np.einsum("rc,rcm->m", worth * table.real, table.shares)
         wrong_answers = max(1.0, float(table.real.sum(axis=1).mean()) - 1)
         weights = np.ones(len(cast))
         for _ in range(_AGREEMENT_STEPS):
-            hits = np.einsum("rc,rcm->m", softmax_over(table.shares @ weights, table.real), table.shares)
+            beliefs = np.where(known, table.credit, softmax_over(table.shares @ weights, table.real))
+            hits = np.einsum("rc,rcm->m", worth * beliefs, table.shares)
             weights = np.maximum(np.log(wrong_answers * (hits + 1) / (cast - hits + 1)), _LEAST_AGREEMENT_WEIGHT)
-        return replace(self, weights=weights.tolist(), accuracies=(hits / len(table)).tolist())
+        return replace(
+            self, weights=weights.tolist(), accuracies=(hits / np.maximum(worth[:, 0] @ (table.drawn > 0), 1)).tolist()
+        )
 
     def scores(self, table: BallotTable) -> Floats:
         return normalised(table.shares @ np.array(self.weights))

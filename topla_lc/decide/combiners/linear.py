@@ -275,7 +275,7 @@ def _with_trait_weights(vote: VoteWeights, rows: BallotTable) -> VoteWeights:
 
 def _beyond_accuracy(table: BallotTable) -> Floats:
     """(members, members): projects weights onto the part that a smooth rise with accuracy does not explain."""
-    skill = logit((table.weights @ table.earned(table.picks) + 1) / (table.weights.sum() + 2))
+    skill = logit((table.weights @ table.earned(table.picks) + 1) / (table.weights @ (table.drawn > 0) + 2))
     # A level part serves pools of like strength, and a steep one pools in which a few members stand out.
     basis = np.stack([np.ones_like(skill), np.exp(3 * (skill - skill.max()))], axis=1)
     return np.asarray(np.eye(len(skill)) - basis @ np.linalg.pinv(basis))

@@ -15,6 +15,7 @@ from topla_lc.decide.combiners.staged import Stage, StagedVote
 from topla_lc.decide.frontier import Estimate, Frontier, Point, Target
 from topla_lc.decide.stopping import MAX_ROUNDS, Counts
 from topla_lc.errors import UsageError
+from topla_lc.fitting.baseline import baseline_of
 from topla_lc.fitting.calibrate import Unseen, calibrated, with_error_bound
 from topla_lc.fitting.context import FitContext
 from topla_lc.fitting.examples import Example, question_numbers
@@ -131,6 +132,7 @@ class _Learner:
             with suppress(UsageError):
                 decider, report["guarantee"] = self.bounded(decider, candidate)
         report |= own_scores(outcomes_of(decider, self._rows.test)) | {"team": list(decider.team)}
+        report["baseline"] = baseline_of(decider, [*self._rows.test, *self._rows.proof, *self._examples])
         most = max(estimate.most_spending, report["ensemble"]["cost"] or 0.0)
         return Point(replace(decider, counted=None), estimate._replace(most_spending=most), report)
 

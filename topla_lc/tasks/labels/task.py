@@ -186,6 +186,9 @@ class Labels(Task):
         """The set may be one that no single reply gave."""
         return replace(sample or Sample(), text="\n".join(self.decode(answer) or ["None of the above"]))
 
+    def row_keys(self) -> Mapping[str, Any]:
+        return {"choices": list(self.choices)}
+
     def saved_settings(self) -> dict[str, Any] | None:
         return self.settings() if type(self) is Labels else None
 

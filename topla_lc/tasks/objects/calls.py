@@ -86,6 +86,9 @@ class ToolCalls(JsonTask):
     def _spelled_without(self, canonical: dict[str, Any], paths: Collection[Path]) -> str:
         return spelled({tool: sorted(calls, key=spelled) for tool, calls in without(canonical, paths).items()})
 
+    def row_keys(self) -> Mapping[str, Any]:
+        return {"tools": list(self.toolbox.offer.tools), **(self.in_words.row_keys() if self.in_words else {})}
+
     def hand_over(self, verdict: Verdict, outputs: Mapping[str, Output]) -> Handover | None:
         if verdict.answer is None:
             wants_words = all(self._words_of(sample) for output in outputs.values() for sample in output.samples)

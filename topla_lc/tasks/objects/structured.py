@@ -89,6 +89,10 @@ class StructuredObject(JsonTask):
     def value_of(self, answer: str) -> Any:
         return self.structure.parse(json.loads(answer))
 
+    def row_keys(self) -> Mapping[str, Any]:
+        described = {"description": about} if (about := self.structure.function.get("description")) else {}
+        return {"schema": {**self.structure.schema, "title": self.structure.name, **described}}
+
     def outline_of(self) -> Mapping[str, str]:
         return self.structure.shape.outline()
 

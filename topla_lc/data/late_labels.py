@@ -1,0 +1,40 @@
+"""Joins labels that arrive later to their records, by id."""
+
+import warnings
+from collections.abc import Mapping, Sequence
+from dataclasses import replace
+from typing import Any
+
+from topla_lc.data.record import Record, parse_record
+from topla_lc.data.record_files import Source, read_records
+from topla_lc.data.values import is_blank
+from topla_lc.errors import ToplaWarning, UsageError
+
+
+def with_labels(records: Sequence[Record], labels: Source | Mapping[Any, Any]) -> list[Record]:
+    """`labels` are rows with an `id` and `gold`, or a dict from one to the other. They replace a record's own gold."""
+    rows = [{"id": key, "gold": gold} for key, gold in labels.items()] if isinstance(labels, Mapping) else labels
+    by_id: dict[str, Record] = {}
+    for label in read_records(rows, column="id"):  # So the id is read as the row's question.
+        if not is_blank(label.fields.get("gold")) and by_id.setdefault(_key(label.question), label).gold != label.gold:
+            raise label.error(f"the id {label.question!r:.60} already has another label")
+    labelled: dict[str, Record] = {}
+    for record in records:
+        if (key := _key(record.id)) in by_id and labelled.setdefault(key, record).wording != record.wording:
+            raise record.error(f"another question also has the id {record.id!r:.60}, so its label is ambiguous")
+    if not labelled:
+        raise UsageError("no label has the `id` of a record" if by_id else "no row of the labels has a `gold` answer")
+    if strays := [label for key, label in by_id.items() if key not in labelled]:
+        warnings.warn(f"{len(strays)} labels have the id of no record; the first is {strays[0].where}", ToplaWarning, 2)
+    return [_joined(one, by_id[_key(one.id)]) if _key(one.id) in by_id else one for one in records]
+
+
+def _key(identifier: object) -> str:
+    return str(identifier).strip().removesuffix(".0")  # A frame's 7 may be 7.0.
+
+
+def _joined(record: Record, label: Record) -> Record:
+    added = {key: label.fields[key] for key in ("gold", "picked") if key in label.fields}
+    form = {key: record.fields[key] for key in ("schema", "tools") if key in record.fields}
+    read = parse_record(form | added, label.where, 0, is_for_prompt=True)
+    return replace(record, gold=read.gold, has_json_gold=read.has_json_gold, fields={**record.fields, **added})

@@ -1,0 +1,79 @@
+"""Scores two ensembles on the same rows, and tests the difference in pairs."""
+
+from collections.abc import Sequence
+from math import sqrt
+from typing import Any
+
+import numpy as np
+from scipy.special import bdtr, stdtr, stdtrit
+
+from topla_lc._util import Floats
+from topla_lc.errors import UsageError
+from topla_lc.fitting.evaluate import Evaluation
+from topla_lc.fitting.examples import question_numbers
+from topla_lc.fitting.outcomes import Outcome, outcomes_of
+from topla_lc.fitting.scores import own_scores
+from topla_lc.pipeline.runs import Run
+
+_LEVEL = 0.05
+
+
+def compare(first: Evaluation, second: Evaluation, run: Run, progress: bool) -> dict[str, Any]:
+    """On the rows that neither was fitted on."""
+    if first.spec.name != second.spec.name:
+        raise UsageError(f"one ensemble has the {first.spec.name} task and the other {second.spec.name}")
+    labelled = len(first.examples) + first.left_out
+    shared = {id(one.record) for one in first.examples} & {id(one.record) for one in second.examples}
+    for own in (first, second):
+        own.examples = [example for example in own.examples if id(example.record) in shared]
+    if len({example.question_key for example in first.examples}) < 2:
+        raise UsageError("fewer than 2 of these rows are new to both ensembles, so they cannot be compared")
+    run.stop_if_dry(lambda _: first.plan(run).plus(second.plan(run)))
+    outcomes = []
+    for own in (first, second):
+        own.sample(run, progress)
+        outcomes.append(outcomes_of(own.state.decider, own.examples))
+    difference, interval, chance = paired_test(
+        _marks(outcomes[1]) - _marks(outcomes[0]), question_numbers(first.examples)
+    )
+    return {
+        "rows": len(shared),
+        "left_out": labelled - len(shared),
+        **dict(zip(("first", "second"), map(_line, outcomes), strict=True)),
+        "difference": difference,
+        "interval": interval,
+        "p": chance,
+        "worse": chance < _LEVEL and difference < 0,
+        "better": chance < _LEVEL and difference > 0,
+    }
+
+
+def _line(outcomes: Sequence[Outcome]) -> dict[str, Any]:
+    scores = own_scores(outcomes)
+    return {
+        "score": float(_marks(outcomes).mean()),
+        **scores["ensemble"],
+        "answered": scores["uncertainty"]["answered"],
+    }
+
+
+def _marks(outcomes: Sequence[Outcome]) -> Floats:
+    """1 or 0 for a right or wrong answer, or the task's partial credit."""
+    grades = (outcome.grade for outcome in outcomes)
+    return np.array([one.earned / one.possible if one.possible else one.credit for one in grades])
+
+
+def paired_test(gains: Floats, questions: Any) -> tuple[float, list[float], float]:
+    """The mean gain, its 95% interval and the two-sided p. The rows of one question or group count as one witness.
+
+    For plain wins and losses p is McNemar's exact one, and otherwise that of a t test with clustered errors.
+    """
+    totals, sizes, mean = np.bincount(questions, gains), np.bincount(questions), float(gains.mean())
+    count = len(totals)
+    noise = sqrt(((totals - mean * sizes) ** 2).sum() * count / (count - 1)) / len(gains)
+    margin = float(stdtrit(count - 1, 1 - _LEVEL / 2)) * noise
+    if np.isin(totals, (-1, 0, 1)).all():
+        chance = 2 * bdtr(min((totals > 0).sum(), (totals < 0).sum()), np.count_nonzero(totals), 0.5)
+    else:
+        chance = 2 * stdtr(count - 1, -abs(mean) / noise) if noise else float(not mean)
+    return mean, [mean - margin, mean + margin], min(1.0, float(chance))

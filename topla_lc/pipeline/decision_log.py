@@ -1,0 +1,70 @@
+"""Appends each decision to a file, as a record that `fit`, `evaluate` and `drift` can read."""
+
+import os
+import warnings
+from collections.abc import Mapping
+from datetime import UTC, datetime
+from pathlib import Path
+from typing import Any
+
+from filelock import FileLock
+
+from topla_lc.data import Output, output_json
+from topla_lc.data.conversation import messages_json
+from topla_lc.data.values import as_json
+from topla_lc.errors import ToplaWarning, UsageError, one_line
+from topla_lc.members.panel import Panel
+from topla_lc.pipeline.decision import Decision
+from topla_lc.pipeline.question import Question
+
+_OF_THE_DECISION = ("status", "answer", "confidence", "reason", "calls", "cost")
+_PATIENCE, _POLL = 1.0, 0.001
+
+
+class DecisionLog:
+    def __init__(self, path: Path, panel: Panel) -> None:
+        self._path = path
+        self._members = {name: member.describe() for name, member in panel.members.items()}
+
+    @staticmethod
+    def check_place(path: Path) -> None:
+        if path.is_dir() or path.suffix.lower() in (".gz", ".csv", ".tsv", ".xlsx"):
+            raise UsageError(f"a log is JSON Lines: name a .jsonl file for `log`, not {path}")
+        if not path.parent.is_dir():
+            raise UsageError(f"cannot keep a log in {path}: there is no folder {path.parent}")
+
+    def add(self, question: Question, decision: Decision, told: Mapping[str, Any]) -> None:
+        """The answer is paid for, so nothing here may fail the call."""
+        try:
+            self._append((as_json(self._record(question, decision, told)) + "\n").encode())
+        except Exception as error:
+            cause = getattr(error, "strerror", None) or one_line(error)
+            warnings.warn(f"a decision is missing from the log {self._path}: {cause}", ToplaWarning, stacklevel=2)
+
+    def _record(self, question: Question, decision: Decision, told: Mapping[str, Any]) -> dict[str, Any]:
+        messages, outputs = question.messages, decision.explored or decision.outputs
+        is_plain = len(messages) == 1 and messages[0].type == "human" and isinstance(messages[0].content, str)
+        return {
+            "id": told["id"],
+            "version": told["version"],
+            "time": datetime.now(UTC).isoformat(timespec="seconds"),
+            **({"question": messages[0].content} if is_plain else {"messages": messages_json(messages) or None}),
+            **question.task.row_keys(),
+            "decision": {key: told[key] for key in _OF_THE_DECISION},
+            "explored": decision.explored is not None,
+            "outputs": {name: self._entry(name, output) for name, output in outputs.items() if output.asked != 0},
+        }
+
+    def _entry(self, name: str, output: Output) -> dict[str, Any]:
+        return {"samples": []} | output_json(output) | {"member": self._members[name]}
+
+    def _append(self, line: bytes) -> None:
+        """The file is opened each time, so that it can be rotated. Only its owner may read users' text."""
+        with FileLock(self._path.with_name(f".{self._path.name}.lock")).acquire(_PATIENCE, _POLL):
+            file = os.open(self._path, os.O_WRONLY | os.O_APPEND | os.O_CREAT, 0o600)
+            try:
+                if (written := os.write(file, line)) < len(line):  # Half a line would spoil the next one too.
+                    os.ftruncate(file, os.fstat(file).st_size - written)
+                    raise OSError("the disk is full")
+            finally:
+                os.close(file)
