@@ -40,7 +40,17 @@ def spoilt(example, name: str, rng):
     """The member gives a wrong answer, at random."""
     wrong = [one for one in example.task.fixed_options if one not in example.gold] or [str(rng.integers(10**5, 10**6))]
     copy = replace(example, outputs=dict(example.outputs), votes=dict(example.votes))
-    copy.add({name: Output([Sample(f"Final answer: {rng.choice(wrong)}") if not example.task.fixed_options else Sample(letter(example, rng.choice(wrong)), already_read=True)])})
+    copy.add(
+        {
+            name: Output(
+                [
+                    Sample(f"Final answer: {rng.choice(wrong)}")
+                    if not example.task.fixed_options
+                    else Sample(letter(example, rng.choice(wrong)), already_read=True)
+                ]
+            )
+        }
+    )
     return copy
 
 
@@ -64,8 +74,13 @@ def drift() -> None:
                     drawn = [unseen[at] for at in rng.choice(len(unseen), WINDOW, replace=False)]
                     calm = [logged(one, rng.random() < EXPLORE) for one in drawn]
                     moved = [spoilt(one, leader, rng) if rng.random() < SPOILT_SHARE else one for one in calm]
-                    found = [changes_between(state.report["baseline"], behaviour_of(state.decider, one)) for one in (calm, moved)]
-                    counts.append([*(any(one["moved"] for one in own) for own in found), moved_members(found[1]) == [leader]])
+                    found = [
+                        changes_between(state.report["baseline"], behaviour_of(state.decider, one))
+                        for one in (calm, moved)
+                    ]
+                    counts.append(
+                        [*(any(one["moved"] for one in own) for own in found), moved_members(found[1]) == [leader]]
+                    )
             print_row(pool.title, "adaptive" if adaptive else "default", *map(float, 100 * np.mean(counts, axis=0)))
 
 
@@ -74,18 +89,39 @@ def labels() -> None:
     print_header("Data", "Labels", "Random", "Suggested", "Gain, with its standard error")
     for pool in pools():
         splits = [pool.split(seed) for seed in range(FIRST_SEED, FIRST_SEED + 2 * SPLITS)]
-        print_row(pool.title, "plain vote", float(np.mean([accuracy(pool.plain(), unseen[:1000]) for _, unseen in splits])), "", "")
+        print_row(
+            pool.title,
+            "plain vote",
+            float(np.mean([accuracy(pool.plain(), unseen[:1000]) for _, unseen in splits])),
+            "",
+            "",
+        )
         for count in (0, 15, 50, 100, 200):
-            scores = np.array([[_with_labels(pool, *split, count, share, seed) for share in (1, 0.5)] for seed, split in enumerate(splits)])
+            scores = np.array(
+                [
+                    [_with_labels(pool, *split, count, share, seed) for share in (1, 0.5)]
+                    for seed, split in enumerate(splits)
+                ]
+            )
             gains = scores[:, 1] - scores[:, 0]
-            print_row(pool.title, count, *map(float, scores.mean(axis=0)), f"{gains.mean():+.1f} ± {gains.std(ddof=1) / len(gains) ** 0.5:.1f}")
+            print_row(
+                pool.title,
+                count,
+                *map(float, scores.mean(axis=0)),
+                f"{gains.mean():+.1f} ± {gains.std(ddof=1) / len(gains) ** 0.5:.1f}",
+            )
 
 
 def _with_labels(pool: Pool, seen: list, unseen: list, count: int, random_share: float, seed: int) -> float:
     bare = [replace(one, gold=None) for one in seen[:FITTED_ON]]
-    rows = suggest(as_they_come(bare, pool.spec, pool.panel.members), list(pool.panel.members), count, random_share, seed)
+    rows = suggest(
+        as_they_come(bare, pool.spec, pool.panel.members), list(pool.panel.members), count, random_share, seed
+    )
     picked = {row["id"]: row["picked"] for row in rows}
-    records = [replace(one, fields={"picked": picked[one.id]}) if one.id in picked else own for one, own in zip(seen, bare, strict=False)]
+    records = [
+        replace(one, fields={"picked": picked[one.id]}) if one.id in picked else own
+        for one, own in zip(seen, bare, strict=False)
+    ]
     state = pool.fit(records)
     return accuracy(state.decider, informed(state, unseen[:1000]))
 

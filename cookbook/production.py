@@ -41,10 +41,14 @@ with tempfile.TemporaryDirectory() as folder:
         print(f"week {week}: drifted {found['drifted']}, members {found['members']}")
 
     # A person would fill in the sheet that `out=` writes.
-    truth = {reply.response_metadata["ensemble"]["id"]: row["gold"] for reply, row in zip(replies, traffic, strict=True)}
+    truth = {
+        reply.response_metadata["ensemble"]["id"]: row["gold"] for reply, row in zip(replies, traffic, strict=True)
+    }
     labels = [row | {"gold": truth[row["id"]]} for row in fitted.suggest_labels(log, n=80, progress=False)]
 
     # Only the new member is asked: the log has the others' replies.
     refitted = ChatEnsemble(models=[*pool, member("new")], task="number").fit(log, labels=labels, progress=False)
     result = fitted.compare(refitted, rows(5000, 60), progress=False)
-    print(f"the new fit is better: {result['better']} ({result['first']['score']:.2f} to {result['second']['score']:.2f})")
+    print(
+        f"the new fit is better: {result['better']} ({result['first']['score']:.2f} to {result['second']['score']:.2f})"
+    )

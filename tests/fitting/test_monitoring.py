@@ -27,12 +27,19 @@ def window(**skills):
 
 def test_drift_names_the_member_that_moved(fitted):
     calm, moved, harder = (
-        fitted.drift(one, progress=False) for one in (window(), window(a=0.5), window(**{n: s - 0.3 for n, s in SKILLS.items()}))
+        fitted.drift(one, progress=False)
+        for one in (window(), window(a=0.5), window(**{n: s - 0.3 for n, s in SKILLS.items()}))
     )
-    assert [(one["drifted"], one["members"]) for one in (calm, moved, harder)] == [(False, []), (True, ["a"]), (True, [])]
+    assert [(one["drifted"], one["members"]) for one in (calm, moved, harder)] == [
+        (False, []),
+        (True, ["a"]),
+        (True, []),
+    ]
 
 
-@pytest.mark.parametrize(("measure", "output"), [("unreadable", {"samples": ["Hmm."]}), ("failed", {"errors": ["gone"]})])
+@pytest.mark.parametrize(
+    ("measure", "output"), [("unreadable", {"samples": ["Hmm."]}), ("failed", {"errors": ["gone"]})]
+)
 def test_drift_sees_replies_that_cast_no_vote(fitted, topla, tmp_path, measure, output):
     records = window()
     for row in records[::4]:
@@ -40,7 +47,9 @@ def test_drift_sees_replies_that_cast_no_vote(fitted, topla, tmp_path, measure, 
     fitted.save(tmp_path / "e")
     told = topla("drift", tmp_path / "e", write_jsonl(tmp_path / "w.jsonl", records), status=1)
     assert (f"| {measure}" in told, "What moved most: d." in told) == (True, True)
-    assert not json.loads(topla("drift", tmp_path / "e", write_jsonl(tmp_path / "w.jsonl", window()), "--json"))["drifted"]
+    assert not json.loads(topla("drift", tmp_path / "e", write_jsonl(tmp_path / "w.jsonl", window()), "--json"))[
+        "drifted"
+    ]
 
 
 def test_drift_reads_an_adaptive_ensembles_own_log_and_makes_no_call(tmp_path):
@@ -67,7 +76,10 @@ def test_false_alarms_are_rare_also_for_rare_events():
 
     def behaviour(count):
         draws = [rng.random(count) < rate for rate in (0.005, 0.02, 0.1, 0.5, 0.97)]
-        measures = [{"measure": "failed", "member": at, "rows": count, "mean": x.mean(), "variance": x.var()} for at, x in enumerate(draws)]
+        measures = [
+            {"measure": "failed", "member": at, "rows": count, "mean": x.mean(), "variance": x.var()}
+            for at, x in enumerate(draws)
+        ]
         return {"abstention": {}, "measures": measures}
 
     for sizes in ((600, 300), (30, 1000), (1000, 25)):
@@ -82,12 +94,18 @@ def test_the_paired_test():
     wanted = ttest_1samp(partial, 0)
     for repeats in (1, 5):  # Repeats of a question add no evidence.
         mean, interval, chance = paired_test(partial.repeat(repeats), np.arange(40).repeat(repeats))
-        assert [mean, *interval, chance] == pytest.approx([partial.mean(), *wanted.confidence_interval(), wanted.pvalue])
+        assert [mean, *interval, chance] == pytest.approx(
+            [partial.mean(), *wanted.confidence_interval(), wanted.pvalue]
+        )
     assert paired_test(np.zeros(9), np.arange(9)) == (0, [0, 0], 1)
 
 
 def test_compare_fails_only_if_the_second_is_worse_on_rows_new_to_both(fitted, topla, tmp_path):
-    records, good, weak = write_jsonl(tmp_path / "r.jsonl", Team(**SKILLS).records(0, 400)), tmp_path / "good", tmp_path / "weak"
+    records, good, weak = (
+        write_jsonl(tmp_path / "r.jsonl", Team(**SKILLS).records(0, 400)),
+        tmp_path / "good",
+        tmp_path / "weak",
+    )
     fitted.save(good)
     ChatEnsemble.from_records(records, ["d"], task="number").save(weak)
     found = json.loads(topla("compare", good, weak, records, "--json", status=1))

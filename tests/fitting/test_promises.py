@@ -38,7 +38,11 @@ def test_another_model_or_sampling_withdraws_the_guarantee_for_good(promised, tm
         loaded = ChatEnsemble.load(promised, {"openai/a": other})
     loaded.save(tmp_path)
     report = json.loads((tmp_path / "ensemble.json").read_text())["report"]
-    assert ("guarantee" in loaded.report, "guarantee" in report, "withdrawn" in report["notes"][-1]) == (False, False, True)
+    assert ("guarantee" in loaded.report, "guarantee" in report, "withdrawn" in report["notes"][-1]) == (
+        False,
+        False,
+        True,
+    )
 
 
 def test_a_key_an_address_or_a_limit_keeps_it(promised):

@@ -27,10 +27,17 @@ def test_a_decision_has_an_id_and_a_version_and_is_logged_only_if_asked(tmp_path
     assert decision(llm.with_abstention(min_confidence=0.6).invoke("2 + 2?"))["version"] != first["version"]
     llm.save("saved")
     loaded = ChatEnsemble.load("saved", {llm.team[0]: model}, log=log)
-    told = [decision(asyncio.run(loaded.ainvoke([("system", "Be brief."), ("user", "2 + 2?")]))), loaded.check("2 + 2?", "5")]
+    told = [
+        decision(asyncio.run(loaded.ainvoke([("system", "Be brief."), ("user", "2 + 2?")]))),
+        loaded.check("2 + 2?", "5"),
+    ]
     lines = read_jsonl(log.read_text())
     assert [(one["id"], one["version"]) for one in lines] == [(one["id"], first["version"]) for one in told]
-    assert (lines[0]["messages"][0]["role"], lines[1]["question"], log.stat().st_mode & 0o077) == ("system", "2 + 2?", 0)
+    assert (lines[0]["messages"][0]["role"], lines[1]["question"], log.stat().st_mode & 0o077) == (
+        "system",
+        "2 + 2?",
+        0,
+    )
 
 
 class Order(BaseModel):
@@ -96,18 +103,27 @@ def test_a_place_that_cannot_hold_a_log(tmp_path):
 def test_exploring_asks_and_bills_everyone_but_changes_no_answer(log):
     team = Team(a=1, b=1, c=1, d=0, e=0)
     got = [
-        decision(ChatEnsemble(models=team.members(), task="number", adaptive=True, explore=share, log=log).invoke("What is 1 plus 1?"))
+        decision(
+            ChatEnsemble(models=team.members(), task="number", adaptive=True, explore=share, log=log).invoke(
+                "What is 1 plus 1?"
+            )
+        )
         for share in (0, 1)
     ]
     assert [(one["answer"], one["confidence"], one["calls"]) for one in got] == [("2", 1, 3), ("2", 1, 5)]
-    assert [(one["explored"], "".join(one["outputs"])) for one in read_jsonl(log.read_text())] == [(False, "abc"), (True, "abcde")]
+    assert [(one["explored"], "".join(one["outputs"])) for one in read_jsonl(log.read_text())] == [
+        (False, "abc"),
+        (True, "abcde"),
+    ]
 
 
 def served(team, log, count=60, **settings):
     """The labels of the questions that an adaptive ensemble has logged."""
-    llm, rows = ChatEnsemble(models=team.members(**settings), task="number", adaptive=True, log=log), questions(0, count)
-    labels = {decision(llm.invoke(row["question"]))["id"]: row["gold"] for row in rows}
-    return labels
+    llm, rows = (
+        ChatEnsemble(models=team.members(**settings), task="number", adaptive=True, log=log),
+        questions(0, count),
+    )
+    return {decision(llm.invoke(row["question"]))["id"]: row["gold"] for row in rows}
 
 
 @pytest.mark.parametrize("k", [1, 2])
@@ -137,8 +153,15 @@ def test_labels_are_joined_by_id(topla, tmp_path):
     llm.save(tmp_path / "e")
     sheet.write_text("\ufeffID;Gold\r\n2;3\r\n1;\r\n0;7\r\n9;1\r\n")
     report = json.loads(topla("eval", tmp_path / "e", records, "--labels", sheet, "--json"))
-    assert (report["rows"], report["ensemble"]["accuracy"], "1 labels have the id of no record" in topla.err) == (2, 0.5, True)
-    for labels, cause in (({7: 1}, "no label has the `id`"), ([{"id": 0, "gold": 1}, {"id": 0, "gold": 2}], "another label")):
+    assert (report["rows"], report["ensemble"]["accuracy"], "1 labels have the id of no record" in topla.err) == (
+        2,
+        0.5,
+        True,
+    )
+    for labels, cause in (
+        ({7: 1}, "no label has the `id`"),
+        ([{"id": 0, "gold": 1}, {"id": 0, "gold": 2}], "another label"),
+    ):
         with pytest.raises(UsageError, match=cause):
             llm.evaluate(records, labels=labels)
     with pytest.raises(UsageError, match="ambiguous"):

@@ -59,7 +59,14 @@ def test_a_saved_ensemble_decides_and_scores_as_it_did(topla, tmp_path, name, sa
         assert (folder / "ensemble.json").read_text() == (STORED / name / "ensemble.json").read_text()
     assert_holds(read_jsonl(topla("predict", folder, rows)), THEN["decisions"][name])
     # `left_out` counts the rows whose hashes are among those that it was fitted on.
-    assert_holds(json.loads(topla("eval", folder, rows, "--json")), THEN["reports"][name])
+    now, then = json.loads(topla("eval", folder, rows, "--json")), THEN["reports"][name]
+    # The first release wrongly counted a row that a member was not asked against it.
+    partly = {member: line for member, line in now["members"].items() if "rows" in line}
+    for member, line in partly.items():
+        was, key = then["members"][member], "accuracy" if "accuracy" in line else "f1"
+        assert line["rows"] - line["missing"] == then["rows"] - was["missing"]
+        assert line[key] * line["rows"] == pytest.approx(was[key] * then["rows"])
+    assert_holds(now, then | {"members": {key: line for key, line in then["members"].items() if key not in partly}})
 
 
 @pytest.mark.parametrize("name", [name for name in THEN["live"] if name not in valid_votes.NAMES])

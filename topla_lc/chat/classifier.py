@@ -8,8 +8,9 @@ from typing import Any, Self
 from langchain_core.messages import BaseMessage
 from langchain_core.runnables import Runnable, RunnableConfig
 
-from topla_lc.chat.ensemble import ChatEnsemble, FilePath
+from topla_lc.chat.ensemble import ChatEnsemble
 from topla_lc.chat.labelling import Labelling
+from topla_lc.chat.monitoring import FilePath
 from topla_lc.chat.sheet_samples import best_match, files_near
 from topla_lc.data import Output
 from topla_lc.data.record_files import Source, read_records

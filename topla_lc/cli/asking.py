@@ -51,9 +51,7 @@ def _decided(
     if not question.strip():
         raise UsageError("the question is empty")
     row = Record(None, "the question", question, tuple(answers.choices or ()) or None, fields={"reply": reply})
-    decisions = ensemble.predict(
-        [row], check=None if reply is None else "reply", progress=False, **binding.arguments()
-    )
+    decisions = ensemble.predict([row], check=None if reply is None else "reply", progress=False, **binding.arguments())
     name_addresses()
     (decision,) = decisions
     if decision["status"] == "error":

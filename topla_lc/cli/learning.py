@@ -112,7 +112,7 @@ def fit(
     source: Records,
     *,
     task: Annotated[str | None, Option(help=f"What an answer is: {', '.join(TASK_NAMES)}.")] = None,
-    labels: Topics,
+    of_topics: Topics,
     answers: opt.Answers,
     out: Annotated[Path, Option(help="The folder to save the ensemble in.")],
     training: Training,
@@ -132,8 +132,8 @@ def fit(
     if training.method == "summary" and fuser:
         raise UsageError("the summary method reads every reply itself, so it takes no adaptive asking or fuser")
     checkpoint = Path(f"{out.resolve()}.checkpoint") if training.method == "summary" else None
-    records, pool = rows_and_pool(source, task := labels.task_name(task), subset, members, reading)
-    own_task, spending = labels.as_labelled(task, source, reading.encoding, records, pool, spending)
+    records, pool = rows_and_pool(source, task := of_topics.task_name(task), subset, members, reading)
+    own_task, spending = of_topics.as_labelled(task, source, reading.encoding, records, pool, spending)
     ensemble = ChatEnsemble(
         models=pool,
         **answers.settings(task, members) | ({} if isinstance(own_task, str) else {"task": own_task}),
