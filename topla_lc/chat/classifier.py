@@ -76,12 +76,13 @@ class TopicClassifier(Runnable[Comment, Decision]):
         where: str | Sequence[str] = (),
         sheet: str | None = None,
         encoding: str | None = None,
+        batch: bool = False,
         samples: FilePath | None = None,
         max_cost: float | None = None,
         progress: bool = True,
     ) -> dict[str, Any]:
         """Does what `topla label` does, and has its options. Returns the counts of `topics` and `statuses`."""
-        labelling = Labelling(Path(table), column, Path(out), where, sample, sheet, encoding, progress)
+        labelling = Labelling(Path(table), column, Path(out), where, sample, sheet, encoding, batch, progress)
         with self._ensemble._run(samples or samples_beside(Path(out)), max_cost) as run:
             return labelling.run(self._ensemble, run)
 

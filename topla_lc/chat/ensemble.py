@@ -154,6 +154,7 @@ class ChatEnsemble(MonitoredEnsemble):
         questions: Source,
         out: FilePath,
         *,
+        batch: bool = False,
         samples: Samples = None,
         max_cost: float | None = None,
         progress: bool = True,
@@ -162,10 +163,11 @@ class ChatEnsemble(MonitoredEnsemble):
         """Writes what each member says to each question as records. Call it again to resume.
 
         Returns the number of `rows`, and in `errors` the errors of each member that lacks samples. The samples are
-        kept beside `out` unless `samples` names a file.
+        kept beside `out` unless `samples` names a file. With `batch`, it waits for providers' batch jobs.
         """
         collection = Collection(questions, self._state.spec, self._panel, Path(out), progress, *split_options(reading))
         with self._run(samples or samples_beside(Path(out)), max_cost) as run:
+            run.is_batched = batch
             return collection.run(run)
 
     def prune(

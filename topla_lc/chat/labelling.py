@@ -26,6 +26,7 @@ class Labelling:
     sample: int = 0
     sheet: str | None = None
     encoding: str | None = None
+    batch: bool = False
     progress: bool = True
 
     def run(self, llm: ChatEnsemble, run: Run) -> dict[str, Any]:
@@ -45,6 +46,7 @@ class Labelling:
         run.claim(self.out)
         saved, merge = self._saved_at(), Merge(table, self.column, self.out, self.sheet, self.encoding)
 
+        run.is_batched = self.batch
         results: dict[int, Result] = {}
         fitted_on = _fitted_on(llm, comments)
         for decision in llm.predict(comments, samples=run, progress=self.progress):

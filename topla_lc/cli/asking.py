@@ -112,11 +112,12 @@ def collect(
     reading: opt.Reading,
     binding: opt.Binding,
     answers: opt.Answers,
+    batch: opt.Batch = False,
 ) -> None:
     """Record what each model says to each question. Run it again to resume."""
     ensemble = ChatEnsemble(models=members.given(), **answers.settings(task, members), **members.defaults)
     with accounted_run(spending, out) as run:
-        written = ensemble.collect(questions, out, samples=run, **vars(reading), **binding.arguments())
+        written = ensemble.collect(questions, out, batch=batch, samples=run, **vars(reading), **binding.arguments())
     for name, causes in written["errors"].items():
         note(f"{name} lacks samples on {len(causes)} rows; run this again to get them. The first error: {causes[0]}")
     raise Exit(1 if written["errors"] else 0)

@@ -37,6 +37,7 @@ def label(
     ensemble: Annotated[Path | None, Option(help="A saved ensemble, in place of the models and the topics.")] = None,
     sample: Annotated[int, Option(min=0, metavar="N", help="Mark this many random rows for checking.")] = 0,
     where: Where = None,
+    batch: opt.Batch = False,
     sheet: opt.SheetName = None,
     encoding: opt.Encoding = None,
 ) -> None:
@@ -58,7 +59,7 @@ def label(
         raise UsageError(f"--out would overwrite {labels.topics}; name another file")
 
     with accounted_run(spending, out, llm.deadline) as run:
-        done = Labelling(source, column, out, where or (), sample, sheet, encoding).run(llm, run)
+        done = Labelling(source, column, out, where or (), sample, sheet, encoding, batch).run(llm, run)
 
     _say_counts(done)
     note(f"wrote {out}, with the columns {', '.join(done['columns'])} added")

@@ -27,6 +27,7 @@ Quorum = Annotated[int, Option(min=1, help="The fewest members that must vote.")
 AsJson = Annotated[bool, Option("--json", help="Print JSON.")]
 Adaptive = Annotated[bool, Option("--adaptive", help="Ask in rounds, and stop when the answer is settled.")]
 Fuser = Annotated[str | None, Option(help="For text: a model, or a pool member, that writes one reply from all.")]
+Batch = Annotated[bool, Option("--batch", help="Ask through providers' batch jobs: half price, and up to a day.")]
 Encoding = Annotated[str | None, Option(help="The tables' encoding, such as cp1252 or utf-16, if it is not UTF-8.")]
 SheetName = Annotated[str | None, Option(help="The workbook's sheet, if several have the column.")]
 Folder = Annotated[Path, Argument(metavar="DIR", help="A saved ensemble.")]

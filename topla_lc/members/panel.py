@@ -144,6 +144,13 @@ class Panel:
         await self.prepare(name for name in wanted if name not in down)
         return await asking.outputs(may_retry)
 
+    def wording(self, request: Request, name: str, slot: int) -> int | None:
+        """Members start at different ones, so that they vary even at K = 1."""
+        if request.reordered and request.order and self.members[name].abilities.reads_messages:
+            counts = self.samples_per_question
+            return (sum(map(counts.__getitem__, takewhile(name.__ne__, counts))) + slot) % len(request.order)
+        return (slot + crc32(name.encode())) % len(request.variants) if request.variants else None
+
     def backend_of(self, name: str) -> Backend:
         return self._seats[name].backend
 
@@ -267,7 +274,7 @@ class _Asking:
         """Slots that send the same prompt share one draw."""
         dealt = dict[tuple[str, int | None, Correction | None], list[int]]()
         for (name, slot), correction in wanted.items():
-            dealt.setdefault((name, self._wording(name, slot), correction), []).append(slot)
+            dealt.setdefault((name, self._panel.wording(self._request, name, slot), correction), []).append(slot)
         if not (draws := [Draw(name, slots, wording, fix) for (name, wording, fix), slots in dealt.items()]):
             return
         self._tell(RoundBegun(draws))
@@ -279,13 +286,6 @@ class _Asking:
                 await asyncio.wait(late)
         if self._fatal:
             raise self._fatal
-
-    def _wording(self, name: str, slot: int) -> int | None:
-        """Members start at different ones, so that they vary even at K = 1."""
-        request, counts = self._request, self._panel.samples_per_question
-        if request.reordered and request.order and self._panel.members[name].abilities.reads_messages:
-            return (sum(map(counts.__getitem__, takewhile(name.__ne__, counts))) + slot) % len(request.order)
-        return (slot + crc32(name.encode())) % len(request.variants) if request.variants else None
 
     async def _wait(self, counts: Mapping[str, int] | None) -> None:
         """For the round's calls, or until those that are done settle it. A run that keeps its samples waits for all."""

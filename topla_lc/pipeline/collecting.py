@@ -15,6 +15,7 @@ from topla_lc.errors import StorageError, ToplaWarning, UsageError
 from topla_lc.members.panel import Panel
 from topla_lc.members.replay import recorded_members, rereadable
 from topla_lc.members.store import SampleStore, without_code
+from topla_lc.pipeline.batches import draw_in_batches
 from topla_lc.pipeline.runs import Plan, Run
 from topla_lc.tasks import Binding, TaskSpec
 
@@ -66,6 +67,7 @@ class Collection:
         warn_of_unused(self._rows())
         run.stop_if_dry(self._plan)
         self._adopt_samples(run)
+        draw_in_batches(run, self._panel, lambda: map(self._request, self._rows()))
         errors: dict[str, list[str]] = {}
         verdicts = dict(_verdicts(chain(read_records(self._out) if self._has_earlier else (), self._rows())))
 

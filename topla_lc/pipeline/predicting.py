@@ -12,6 +12,7 @@ from topla_lc.decide import FusionCase
 from topla_lc.errors import BudgetError, EnsembleError, UsageError
 from topla_lc.members.panel import Panel
 from topla_lc.members.replay import is_asked, recorded_outputs, rereadable
+from topla_lc.pipeline.batches import draw_in_batches
 from topla_lc.pipeline.checking import checked, reply_in
 from topla_lc.pipeline.decision import Decision, failure_json
 from topla_lc.pipeline.question import Question
@@ -64,6 +65,7 @@ class Prediction:
         """Each row's id and decision, in order. A row whose calls fail gets the status `error`, and the rest go on."""
         run.stop_if_dry(self._plan)
         self._state.prepare()
+        draw_in_batches(run, self._panel, lambda: (request for _, request in self._jobs(self._state)))
         state = replace(self._state, spec=run.paying_for_helpers(self._state.spec))
         with progress_bar("Predicting", self._count, self._progress) as step:
             for (record, question, result), written in run.fuse(state.decider.fuser, self._decided(state, run)):

@@ -130,6 +130,10 @@ class Run:
         """Runs once the rows are checked, in a dry run too."""
         self.last_steps: list[Callable[[], None]] = []
         """They run when the block ends well, so that their failure comes after its results are shown."""
+        self.is_batched = False
+        """Whether members that have a batch API are asked through it."""
+        self.withheld: dict[str, MemberError] = {}
+        """By their key: samples that a batch job did not give, and that are not to be asked at the full price."""
         self.drawn = 0
         self.used = 0
         self.spent = Usage()
@@ -197,6 +201,20 @@ class Run:
             key = digest(self._digests[panel][name], asked, is_scored)
             keys[name] = with_code(key, fingerprint_within(member.model))
         return keys
+
+    def reserve(self) -> None:
+        """Waits until no other process is adding to its samples."""
+
+        async def take_turn() -> None:
+            async with self._turn_to_ask(()):
+                return
+
+        background.run(take_turn())
+
+    def keep(self, key: str, slot: int, sample: Sample) -> None:
+        self.drawn += 1
+        self.spent += sample.usage
+        self.store.add(key, slot, sample)
 
     def plan(self, panel: Panel, requests: Iterable[Request | None]) -> Plan:
         """Counts without calling or writing anything. A repeated question is paid for once."""
@@ -329,15 +347,14 @@ class Run:
 
     async def _ask(self, panel: Panel, request: Request, keys: dict[str, str], stake: Stake) -> dict[str, Output]:
         def keep(name: str, slot: int, sample: Sample) -> None:
-            self.drawn += 1
-            self.spent += sample.usage
             self.budget.pay(stake, sample.usage.cost or 0.0)
-            self.store.add(keys[name], slot, sample)
+            self.keep(keys[name], slot, sample)
 
         try:
             async with self._turn_to_ask(keys.values()):
                 held: dict[str, Held] = {name: self.store.held(key) for name, key in keys.items()}
                 with self._hanging.sitting_out(panel) as down:
+                    down |= {name: self.withheld[key] for name, key in keys.items() if key in self.withheld}
                     deadline = self._deadline if panel.heeds_deadline else None
                     outputs = await panel.ask(request, deadline, held, keep, down, partial(self.budget.extend, stake))
                     self._hanging.note(panel, outputs)
