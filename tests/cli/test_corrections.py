@@ -194,6 +194,8 @@ def test_new_columns_join_an_excel_table(topla, command, tmp_path):
     for row in (["Survey"], ["id", "comment"], [1, "parks"], [2, "rents"]):
         book.active.append(row)
     book.active.add_table(Table(displayName="Replies", ref="A2:B4"))
+    wide = book.active.column_dimensions["B"]
+    wide.min, wide.max, wide.width = 2, 20, 30
     book.save(tmp_path / "in.xlsx")
     for _ in range(2):
         topla(*command(tmp_path / "in.xlsx", out="out.xlsx"))
@@ -201,6 +203,8 @@ def test_new_columns_join_an_excel_table(topla, command, tmp_path):
         table = tab.tables["Replies"]
         assert (table.ref, table.autoFilter.ref, tab.auto_filter.ref) == ("A2:I4", "A2:I4", None)
         assert table.column_names == ["id", "comment", *ADDED]
+        formats = [(one.min, one.max, one.width, one.hidden) for one in tab.column_dimensions.values()]
+        assert formats == [(*ends, 30, ends == (9, 9)) for ends in ((2, 6), (7, 7), (8, 8), (9, 9), (10, 20))]
 
 
 @pytest.mark.parametrize(("encoding", "name", "delimiter"), [("cp1252", "t.csv", ";"), ("utf-16", "t.txt", "\t")])

@@ -150,8 +150,11 @@ def test_only_the_random_rows_correct_the_shares():
     plain = quietly(rows)
     rows[6]["checked"] = rows[8]["checked"] = "Rents"
     assert (result := quietly(rows))["shares"] == plain["shares"] and "2 checked rows outside" in result["warnings"][0]
+    retitled = pd.DataFrame(rows).rename(columns=lambda name: name.replace("_", " ").title())
+    assert quietly(retitled)["shares"] == plain["shares"]
     rows[0]["checked"] = ""
     assert "only 99 of the 100 rows" in quietly(rows)["warnings"][1]
+    assert "look random" not in str(quietly(sorted(rows, key=lambda row: row["to_check"]))["warnings"])
     assert quietly(table(lambda n, row: True))["shares"]["Parks"]["share"] == 0.3
 
 

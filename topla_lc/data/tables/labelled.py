@@ -16,6 +16,7 @@ STATUSES = (*DECIDED, "undecided", *FAILED)
 OK, NONE, STALE_OK = "ok", "none", "ok?"
 RANDOM, DOUBTFUL, FITTED_ON = "random", "doubtful", "fitted on"
 _STAMP = re.compile(r"s(\w{8})-(\w{8})-(\w{6})-(\w{6})")
+_TO_CHECK = re.compile(r"^to[ -]check", re.IGNORECASE)
 _NUMBERED = re.compile(r"(.*?)(?:_(\d{1,3}))?", re.DOTALL)
 _SHORTEST_TELLING_COMMENT = 12
 _ROWS_TO_FIND_COMMENTS = 200
@@ -151,7 +152,9 @@ class LabelledSheet:
 
 def added_places(sheet: Sheet) -> dict[str, int]:
     """The added columns that the header seems to have. `status_2` wins over `status`, which was the source's own."""
-    names = {place: _NUMBERED.fullmatch(text) for place, text in filled(sheet.header).items()}
+    names = {
+        place: _NUMBERED.fullmatch(_TO_CHECK.sub("to_check", text)) for place, text in filled(sheet.header).items()
+    }
     found = sorted((int(m[2] or 1), m[1].islower(), -place, m[1].lower()) for place, m in names.items() if m)
     return {name: -place for *_, place, name in found if name in COLUMNS}
 

@@ -1,6 +1,7 @@
 """Makes a workbook's sheet easy to work in: a frozen header, a filter over all its columns, and drop-down lists."""
 
 from collections.abc import Callable, Sequence
+from copy import copy
 from itertools import count
 from typing import Any
 
@@ -34,9 +35,21 @@ def lay_out(tab: Any, sheet: Sheet, put: Put) -> None:
         _extend(tables[0], area, tab, put)
     for place, values in sheet.drop_downs.items():
         _offer(values, tab, get_column_letter(place + 1), area, put)
+        column = _own_format(tab, place + 1)
+        column.number_format, column.width = "@", max(column.width, 24)  # Or Excel takes a value like 1-2 for a date.
     for place in sheet.hidden:
-        column = tab.column_dimensions[get_column_letter(place + 1)]
-        column.hidden = column.hidden or (column.max or 0) <= place + 1  # One width may stand for several columns.
+        _own_format(tab, place + 1).hidden = True
+
+
+def _own_format(tab: Any, number: int) -> Any:
+    """One width and format may stand for a range of columns. It is split, as Excel refuses ranges that overlap."""
+    formats = tab.column_dimensions
+    for shared in [one for one in formats.values() if one.min and one.min <= number <= (one.max or 0)]:
+        for first, last in ((shared.min, number - 1), (number, number), (number + 1, shared.max)):
+            if first <= last:
+                formats[letter := get_column_letter(first)] = part = copy(shared)
+                part.index, part.min, part.max = letter, first, last
+    return formats[get_column_letter(number)]
 
 
 def _extend(table: Any, area: Any, tab: Any, put: Put) -> None:
@@ -76,5 +89,3 @@ def _offer(values: Sequence[str], tab: Any, letter: str, area: Any, put: Put) ->
     rules.dataValidation = [rule for rule in rules.dataValidation if first not in rule.sqref]
     cells = f"{first}:{letter}{area.max_row}"
     tab.add_data_validation(DataValidation("list", source, allow_blank=True, showErrorMessage=False, sqref=cells))
-    column = tab.column_dimensions[letter]
-    column.number_format, column.width = "@", max(column.width, 24)  # Or Excel takes a value such as 1-2 for a date.

@@ -12,6 +12,7 @@ from topla_lc.report.findings import counted
 from topla_lc.report.shares.estimate import FEWEST_TO_TUNE, corrected_share
 
 _FALSE_ALARMS = 0.01
+_FEWEST_TO_RANK = 10
 
 
 @dataclass(frozen=True, slots=True)
@@ -50,7 +51,8 @@ def sample_of(comments: Sequence[Comment], topics: Sequence[str]) -> Sample:
     if places < marked:
         share = f"{len(places)} of the {len(marked)} rows marked `random` are checked"
         warnings.append(f"only {share}; unless those were taken at random, the shares are biased")
-    if places != marked and len(places) < len(comments) and (sign := _sign_of_choice(comments, places, topics)):
+    pool = sorted(marked) if places <= marked else range(len(comments))
+    if sign := _sign_of_choice([comments[at] for at in pool], np.isin(pool, list(places)), topics):
         remedy = "check the rows that `topla label --sample N` marks"
         warnings.append(f"the checked rows do not look random, as {sign}, so the shares may be biased; {remedy}")
     if len(places) < min(FEWEST_TO_TUNE, len(comments)):
@@ -101,13 +103,15 @@ def _flags(sets: Sequence[frozenset[str]], topics: Sequence[str]) -> Bools:
     return flags
 
 
-def _sign_of_choice(comments: Sequence[Comment], places: set[int], topics: Sequence[str]) -> str | None:
+def _sign_of_choice(comments: Sequence[Comment], is_checked: Bools, topics: Sequence[str]) -> str | None:
     """How the checked rows differ from the rest by more than chance, in words. Bonferroni's rule joins the tests."""
     from scipy.stats import hypergeom, ks_2samp, mannwhitneyu
 
+    positions, places = np.arange(len(comments)), np.flatnonzero(is_checked).tolist()
+    if is_checked.all():
+        return None
     if len(places) >= 5 and all(comments[at].true != comments[at].said for at in places):
         return "every one is a correction (write `ok` on the right ones too)"
-    is_checked = np.isin(positions := np.arange(len(comments)), list(places))
     traits = {"undecided rows": np.array([comment.status == "undecided" for comment in comments])}
     said = _flags([comment.said for comment in comments], topics)
     traits |= {f"rows labelled {topic}": flags for topic, flags in zip(topics, said, strict=True)}
@@ -117,10 +121,12 @@ def _sign_of_choice(comments: Sequence[Comment], places: set[int], topics: Seque
         chances[f"they hold too few {name}"] = 2 * hypergeom.cdf(*draw)
         chances[f"they hold too many {name}"] = 2 * hypergeom.sf(draw[0] - 1, *draw[1:])
     confidences = np.array([comment.confidence for comment in comments])
-    if np.ptp(confidences):
+    has_enough = min(len(places), len(comments) - len(places)) >= _FEWEST_TO_RANK
+    if has_enough and np.ptp(confidences):
         test = mannwhitneyu(confidences[is_checked], confidences[~is_checked], method="asymptotic")
         chances["their confidence differs from the others'"] = test.pvalue
-    test = ks_2samp(positions[is_checked], positions[~is_checked], method="asymp")
-    chances["they lie together in the sheet"] = np.nan_to_num(test.pvalue, nan=1.0)
+    if has_enough:
+        test = ks_2samp(positions[is_checked], positions[~is_checked], method="asymp")
+        chances["they lie together in the sheet"] = test.pvalue
     sign = min(chances, key=chances.__getitem__)
     return sign if chances[sign] * (len(traits) + 2) < _FALSE_ALARMS else None
