@@ -8,6 +8,7 @@ from datetime import datetime, timedelta
 from pathlib import Path
 
 import pytest
+from openpyxl import load_workbook
 
 from tests.servers import Reply, ScriptedServer
 
@@ -178,6 +179,29 @@ def test_retrieval_with_api_models(with_api_models):
         lambda call: "Rotterdam" if "Rotterdam" in call.prompt and call.model != "wrong" else "Rome"
     )
     assert lines == ["Rotterdam (67% of the vote; see warehouse)"]
+
+
+def test_survey_shares(recipe, monkeypatch):
+    """A quarter of the comments are on parks. The model also takes car parks for parks, and says half."""
+    words = ("Plant trees in the park", "Build a car park", "Fix the road", "Later buses")
+    rows = [f"{words[n % 4]} ({n}),1\n" for n in range(80)]
+    Path("comments.csv").write_text("".join(["comment,moderated\n", *rows, "Buy a parka,-1\n"]))
+    Path("topics.txt").write_text("Parks\nTransport\n")
+    arguments = ("comments.csv", "comment", "topics.txt", "openai/a", "--where", "moderated!=-1", "--sample", "40")
+    with ScriptedServer(lambda call: "Parks" if " park" in call.prompt else "Transport") as server:
+        monkeypatch.setenv("OPENAI_BASE_URL", server.api_base)
+        monkeypatch.setenv("OPENAI_API_KEY", "not-a-key")
+        assert recipe(*arguments) == ["Check the 40 random rows of labelled.xlsx, and run this again."]
+        book = load_workbook("labelled.xlsx")
+        for comment, *_, checked, mark, _ in book.active.iter_rows(min_row=2):
+            if mark.value == "random":
+                checked.value = "Transport" if "car park" in comment.value else "ok"
+        book.save("labelled.xlsx")
+        *lines, fitted = recipe(*arguments)
+    transport, parks = parsed(r"(\w+): ([\d.]+)% \(([\d.]+)% to ([\d.]+)%\); the models said 50.0%", lines)
+    assert parks[0] == "Parks" and float(parks[2]) < 25 < float(parks[3]) < 50 < float(transport[2])
+    assert len(server.calls) == 80 and fitted.endswith("on 8 unseen rows")
+    assert all(Path(name).exists() for name in ("shares.xlsx", "shares.html", "our-topics"))
 
 
 def test_text_fusion(recipe):
