@@ -6,6 +6,7 @@ python -m benchmarks.judges DATA [ratings] [pairs] [numbers] [texts]
 import sys
 import warnings
 from dataclasses import replace
+from functools import cache
 
 import numpy as np
 
@@ -50,17 +51,22 @@ def chances(llm: ChatEnsemble, records: list, author: str) -> np.ndarray:
     return np.array([one["confidence"] for one in llm.predict(rows, check="reply", progress=False)])
 
 
+@cache
+def ensembles(data: str, task: str, team: tuple[str, ...], seed: int) -> tuple[list[ChatEnsemble], list]:
+    """Unfitted and fitted, with the unseen rows. The fit sees no reply from outside the team."""
+    seen, unseen = seen_and_unseen(load(data, raw_replies=data == "gsm8k"), seed)
+    plain = ChatEnsemble.from_records(seen, team, task=task)
+    return [plain, plain.fit(seen, min_models=len(team), progress=False)], unseen
+
+
 def checks(data: str, task: str, team: list[str], author: str, splits: int, is_right, baselines=()) -> list[float]:
-    """No row of the author's is seen in the fit. The share of right replies, AUROCs, and calibration errors."""
+    """The share of right replies, AUROCs, and calibration errors."""
     figures = []
     for seed in range(splits):
-        seen, unseen = seen_and_unseen(load(data, raw_replies=data == "gsm8k"), seed)
+        both, unseen = ensembles(data, task, tuple(team), seed)
         unseen = [one for one in unseen if is_right(one, author) is not None]
-        right, plain = (
-            np.array([is_right(one, author) for one in unseen]),
-            ChatEnsemble.from_records(seen, team, task=task),
-        )
-        found = [chances(llm, unseen, author) for llm in (plain, plain.fit(seen, min_models=len(team), progress=False))]
+        right = np.array([is_right(one, author) for one in unseen])
+        found = [chances(llm, unseen, author) for llm in both]
         others = [np.array([baseline(one, team, author) for one in unseen]) for baseline in baselines]
         ranked = [auroc(one, right) for one in (*others, *found)]
         figures.append([right.mean(), *ranked, *(calibration_error(one, right) for one in found)])
@@ -104,12 +110,12 @@ def texts() -> None:
         return record.outputs[author].samples[0].is_correct
 
     # Without its gold, a row is labelled by its verdicts.
-    records = load("evouna")
+    records = load("evouna", raw_replies=False)
     records[:] = [replace(one, gold=None) for one in records]
     print_header("Author on `evouna`", "Right, %", "AUROC, equal strings", "AUROC, word F1", *_CHECKED)
     for author in (names := list(records[0].outputs)):
         team = [name for name in names if name != author]
-        print_checks(author, checks("evouna", "text", team, author, 2, verdict, (equal_strings, word_overlap)))
+        print_checks(author, checks("evouna", "text", team, author, 1, verdict, (equal_strings, word_overlap)))
 
 
 if __name__ == "__main__":

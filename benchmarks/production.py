@@ -3,7 +3,6 @@
 python -m benchmarks.production DATA [drift] [labels] [logging]
 """
 
-import os
 import sys
 import tempfile
 import time
@@ -22,7 +21,6 @@ from topla_lc.fitting.drift import changes_between, moved_members
 from topla_lc.fitting.examples import as_they_come
 from topla_lc.fitting.suggesting import suggest
 
-FIRST_SEED = int(os.environ.get("FIRST_SEED", "0"))
 WINDOW, WINDOWS, SPOILT_SHARE, EXPLORE = 300, 20, 0.3, 0.02
 FITTED_ON = 600
 
@@ -63,7 +61,7 @@ def drift() -> None:
     for pool in pools():
         for adaptive in (False, True):
             counts = []
-            for seed in range(FIRST_SEED, FIRST_SEED + SPLITS):
+            for seed in range(SPLITS):
                 rng, (seen, unseen) = np.random.default_rng(seed), pool.split(seed)
                 unseen = [*unseen, *as_they_come(seen[FITTED_ON:700], pool.spec, pool.panel.members)]
                 state = pool.fit(seen[:FITTED_ON], adaptive=adaptive, read_question=False)
@@ -88,7 +86,7 @@ def labels() -> None:
     """The fit also has the other rows of the 600, without their gold."""
     print_header("Data", "Labels", "Random", "Suggested", "Gain, with its standard error")
     for pool in pools():
-        splits = [pool.split(seed) for seed in range(FIRST_SEED, FIRST_SEED + 2 * SPLITS)]
+        splits = [pool.split(seed) for seed in range(SPLITS)]
         print_row(
             pool.title,
             "plain vote",

@@ -42,6 +42,11 @@ def test_text_is_compared_by_the_words_that_it_adds_to_the_question():
         llm.check("What is the capital of Norway?", f"The capital of Norway is {one}.") for one in ("Oslo", "Rome")
     )
     assert (oslo["confidence"] > 0.5, rome["confidence"]) == (True, 0)
+    for reply in ("Bergen, not Oslo.", "It is Bergen, Tromsø or Oslo."):
+        assert not llm.check("What is the capital of Norway?", reply)["agrees"]
+    assert not ensemble("Oslo is bigger than Bergen").check(
+        "Is Oslo bigger than Bergen?", "Bergen is bigger than Oslo"
+    )["agrees"]
 
 
 def test_a_judge_compares_by_meaning():
@@ -73,6 +78,7 @@ def test_fitted_it_is_calibrated(tmp_path, topla):
     got = read_jsonl(topla("check", tmp_path / "e", write_jsonl(tmp_path / "new.jsonl", new)))
     chance = np.array([one["confidence"] for one in got])
     right = np.array([one["checked"] == row["gold"] for one, row in zip(got, new, strict=True)])
+    assert chance.max() <= 301 / 302
     assert calibration_error(chance, right) < 0.05
     assert (chance.mean(), chance[right].mean() > 0.8) == (pytest.approx(right.mean(), abs=0.05), True)
 
@@ -85,8 +91,8 @@ def test_one_reply_on_the_command_line(topla):
         assert json.loads(topla("check", "2 + 2?", "4", *pool, "--json"))["confidence"] == 1
 
 
-def test_a_row_without_a_reply_is_refused_before_any_call():
+def test_rows_without_replies_are_refused_before_any_call():
     member = says("4")
-    with pytest.raises(UsageError, match="no `reply`"):
-        ChatEnsemble(models=[member]).predict([{"question": "A?", "reply": "x"}, {"question": "B?"}], check="reply")
+    with pytest.raises(UsageError, match="no row has a `reply`"):
+        ChatEnsemble(models=[member]).predict([{"question": "A?", "replies": "x"}, {"question": "B?"}], check="reply")
     assert not member.prompts

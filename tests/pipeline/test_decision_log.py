@@ -2,6 +2,7 @@ import asyncio
 import json
 import subprocess
 import sys
+from functools import partial
 
 import pytest
 from langchain_core.messages import AIMessage
@@ -9,8 +10,8 @@ from pydantic import BaseModel
 
 from tests.pipeline.test_verifiers import WithTools
 from tests.production import Team, questions
-from tests.support import decision, read_jsonl, says, write_jsonl
-from topla_lc import ChatEnsemble, ToplaWarning, UsageError
+from tests.support import Scripted, decision, read_jsonl, says, write_jsonl
+from topla_lc import ChatEnsemble, Member, ToplaWarning, UsageError
 
 
 @pytest.fixture
@@ -144,6 +145,38 @@ def test_a_member_that_cannot_be_asked_again_is_scored_where_it_was_asked(log):
     line = replayed.evaluate(log, labels=labels, progress=False)["members"]["late"]
     assert (line["accuracy"] > 0.9, line["rows"] < 100, line["missing"]) == (True, True, 0)
     assert replayed.fit(log, labels=labels, progress=False).report["best_member"] == "late"
+
+
+class Named(Scripted):
+    model_name: str
+
+
+@pytest.mark.parametrize(("model_name", "settings"), [("new", {}), ("old", {"system": "Be sloppy."})])
+def test_a_member_that_has_changed_gets_no_credit_for_the_log(log, model_name, settings):
+    def ensemble(skill, model_name, **settings):
+        model = Named(reply=partial(Team(a=skill).reply, "a"), model_name=model_name)
+        return ChatEnsemble(models=[Member(model, name="a", **settings)], task="number", log=log)
+
+    old, rows = ensemble(1, "old"), questions(0, 20)
+    labels = {decision(old.invoke(row["question"]))["id"]: row["gold"] for row in rows}
+    found = old.compare(ensemble(0, model_name, **settings), log, labels=labels, progress=False)
+    assert (found["first"]["score"], found["second"]["score"], len(old.models[0].model.prompts)) == (1, 0, 20)
+
+
+def test_predict_logs_what_it_asks_under_ids_that_do_not_recur(log):
+    llm = ChatEnsemble(models=[says("4")], log=log)
+    for rows in ([{"question": "A?"}], [{"question": "B?"}, {"id": "own", "question": "C?"}], log):
+        ids = [one["id"] for one in llm.predict(rows, progress=False)]
+    assert (len(set(ids)), ids[2], len(log.read_text().splitlines())) == (3, "own", 3)
+
+
+def test_a_question_that_fails_is_logged_and_shows_as_drift(log):
+    member = says(*["4"] * 25, *[RuntimeError("gone")] * 25)
+    for path in (log, later := log.with_name("later.jsonl")):
+        llm = ChatEnsemble(models=[member], task="number", log=path)
+        llm.batch([f"Question {n}?" for n in range(25)], return_exceptions=True)
+    assert {one["decision"]["status"] for one in read_jsonl(later.read_text())} == {"error"}
+    assert (llm.drift(later, reference=log, progress=False)["members"], len(member.prompts)) == (llm.team, 50)
 
 
 def test_labels_are_joined_by_id(topla, tmp_path):

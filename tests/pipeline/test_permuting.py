@@ -5,7 +5,7 @@ import pytest
 
 from tests.servers import Reply, ScriptedServer
 from tests.support import Scripted, decision, read_jsonl, says, write_jsonl
-from topla_lc import ChatEnsemble, Member, UsageError
+from topla_lc import ChatEnsemble, Member, ToplaWarning, UsageError
 
 FRUIT = ["apple", "pear", "plum"]
 
@@ -18,6 +18,21 @@ def test_judges_that_pick_the_first_option_no_longer_agree():
     for question in ("Which?", "And now?", "Which is best?"):
         llm = ChatEnsemble(models=[says("A"), says("A")], task="choice", choices=FRUIT[:2], permute=True)
         assert decision(llm.invoke(question))["confidence"] == 0.5
+
+
+def test_nor_do_they_in_rounds():
+    models = [says("A") for _ in range(3)]
+    llm = ChatEnsemble(models=models, task="choice", choices=FRUIT[:2], k=2, permute=True, adaptive=True)
+    assert decision(llm.invoke("Which?"))["confidence"] < 0.7
+
+
+def test_a_fit_on_rows_in_one_order_keeps_to_that_order():
+    rows = [
+        {"question": f"Which {n}?", "choices": FRUIT, "gold": "A", "outputs": {"m": {"samples": ["A"]}}}
+        for n in range(25)
+    ]
+    with pytest.warns(ToplaWarning, match="`permute` is turned off"):
+        assert not ChatEnsemble.from_records(rows, task="choice", permute=True).fit(rows, progress=False).permute
 
 
 def test_answers_are_mapped_back_and_changes_of_mind_are_counted():

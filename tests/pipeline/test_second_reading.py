@@ -23,7 +23,16 @@ def test_only_what_the_rules_cannot_read_is_read_and_only_once(adaptive):
     assert (ODD in asked[0].text, "secret" in asked[0].text) == (True, False)
 
 
-@pytest.mark.parametrize("words", ["NO_ANSWER", "Final answer: NO_ANSWER (2 are named)", "3 or 4", ""])
+@pytest.mark.parametrize(
+    "words",
+    [
+        "NO_ANSWER",
+        "Final answer: NO_ANSWER (2 are named)",
+        "3 or 4",
+        "",
+        "The reply gives no final answer, only 2 steps.",
+    ],
+)
 def test_a_reader_that_finds_nothing_adds_no_vote(words):
     assert decided([ODD], says(words))[0]["status"] == "undecided"
 

@@ -9,7 +9,7 @@ from langchain_core.runnables import RunnableLambda
 from pydantic import BaseModel
 
 from tests.support import Scripted, decision, number_records, says
-from topla_lc import ChatEnsemble, Rating, UsageError
+from topla_lc import ChatEnsemble, Rating, ToplaWarning, UsageError
 
 
 def ensemble(replies, verifier, task="number", **settings):
@@ -101,6 +101,10 @@ def test_every_task(settings, replies, wanted):
     assert (none["status"], none["reason"]) == ("undecided", "the verifier passed no answer")
 
 
+def test_the_spelling_that_is_given_is_the_one_that_passed():
+    assert decided(["paris", "Paris", "paris"], lambda _, answer: answer == "Paris", "short")["answer"] == "Paris"
+
+
 def test_a_vetoed_option_loses_its_probability():
     row = {"question": "Which?", "choices": ["x", "y", "z"], "outputs": {"m": {"probs": [0.7, 0.2, 0.1]}}}
     llm = ChatEnsemble.from_records([row], task="choice", verifier=lambda _, answer: answer != "x")
@@ -170,6 +174,8 @@ def test_a_fit_weighs_the_scores(tmp_path, adaptive):
     good.save(tmp_path)
     with pytest.raises(UsageError, match="pass it as `verifier`"):
         ChatEnsemble.load(tmp_path)
+    with pytest.warns(ToplaWarning, match="the verifier has another `code`"):
+        ChatEnsemble.load(tmp_path, verifier=guesses)
     loaded = ChatEnsemble.load(tmp_path, verifier=nearly_always_knows)
     with_good, with_useless, unfitted = (one.evaluate(new, progress=False) for one in (loaded, useless, fits[1]))
     assert with_good["ensemble"]["accuracy"] > with_good["vote"]["accuracy"] + 0.1

@@ -14,7 +14,6 @@ from topla_lc._util import digest
 from topla_lc.decide import THRESHOLDS, Abstention, Fuser
 from topla_lc.errors import ToplaWarning, UsageError
 from topla_lc.members.build import named_members
-from topla_lc.members.fingerprint import fingerprint
 from topla_lc.members.identity import hides_behaviour, member_digest
 from topla_lc.members.panel import Panel
 from topla_lc.members.spec import Member
@@ -120,9 +119,7 @@ class Assembly:
         """A hash of all that can be told about it, the same in every process."""
         manifest = saved.manifest_of(self.as_saved(), safetensors.numpy.save(saved.tensors_of(self.state)))
         members, fuser = list(map(member_digest, self.panel.members.values())), self.state.decider.fuser
-        verifier = self.state.spec.verifier
-        code = [fingerprint(verifier.code)] if isinstance(verifier, UsersVerifier) else []
-        return digest(manifest, self.state.spec.identity(), members, fuser and fuser.identity(), *code)
+        return digest(manifest, self.state.spec.identity(), members, fuser and fuser.identity())
 
     @property
     def version(self) -> str:

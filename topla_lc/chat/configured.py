@@ -5,6 +5,7 @@ import warnings
 from collections.abc import AsyncIterator, Iterator, Mapping, Sequence
 from copy import deepcopy
 from dataclasses import replace
+from functools import partial
 from pathlib import Path
 from typing import Any, ClassVar, Self
 from uuid import uuid4
@@ -17,6 +18,7 @@ from pydantic import ConfigDict, Field, InstanceOf
 from topla_lc.chat.assembly import SETTINGS, Assembly
 from topla_lc.chat.binding import question_for
 from topla_lc.chat.streaming import Part, PartsModel
+from topla_lc.data import Output
 from topla_lc.data.history import new_call_id
 from topla_lc.decide.frontier import Target
 from topla_lc.errors import ToplaWarning, UndecidedError
@@ -169,14 +171,14 @@ class ConfiguredEnsemble(PartsModel):
     def _parts(
         self, messages: list[BaseMessage], stop: list[str] | None, run: BaseRunManager | None, options: dict[str, Any]
     ) -> Iterator[Part]:
-        question = question_for(self._state, messages, stop or self.stop or (), options).exploring(self.explore)
+        question = self._asked(messages, stop, options)
         for part in answer(question, self._panel, self.deadline, run):
             yield part if isinstance(part, str) else self._reply(question, part)
 
     async def _aparts(
         self, messages: list[BaseMessage], stop: list[str] | None, run: BaseRunManager | None, options: dict[str, Any]
     ) -> AsyncIterator[Part]:
-        question = question_for(self._state, messages, stop or self.stop or (), options).exploring(self.explore)
+        question = self._asked(messages, stop, options)
         async for part in aanswer(question, self._panel, self.deadline, run):
             yield part if isinstance(part, str) else self._reply(question, part)
 
@@ -191,11 +193,18 @@ class ConfiguredEnsemble(PartsModel):
 
     def _told(self, question: Question, decision: Decision, as_json: Mapping[str, Any]) -> dict[str, Any]:
         """The decision's JSON with its id and the ensemble's version, as it is also logged."""
+        return self._logged(question, decision.explored or decision.outputs, as_json)
+
+    def _logged(self, question: Question, outputs: Mapping[str, Output], as_json: Mapping[str, Any]) -> dict[str, Any]:
         assembly = self._assembled()
         told = {"id": uuid4().hex, "version": assembly.version, **as_json}
         if self.log:
-            assembly.log_at(self.log).add(question, decision, told)
+            assembly.log_at(self.log).add(question, outputs, told)
         return told
+
+    def _asked(self, messages: list[BaseMessage], stop: list[str] | None, options: dict[str, Any]) -> Question:
+        question = question_for(self._state, messages, stop or self.stop or (), options).exploring(self.explore)
+        return replace(question, on_failure=partial(self._logged, question)) if self.log else question
 
     def _reply(self, question: Question, decision: Decision) -> AIMessage:
         as_json = self._told(question, decision, decision.as_json())

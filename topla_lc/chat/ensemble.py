@@ -387,7 +387,7 @@ class ChatEnsemble(MonitoredEnsemble):
 
         def decisions() -> Iterator[dict[str, Any]]:
             with self._run(samples, max_cost) as run:
-                yield from prediction.run(run, self._told)
+                yield from prediction.run(run, self._assembled().version, self._told)
 
         return decisions()
 

@@ -1,5 +1,6 @@
 """The options of every method that takes rows, and the task that they and the rows come to."""
 
+import warnings
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from typing import Any, NamedTuple, Self, cast
@@ -7,7 +8,7 @@ from typing import Any, NamedTuple, Self, cast
 from topla_lc.data import Record
 from topla_lc.data.late_labels import with_labels
 from topla_lc.data.record_files import RowOptions, Source, read_records, warn_of_unused
-from topla_lc.errors import UsageError
+from topla_lc.errors import ToplaWarning, UsageError
 from topla_lc.fitting.graders import Score
 from topla_lc.members.replay import is_asked
 from topla_lc.pipeline.state import EnsembleState
@@ -59,9 +60,16 @@ class LabelledRows(NamedTuple):
     def spec_for(self, state: EnsembleState) -> TaskSpec:
         """For learning anew."""
         spec = state.spec.with_form(self.binding, self.first, self.judges_wholes)
-        # What is learned from reordered options holds only where they go on being reordered.
-        samples = (one for record in self.records for output in record.outputs.values() for one in output.samples)
-        return replace(spec, permute=True) if spec.task == "choice" and any(one.order for one in samples) else spec
+        # What is learned holds only where the options go on being shown as they were.
+        samples = [one for record in self.records for output in record.outputs.values() for one in output.samples]
+        if spec.task == "choice" and any(one.order for one in samples):
+            return replace(spec, permute=True)
+        if spec.permute and not all(one.already_read for one in samples):
+            warnings.warn(
+                "the rows were recorded with the options in one order, so `permute` is turned off", ToplaWarning, 3
+            )
+            return replace(spec, permute=False)
+        return spec
 
     def state_for(self, state: EnsembleState) -> EnsembleState:
         """For scoring what it has learned."""

@@ -266,7 +266,7 @@ def rows_and_pool(
     else:
         raise UsageError(f"{source} has no `outputs`: run `topla collect` on it first, or name the models with -m")
     for member in pool:
-        twin = recorded.get(str(member.name))
+        twin = None if records[0].is_logged else recorded.get(str(member.name))
         for setting, value in (
             mismatches(member, twin, lists_options).items() if twin and not is_replaced(twin, member) else ()
         ):

@@ -65,8 +65,10 @@ def kind_of(path: str) -> str:
 
 
 def chance_of(path: str, standing: Standing, learned: Mapping[str, Floats]) -> float:
-    weights = learned.get(kind_of(path))
-    return float(np.clip(standing.chance, 0, 1) if weights is None else expit(standing.evidence @ weights))
+    if (weights := learned.get(kind_of(path))) is None:
+        return float(np.clip(standing.chance, 0, 1))
+    least = 1 / (learned["rows"][0] + 2)  # So few rows cannot show that anything is surer.
+    return float(least + (1 - 2 * least) * expit(standing.evidence @ weights))
 
 
 def fit_checking(seen: Floats, right: Floats) -> Floats:

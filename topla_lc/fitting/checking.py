@@ -27,7 +27,8 @@ def learn_checking(decider: Decider, examples: Sequence[Example], pool: Sequence
                 claims.setdefault(kind_of(path), []).append((evidence, credit))
         if sum(map(len, claims.values())) >= _ENOUGH_CLAIMS:
             break
-    return {kind: fit_checking(*map(np.array, zip(*own, strict=True))) for kind, own in claims.items()}
+    weights = {kind: fit_checking(*map(np.array, zip(*own, strict=True))) for kind, own in claims.items()}
+    return weights and weights | {"rows": np.array([len(examples)], float)}
 
 
 def _authors(

@@ -42,9 +42,9 @@ from topla_lc.fitting.scores import score
 from topla_lc.fitting.settings import FitSettings
 from topla_lc.fitting.splits import FOLDS, Split, check_enough, split
 from topla_lc.fitting.summary import summary_recipe
+from topla_lc.members.changes import marks_of_objects
 from topla_lc.members.panel import Panel
 from topla_lc.members.turnout import Turnout
-from topla_lc.pipeline.replacing import marks_of_objects
 from topla_lc.pipeline.runs import Plan, Run
 from topla_lc.pipeline.state import EnsembleState
 from topla_lc.tasks import Task, TaskSpec

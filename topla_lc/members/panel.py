@@ -5,7 +5,6 @@ import time
 import warnings
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from functools import partial
-from itertools import takewhile
 from math import inf
 from typing import Any
 from zlib import crc32
@@ -147,8 +146,7 @@ class Panel:
     def wording(self, request: Request, name: str, slot: int) -> int | None:
         """Members start at different ones, so that they vary even at K = 1."""
         if request.reordered and request.order and self.members[name].abilities.reads_messages:
-            counts = self.samples_per_question
-            return (sum(map(counts.__getitem__, takewhile(name.__ne__, counts))) + slot) % len(request.order)
+            return (list(self.members).index(name) + slot) % len(request.order)
         return (slot + crc32(name.encode())) % len(request.variants) if request.variants else None
 
     def backend_of(self, name: str) -> Backend:

@@ -15,6 +15,7 @@ from topla_lc.data import Output, Record
 from topla_lc.data.record_files import RowOptions, Source, read_records
 from topla_lc.errors import ToplaWarning, UsageError, one_line
 from topla_lc.members.api.library import load_litellm
+from topla_lc.members.changes import differences
 from topla_lc.members.spec import Member
 from topla_lc.members.stored import StoredName, disarmed
 from topla_lc.members.temperature import as_saved
@@ -53,16 +54,29 @@ def owed(record: Record, members: Mapping[str, Member], recorded: Container[str]
 
 
 def is_stale(record: Record, member: Member) -> bool:
-    """Whether the row's output under this member's name says that it came from another model."""
-    described = ((record.fields.get("outputs") or {}).get(member.name) or {}).get("member")
-    model = described.get("model") if isinstance(described, Mapping) else None
-    return isinstance(model, str) and member.is_api and model != member.model
+    """Whether the row's output under this member's name came from another model or, in a log, other settings.
+
+    A member that other records describe is made to sample as it did there.
+    """
+    name = str(member.name)
+    entry = (record.fields.get("outputs") or {}).get(name) or {}
+    if not isinstance(described := entry.get("member"), Mapping):
+        return False
+    if not record.is_logged:
+        return isinstance(described.get("model"), str) and member.is_api and described["model"] != member.model
+    changed = set(
+        differences(
+            {"model": None, **described, "name": name}, member, {name: entry["mark"]} if "mark" in entry else {}
+        )
+    )
+    gave_probs = any(sample.probs is not None for sample in record.outputs[name].samples)
+    return bool(changed - {"k", "probabilities"}) or (gave_probs and member.probabilities is False)
 
 
 def recorded_outputs(record: Record, members: Mapping[str, Member]) -> dict[str, Output]:
-    """The first K samples of each of these members. Empty if the row has none, and so must be asked."""
+    """The first K samples of each of these members. Of a row that has none, only a log's failures are kept."""
     if is_asked(record, members):
-        return {}
+        return {name: record.outputs[name] for name in members if name in record.outputs and record.is_logged}
     return {
         name: _priced(output.first(member.k or 1), member, record)
         for name, member in members.items()
@@ -151,7 +165,7 @@ def is_replaced(twin: Member, member: Member) -> bool:
 
 def as_recorded(members: Mapping[str, Member], records: Sequence[Record], lists_options: bool) -> dict[str, Member]:
     """What is learned from replayed rows holds only for members that go on sampling as they did there."""
-    twins, conformed = recorded_members(records), dict(members)
+    twins, conformed = recorded_members(one for one in records if not one.is_logged), dict(members)
     for name, member in members.items():
         if (
             name in twins

@@ -15,7 +15,7 @@ from topla_lc.data import Output, Usage
 from topla_lc.errors import EnsembleError
 from topla_lc.members.panel import Panel
 from topla_lc.pipeline.asking import aask, ask
-from topla_lc.pipeline.decision import Decision
+from topla_lc.pipeline.decision import Decision, failure_json
 from topla_lc.pipeline.question import Question
 from topla_lc.pipeline.tracing import usage_metadata
 
@@ -72,4 +72,6 @@ def _decided(question: Question, outputs: Mapping[str, Output]) -> Decision:
     except EnsembleError as error:  # Replies that fall short of the quorum are still paid for.
         if any(output.samples for output in outputs.values()):
             error.usage_metadata = usage_metadata(Usage.total(output.usage for output in outputs.values()))
+        if question.on_failure:
+            question.on_failure(outputs, failure_json(error, outputs))
         raise

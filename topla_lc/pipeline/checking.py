@@ -19,14 +19,12 @@ from topla_lc.tasks.vetoes import is_barred
 def reply_in(record: Record, column: str) -> Sample:
     """Text, a message, or the answer itself: a number, an object, or a list of topics or of calls."""
     named = {folded(str(key)): value for key, value in record.fields.items()}
-    if (key := folded(column)) not in named:  # A table leaves a blank cell out, and that too is nothing to check.
-        raise record.error(f"the row has no `{column}` to check")
-    reply = named[key]
+    reply = named.get(folded(column))
     if isinstance(reply, BaseMessage):
         calls = reply.tool_calls if isinstance(reply, AIMessage) else ()
         return Sample(str(reply.text), tool_calls=tuple(Call(one["name"], as_json(one["args"])) for one in calls))
     if isinstance(reply, str) or is_blank(reply):
-        return Sample("" if is_blank(reply) else reply)
+        return Sample("" if is_blank(reply) else str(reply))
     return Sample(as_json(reply), already_read=True)
 
 
@@ -46,14 +44,14 @@ def checked(question: Question, decision: Decision, reply: Sample) -> dict[str, 
         found = standings(task, verdict, answer, question.request.question)
     learned = state.checking if state.spec.is_spec_of(task) else {}
     by_path = {
-        path: {"confidence": chance_of(path, one, learned), "agrees": bool(one.agreement >= 0.5)}
+        path: {"confidence": chance_of(path, one, learned), "agrees": bool(one.agreement > 0.5)}
         for path, one in found.items()
     }
     own, whole = decision.as_json(), by_path.pop(WHOLE, {"confidence": 0.0, "agrees": None})
     result = own | whole | {"checked": answer and task.show_answer(answer), "answer_confidence": own["confidence"]}
     if "fields" in own:
         result |= {"fields": by_path, "review": _doubted(by_path, state.own_abstention.min_confidence or 0.5)}
-    return result | ({"status": "undecided", "reason": reason} if reason else {})
+    return result | {"status": "undecided" if reason else "answered", "reason": reason}
 
 
 def _doubted(fields: Mapping[str, Mapping[str, Any]], least: float) -> list[str]:

@@ -13,8 +13,8 @@ from topla_lc.data import Output, output_json
 from topla_lc.data.conversation import messages_json
 from topla_lc.data.values import as_json
 from topla_lc.errors import ToplaWarning, UsageError, one_line
+from topla_lc.members.changes import marks_of_objects
 from topla_lc.members.panel import Panel
-from topla_lc.pipeline.decision import Decision
 from topla_lc.pipeline.question import Question
 
 _OF_THE_DECISION = ("status", "answer", "confidence", "reason", "calls", "cost")
@@ -24,7 +24,11 @@ _PATIENCE, _POLL = 1.0, 0.001
 class DecisionLog:
     def __init__(self, path: Path, panel: Panel) -> None:
         self._path = path
-        self._members = {name: member.describe() for name, member in panel.members.items()}
+        self._members: dict[str, dict[str, Any]] = {
+            name: {"member": member.describe()} for name, member in panel.members.items()
+        }
+        for name, mark in marks_of_objects(panel.members).items():
+            self._members[name] |= {"mark": mark}
 
     @staticmethod
     def check_place(path: Path) -> None:
@@ -33,16 +37,16 @@ class DecisionLog:
         if not path.parent.is_dir():
             raise UsageError(f"cannot keep a log in {path}: there is no folder {path.parent}")
 
-    def add(self, question: Question, decision: Decision, told: Mapping[str, Any]) -> None:
+    def add(self, question: Question, outputs: Mapping[str, Output], told: Mapping[str, Any]) -> None:
         """The answer is paid for, so nothing here may fail the call."""
         try:
-            self._append((as_json(self._record(question, decision, told)) + "\n").encode())
+            self._append((as_json(self._record(question, outputs, told)) + "\n").encode())
         except Exception as error:
             cause = getattr(error, "strerror", None) or one_line(error)
             warnings.warn(f"a decision is missing from the log {self._path}: {cause}", ToplaWarning, stacklevel=2)
 
-    def _record(self, question: Question, decision: Decision, told: Mapping[str, Any]) -> dict[str, Any]:
-        messages, outputs = question.messages, decision.explored or decision.outputs
+    def _record(self, question: Question, outputs: Mapping[str, Output], told: Mapping[str, Any]) -> dict[str, Any]:
+        messages, own = question.messages, told.get("answer_confidence", told["confidence"])
         is_plain = len(messages) == 1 and messages[0].type == "human" and isinstance(messages[0].content, str)
         return {
             "id": told["id"],
@@ -50,13 +54,13 @@ class DecisionLog:
             "time": datetime.now(UTC).isoformat(timespec="seconds"),
             **({"question": messages[0].content} if is_plain else {"messages": messages_json(messages) or None}),
             **question.task.row_keys(),
-            "decision": {key: told[key] for key in _OF_THE_DECISION},
-            "explored": decision.explored is not None,
+            "decision": {key: told[key] for key in _OF_THE_DECISION} | {"confidence": own},
+            "explored": question.explores,
             "outputs": {name: self._entry(name, output) for name, output in outputs.items() if output.asked != 0},
         }
 
     def _entry(self, name: str, output: Output) -> dict[str, Any]:
-        return {"samples": []} | output_json(output) | {"member": self._members[name]}
+        return {"samples": []} | output_json(output) | self._members[name]
 
     def _append(self, line: bytes) -> None:
         """The file is opened each time, so that it can be rotated. Only its owner may read users' text."""

@@ -24,6 +24,7 @@ class _Fuser(TypedDict, total=False):
 
 
 class _Verifier(TypedDict):
+    mark: str
     timeout: Annotated[float, Field(gt=0)] | None
 
 

@@ -8,6 +8,7 @@ from topla_lc._util import progress_bar
 from topla_lc.data import Output, Record, Request
 from topla_lc.data.conversation import folded
 from topla_lc.data.record_files import RowOptions, Source, warn_of_unused
+from topla_lc.data.values import is_blank
 from topla_lc.decide import FusionCase
 from topla_lc.errors import BudgetError, EnsembleError, UsageError
 from topla_lc.members.panel import Panel
@@ -42,14 +43,16 @@ class Prediction:
         self._rows, self._panel = rereadable(source, False, progress, options), panel
         self._state = state.for_rows(binding, next(self._rows()))
         self._count, self._progress = 0, progress
+        self._has_replies = False
         warn_of_unused(self._checked())
+        if not self._has_replies:
+            raise UsageError(f"no row has a `{check}` to check")
 
     def _checked(self) -> Iterator[Record]:
         """Counts the rows, and yields those that will be asked."""
         for (record, _), request in self._jobs(self._state):
             self._count += 1
-            if self._check:
-                reply_in(record, self._check)
+            self._has_replies |= not self._check or folded(self._check) in map(folded, map(str, record.fields))
             if request:
                 yield replace(
                     record, unused=tuple(one for one in record.unused if folded(one) != folded(self._check or ""))
@@ -60,7 +63,7 @@ class Prediction:
         return plan.with_helpers(self._state.spec, self._state.decider.fuser, self._count)
 
     def run(
-        self, run: Run, tell: Callable[[Question, Decision, dict[str, Any]], dict[str, Any]]
+        self, run: Run, version: str, tell: Callable[[Question, Decision, dict[str, Any]], dict[str, Any]]
     ) -> Iterator[dict[str, Any]]:
         """Each row's id and decision, in order. A row whose calls fail gets the status `error`, and the rest go on."""
         run.stop_if_dry(self._plan)
@@ -74,8 +77,10 @@ class Prediction:
                 if isinstance(result, Decision):
                     fused = result.fused(written)
                     result = checked(question, fused, reply_in(record, self._check)) if self._check else fused.as_json()
-                    result = tell(question, fused, {"id": record.id, **result})
-                yield {"id": record.id, **(result or {})}
+                    own_id = {} if is_blank(record.fields.get("id")) else {"id": record.id}  # A number would recur.
+                    is_new = is_asked(record, self._panel.members) and not record.is_logged
+                    result = tell(question, fused, own_id | result) if is_new else {"version": version, **result}
+                yield {"id": record.id} | (result or {}) | {"id": record.id}
                 step()
 
     def _jobs(self, state: EnsembleState) -> Iterator[tuple[tuple[Record, Question], Request | None]]:

@@ -1,11 +1,11 @@
 """One question, live or recorded: what the members are sent, and how their outputs are decided."""
 
 from collections import Counter
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from functools import partial
 from random import SystemRandom
-from typing import Self
+from typing import Any, Self
 
 from langchain_core.messages import BaseMessage
 
@@ -27,6 +27,8 @@ class Question:
     messages: Sequence[BaseMessage] = field(default=(), kw_only=True)
     """As the caller gave them."""
     explores: bool = field(default=False, kw_only=True)
+    on_failure: Callable[[Mapping[str, Output], dict[str, Any]], object] | None = field(default=None, kw_only=True)
+    """Hears of the outputs of a live question that gets no decision, and of the JSON in its place."""
 
     @classmethod
     def of(cls, state: EnsembleState, task: Task, messages: Sequence[BaseMessage], stop: Sequence[str] = ()) -> Self:

@@ -17,6 +17,7 @@ from topla_lc.decide import Fuser
 from topla_lc.decide.combiners import COMBINERS
 from topla_lc.decide.reader import QuestionReader
 from topla_lc.errors import StorageError, ToplaError, UsageError, one_line
+from topla_lc.members.changes import differences
 from topla_lc.members.replay import chosen, stand_in, storable_settings
 from topla_lc.members.spec import Member
 from topla_lc.members.stored import StoredName, check_no_mock
@@ -24,7 +25,7 @@ from topla_lc.pipeline.chat_helper import ChatReader, chat_helpers
 from topla_lc.pipeline.fusers.chat import ChatFuser
 from topla_lc.pipeline.judges import build_judge
 from topla_lc.pipeline.manifest import wrong_type
-from topla_lc.pipeline.replacing import after_replacing, differences
+from topla_lc.pipeline.replacing import after_replacing
 from topla_lc.pipeline.saved_deciders import (
     decider_from,
     decider_tensors,
@@ -108,7 +109,9 @@ def manifest_of(saved: SavedEnsemble, weights: bytes) -> dict[str, Any]:
 def _added_helpers(spec: TaskSpec) -> dict[str, Any]:
     reader, verifier = spec.reply_reader, spec.verifier
     return ({"reader": reader.member.describe()} if isinstance(reader, ChatReader) else {}) | (
-        {"verifier": {"timeout": verifier.timeout}} if isinstance(verifier, UsersVerifier) else {}
+        {"verifier": {"timeout": verifier.timeout, "mark": verifier.mark}}
+        if isinstance(verifier, UsersVerifier)
+        else {}
     )
 
 
@@ -229,7 +232,8 @@ def _changed(
     pairs = [pair for pair in zip(stored, loaded.members, strict=True) if pair[0]["name"] in given]
     helpers = {"judge": spec.judge, "reader": spec.reply_reader, "fuser": fuser}
     described = {**manifest, "fuser": (manifest.get("fuser") or {}).get("member")}
-    changed = {}
+    is_other = isinstance(spec.verifier, UsersVerifier) and spec.verifier.mark != manifest["verifier"]["mark"]
+    changed = {"the verifier": "code"} if is_other else {}
     for role, helper in helpers.items():
         was, member = described.get(role), getattr(helper, "member", None)
         if isinstance(was, dict) and member:

@@ -168,9 +168,14 @@ class EnsembleState:
 
     @property
     def streams(self) -> bool:
-        """Whether a fuser's text may be shown as it is written. A threshold could still withhold it."""
+        """Whether a fuser's text may be shown as it is written. A threshold or a verifier could still withhold it."""
         fuser, rules = self.decider.fuser, self.decider.abstention
-        return self.spec.kind.is_free_text and fuser is not None and fuser.is_trained and not rules.settings()
+        return (
+            self.spec.kind.is_free_text
+            and fuser is not None
+            and fuser.is_trained
+            and not (rules.settings() or self.spec.verifier)
+        )
 
     @property
     def own_abstention(self) -> Abstention:

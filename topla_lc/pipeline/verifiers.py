@@ -2,6 +2,7 @@
 
 import asyncio
 import inspect
+import re
 from collections.abc import Sequence
 from dataclasses import dataclass
 from math import isfinite
@@ -12,15 +13,19 @@ import numpy as np
 from langchain_core.messages import BaseMessage
 from langchain_core.runnables import Runnable
 
-from topla_lc._util import background, in_thread
+from topla_lc._util import background, digest, in_thread
 from topla_lc.data import Sample
 from topla_lc.errors import UsageError, one_line
 from topla_lc.members.api.backend import DEFAULT_TIMEOUT
+from topla_lc.members.fingerprint import fingerprint
 from topla_lc.members.langchain import invoked
 from topla_lc.members.redact import redacted
 from topla_lc.pipeline.judges import read_verdict
 from topla_lc.tasks.prose.reasoning import visible_text
 from topla_lc.tasks.verifying import Finding
+
+_WORDS = {"true": True, "pass": True, "false": False, "fail": False}
+_SCORE = re.compile(r"(?:score:? ?)?(-?\d+(?:\.\d+)?)(?: ?/ ?\d+)?\.?", re.IGNORECASE)
 
 
 @dataclass(frozen=True)
@@ -31,6 +36,11 @@ class UsersVerifier:
     def __post_init__(self) -> None:
         if not isinstance(self.code, Runnable) and not callable(self.code):
             raise UsageError(f"`verifier` must be a function or a runnable, not a {type(self.code).__name__}")
+
+    @property
+    def mark(self) -> str:
+        """A hash of its code."""
+        return digest(fingerprint(self.code))
 
     def findings(self, messages: Sequence[BaseMessage], values: Sequence[Any]) -> list[Finding]:
         loop = background.caller_loop.get()
@@ -70,9 +80,10 @@ def _read(result: Any) -> Finding:
     """A chain that ends in a model may give its verdict in words."""
     if isinstance(result, BaseMessage | str):
         text = visible_text(result if isinstance(result, str) else result.text)
-        said = read_verdict(Sample(text))
-        result = {"true": True, "false": False}.get(text.casefold().strip(". "), text) if said is None else bool(said)
-        result = float(result) if isinstance(result, str) else result
+        said, score = read_verdict(Sample(text)), _SCORE.fullmatch(text)
+        result = (
+            float(score[1]) if score else _WORDS.get(text.casefold().strip(".* "), text) if said is None else bool(said)
+        )
     if isinstance(result, bool | np.bool_):
         return Finding(bool(result))
     if not isinstance(result, Real) or not isfinite(result):

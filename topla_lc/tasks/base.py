@@ -257,8 +257,8 @@ class Task(ABC):
         return own
 
     def verified_as(self, answer: str) -> Hashable:
-        """Answers for which this is equal are verified once."""
-        return self.key(answer)
+        """Answers for which this is equal are verified once. Two that vote together may still differ to a verifier."""
+        return answer
 
     @property
     def student_labels(self) -> tuple[str, ...]:

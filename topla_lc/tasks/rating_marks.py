@@ -11,33 +11,36 @@ _WORDS = ("zero", "one", "two", "three", "four", "five", "six", "seven", "eight"
 _NUMBER = rf"(?:[-−+]?\d{{1,9}}(?:[.,]\d{{1,9}})?|(?:{'|'.join(_WORDS)})\b)"
 _VALUE = (
     rf"(?<![\w.,/])(?P<value>{_NUMBER})(?P<half> ?½| and a half| 1/2)?(?: stars?| points?)?"
-    rf"(?P<hedge>(?:[-–]| [-–] | to | or |, maybe ){_NUMBER}(?! [a-z])|[%+]|(?:st|nd|rd|th)\b)?"
+    rf"(?P<hedge>(?:[-–]| to | or |, maybe ){_NUMBER}| [-–] {_NUMBER}(?! [a-z])|[%+]|(?:st|nd|rd|th)\b)?"
     rf"(?:(?: ?/ ?|(?: \w+)? (?:out of|of|von|sur|de|su|em|из) (?:a possible )?)(?P<top>{_NUMBER}))?(?![\w/])"
 )
-_NAME = r"(?:score|rating|grade|stars|answer|verdict|result)"
-_ASIDE = r"(?: ?\([^()\n]{0,40}\))?"
-_IS = rf"[\"']?{_ASIDE}(?: ?[:=：>\]]| is| of| would be)[\s\"'(\[$]{{0,9}}(?:an? (?:\w+ )?)?"
+_NAME = r"(?:score|rating|grade|stars|verdict)"
+_OPENS = r"(?:^[^\w\n]{0,6}|[\"'<]|[.!] )"
+_COLON = r"[\"']?(?: ?\([^()\n]{0,40}\))?(?: ?[:=：>\]]|\n)[\s\"'(\[<$]{0,9}(?:an? (?:\w+ )?)?"
+# A judge quotes the answer that it grades, so "the final answer is 3" in its prose is no mark.
 _MARKS = tuple(
     (re.compile(pattern, re.IGNORECASE | re.MULTILINE), last_counts)
     for pattern, last_counts in (
-        (rf"(?:\bfinal[ _]{_NAME}{_IS}|\\boxed\{{){_VALUE}", True),
-        (rf"\b(?:overall|total)(?:[ _]{_NAME})?{_IS}{_VALUE}", True),
+        (rf"{_OPENS}(?:my )?final[ _](?:{_NAME}|answer){_COLON}{_VALUE}", True),
+        (rf"{_OPENS}(?:overall(?:[ _]{_NAME})?|total[ _]{_NAME}){_COLON}{_VALUE}", True),
         (rf"(?:\[\[ ?|\[RESULT\] ?){_VALUE}", False),
-        (rf"(?:^\W{{0,4}}|[\"'<]|[.!] |\b(?:my|the|an?) ){_NAME}{_IS}{_VALUE}", False),
+        (rf"{_OPENS}{_NAME}{_COLON}{_VALUE}", False),
     )
 )
 _ANY_VALUE = re.compile(_VALUE, re.IGNORECASE)
 _RATES = re.compile(
-    rf"\b(?:rated?|give|gave|score[ds]?|award|assign|deserves|earns|gets|it is|it['’]s)\b(?: [a-z]+){{0,4}}? \Z"
-    rf"|\b{_NAME}{_IS}\Z",
+    r"\b(?:I(?:['’]d)?(?: \w+)? (?:rate|give|score|award|assign|go with|lower|raise)|rated|deserves|earns)\b"
+    rf"(?: [a-z]+){{0,4}}? \Z|\bit(?: is|['’]s) an? \Z|\b{_NAME}(?:{_COLON}| (?:is|of|would be) (?:an? )?)\Z",
     re.IGNORECASE,
 )
-_DENIES = re.compile(r"(?:\b(?:not|never|cannot|than|if|unless)|n['’]t)\b[^.,;:!\n]*\Z", re.IGNORECASE)
-_COUNTS = re.compile(r" (?!(?:because|as|for|since|on|overall|due|given|but|and|here|in|stars?)\b)[a-z]")
-_STARS = re.compile(r"[★⭐]+")
+_ALONE = re.compile(r"\W*(?:answer\W+|\\boxed\{)?", re.IGNORECASE)
+_DENIES = re.compile(r"(?:\b(?:not|never|cannot|than|if|unless|to get|for a)|n['’]t)\b[^.,;:!\n]*\Z", re.IGNORECASE)
+_COUNTS = re.compile(r"[- ](?!(?:because|as|for|since|on|overall|due|given|but|and|here|in)\b)[a-z]")
+_STARS = re.compile(r"[★⭐]+☆*")
 _SCALE_IN_WORDS = re.compile(
-    rf"\bscale (?:of |from )?{_NUMBER}(?: ?[-–] ?| to ){_NUMBER}|{_NUMBER}(?:[-–]| to ){_NUMBER}(?: \w+)? scale\b"
-    rf"|{_NUMBER}[- ](?:point|star) scale\b|{_NUMBER} (?:=|being|means) ",
+    rf"\bscale (?:of |from )?{_NUMBER}(?: ?[-–] ?| to )({_NUMBER})|{_NUMBER}(?:[-–]| to )({_NUMBER})(?: \w+)? scale\b"
+    rf"|({_NUMBER})[- ](?:point|star) scale\b|(?<=core |ting )\((?:out of |\d+ ?[-–] ?)(\d+)\)"
+    rf"|{_NUMBER} (?:=|being|means) ",
     re.IGNORECASE,
 )
 _LOOK_BACK = 60
@@ -47,18 +50,24 @@ def marked_rating(reply: str, scale: Scale) -> set[float | None]:
     """Those under the most final mark that it uses: "Final answer:", "Overall:", "[[4]]" or "Score:"."""
     text = _plain(reply)
     for mark, last_counts in _MARKS:
-        if found := [one for one in mark.finditer(text) if not _DENIES.search(_before(one))]:
-            return _values(found[-1:] if last_counts else found, scale)
+        if found := [one for one in mark.finditer(text) if one["hedge"] or not _COUNTS.match(text, one.end())]:
+            return _values(found[-1:] if last_counts else found, scale) | _other_scales(text, scale)
     return set()
 
 
 def unmarked_rating(reply: str, scale: Scale) -> set[float | None]:
-    """Numbers that read as ratings: "4/5", "four stars", "I give it a 4", or one that stands alone at the start."""
-    text = _SCALE_IN_WORDS.sub("", _plain(reply)).strip()
+    """Numbers that read as ratings: "4/5", "four stars", "I give it a 4", or one that stands alone."""
+    text = _SCALE_IN_WORDS.sub("", plain := _plain(reply)).strip()
     if stars := _STARS.findall(text):
-        return {float(len(run)) for run in stars} if "½" not in text else {None}
+        is_odd = "½" in text or any(len(run) != scale[1] and ("☆" in run or scale[1] != 5) for run in stars)
+        return {None} if is_odd else {float(len(run.rstrip("☆"))) for run in stars}
     found = [one for one in _ANY_VALUE.finditer(text) if _is_a_rating(one) and not _DENIES.search(_before(one))]
-    return _values(found, scale)
+    return _values(found, scale) | _other_scales(plain, scale)
+
+
+def _other_scales(text: str, scale: Scale) -> set[float | None]:
+    tops = {_number(top) for said in _SCALE_IN_WORDS.finditer(text) for top in said.groups() if top}
+    return {None} if tops - {scale[1]} else set()
 
 
 def _plain(reply: str) -> str:
@@ -70,13 +79,17 @@ def _before(found: re.Match[str]) -> str:
 
 
 def _is_a_rating(found: re.Match[str]) -> bool:
-    text = found.string
-    if "star" in found[0]:
-        return True
-    if _COUNTS.match(text, found.end()):  # As in "2 of 5 facts" and "it gives 3 examples".
+    text, before = found.string, _before(found)
+    if _COUNTS.match(text, found.end()):  # As in "2 of 5 facts" and "a 3 star hotel".
         return False
-    is_opening = not text[: min(found.start(), _LOOK_BACK)].strip("[(\"'# ")
-    return bool(found["top"] or _RATES.search(_before(found))) or (is_opening and not re.search(r"\n\W*2[.)] ", text))
+    if found["top"] or "star" in found[0] or _RATES.search(before):
+        return True
+    after = text[found.end() : found.end() + _LOOK_BACK]
+    starts_a_line = found.start() < _LOOK_BACK or "\n" in before
+    if not starts_a_line or not _ALONE.fullmatch(before.rpartition("\n")[2]):
+        return False
+    # "1. It is clear" opens a list, while "4 - good" opens with its rating.
+    return not re.match(r"[^\n\w]*\w", after) or ("\n" not in before and bool(re.match(r" ?[-–—:,(]", after)))
 
 
 def _values(found: Iterable[re.Match[str]], scale: Scale) -> set[float | None]:

@@ -1,7 +1,10 @@
 """The task whose answer is the whole reply."""
 
+import re
 from collections.abc import Hashable, Mapping, Sequence
 from dataclasses import replace
+from itertools import pairwise
+from math import sqrt
 from typing import Any, ClassVar
 
 import numpy as np
@@ -12,6 +15,8 @@ from topla_lc.tasks import text_scores as scores
 from topla_lc.tasks.base import Feature, Gold, Grade, Verbatim
 from topla_lc.tasks.json_replies import as_json, json_backing
 from topla_lc.tasks.text_scores import overlaps, unigrams
+
+_DENIAL = re.compile(r"\b(?:not|no|never)\b|n['’]t\b", re.IGNORECASE)
 
 
 class Text(Verbatim):
@@ -40,10 +45,16 @@ class Text(Verbatim):
         return {"overlap": overlaps(ballot.candidates) @ ballot.shares if ballot.candidates else ballot.shares}
 
     def likeness_to(self, answer: str, others: Sequence[str], question: str) -> list[float]:
-        """Replies repeat the question, so only the words that they add count. A short one may be part of a long one."""
-        asked = set(unigrams(question))
-        own, *theirs = ((set(scores.content_words(one)) - asked) or set(unigrams(one)) for one in (answer, *others))
-        return [len(own & words) / max(1, min(len(own), len(words))) for words in theirs]
+        """The cosine of the words that each adds to the question. It is halved if only one of the two denies."""
+        asked = set(scores.content_words(question))
+
+        def added(reply: str) -> set[str]:
+            words = scores.content_words(reply)  # If it adds none, it is their order that answers.
+            return set(words) - asked or set(map(" ".join, pairwise(["", *words])))
+
+        own, denies = added(answer), bool(_DENIAL.search(answer))
+        cosines = (len(own & words) / sqrt(len(own) * len(words) or 1) for words in map(added, others))
+        return [one / (1 + (denies != bool(_DENIAL.search(other)))) for one, other in zip(cosines, others, strict=True)]
 
     def lead_with(self, verdict: Verdict, answer: str, chance: float | None) -> Verdict:
         if chance is None:  # It is then exactly as sure as was decided before the fuser was paid.

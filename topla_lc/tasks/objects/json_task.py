@@ -92,7 +92,6 @@ class JsonTask(Task):
         return self._keys[answer]
 
     def verified_as(self, answer: str) -> str:
-        """Objects that vote together may still differ in their free text."""
         return self.show_answer(answer)
 
     def show_answer(self, answer: str) -> str:
