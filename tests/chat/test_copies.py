@@ -100,7 +100,8 @@ def test_a_clone_is_still_fitted(clone):
     rows = number_records(100, SKILLS)
     fitted = ChatEnsemble.from_records(rows, task="number").fit(rows, progress=False)
     twin = clone(fitted).with_abstention(min_margin=0)
-    assert list(twin.predict(rows[:5], progress=False)) == list(fitted.predict(rows[:5], progress=False))
+    same = fitted.with_abstention(min_margin=0)
+    assert list(twin.predict(rows[:5], progress=False)) == list(same.predict(rows[:5], progress=False))
 
 
 def closure(answer):

@@ -82,10 +82,10 @@ def test_records_of_langchain_members_can_be_resumed_and_fitted(tmp_path):
     models, out = [says("4", name="a"), says("5", name="b")], tmp_path / "records.jsonl"
     llm = ChatEnsemble(models=models, task="number")
     assert llm.collect(QUESTIONS, out) == llm.collect(QUESTIONS, out)
-    assert (
-        llm.fit(out, method="vote").report
-        == ChatEnsemble.from_records(out, task="number").fit(out, method="vote").report
+    live, replayed = (
+        one.fit(out, method="vote").report for one in (llm, ChatEnsemble.from_records(out, task="number"))
     )
+    assert (list(live.pop("objects")), live) == (["a", "b"], replayed)
     assert len(models[0].prompts) == 25
 
 

@@ -153,7 +153,7 @@ def test_every_point_keeps_to_the_limits(limits):
 
 def test_one_model_is_asked_for_more_samples_only_where_they_differ():
     rows = priced(number_records(300, {"small": 0.8}, k=8))
-    llm = fit(rows, adaptive=True)
+    llm = fit(rows, min_accuracy=0.98)
     line = llm.evaluate(priced(number_records(300, {"small": 0.8}, k=8, seed=1, start=500)), progress=False)["ensemble"]
     assert line["accuracy"] > 0.97 and 2 <= line["calls"] < 5
 

@@ -168,7 +168,9 @@ class Fitting:
             frontier = frontier.scored(report, ("without", spec.kind.section_name))
             report = frontier.report_with(misses)
         seen = self._fingerprints({point.decider.team for point in frontier.points} if frontier else {recipe.team})
-        checking = {} if settings.method == "vote" else learn_checking(decider, [*rows.test, *judged], context.pool)
+        checking = (
+            {} if settings.method == "vote" else learn_checking(decider, [*rows.calibration, *judged], context.pool)
+        )
         return EnsembleState(spec, decider, self._plain.pool, report, seen, reader, frontier, checking)
 
     def _asked_of_all(self, examples: list[Example]) -> list[Example]:

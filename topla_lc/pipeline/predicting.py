@@ -79,8 +79,8 @@ class Prediction:
                     result = checked(question, fused, reply_in(record, self._check)) if self._check else fused.as_json()
                     own_id = {} if is_blank(record.fields.get("id")) else {"id": record.id}  # A number would recur.
                     is_new = is_asked(record, self._panel.members) and not record.is_logged
-                    result = tell(question, fused, own_id | result) if is_new else {"version": version, **result}
-                yield {"id": record.id} | (result or {}) | {"id": record.id}
+                    result = tell(question, fused, own_id | result) if is_new else result
+                yield {"id": record.id, "version": version} | (result or {}) | {"id": record.id}
                 step()
 
     def _jobs(self, state: EnsembleState) -> Iterator[tuple[tuple[Record, Question], Request | None]]:
