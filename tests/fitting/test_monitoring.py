@@ -97,7 +97,9 @@ def test_the_paired_test():
         assert [mean, *interval, chance] == pytest.approx(
             [partial.mean(), *wanted.confidence_interval(), wanted.pvalue]
         )
-    assert paired_test(np.zeros(9), np.arange(9)) == (0, [0, 0], 1)
+    reach = 2.306 * 2**0.5 / 9  # Nine ties do not show that the ensembles are equal. 2.306 is t at 8 degrees.
+    assert paired_test(np.zeros(9), np.arange(9)) == (0, pytest.approx([-reach, reach], abs=1e-4), 1)
+    assert paired_test(np.ones(2), np.arange(2))[1] == [-1, 1]
 
 
 def test_compare_fails_only_if_the_second_is_worse_on_rows_new_to_both(fitted, topla, tmp_path):

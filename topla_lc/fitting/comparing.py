@@ -70,10 +70,12 @@ def paired_test(gains: Floats, questions: Any) -> tuple[float, list[float], floa
     """
     totals, sizes, mean = np.bincount(questions, gains), np.bincount(questions), float(gains.mean())
     count = len(totals)
-    noise = sqrt(((totals - mean * sizes) ** 2).sum() * count / (count - 1)) / len(gains)
+    is_plain = bool(np.isin(totals, (-1, 0, 1)).all())
+    # As in the report, one made-up win and one made-up loss keep a few like rows from looking certain.
+    noise = sqrt(((totals - mean * sizes) ** 2).sum() * count / (count - 1) + 2 * is_plain) / len(gains)
     margin = float(stdtrit(count - 1, 1 - _LEVEL / 2)) * noise
-    if np.isin(totals, (-1, 0, 1)).all():
+    if is_plain:
         chance = 2 * bdtr(min((totals > 0).sum(), (totals < 0).sum()), np.count_nonzero(totals), 0.5)
     else:
         chance = 2 * stdtr(count - 1, -abs(mean) / noise) if noise else float(not mean)
-    return mean, [mean - margin, mean + margin], min(1.0, float(chance))
+    return mean, [max(-1.0, mean - margin), min(1.0, mean + margin)], min(1.0, float(chance))
