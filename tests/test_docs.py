@@ -137,6 +137,7 @@ def test_the_references_commands_and_every_pages_flags_exist(topla):
     usage = re.findall(r"^    topla (\w+)(.*(?:\n {5,}.*)*)", REFERENCE.read_text(), re.MULTILINE)
     helps = {command: topla(command, "--help") for command, _ in usage}
     assert set(helps) == set(re.findall(r"^  (\w+)  ", topla("--help"), re.MULTILINE))
+    assert "...\n" not in topla("--help").partition("Commands:")[2]
     for command, arguments in usage:
         assert [flag for flag in re.findall(r"(?<!\w)--?[a-z][\w-]*", arguments) if flag not in helps[command]] == []
     scripts = [*ROOT.glob("benchmarks/*.py"), *ROOT.glob("integrations/*/*.py"), *ROOT.glob("cookbook/*.py")]

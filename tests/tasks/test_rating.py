@@ -2,10 +2,12 @@ import statistics
 
 import numpy as np
 import pytest
+from langchain_core.runnables import RunnableLambda
 from sklearn.metrics import cohen_kappa_score
 
 from tests.support import decision, says, write_jsonl
 from topla_lc import ChatEnsemble, Rating, UsageError
+from topla_lc.cli.output import say_decision
 from topla_lc.data import Sample
 
 STARS = Rating(1, 5)
@@ -155,3 +157,10 @@ def test_the_command_line(topla, tmp_path):
 def test_a_scale_that_cannot_be(scale):
     with pytest.raises(UsageError, match="step"):
         Rating(*scale)
+
+
+def test_ask_tells_the_mean_and_the_spread(capsys):
+    judges = [RunnableLambda(lambda _, reply=reply: reply) for reply in ("2/5", "2/5", "5/5")]
+    say_decision(ChatEnsemble(models=judges, task=Rating(1, 5)).invoke("Rate it.").response_metadata["ensemble"])
+    told = capsys.readouterr()
+    assert (told.out, "mean rating 3.00, spread 1.41" in told.err) == ("2\n", True)

@@ -40,6 +40,8 @@ app.command()(with_groups(monitoring.compare, without=["free_text"]))
 app.command()(with_groups(monitoring.suggest))
 app.command()(with_groups(labelling.label, without=["probabilities", "min_call_confidence"]))
 app.command()(shares.shares)
+for command in app.registered_commands:  # Otherwise the list of commands cuts each summary at the end of a line.
+    command.short_help = (command.callback.__doc__ or "").partition(". ")[0].removesuffix(".") + "."
 
 
 def run(arguments: Sequence[str]) -> int:

@@ -28,7 +28,7 @@ from topla_lc.tasks import TASK_NAMES
 from topla_lc.tasks.choice import Choice
 
 Records = Annotated[Path, Argument(metavar="RECORDS", help="Rows with gold answers.")]
-Subset = Annotated[str | None, Option("--models", help="Only these models of the records, parted by commas.")]
+Subset = Annotated[str | None, Option("--models", help="Only these models of the records, separated by commas.")]
 Seed = Annotated[int, Option(min=0, help="Fixes the split, the search and the training.")]
 Report = Annotated[Path | None, Option("--report", metavar="FILE.html", help="Also write the report as a web page.")]
 Match = Annotated[

@@ -34,10 +34,10 @@ def drift(
     else:
         shown = [one for one in found["changes"] if one["moved"] or one["member"] is None]
         rows = [
-            [one["measure"], one["member"] or "", f"{one['then']:.3g}", f"{one['now']:.3g}", "moved" * one["moved"]]
+            [one["measure"], one["member"] or "", f"{one['then']:.3g}", f"{one['now']:.3g}", "yes" * one["moved"]]
             for one in shown
         ]
-        say_table(["measure", "member", "then", "now", ""], rows)
+        say_table(["measure", "member", "then", "now", "moved"], rows)
         against = f"on {found['rows']} questions, against {found['baseline_rows']} of the {found['baseline']}"
         cause = f"What moved most: {', '.join(found['members'])}." if found["members"] else "No one member stands out."
         say(f"\nIt has drifted {against}. {cause}" if found["drifted"] else f"\nNo drift shows {against}.")

@@ -93,6 +93,8 @@ def say_decision(decision: Mapping[str, Any]) -> None:
     calls = decision["calls"] + sum(
         decision[helper]["calls"] for helper in ("judge", "reader", "fuser") if helper in decision
     )
+    if decision.get("mean") is not None:
+        note(f"mean rating {decision['mean']:.2f}, spread {decision['spread']:.2f}")
     note(f"confidence {decision['confidence']:.2f}, {calls} calls, cost {dollars(decision['cost'])}")
 
 

@@ -155,7 +155,7 @@ def labelled(
         elif gold := next(golds):
             examples.append(Example(record, task, gold))
     if not examples:
-        raise UsageError("no row has a `gold` answer: add that column")
+        raise UsageError("no row has a `gold` answer: add that column, or join them by id with --labels or `labels=`")
     return _replayed(_tied_by_group(examples), members)
 
 

@@ -153,7 +153,7 @@ def _comparisons(report: Mapping[str, Any]) -> Iterator[str]:
     rivals = {f"the {vote_title(report)}": report["vote"]}
     best, of_best = changing_best(report) or (best, members.get(best))
     if of_best:
-        rivals[f"the best member on the training rows ({best})"] = of_best
+        rivals[f"the member that was best in training ({best})"] = of_best
     if not of_best or members[top][measure] > of_best[measure]:
         rivals[f"the best member on these rows ({top})"] = members[top]
     if alone := report.get("recalibrated"):

@@ -12,6 +12,7 @@ from uuid import UUID
 
 from pydantic import TypeAdapter
 
+from topla_lc.data.conversation import folded
 from topla_lc.tasks.objects.reading import spelled
 from topla_lc.tasks.objects.shape import Shape
 
@@ -77,10 +78,6 @@ def is_unsaid(value: Any, key: str, holder: Shape) -> bool:
         return {spelled(compared(value, shape))} == {spelled(compared(one, shape)) for one in defaults}
     # In a free-form mapping the keys are data, even with nothing behind them.
     return _is_empty(value) and (key in holder.fields or not holder.path)
-
-
-def folded(text: str) -> str:
-    return " ".join(text.casefold().split())
 
 
 def _is_empty(value: Any) -> bool:
