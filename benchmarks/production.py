@@ -20,6 +20,7 @@ from topla_lc.fitting.baseline import behaviour_of
 from topla_lc.fitting.drift import changes_between, moved_members
 from topla_lc.fitting.examples import as_they_come
 from topla_lc.fitting.suggesting import suggest
+from topla_lc.tasks import count_votes
 
 WINDOW, WINDOWS, SPOILT_SHARE, EXPLORE = 300, 20, 0.3, 0.02
 FITTED_ON = 600
@@ -84,7 +85,7 @@ def drift() -> None:
 
 def labels() -> None:
     """The fit also has the other rows of the 600, without their gold."""
-    print_header("Data", "Labels", "Random", "Suggested", "Gain, with its standard error")
+    print_header("Data", "Labels", "Random", "Half disputed", "Gain, with its standard error")
     for pool in pools():
         splits = [pool.split(seed) for seed in range(SPLITS)]
         print_row(
@@ -110,12 +111,20 @@ def labels() -> None:
             )
 
 
+def disagreement(example, team: list[str]) -> float:
+    """The share of the vote that is not for the leading answer."""
+    shares = count_votes(example.task, example.votes_of(team)).shares.sum(axis=1)
+    return max(0.0, 1 - shares.max() / shares.sum()) if shares.any() else 0.0
+
+
 def _with_labels(pool: Pool, seen: list, unseen: list, count: int, random_share: float, seed: int) -> float:
     bare = [replace(one, gold=None) for one in seen[:FITTED_ON]]
-    rows = suggest(
-        as_they_come(bare, pool.spec, pool.panel.members), list(pool.panel.members), count, random_share, seed
-    )
-    picked = {row["id"]: row["picked"] for row in rows}
+    rng, examples = np.random.default_rng(seed), as_they_come(bare, pool.spec, pool.panel.members)
+    picked = {row["id"]: "random" for row in suggest(examples, round(count * random_share), seed)}
+    others = [one for one in examples if one.record.id not in picked]
+    doubts = np.array([disagreement(one, list(pool.panel.members)) for one in others])
+    order = np.argsort(rng.exponential(size=len(doubts)) / (doubts + 1e-9))  # A draw in proportion to the doubt.
+    picked |= {others[at].record.id: "disagreement" for at in order[: count - len(picked)]}
     records = [
         replace(one, fields={"picked": picked[one.id]}) if one.id in picked else own
         for one, own in zip(seen, bare, strict=False)

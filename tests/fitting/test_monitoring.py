@@ -119,7 +119,7 @@ def test_compare_fails_only_if_the_second_is_worse_on_rows_new_to_both(fitted, t
         fitted.compare(ChatEnsemble.from_records(records, task="short"), records)
 
 
-def test_suggested_rows_train_and_only_the_random_ones_score(topla, tmp_path):
+def test_a_sheet_of_rows_to_label_and_rows_that_only_train(topla, tmp_path):
     labelled = Team(**SKILLS).records(0, 300)
     labelled[0]["question"] = "=1+1 What is 0 plus 1?"
     records, sheet = write_jsonl(tmp_path / "r.jsonl", without_gold(labelled)), tmp_path / "todo.csv"
@@ -127,9 +127,8 @@ def test_suggested_rows_train_and_only_the_random_ones_score(topla, tmp_path):
     topla(*suggest)
     assert "already exists" in topla.refuses(*suggest)
     by_id, todo = {row["id"]: row for row in labelled}, list(csv.DictReader(sheet.read_text("utf-8-sig").splitlines()))
-    disputed = [by_id[row["id"]]["outputs"] for row in todo if row["picked"] == "disagreement"]
-    assert (len(todo), len(disputed), {row["gold"] for row in todo}) == (60, 30, {""})
-    assert all(len({one["samples"][0] for one in outputs.values()}) > 1 for outputs in disputed)
+    assert (len({row["id"] for row in todo}), {(row["picked"], row["gold"]) for row in todo}) == (60, {("random", "")})
+    todo[30:] = [row | {"picked": "disagreement"} for row in todo[30:]]
     labels = write_jsonl(tmp_path / "done.jsonl", [row | {"gold": by_id[row["id"]]["gold"]} for row in todo])
     fit = ("fit", records, "--task", "number", "--labels", labels, "--out", tmp_path / "e", "--json")
     assert json.loads(topla(*fit))["rows"] == 6

@@ -41,7 +41,7 @@ from topla_lc.report.page import check_page_path, write_page
 from topla_lc.tasks import Task
 from topla_lc.tasks.objects.structured import StructuredObject
 
-_LONG_RUNS = ("collect", "prune", "fit", "evaluate", "tune", "predict", "drift", "compare", "suggest_labels")
+_LONG_RUNS = ("collect", "prune", "fit", "evaluate", "tune", "predict", "drift", "compare")
 
 
 class ChatEnsemble(MonitoredEnsemble):

@@ -12,8 +12,8 @@ from topla_lc.errors import UsageError
 from topla_lc.fitting.comparing import compare
 from topla_lc.fitting.drift import drift_of
 from topla_lc.fitting.evaluate import Evaluation
+from topla_lc.fitting.examples import Example
 from topla_lc.fitting.graders import Score
-from topla_lc.fitting.sampling import Replay
 from topla_lc.fitting.suggesting import check_new_sheet, suggest, write_sheet
 from topla_lc.pipeline.runs import Run
 
@@ -74,31 +74,23 @@ class MonitoredEnsemble(CheckingEnsemble):
         n: int = 50,
         *,
         out: FilePath | None = None,
-        random_share: float = 0.5,
         seed: int = 0,
-        samples: Samples = None,
-        max_cost: float | None = None,
         progress: bool = True,
         **reading: Unpack[Reading],
     ) -> list[dict[str, Any]]:
-        """Up to `n` rows to label, each `picked` at "random" or for the members' "disagreement".
+        """Up to `n` distinct questions that lack a label, drawn at random. No call is made.
 
-        Args:
-            out: A new .csv or .xlsx file for them. Fill its `gold` column, and pass it to `fit` as `labels`.
-            random_share: The share that is drawn at random. Only those rows can score an ensemble or bound its error.
+        `out` names a new .csv or .xlsx file for them. Fill its `gold` column, and pass it to `fit` as `labels`.
         """
-        if n < 1 or not 0 <= random_share <= 1 or seed < 0:
-            raise UsageError("`n` must be 1 or more, `random_share` from 0 to 1, and `seed` 0 or more")
+        if n < 1 or seed < 0:
+            raise UsageError("`n` must be 1 or more, and `seed` 0 or more")
         if out:
             check_new_sheet(Path(out))
         rows = LabelledRows.read(records, self.team, progress, reading, None)
         if all(record.has_label for record in rows.records):
             raise UsageError("every row already has a label")
-        replay = Replay(rows.records, rows.state_for(self._state), self._panel)
-        with self._run(samples, max_cost) as run:
-            run.stop_if_dry(replay.plan)
-            examples = replay.examples if random_share == 1 else replay.sampled(run, progress)
-            suggested = suggest(examples, self.team, n, random_share, seed)
+        spec = rows.state_for(self._state).spec.with_choices_from(rows.records)
+        suggested = suggest([Example(record, spec.task_of(record), ()) for record in rows.records], n, seed)
         if out:
             write_sheet(suggested, Path(out))
         return suggested

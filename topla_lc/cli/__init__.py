@@ -37,7 +37,7 @@ app.command("eval")(with_groups(learning.evaluate, without=["free_text"]))
 app.command()(with_groups(learning.tune, without=["temperature"]))
 app.command()(with_groups(monitoring.drift, without=["free_text", "gold_column"]))
 app.command()(with_groups(monitoring.compare, without=["free_text"]))
-app.command()(with_groups(monitoring.suggest))
+app.command()(with_groups(monitoring.suggest, without=["judge", "reader", "permute", "free_text"]))
 app.command()(with_groups(labelling.label, without=["probabilities", "min_call_confidence"]))
 app.command()(shares.shares)
 for command in app.registered_commands:  # Otherwise the list of commands cuts each summary at the end of a line.

@@ -7,9 +7,9 @@ from typer import Argument, Exit, Option
 
 from topla_lc.chat.ensemble import ChatEnsemble
 from topla_lc.cli import options as opt
-from topla_lc.cli.learning import Records, Seed, check_recorded_addresses, rows_and_pool
+from topla_lc.cli.learning import Records
 from topla_lc.cli.output import accounted_run, dollars, note, say, say_json, say_table
-from topla_lc.members.replay import is_asked
+from topla_lc.data.record_files import read_records
 from topla_lc.report.findings import percent
 
 Log = Annotated[Path, Argument(metavar="RECORDS", help="A log, or other records. They need no labels.")]
@@ -81,21 +81,17 @@ def suggest(
     task: opt.TaskName,
     out: Annotated[Path, Option(help="The sheet to write: a new .csv, .tsv or .xlsx file.")],
     answers: opt.Answers,
-    members: opt.Members,
-    spending: opt.Spending,
     reading: opt.LabelReading,
     binding: opt.Binding,
-    count: Annotated[int, Option("-n", min=1, help="How many rows to suggest.")] = 50,
-    random_share: Annotated[float, Option(min=0, max=1, help="The share of them that is drawn at random.")] = 0.5,
-    seed: Seed = 0,
+    count: Annotated[int, Option("-n", min=1, help="How many rows to draw.")] = 50,
+    seed: Annotated[int, Option(min=0, help="Fixes the draw.")] = 0,
 ) -> None:
-    """Write a sheet of rows to label. Fill its `gold` column, and give it to fit as --labels."""
-    records, pool = rows_and_pool(source, task, None, members, reading)
-    ensemble = ChatEnsemble(models=pool, **answers.settings(task, members))
-    if members.allow or any(is_asked(record, ensemble.team) for record in records):
-        check_recorded_addresses(source, pool, members)
-    with accounted_run(spending, source) as run:
-        rows = ensemble.suggest_labels(
-            records, count, out=out, random_share=random_share, seed=seed, samples=run, **binding.arguments()
-        )
+    """Write a sheet of random rows to label. Fill its `gold` column, and give it to fit as --labels."""
+    options = dict(vars(reading))
+    labels = options.pop("labels")
+    records = list(read_records(source, **options))
+    # No member is called, so any name will do for rows that have no outputs.
+    names = list(dict.fromkeys(name for record in records for name in record.outputs)) or ["none"]
+    ensemble = ChatEnsemble(models=names, **answers.settings(task, opt.Members()))
+    rows = ensemble.suggest_labels(records, count, out=out, seed=seed, labels=labels, **binding.arguments())
     note(f"wrote {len(rows)} rows to {out}; fill its `gold` column, and pass it to `topla fit` as --labels")

@@ -4,10 +4,9 @@ import os
 import warnings
 from collections.abc import Mapping
 from datetime import UTC, datetime
+from functools import partial
 from pathlib import Path
 from typing import Any
-
-from filelock import FileLock
 
 from topla_lc.data import Output, output_json
 from topla_lc.data.conversation import messages_json
@@ -18,7 +17,7 @@ from topla_lc.members.panel import Panel
 from topla_lc.pipeline.question import Question
 
 _OF_THE_DECISION = ("status", "answer", "confidence", "reason", "calls", "cost")
-_PATIENCE, _POLL = 1.0, 0.001
+_ONLY_ITS_OWNER = 0o600
 
 
 class DecisionLog:
@@ -63,12 +62,9 @@ class DecisionLog:
         return {"samples": []} | output_json(output) | self._members[name]
 
     def _append(self, line: bytes) -> None:
-        """The file is opened each time, so that it can be rotated. Only its owner may read users' text."""
-        with FileLock(self._path.with_name(f".{self._path.name}.lock")).acquire(_PATIENCE, _POLL):
-            file = os.open(self._path, os.O_WRONLY | os.O_APPEND | os.O_CREAT, 0o600)
-            try:
-                if (written := os.write(file, line)) < len(line):  # Half a line would spoil the next one too.
-                    os.ftruncate(file, os.fstat(file).st_size - written)
-                    raise OSError("the disk is full")
-            finally:
-                os.close(file)
+        """One write in append mode lands whole among other processes'. Opening each time lets the file be rotated."""
+        with open(self._path, "ab", buffering=0, opener=partial(os.open, mode=_ONLY_ITS_OWNER)) as file:
+            if (written := file.write(line)) < len(line):
+                if file.tell() == os.fstat(file.fileno()).st_size:  # Half a line would spoil the next one too.
+                    file.truncate(file.tell() - written)
+                raise OSError("the disk is full")
