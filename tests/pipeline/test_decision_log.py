@@ -179,6 +179,14 @@ def test_a_question_that_fails_is_logged_and_shows_as_drift(log):
     assert (llm.drift(later, reference=log, progress=False)["members"], len(member.prompts)) == (llm.team, 50)
 
 
+def test_only_the_users_own_columns_are_named_as_unseen(log):
+    ChatEnsemble(models=[says("4")], log=log).invoke("2 + 2?")
+    row = read_jsonl(log.read_text())[0] | {"picked": "random", "context": "Sums"}
+    del row["outputs"]
+    with pytest.warns(ToplaWarning, match="do not see these columns: `context`;"):
+        list(ChatEnsemble(models=[says("4")]).predict([row], progress=False))
+
+
 def test_labels_are_joined_by_id(topla, tmp_path):
     rows = Team(a=1).records(0, 3)
     records = write_jsonl(tmp_path / "r.jsonl", [row | {"id": at, "gold": None} for at, row in enumerate(rows)])

@@ -14,7 +14,8 @@ from topla_lc.data.samples import Output
 from topla_lc.data.values import as_json, as_text, from_cell, is_blank, is_object, listed
 from topla_lc.errors import UsageError, one_line
 
-DISAGREEMENT = "disagreement"
+RANDOM, DISAGREEMENT = "random", "disagreement"
+_OF_A_LOG = ("version", "time", "decision", "explored")
 _NOT_MESSAGES = "`messages` must be a list of objects with a `role` and `content`, and valid JSON in a table"
 
 
@@ -73,7 +74,7 @@ class Record:
     @property
     def is_logged(self) -> bool:
         """Whether an ensemble wrote it to its log, with the outputs of only those members that it needed."""
-        return "explored" in self.fields and "version" in self.fields
+        return _is_logged(self.fields)
 
     @property
     def is_picked(self) -> bool:
@@ -115,13 +116,23 @@ def parse_record(
             fields=fields,
             has_json_gold=any(map(is_object, listed(gold))),
             messages=messages,
-            unused=() if BEFORE_PROMPT in fields else other_columns(fields),
+            unused=() if BEFORE_PROMPT in fields else _users_columns(fields),
         )
     except UsageError as error:
         raise UsageError(f"{where}: {error}") from None
     if not (record.can_be_asked or record.outputs or is_for_prompt):
         raise record.error(_nothing_to_ask(record, columns))
     return record
+
+
+def _is_logged(fields: Mapping[str, Any]) -> bool:
+    return "explored" in fields and "version" in fields
+
+
+def _users_columns(fields: Mapping[str, Any]) -> tuple[str, ...]:
+    ours = [*_OF_A_LOG] if _is_logged(fields) else []
+    ours += ["picked"] if str(fields.get("picked")) in (RANDOM, DISAGREEMENT) else []
+    return tuple(name for name in other_columns(fields) if name not in ours)
 
 
 def _nothing_to_ask(record: Record, columns: Columns) -> str:

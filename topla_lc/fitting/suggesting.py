@@ -6,6 +6,7 @@ from typing import Any
 
 import numpy as np
 
+from topla_lc.data.record import RANDOM
 from topla_lc.data.tables.files import check_destination, write_table
 from topla_lc.data.tables.sheet import Sheet
 from topla_lc.errors import UsageError
@@ -26,7 +27,7 @@ def _row(example: Example) -> dict[str, Any]:
     record, choices = example.record, example.task.row_keys().get("choices")
     turns = [f"{message.type}: {message.text}" for message in record.messages]
     question = "\n\n".join(turns) if len(turns) > 1 else record.question
-    return dict(zip(_COLUMNS, (record.id, question, choices, "random", None), strict=True))
+    return dict(zip(_COLUMNS, (record.id, question, choices, RANDOM, None), strict=True))
 
 
 def check_new_sheet(out: Path) -> None:
