@@ -45,6 +45,12 @@ def test_a_wrong_value_is_refused_in_one_line_that_shows_no_secret(setting, valu
         assert SECRET not in "".join(traceback.format_exception(caught.value))
 
 
+@pytest.mark.parametrize("path", ["/run/@cf/model", "/models/small@2024"])
+def test_an_at_sign_in_a_path_is_no_login(path):
+    address = f"http://127.0.0.1:8000{path}"
+    assert Member("openai/m", api_base=address).describe()["api_base"] == address
+
+
 def test_values_keep_their_type_and_a_member_stays_a_frozen_dataclass():
     member = Member("openai/m", temperature=1, timeout=2.0, price=[1, 2.5], retries=4)
     described = '{"model": "openai/m", "temperature": 1, "timeout": 2.0, "price": [1, 2.5]}'

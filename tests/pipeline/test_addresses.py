@@ -226,6 +226,7 @@ WITH_KEY = {"api_key": SECRET, "model": "openai/a"}
         lambda _: Member("openai/a", api_base=f"http://me:{SECRET}\\@127.0.0.1/v1"),
         lambda _: Member("openai/a", api_base=f"http://me:#{SECRET}@127.0.0.1/v1"),
         lambda _: Member("openai/a", api_base=f"http://me:/{SECRET}@127.0.0.1/v1"),
+        lambda _: Member("openai/a", api_base=f"http://me:12/{SECRET}@127.0.0.1/v1"),
         lambda folder: ChatEnsemble.load(saved(folder), {"a": WITH_KEY}),
     ],
 )

@@ -1,5 +1,6 @@
 """A member's settings, what its back end can do, and their form in files."""
 
+import re
 from collections.abc import Mapping
 from dataclasses import KW_ONLY, dataclass, field, fields, replace
 from typing import Annotated, Any
@@ -16,6 +17,7 @@ from topla_lc.members.templates import UNSAVED, checked_prompt, saved_prompt
 
 RECORDING_PREFIX = "recording:"
 
+_HOST_IN_A_PATH = re.compile(r"@(?:localhost|[\w-]+[.:]\w)")
 _SAMPLING = ("k", "temperature", "max_tokens", "seed", "probabilities")
 _NEVER_SHOWN = ("api_key", "api_base", "params")
 
@@ -246,7 +248,9 @@ def _is_clear(address: str) -> bool:
     except ValueError:
         return False
     is_cut_short = "@" in parts.fragment or ("@" in address and parts.netloc.endswith(":"))
-    return "\\" not in parts.netloc and not is_cut_short
+    # In user:12/ab@host.org the password starts like a port. A path may have an @ too: /@cf/model, /model@2024.
+    hides_a_host = ":" in parts.netloc.rpartition("@")[2] and _HOST_IN_A_PATH.search(parts.path)
+    return "\\" not in parts.netloc and not is_cut_short and not hides_a_host
 
 
 _TYPES: dict[str, Any] = {setting.name: (setting.type, ...) for setting in fields(Member)}
