@@ -12,7 +12,7 @@ from tests.production import Team, questions, without_gold
 from tests.servers import ScriptedServer
 from tests.support import Scripted, read_jsonl, write_jsonl
 from topla_lc import ChatEnsemble, Member, ToplaWarning, UsageError
-from topla_lc.fitting.guarantee import AnsweredRows, is_refuted
+from topla_lc.fitting.guarantee import AnsweredRows, is_refuted, questions_needed
 
 GOOD = {"openai/a": 0.9, "openai/b": 0.85, "openai/c": 0.85}
 
@@ -80,6 +80,12 @@ def test_eval_fails_when_its_rows_refute_the_guarantee(promised, topla, tmp_path
 def test_refuting_is_a_one_sided_binomial_test(wrong):
     given = AnsweredRows(np.ones(100), np.arange(100) >= wrong)
     assert is_refuted(given, 0.1) == (binomtest(wrong, 100, 0.1, alternative="greater").pvalue < 0.05)
+
+
+@pytest.mark.parametrize("seen", [30, 45, 60, 300])
+def test_a_few_rows_without_an_error_ask_for_no_vast_proof(seen):
+    # With no error at all, 0.98 ** n must fall below 3.5%, which takes 166 rows.
+    assert 166 < questions_needed(AnsweredRows(np.ones(seen), np.ones(seen, bool)), seen, 0.02, 0.9) < 1000
 
 
 def test_the_labels_that_it_asks_for_are_enough():

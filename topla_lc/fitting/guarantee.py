@@ -93,16 +93,15 @@ def is_refuted(given: AnsweredRows, max_error: float) -> bool:
 def questions_needed(rows: AnsweredRows, questions: int, max_error: float, level: float) -> int | None:
     """How large a proof would probably show the rate, if these rows of that many `questions` are typical.
 
-    None if no threshold looks as if it erred less. The best of many thresholds looks better than it is, so each
-    rate is taken half a standard error higher.
+    None if no threshold looks as if it erred less. Each rate is its median under Jeffreys' prior. The best of many
+    thresholds looks better than it is, so the size is doubled.
     """
     if not len(rows.right):
         return None
     answered, wrong = rows.counts(np.unique(np.quantile(rows.confidence, np.arange(10) / 10, method="lower")))
-    rate = (wrong + 0.5) / (answered + 1)
-    rate += np.sqrt(rate * (1 - rate) / (answered + 1)) / 2
+    rate = betaincinv(wrong + 0.5, answered - wrong + 0.5, 0.5)
     for size in np.geomspace(10, _LARGEST_PROOF, 100):
         reached = size * answered / questions
         if (error_bound(reached, reached * rate, with_headroom(level)) <= max_error).any():
-            return int(size)
+            return int(2 * size)
     return None
