@@ -10,6 +10,7 @@ from pydantic import BaseModel
 
 from tests.pipeline.test_verifiers import WithTools
 from tests.production import Team, questions
+from tests.servers import ScriptedServer
 from tests.support import Scripted, decision, read_jsonl, says, write_jsonl
 from topla_lc import ChatEnsemble, Member, ToplaWarning, UsageError
 
@@ -185,6 +186,23 @@ def test_only_the_users_own_columns_are_named_as_unseen(log):
     del row["outputs"]
     with pytest.warns(ToplaWarning, match="do not see these columns: `context`;"):
         list(ChatEnsemble(models=[says("4")]).predict([row], progress=False))
+
+
+def test_the_commands_pay_once_for_what_a_log_lacks(topla, log, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    team = Team(a=0.9, b=0.8, c=0.8)
+    with ScriptedServer(lambda call: team.reply(call.model, call.prompt)) as server:
+        members = [server.member(name, name=name) for name in team.skills]
+        llm = ChatEnsemble(models=members, task="number", adaptive=True, log=log)
+        llm.save("live")
+        rows = [row | {"id": decision(llm.invoke(row["question"]))["id"]} for row in questions(0, 40)]
+        assert server.samples_served < 120
+        late = (log, "--labels", write_jsonl(tmp_path / "labels.jsonl", rows))
+        topla("eval", "live", *late)
+        for out in ("next", "other"):
+            topla("fit", *late, "--task", "number", "--out", out)
+        topla("compare", "live", "next", *late)
+        assert server.samples_served == 120
 
 
 def test_labels_are_joined_by_id(topla, tmp_path):

@@ -11,7 +11,17 @@ from topla_lc._util import require_local
 from topla_lc.chat.ensemble import ChatEnsemble
 from topla_lc.chat.rows import LabelledRows, Reading
 from topla_lc.cli import options as opt
-from topla_lc.cli.output import accounted_run, note, say, say_coverage, say_frontier, say_json, say_report, say_table
+from topla_lc.cli.output import (
+    accounted_run,
+    log_or,
+    note,
+    say,
+    say_coverage,
+    say_frontier,
+    say_json,
+    say_report,
+    say_table,
+)
 from topla_lc.cli.topic_options import Topics
 from topla_lc.data import Record
 from topla_lc.data.late_labels import with_labels
@@ -145,7 +155,7 @@ def fit(
     ensemble = policy.applied_to(ensemble)
     if members.allow or _makes_calls(records, ensemble):
         check_recorded_addresses(source, pool, members)
-    with accounted_run(spending, out, policy.deadline) as run:
+    with accounted_run(spending, log_or(source, out), policy.deadline) as run:
         settings = vars(training) | vars(limits) | binding.arguments()
         settings["adaptive"] = training.adaptive or None  # So that a target can turn it on.
         fitted = ensemble.fit(records, checkpoint=checkpoint, out=out, report=page, samples=run, **settings)
@@ -197,7 +207,7 @@ def evaluate(
 ) -> None:
     """Score a saved ensemble on rows that it was not fitted on. The exit status is 1 if they refute its error bound."""
     ensemble = connection.load(folder, task)
-    with accounted_run(spending, folder, ensemble.deadline) as run:
+    with accounted_run(spending, log_or(source, folder), ensemble.deadline) as run:
         report = ensemble.evaluate(source, report=page, samples=run, **vars(reading), **binding.arguments())
         if report["left_out"]:
             note(f"left out {report['left_out']} rows that the ensemble was fitted on")

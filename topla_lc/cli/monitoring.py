@@ -8,7 +8,7 @@ from typer import Argument, Exit, Option
 from topla_lc.chat.ensemble import ChatEnsemble
 from topla_lc.cli import options as opt
 from topla_lc.cli.learning import Records
-from topla_lc.cli.output import accounted_run, dollars, note, say, say_json, say_table
+from topla_lc.cli.output import accounted_run, dollars, log_or, note, say, say_json, say_table
 from topla_lc.data.record_files import read_records
 from topla_lc.report.findings import percent
 
@@ -56,7 +56,7 @@ def compare(
 ) -> None:
     """Score two ensembles on the same rows. The exit status is 1 if the second is worse beyond noise."""
     old, new = connection.load(first, shares_pool=True), connection.load(second, shares_pool=True)
-    with accounted_run(spending, second, old.deadline) as run:
+    with accounted_run(spending, log_or(source, second), old.deadline) as run:
         found = old.compare(new, source, samples=run, **vars(reading), **binding.arguments())
     if as_json:
         say_json(found)

@@ -11,6 +11,7 @@ from typing import Any
 from typer import Exit
 
 from topla_lc.cli.options import Spending
+from topla_lc.data.record_files import is_log
 from topla_lc.members.addresses import AddressWarning
 from topla_lc.pipeline.collecting import samples_beside
 from topla_lc.pipeline.runs import DryRunResult, Plan, Run
@@ -136,6 +137,11 @@ def _say_plan(plan: Plan) -> None:
         say(f"Up to {plan.second_tries} second tries come on top, for the questions to which no reply is valid")
     for role, name in plan.paid_helpers.items():
         say(f"The {role} {name} is asked besides, as often as the replies need it; --max-cost limits it too")
+
+
+def log_or(source: Path, folder: Path) -> Path:
+    """What to keep samples beside. Every command on a log lacks the same ones, whichever ensemble it is about."""
+    return source if is_log(source) else folder
 
 
 @contextmanager

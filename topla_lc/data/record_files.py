@@ -4,6 +4,7 @@ import json
 import os
 import warnings
 from collections.abc import Iterable, Iterator, Mapping
+from contextlib import suppress
 from functools import partial
 from pathlib import Path
 from typing import Any, TypedDict
@@ -58,6 +59,14 @@ def read_records(
     own = Prompt(prompt, columns)
     # A retriever may cost money, so every row is checked before it runs.
     return iter(own.applied(list(parsed(own)), progress))
+
+
+def is_log(path: Path) -> bool:
+    """Whether an ensemble wrote this file as its log. A pipe is not looked into, as it can be read only once."""
+    with suppress(UsageError):
+        if path.is_file():
+            return parse_record(next(_json_rows(path, None), ("", {}))[1], "", 1).is_logged
+    return False
 
 
 def warn_of_unused(records: Iterable[Record]) -> None:
