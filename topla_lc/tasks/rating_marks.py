@@ -12,30 +12,35 @@ _NUMBER = rf"(?:[-−+]?\d{{1,9}}(?:[.,]\d{{1,9}})?|(?:{'|'.join(_WORDS)})\b)"
 _VALUE = (
     rf"(?<![\w.,/])(?P<value>{_NUMBER})(?P<half> ?½| and a half| 1/2)?(?: stars?| points?)?"
     rf"(?P<hedge>(?:[-–]| to | or |, maybe ){_NUMBER}| [-–] {_NUMBER}(?! [a-z])|[%+]|(?:st|nd|rd|th)\b)?"
-    rf"(?:(?: ?/ ?|(?: \w+)? (?:out of|of|von|sur|de|su|em|из) (?:a possible )?)(?P<top>{_NUMBER}))?(?![\w/])"
+    rf"(?:(?: ?/ ?|(?: \w+)? (?:out of|of|von|sur|de|su|em|из) (?:a possible )?)(?P<top>{_NUMBER})"
+    r"(?: stars?)?)?(?![\w/])"
 )
 _NAME = r"(?:score|rating|grade|stars|verdict)"
 _OPENS = r"(?:^[^\w\n]{0,6}|[\"'<]|[.!] )"
-_COLON = r"[\"']?(?: ?\([^()\n]{0,40}\))?(?: ?[:=：>\]]|\n)[\s\"'(\[<$]{0,9}(?:an? (?:\w+ )?)?"
+_COLON = r"[\"']?(?: ?\([^()\n]{0,40}\))?(?: ?[:=：>\]]| [-–—] (?=[\d.]+(?:/|$))|\n)[\s\"'(\[<$]{0,9}(?:an? (?:\w+ )?)?"
 # A judge quotes the answer that it grades, so "the final answer is 3" in its prose is no mark.
 _MARKS = tuple(
-    (re.compile(pattern, re.IGNORECASE | re.MULTILINE), last_counts)
+    (re.compile(rf"{pattern}(?: points\.?$)?", re.IGNORECASE | re.MULTILINE), last_counts)
     for pattern, last_counts in (
         (rf"{_OPENS}(?:my )?final[ _](?:{_NAME}|answer){_COLON}{_VALUE}", True),
-        (rf"{_OPENS}(?:overall(?:[ _]{_NAME})?|total[ _]{_NAME}){_COLON}{_VALUE}", True),
+        (rf"{_OPENS}(?:overall(?:[ _]{_NAME})?|total[ _]{_NAME})(?:{_COLON}|,? (?=[\d.]+/)){_VALUE}", True),
         (rf"(?:\[\[ ?|\[RESULT\] ?){_VALUE}", False),
         (rf"{_OPENS}{_NAME}{_COLON}{_VALUE}", False),
     )
 )
 _ANY_VALUE = re.compile(_VALUE, re.IGNORECASE)
 _RATES = re.compile(
-    r"\b(?:I(?:['’]d)?(?: \w+)? (?:rate|give|score|award|assign|go with|lower|raise)|rated|deserves|earns)\b"
-    rf"(?: [a-z]+){{0,4}}? \Z|\bit(?: is|['’]s) an? \Z|\b{_NAME}(?:{_COLON}| (?:is|of|would be) (?:an? )?)\Z",
+    r"\b(?:I(?:['’](?:d|ll))?(?: \w+)? (?:rate|give|score|award|assign|go with|lower|raise)|rated|deserves|earns)\b"
+    rf"(?: [a-z]+){{0,4}}? \Z|\b(?:it|this|that)(?: is|['’]s) an? \Z|\bI(?:['’]d| would) say (?:an? )?\Z"
+    rf"|\b{_NAME}(?:{_COLON}| (?:is|of|would be) (?:an? )?)\Z",
     re.IGNORECASE,
 )
 _ALONE = re.compile(r"\W*(?:answer\W+|\\boxed\{)?", re.IGNORECASE)
+_ONLY_LABEL = re.compile(r"\A[^\W\d]{1,20} ?[:：] ?(?=[\d.,]+\Z)")
+"""In any language, where it and a number are the whole reply."""
 _DENIES = re.compile(r"(?:\b(?:not|never|cannot|than|if|unless|to get|for a)|n['’]t)\b[^.,;:!\n]*\Z", re.IGNORECASE)
 _COUNTS = re.compile(r"[- ](?!(?:because|as|for|since|on|overall|due|given|but|and|here|in)\b)[a-z]")
+_REST_OF_THE_CLAUSE = re.compile(r" (?:for|on) [^\n.;(]{0,80}")
 _STARS = re.compile(r"[★⭐]+☆*")
 _SCALE_IN_WORDS = re.compile(
     rf"\bscale (?:of |from )?{_NUMBER}(?: ?[-–] ?| to )({_NUMBER})|{_NUMBER}(?:[-–]| to )({_NUMBER})(?: \w+)? scale\b"
@@ -51,18 +56,26 @@ def marked_rating(reply: str, scale: Scale) -> set[float | None]:
     text = _plain(reply)
     for mark, last_counts in _MARKS:
         if found := [one for one in mark.finditer(text) if one["hedge"] or not _COUNTS.match(text, one.end())]:
-            return _values(found[-1:] if last_counts else found, scale) | _other_scales(text, scale)
+            found = found[-1:] if last_counts else found
+            # "Score: 5/5 for style but 2/5 overall" has two.
+            rests = (_REST_OF_THE_CLAUSE.match(text, one.end()) for one in found if one["top"])
+            rivals = [one for rest in rests if rest for one in _ANY_VALUE.finditer(rest[0]) if _is_a_rival(one, scale)]
+            return _values(found + rivals, scale) | _other_scales(text, scale)
     return set()
 
 
 def unmarked_rating(reply: str, scale: Scale) -> set[float | None]:
     """Numbers that read as ratings: "4/5", "four stars", "I give it a 4", or one that stands alone."""
-    text = _SCALE_IN_WORDS.sub("", plain := _plain(reply)).strip()
+    text = _ONLY_LABEL.sub("", _SCALE_IN_WORDS.sub("", plain := _plain(reply)).strip())
     if stars := _STARS.findall(text):
         is_odd = "½" in text or any(len(run) != scale[1] and ("☆" in run or scale[1] != 5) for run in stars)
         return {None} if is_odd else {float(len(run.rstrip("☆"))) for run in stars}
     found = [one for one in _ANY_VALUE.finditer(text) if _is_a_rating(one) and not _DENIES.search(_before(one))]
     return _values(found, scale) | _other_scales(plain, scale)
+
+
+def _is_a_rival(found: re.Match[str], scale: Scale) -> bool:
+    return bool(found["top"]) and _number(found["top"]) == scale[1] and _is_a_rating(found)
 
 
 def _other_scales(text: str, scale: Scale) -> set[float | None]:
