@@ -44,6 +44,7 @@ def test_a_fit_pays_for_nothing_twice(topla, command, fit, server, tmp_path, way
         book.save(source := tmp_path / "corrected.xlsx")
     served = server.samples_served
     assert json.loads(topla(*fit(source, "--json")))["rows"] > 0
+    assert json.loads(topla("eval", tmp_path / "fit", source, "--column", "comment", "--json"))["rows"] > 0
     topla(
         "label",
         tmp_path / "in.csv",
@@ -67,6 +68,7 @@ def test_a_fit_from_python_reuses_the_samples_too(server, tmp_path):
     )
     edit(out, CHECKS)
     assert TopicClassifier([server.member()], ["Parks", "Rents"]).fit(out, column="comment").report["rows"] > 0
+    assert TopicClassifier([server.member()], ["Parks", "Rents"]).evaluate(out, column="comment")["rows"] == 30
     assert len(server.calls) == len(read(out))
 
 

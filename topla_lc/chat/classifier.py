@@ -11,9 +11,9 @@ from langchain_core.runnables import Runnable, RunnableConfig
 from topla_lc.chat.ensemble import ChatEnsemble
 from topla_lc.chat.labelling import Labelling
 from topla_lc.chat.monitoring import FilePath
-from topla_lc.chat.sheet_samples import best_match, files_near
+from topla_lc.chat.sheet_samples import paid_for
 from topla_lc.data import Output
-from topla_lc.data.record_files import Source, read_records
+from topla_lc.data.record_files import Source
 from topla_lc.errors import EnsembleError, UndecidedError, UsageError
 from topla_lc.pipeline.collecting import samples_beside
 from topla_lc.pipeline.decision import failure_json
@@ -91,16 +91,15 @@ class TopicClassifier(Runnable[Comment, Decision]):
 
         The examples may be a table from `label` with its `column`. The samples that labelling paid for are reused.
         """
-        if not options.get("samples") and not options.get("prompt") and (files := files_near(examples)):
-            reading = {key: options.get(key) for key in ("column", "gold_column", "encoding", "sheet")}
-            rows = read_records(examples, **reading)  # type: ignore[arg-type]
-            if found := best_match(files, [self._ensemble._state.spec], self._ensemble._panel, rows):
-                options["samples"] = found[0]
-        return self._around(self._ensemble.fit(examples, **options))
+        return self._around(self._ensemble.fit(examples, **self._reusing(examples, options)))
 
     def evaluate(self, examples: Source, **options: Any) -> dict[str, Any]:
         """Micro and macro F1 of the members and the classifier. `options` are ChatEnsemble.evaluate's."""
-        return self._ensemble.evaluate(examples, **options)
+        return self._ensemble.evaluate(examples, **self._reusing(examples, options))
+
+    def _reusing(self, examples: Source, options: dict[str, Any]) -> dict[str, Any]:
+        file = paid_for(examples, self._ensemble._state, self._ensemble._panel, options)
+        return options | {"samples": file} if file else options
 
     def save(self, path: str | os.PathLike[str]) -> None:
         self._ensemble.save(path)

@@ -1,17 +1,20 @@
-"""Finds the samples that labelling a table paid for, so that a fit on its checked rows need not pay again."""
+"""Finds the samples that labelling a table paid for, so that a fit or a score on its checked rows pays nothing."""
 
 import os
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from contextlib import suppress
 from itertools import islice
 from pathlib import Path
+from typing import Any
 
 from topla_lc.data import Record
+from topla_lc.data.record_files import Source, read_records
 from topla_lc.data.tables.files import TABLE_SUFFIXES
-from topla_lc.errors import StorageError
+from topla_lc.errors import StorageError, UsageError
 from topla_lc.members.panel import Panel
 from topla_lc.pipeline.collecting import samples_beside
 from topla_lc.pipeline.runs import Run
+from topla_lc.pipeline.state import EnsembleState
 from topla_lc.tasks import TaskSpec
 
 _ROWS_TO_TRY = 20
@@ -25,6 +28,19 @@ def files_near(source: object) -> list[Path]:
     own = samples_beside(Path(source))
     found = (path for suffix in _SUFFIXES for path in own.parent.glob(samples_beside(Path(f"*{suffix}")).name))
     return sorted(found, key=lambda path: (path != own, path))
+
+
+def paid_for(
+    source: Source, state: EnsembleState, panel: Panel, options: Mapping[str, Any], *usual: Path
+) -> Path | None:
+    """The file that best serves this ensemble on a table, unless `options` name one. The `usual` ones win a tie."""
+    if options.get("samples") or options.get("prompt") or not (files := files_near(source)):
+        return None
+    reading: dict[str, Any] = {key: options.get(key) for key in ("column", "gold_column", "encoding", "sheet")}
+    with suppress(UsageError):  # The run itself says what is wrong with the rows.
+        if found := best_match([*usual, *files], [state.spec], panel, read_records(source, **reading)):
+            return found[0]
+    return None
 
 
 def best_match(

@@ -1,7 +1,7 @@
 """The commands that use gold answers: prune, fit, frontier, eval and tune, and the demo of a fit."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Annotated, Any, cast
 
@@ -10,6 +10,7 @@ from typer import Argument, Exit, Option
 from topla_lc._util import require_local
 from topla_lc.chat.ensemble import ChatEnsemble
 from topla_lc.chat.rows import LabelledRows, Reading
+from topla_lc.chat.sheet_samples import paid_for
 from topla_lc.cli import options as opt
 from topla_lc.cli.output import (
     accounted_run,
@@ -33,6 +34,7 @@ from topla_lc.members.addresses import check_addresses
 from topla_lc.members.build import name_of, named_members
 from topla_lc.members.replay import chosen, is_asked, is_replaced, mismatches, overridden, owed, recorded_members
 from topla_lc.members.spec import Member
+from topla_lc.pipeline.collecting import samples_beside
 from topla_lc.report.findings import percent
 from topla_lc.tasks import TASK_NAMES
 from topla_lc.tasks.choice import Choice
@@ -207,6 +209,9 @@ def evaluate(
 ) -> None:
     """Score a saved ensemble on rows that it was not fitted on. The exit status is 1 if they refute its error bound."""
     ensemble = connection.load(folder, task)
+    usual = samples_beside(folder)
+    if file := paid_for(source, ensemble._state, ensemble._panel, vars(spending) | vars(reading), usual):
+        spending = replace(spending, samples=file)
     with accounted_run(spending, log_or(source, folder), ensemble.deadline) as run:
         report = ensemble.evaluate(source, report=page, samples=run, **vars(reading), **binding.arguments())
         if report["left_out"]:
