@@ -12,7 +12,7 @@ from pathlib import Path
 import numpy as np
 from langchain_core.prompts import ChatPromptTemplate
 
-from benchmarks.pools import SPLITS, accuracy, data_folder, print_header, print_row, seen_and_unseen
+from benchmarks.pools import SPLITS, accuracy, data_folder, informed, print_header, print_row, seen_and_unseen
 from tests.llama import llama_server
 from topla_lc import ChatEnsemble, cli
 from topla_lc.data.record_files import read_records
@@ -44,14 +44,14 @@ def mean_of_splits(path: Path) -> None:
             llm = ChatEnsemble(models=[pool[name] for name in names], task="choice")
             llm = llm.fit([r.fields for r in seen], method=method, seed=seed, progress=False) if method else llm
             fitted: EnsembleState = llm._state
-            return accuracy(fitted.decider, labelled(unseen, fitted.spec, pool)), len(llm.team)
+            return accuracy(fitted.decider, informed(fitted, labelled(unseen, fitted.spec, pool))), len(llm.team)
 
         for name in pool:
             rows.setdefault(f"`{name}`", []).append([score([name], None)[0], score([name], "auto")[0], 1])
         rows.setdefault("Plain vote", []).append([score(list(pool), None)[0], np.nan, len(pool)])
         for method in ("paper", "auto"):
             rows.setdefault(f"`--method {method}`", []).append([np.nan, *score(list(pool), method)])
-    print_header("", "Unfitted", "EnsembleState", "Models")
+    print_header("", "Unfitted", "Fitted", "Models")
     for name, figures in rows.items():
         print_row(name, *("" if np.isnan(mean) else mean for mean in np.mean(figures, axis=0).tolist()))
 
