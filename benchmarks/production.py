@@ -16,6 +16,7 @@ from langchain_core.runnables import RunnableLambda
 from benchmarks.pools import MIDDLE_POOL, SMALL_POOL, SPLITS, Pool, accuracy, informed, print_header, print_row
 from topla_lc import ChatEnsemble, ToplaWarning
 from topla_lc.data import Output, Sample
+from topla_lc.data.record import DISAGREEMENT
 from topla_lc.fitting.baseline import behaviour_of
 from topla_lc.fitting.drift import changes_between, moved_members
 from topla_lc.fitting.examples import as_they_come
@@ -120,11 +121,11 @@ def disagreement(example, team: list[str]) -> float:
 def _with_labels(pool: Pool, seen: list, unseen: list, count: int, random_share: float, seed: int) -> float:
     bare = [replace(one, gold=None) for one in seen[:FITTED_ON]]
     rng, examples = np.random.default_rng(seed), as_they_come(bare, pool.spec, pool.panel.members)
-    picked = {row["id"]: "random" for row in suggest(examples, round(count * random_share), seed)}
+    picked = {row["id"]: row["picked"] for row in suggest(examples, round(count * random_share), seed)}
     others = [one for one in examples if one.record.id not in picked]
     doubts = np.array([disagreement(one, list(pool.panel.members)) for one in others])
     order = np.argsort(rng.exponential(size=len(doubts)) / (doubts + 1e-9))  # A draw in proportion to the doubt.
-    picked |= {others[at].record.id: "disagreement" for at in order[: count - len(picked)]}
+    picked |= {others[at].record.id: DISAGREEMENT for at in order[: count - len(picked)]}
     records = [
         replace(one, fields={"picked": picked[one.id]}) if one.id in picked else own
         for one, own in zip(seen, bare, strict=False)
