@@ -1,3 +1,4 @@
+import gc
 import os
 
 os.environ["LITELLM_LOCAL_MODEL_COST_MAP"] = "True"
@@ -22,6 +23,12 @@ def pytest_configure(config):
 def pytest_collection_modifyitems(items):
     """The install test takes minutes. If it came last, the other workers would sit idle until it ended."""
     items.sort(key=lambda item: item.get_closest_marker("install") is None)
+
+
+@pytest.fixture
+def no_garbage():
+    """For a test that counts warnings: an earlier test's open socket warns whenever it is collected."""
+    gc.collect()
 
 
 @pytest.fixture

@@ -145,6 +145,7 @@ def test_it_works_in_a_chain_and_from_threads():
         )
 
 
+@pytest.mark.usefixtures("no_garbage")
 def test_the_others_decide_without_a_failed_member_and_it_is_named_once():
     llm = ChatEnsemble(models=[says(RuntimeError("down"), name="a"), says("4", name="b")], task="number")
     with pytest.warns(ToplaWarning, match="a failed") as warned:

@@ -84,6 +84,7 @@ def test_a_report_on_few_rows_points_to_the_option(topla, tmp_path):
     assert "43 unseen rows" in printed and "--cross-validate" not in printed
 
 
+@pytest.mark.usefixtures("no_garbage")
 def test_a_warning_is_given_once():
     with warnings.catch_warnings(record=True, action="always") as heard:
         rows = [{"question": f"q{row}", "gold": "yes", "outputs": {"a": {"answers": ["yes"]}}} for row in range(20)]

@@ -28,6 +28,7 @@ def test_ollama_gets_it_as_its_format(server):
     assert server.calls[0].body["format"] == SCHEMA
 
 
+@pytest.mark.usefixtures("no_garbage")
 def test_a_server_without_the_parameter_is_asked_once(server):
     server.refuses = ["response_format"]
     backend = prepared(server.member())

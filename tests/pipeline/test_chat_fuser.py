@@ -56,6 +56,7 @@ def test_it_is_not_paid_where_it_could_change_nothing(server):
         ("I'm sorry, I can't help with that.", "refusal"),
     ],
 )
+@pytest.mark.usefixtures("no_garbage")
 def test_if_it_fails_the_central_reply_is_given_and_marked(server, fused, cause):
     server.fused, llm = fused, ensemble(server)
     with pytest.warns(ToplaWarning, match="the fuser editor failed") as warned:

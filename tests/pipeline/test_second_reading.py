@@ -62,6 +62,7 @@ def test_its_calls_are_kept_limited_and_saved(topla, tmp_path):
         assert ([one["answer"] for one in got], len(server.calls)) == ([row["gold"] for row in rows], 30)
 
 
+@pytest.mark.usefixtures("no_garbage")
 def test_many_replies_without_a_vote_are_pointed_out_once():
     llm = ChatEnsemble(models=[says(ODD, "4"), says("4")], task="number")
     with pytest.warns(ToplaWarning, match="5 of 9 replies of .* could not be read.*`reader`") as told:

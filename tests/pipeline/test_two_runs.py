@@ -109,6 +109,7 @@ def test_every_command_leaves_alone_what_another_run_is_writing(topla, tmp_path)
     assert [path.name for path in tmp_path.rglob(".*")] == [".out.csv.lock"]
 
 
+@pytest.mark.usefixtures("no_garbage")
 def test_a_run_waits_for_the_one_that_is_adding_samples_and_then_uses_them(tmp_path):
     model, samples = Scripted(reply=lambda _: "4", name="a"), tmp_path / "kept.db"
     llm = ChatEnsemble(models=[model], task="number")

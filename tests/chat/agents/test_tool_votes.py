@@ -269,6 +269,7 @@ def test_a_refused_tool_setting_is_left_out(server, refused):
         Fault(400, "Unsupported parameter: 'tools' is not supported with this model."),
     ],
 )
+@pytest.mark.usefixtures("no_garbage")
 def test_a_server_without_tools_is_named_once_and_sits_out(server, refusal):
     llm = served(server, "4", Reply("4", calls=[ANN]))
     server.faults = lambda call: refusal if call.model == "m0" and call.param("tools") else None
