@@ -1,7 +1,7 @@
 """Plumbing that knows nothing of ensembles."""
 
 from topla_lc._util.arrays import Bools, Floats, Ints, prefixed, under
-from topla_lc._util.atomic import replacing
+from topla_lc._util.atomic import create_private, replacing
 from topla_lc._util.background import in_thread
 from topla_lc._util.digests import digest, files_behind
 from topla_lc._util.extras import require_local

@@ -13,6 +13,7 @@ from topla_lc.errors import StorageError
 
 # Seconds. Long enough for another run to save, and too short to sit out one that is asking.
 _PATIENCE = 2.0
+_ONLY_ITS_OWNER = 0o600
 
 
 class BusyError(StorageError):
@@ -46,18 +47,32 @@ def locked(path: Path, *, waits: bool = True) -> Iterator[None]:
                     one.rmdir()
 
 
+def create_private(path: Path) -> None:
+    """An empty file that only its owner can read, for code that writes in place. One that is there is left alone."""
+    path.parent.mkdir(parents=True, exist_ok=True)
+    with suppress(FileExistsError):
+        path.resolve().touch(_ONLY_ITS_OWNER, exist_ok=False)
+
+
 @contextmanager
-def replacing(path: Path) -> Iterator[Path]:
-    """Yields a path to write to, which takes the place of `path` if the block ends well."""
+def replacing(path: Path, *, is_private: bool = True) -> Iterator[Path]:
+    """Yields a path to write to, which takes the place of `path` if the block ends well.
+
+    A file that is there keeps its mode. A new one can be read only by its owner, unless it holds no private text.
+    """
     temporary, process = path.with_name(f".{path.name}.{secrets.token_hex(4)}.partial"), os.getpid()
     with locked(path):
         for left_by_a_kill in path.parent.glob(f".{glob.escape(path.name)}.{'[0-9a-f]' * 8}.partial"):
             with suppress(OSError):
                 left_by_a_kill.unlink()
         try:
+            temporary.touch(_ONLY_ITS_OWNER if is_private else 0o666, exist_ok=False)
+            mode = (path if path.exists() else temporary).stat().st_mode
             yield temporary
             with temporary.open("rb+") as written:
                 os.fsync(written.fileno())
+            with suppress(OSError):  # Some file systems have no modes.
+                temporary.chmod(mode)
             temporary.replace(path)
         finally:
             if os.getpid() == process:

@@ -20,7 +20,7 @@ def save(folder: Path, settings: Mapping[str, Any], report: Mapping[str, Any] | 
         raise UsageError(f"cannot save to {folder}: a fusion is a folder, and a file is in the way")
     text = json.dumps({"format_version": FORMAT_VERSION, "settings": settings, "report": report}, indent=2)
     try:
-        with replacing(folder / MANIFEST) as temporary:
+        with replacing(folder / MANIFEST, is_private=False) as temporary:
             temporary.write_text(text + "\n")
     except OSError as error:
         raise StorageError(f"cannot save to {folder}: {error.strerror}") from None

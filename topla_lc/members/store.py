@@ -8,7 +8,7 @@ from contextlib import ExitStack, contextmanager
 from pathlib import Path
 from weakref import WeakSet
 
-from topla_lc._util.atomic import BusyError, locked
+from topla_lc._util.atomic import BusyError, create_private, locked
 from topla_lc._util.forks import at_fork
 from topla_lc.data import Call, Sample, Usage
 from topla_lc.errors import StorageError
@@ -105,7 +105,7 @@ class SampleStore:
         with self._reporting(), self._lock:
             if self._connection is None:
                 if self.path:
-                    self.path.parent.mkdir(parents=True, exist_ok=True)
+                    create_private(self.path)  # SQLite gives its side files the same mode.
                 self._connection = sqlite3.connect(
                     self.path or "", timeout=30, isolation_level=None, check_same_thread=False
                 )
