@@ -45,10 +45,19 @@ def test_a_wrong_value_is_refused_in_one_line_that_shows_no_secret(setting, valu
         assert SECRET not in "".join(traceback.format_exception(caught.value))
 
 
-@pytest.mark.parametrize("path", ["/run/@cf/model", "/models/small@2024"])
-def test_an_at_sign_in_a_path_is_no_login(path):
-    address = f"http://127.0.0.1:8000{path}"
+@pytest.mark.parametrize("host", ["127.0.0.1:9", "[::1]:8000", "h:8000", "llm.example.com:443", "h"])
+@pytest.mark.parametrize("path", ["/run/@cf/model", "/m@2024", "/small@1.5", "/models/small@1.5/v1", "/u/a@b.org/v1"])
+def test_an_at_sign_in_a_path_is_no_login(host, path):
+    address = f"http://{host}{path}"
     assert Member("openai/m", api_base=address).describe()["api_base"] == address
+
+
+@pytest.mark.parametrize("host", ["127.0.0.1", "example.com", "localhost:8000", "gpu:8000", "[::1]"])
+@pytest.mark.parametrize("login", ["me:12/{}", "me:1234/{}", "a.b:7/x/{}", "me:123/x/{}", "me:p@ss/{}", "me:x/{}"])
+def test_a_password_with_a_slash_is_not_taken_for_a_path(host, login):
+    with pytest.raises(UsageError, match="percent escapes") as caught:
+        Member("openai/m", api_base=f"http://{login.format(SECRET)}@{host}/v1")
+    assert SECRET not in str(caught.value)
 
 
 def test_values_keep_their_type_and_a_member_stays_a_frozen_dataclass():

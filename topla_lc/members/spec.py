@@ -4,7 +4,7 @@ import re
 from collections.abc import Mapping
 from dataclasses import KW_ONLY, dataclass, field, fields, replace
 from typing import Annotated, Any
-from urllib.parse import parse_qsl, urlencode, urlsplit
+from urllib.parse import SplitResult, parse_qsl, urlencode, urlsplit
 
 from pydantic import BeforeValidator, ConfigDict, Field, InstanceOf, ValidationError, create_model
 
@@ -12,12 +12,15 @@ from topla_lc._util import MAX_K
 from topla_lc.errors import UsageError, shown_value
 from topla_lc.local import FUSION_PREFIX, LOCAL_PREFIX
 from topla_lc.members.credentials import shown_variable, storable
+from topla_lc.members.stored import StoredName
 from topla_lc.members.temperature import saved_mark
 from topla_lc.members.templates import UNSAVED, checked_prompt, saved_prompt
 
 RECORDING_PREFIX = "recording:"
 
-_HOST_IN_A_PATH = re.compile(r"@(?:localhost|[\w-]+[.:]\w)")
+_AT_A_HOST = re.compile(
+    r"@(localhost|\d+(\.\d+){3}|\[[\w:.]+\]|[\w.-]+(\.[a-z]{2,}|(?=:\d)))(:\d+)?(/|$)", re.IGNORECASE
+)
 _SAMPLING = ("k", "temperature", "max_tokens", "seed", "probabilities")
 _NEVER_SHOWN = ("api_key", "api_base", "params")
 
@@ -121,7 +124,7 @@ class Member:
             wrong = shown_value(self.model)
             raise UsageError(f"a member is a model's name or a LangChain runnable, not {wrong}{advice}")
         if isinstance(self.api_base, str) and not _is_clear(self.api_base):
-            advice = "in a user or a password, write signs such as / and # with percent escapes"
+            advice = "in a user or a password, write signs such as / and # with percent escapes, and in a path @ as %40"
             raise UsageError(f"api_base has no valid host and port; {advice}")
         if isinstance(self.price, list | tuple):
             object.__setattr__(self, "price", tuple(self.price))
@@ -248,9 +251,18 @@ def _is_clear(address: str) -> bool:
     except ValueError:
         return False
     is_cut_short = "@" in parts.fragment or ("@" in address and parts.netloc.endswith(":"))
-    # In user:12/ab@host.org the password starts like a port. A path may have an @ too: /@cf/model, /model@2024.
-    hides_a_host = ":" in parts.netloc.rpartition("@")[2] and _HOST_IN_A_PATH.search(parts.path)
-    return "\\" not in parts.netloc and not is_cut_short and not hides_a_host
+    is_login = "@" in parts.path and not isinstance(address, StoredName) and _reads_as_a_login(parts)
+    return "\\" not in parts.netloc and not is_cut_short and not is_login
+
+
+def _reads_as_a_login(parts: SplitResult) -> bool:
+    """In user:12/ab@host.org a password starts like a port. But host:8000/u/a@b.org is a server and a path."""
+    host, port = parts.hostname or "", parts.port
+    if ":" not in parts.netloc or re.fullmatch(r"localhost|\d+(\.\d+){3}|.*:.*", host):
+        return False
+    if port is not None and port < 1024 and port not in (80, 443):  # Few servers listen there, and none below 80.
+        return port < 80 or bool(_AT_A_HOST.search(parts.path))
+    return "." not in host and bool(_AT_A_HOST.search(parts.path.split("/")[1]))
 
 
 _TYPES: dict[str, Any] = {setting.name: (setting.type, ...) for setting in fields(Member)}

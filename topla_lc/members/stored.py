@@ -10,14 +10,13 @@ _MOCK = "mock_"
 
 
 class StoredName(str):
-    """A model's name that a file gave, and not the user. It may point at any of the user's files."""
+    """A model's name or an address that a file gave, and not the user. It may point at any of the user's files."""
 
 
 def disarmed(described: Mapping[str, Any]) -> dict[str, Any]:
     """The settings without credentials or mocks among their `params`."""
-    settings = dict(described)
-    if isinstance(settings.get("model"), str):
-        settings["model"] = StoredName(settings["model"])
+    named = [key for key in ("model", "api_base") if isinstance(described.get(key), str)]
+    settings = {**described, **{key: StoredName(described[key]) for key in named}}
     # Another kind of turn could be an image, whose address is fetched.
     if isinstance(turns := settings.get("prompt"), list) and not all(map(_is_text, turns)):
         raise UsageError("a stored prompt must be a list of [role, text] pairs")
