@@ -136,7 +136,7 @@ def test_only_an_adaptive_fit_has_a_frontier_and_only_a_priced_one_a_cost():
 def test_a_saved_frontier_gives_every_point_live_as_it_was_replayed(fitted, tmp_path):
     recorded = write_jsonl(tmp_path / "unseen.jsonl", UNSEEN[:25])
     fitted.at(cost=1e-4).save(tmp_path / "saved")
-    assert json.loads((tmp_path / "saved/ensemble.json").read_text())["format_version"] == 2
+    assert json.loads((tmp_path / "saved/ensemble.json").read_text())["format_version"] == 3
     loaded = ChatEnsemble.load(tmp_path / "saved", {name: f"recording:{recorded}#{name}" for name in SKILLS})
     assert len(loaded.team) == 1 and loaded.at().frontier == fitted.frontier
     for row, line in zip(UNSEEN, fitted.predict(recorded, progress=False), strict=False):

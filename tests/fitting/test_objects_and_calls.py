@@ -77,7 +77,7 @@ def test_it_learns_whom_to_trust_for_which_field(fitted):
 
 def test_a_saved_fit_works_in_a_chain_as_it_does_on_records(fitted, tmp_path):
     fitted.save(tmp_path)
-    assert json.loads((tmp_path / "ensemble.json").read_text())["format_version"] == 2
+    assert json.loads((tmp_path / "ensemble.json").read_text())["format_version"] == 3
     loaded = ChatEnsemble.load(tmp_path, readers())
     chain = ChatPromptTemplate(["Bill {n}"]) | loaded.with_structured_output(Bill, review=True)
     for number, row in zip(range(500, 510), fitted.predict(bill_records(range(500, 510)), progress=False), strict=True):

@@ -72,7 +72,7 @@ def test_a_saved_student_holds_no_words_and_decides_live_as_on_a_recording(fitte
     fitted.save(tmp_path)
     saved = b"".join(path.read_bytes() for path in tmp_path.iterdir())
     assert not [word for word in ("kitchen", "monday", "radiator", "leaking", "overdue") if word.encode() in saved]
-    assert json.loads((tmp_path / "ensemble.json").read_text())["format_version"] == 2
+    assert json.loads((tmp_path / "ensemble.json").read_text())["format_version"] == 3
     live = decision(ChatEnsemble.load(tmp_path, {"a": says("water")}).invoke(RADIATOR))
     row = {"question": RADIATOR, "choices": LABELS[::-1], "outputs": {"a": {"samples": ["water"]}}}
     (replayed,) = fitted.predict([row])

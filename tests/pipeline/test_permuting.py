@@ -69,7 +69,7 @@ def test_the_order_is_kept_with_samples_and_records(topla, tmp_path, gives_probs
     told = topla("fit", records, "--task", "choice", "--method", "vote", "--out", saved)
     assert "openai/first 100.0%, openai/fair 0.0%" in told
     assert ChatEnsemble.load(saved).permute
-    assert json.loads((saved / "ensemble.json").read_text())["format_version"] == 2
+    assert json.loads((saved / "ensemble.json").read_text())["format_version"] == 3
     assert {one["answer"] for one in read_jsonl(topla("predict", saved, records))} == {"pear"}
 
 

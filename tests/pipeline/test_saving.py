@@ -126,7 +126,7 @@ def reorder(folder):
         (lambda folder: weights(folder).write_bytes(weights(folder).read_bytes()[:-1] + b"!"), "damaged"),
         (reorder, "damaged"),
         (lambda folder: edit(folder, task="short"), "damaged"),
-        (lambda folder: edit(folder, format_version=3), "version 3, newer"),
+        (lambda folder: edit(folder, format_version=4), "version 4, newer"),
     ],
 )
 def test_damage_gets_a_clear_error(folder, damage, message):

@@ -56,7 +56,8 @@ def test_a_saved_ensemble_decides_and_scores_as_it_did(topla, tmp_path, name, sa
     folder, rows = STORED / name, write_jsonl(tmp_path / "rows.jsonl", program.rows(program.FITS[name][0], 380, 440))
     if saved_again:
         ChatEnsemble.load(folder).save(folder := tmp_path / "again")
-        assert (folder / "ensemble.json").read_text() == (STORED / name / "ensemble.json").read_text()
+        now, then = (json.loads((one / "ensemble.json").read_text()) for one in (folder, STORED / name))
+        assert {key: now[key] for key in then} == then | {"format_version": 3}
     assert_holds(read_jsonl(topla("predict", folder, rows)), THEN["decisions"][name])
     # `left_out` counts the rows whose hashes are among those that it was fitted on.
     now, then = json.loads(topla("eval", folder, rows, "--json")), THEN["reports"][name]

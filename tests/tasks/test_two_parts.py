@@ -89,7 +89,7 @@ def test_it_is_fitted_calibrated_and_asked_adaptively(fitted):
 
 def test_live_calls_stop_where_the_recording_says_also_after_saving(fitted, tmp_path):
     fitted.save(tmp_path)
-    assert json.loads((tmp_path / "ensemble.json").read_text())["format_version"] == 2
+    assert json.loads((tmp_path / "ensemble.json").read_text())["format_version"] == 3
     live, unseen = members(), rows(range(1000, 1040))
     loaded, replayed = ChatEnsemble.load(tmp_path, live, task=Booking()), list(fitted.predict(unseen, progress=False))
     for row, expected in zip(unseen, replayed, strict=True):

@@ -33,15 +33,18 @@ def marks_of_objects(members: Mapping[str, Member]) -> dict[str, str]:
     return {name: digest([one for one in own if isinstance(one, str | int | float)]) for name, own in settings.items()}
 
 
+def shaping(described: Mapping[str, Any]) -> dict[str, Any]:
+    """Those of a member's stored settings that shape its replies."""
+    params = {key: one for key, one in described.get("params", {}).items() if not key.startswith(_OF_THE_CONNECTION)}
+    own = {key: described.get(key) for key in ("model", *_SAMPLING)}
+    own["probabilities"] = False if described.get("probabilities") is False else None
+    return {key: value for key, value in (own | params).items() if value is not None}
+
+
 def differences(saved: Mapping[str, Any], member: Member, marks: Mapping[str, str]) -> Iterator[str]:
     """The settings that shape its replies, and are not as they were saved."""
-    now, name = member.describe(), saved["name"]
-    is_same_name = now["model"] == saved["model"] or str(now["model"]).partition("/")[2] == saved["model"]
-    mark = marks_of_objects({name: member}).get(name)
-    if not is_same_name or (mark and mark != marks.get(name, mark)):
+    was, now, name = shaping(saved), shaping(member.describe()), saved["name"]
+    model, mark = now.pop("model", None), marks_of_objects({name: member}).get(name)
+    if saved["model"] not in (model, str(model).partition("/")[2]) or (mark and mark != marks.get(name, mark)):
         yield "model"
-    yield from (key for key in _SAMPLING if now.get(key) != saved.get(key))
-    if (now.get("probabilities") is False) != (saved.get("probabilities") is False):
-        yield "probabilities"
-    was, own = saved.get("params", {}), now.get("params", {})
-    yield from (key for key in own if own[key] != was.get(key) and not key.startswith(_OF_THE_CONNECTION))
+    yield from (key for key in dict.fromkeys((*_SAMPLING, "probabilities", *now)) if now.get(key) != was.get(key))

@@ -178,6 +178,7 @@ class _Manifest(TypedDict, total=False):
     report: _Report
     frontier: _Frontier
     checksum: str
+    as_saved: dict[str, dict[str, str]]
 
 
 @cache

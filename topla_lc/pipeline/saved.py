@@ -2,6 +2,7 @@
 
 import hashlib
 import json
+import re
 from collections.abc import Callable, Collection, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, replace
@@ -22,6 +23,7 @@ from topla_lc.members.replay import chosen, stand_in, storable_settings
 from topla_lc.members.spec import Member
 from topla_lc.members.stored import StoredName, check_no_mock
 from topla_lc.pipeline.chat_helper import ChatReader, chat_helpers
+from topla_lc.pipeline.edits import edits_in, hashes_of
 from topla_lc.pipeline.fusers.chat import ChatFuser
 from topla_lc.pipeline.judges import build_judge
 from topla_lc.pipeline.manifest import wrong_type
@@ -38,8 +40,7 @@ from topla_lc.pipeline.verifiers import UsersVerifier
 from topla_lc.tasks import Task, TaskSpec
 from topla_lc.tasks.meaning.judge import Judge
 
-FORMAT_VERSION = 2
-"""The newest that is read. A folder gets the oldest version that can hold it, so that older code still opens it."""
+FORMAT_VERSION = 3
 MANIFEST = "ensemble.json"
 _OBJECT = "(object)"
 
@@ -77,17 +78,13 @@ def tensors_of(state: EnsembleState) -> dict[str, Any]:
 
 
 def manifest_of(saved: SavedEnsemble, weights: bytes) -> dict[str, Any]:
+    """Kept samples and logs depend on the hash of this. What only a file needs is added by `save`."""
     state, spec, decider = saved.state, saved.state.spec, saved.state.decider
-    newer: list[Any] = [decider.part_calibration, spec.form, decider.abstention.min_call_confidence, state.reader]
-    newer.append(decider.stopping and decider.stopping.max_rounds)
-    helpers = _added_helpers(spec)
-    newer += [spec.permute or None, helpers or None, spec.kind.format_version > 1 or None]
     described = {member.name: member.describe() for member in saved.members}
     manifest = {
-        "format_version": max(decider.combiner.format_version, 1 if all(one is None for one in newer) else 2),
         **spec.saved_form(),
         "judge": None if spec.judge is None else spec.judge.describe() or _OBJECT,
-        **helpers,
+        **_added_helpers(spec),
         "choices": spec.choices,
         "members": [described.pop(name) for name in decider.team],
         "quorum": decider.quorum,
@@ -103,7 +100,16 @@ def manifest_of(saved: SavedEnsemble, weights: bytes) -> dict[str, Any]:
     }
     if state.frontier:
         manifest |= {"reserve": list(described.values()), "frontier": frontier_json(state.frontier)}
-    return manifest | {"checksum": _checksum(manifest, weights)}
+    return {"format_version": _hashed_version(manifest, weights), **manifest, "checksum": _checksum(manifest, weights)}
+
+
+def _hashed_version(manifest: Mapping[str, Any], weights: bytes) -> int:
+    """Earlier releases hashed an ensemble with the oldest format that could hold it, so its hash still has that."""
+    tensors = " ".join(safetensors.numpy.load(weights))
+    has_newer_tensor = re.search(r"(?<!\S)(part_calibration|reader\.|pacer\.max_rounds|combiner\.\w+_terms)", tensors)
+    has_newer_key = manifest.keys() & {"form", "permute", "reader", "verifier", "frontier"}
+    has_newer_value = manifest["task"] == "rating" or "min_call_confidence" in manifest["abstention"]
+    return 2 if has_newer_tensor or has_newer_key or has_newer_value else 1
 
 
 def _added_helpers(spec: TaskSpec) -> dict[str, Any]:
@@ -147,6 +153,7 @@ def save(saved: SavedEnsemble, folder: Path) -> None:
     weights = safetensors.numpy.save(tensors_of(saved.state))
     manifest = manifest_of(saved, weights)
     try:
+        manifest |= {"format_version": FORMAT_VERSION, "as_saved": hashes_of(manifest)}
         text = json.dumps(manifest, indent=2) + "\n"
     except TypeError as error:
         raise UsageError(f"a member's `params` cannot be saved: {error}") from None
@@ -164,7 +171,7 @@ def _write(folder: Path, files: Mapping[Path, bytes]) -> None:
     new_files = [path for path in files if not path.exists()]
     try:
         for path, content in files.items():
-            with replacing(path) as temporary:
+            with replacing(path, is_private=False) as temporary:
                 temporary.write_bytes(content)
     except OSError:
         with suppress(OSError):
@@ -213,7 +220,9 @@ def load(folder: Path, given: Mapping[str, Any], own: Objects) -> SavedEnsemble:
         fuser = _fuser(folder, manifest.get("fuser") or {}, own.fuser, helpers)
         state = _state(manifest, weights, spec, members, fuser)
         loaded = SavedEnsemble(members, state, manifest["deadline"], manifest["raise_undecided"])
-        return replace(loaded, state=after_replacing(state, _changed(manifest, loaded, own, given)))
+        return replace(
+            loaded, state=after_replacing(state, edits_in(manifest) | _changed(manifest, loaded, own, given))
+        )
     except ToplaError:
         raise
     except (OSError, ValueError, LookupError, TypeError, AttributeError, RecursionError) as error:

@@ -1,0 +1,80 @@
+"""Finds what was changed by hand in ensemble.json since it was saved."""
+
+import json
+import re
+from collections.abc import Iterator, Mapping
+from typing import Any
+
+from topla_lc._util import digest
+from topla_lc.members.changes import shaping
+
+_WHOLE = "the ensemble"
+_RULES = ("quorum", "deadline", "abstention")
+"""They choose which questions are answered, so they matter only to an error bound."""
+_OF_THE_TASK = ("task_settings", "choices", "permute", "form")
+_PROVIDERS = ("openai", "anthropic", "gemini", "azure", "bedrock", "vertex_ai", "openrouter", "ollama", "ollama_chat")
+
+
+def hashes_of(manifest: Mapping[str, Any]) -> dict[str, dict[str, str]]:
+    """A hash of each setting that a fit depends on. A copy of the value would be caught by a search and replace."""
+    settings = _settings(manifest).items()
+    return {who: {key: _hashed(value) for key, value in own.items() if value is not None} for who, own in settings}
+
+
+def edits_in(manifest: Mapping[str, Any]) -> dict[str, str]:
+    """For each model, and for the ensemble itself, a setting that is not as it was saved."""
+    reports = [manifest["report"], *(point["report"] for point in manifest.get("frontier", {}).get("points", ()))]
+    has_bound = any("guarantee" in report for report in reports)
+    if manifest["format_version"] < 3:
+        return dict(_contradictions(manifest)) if has_bound else {}
+    return {who: key for who, key in _differences(manifest) if has_bound or who != _WHOLE or key not in _RULES}
+
+
+def _hashed(value: Any) -> str:
+    return digest(json.loads(json.dumps(value, default=repr), parse_int=float))[:12]  # An editor may write 1.0 as 1.
+
+
+def _settings(manifest: Mapping[str, Any]) -> dict[str, dict[str, Any]]:
+    fuser, frontier = (manifest.get("fuser") or {}).get("member"), manifest.get("frontier")
+    helpers = {"judge": manifest["judge"], "reader": manifest.get("reader"), "fuser": fuser}
+    whole = {key: manifest.get(key) for key in (*_RULES, *_OF_THE_TASK)}
+    whole |= {role: True if isinstance(one, dict) else one for role, one in helpers.items()}
+    whole |= {"verifier": "verifier" in manifest or None, "guarantee": manifest["report"].get("guarantee")}
+    if frontier:
+        points = [(one["quorum"], one["abstention"], one["report"].get("guarantee")) for one in frontier["points"]]
+        whole["frontier"] = frontier["chosen"], points
+    models = {one["name"]: one for one in (*manifest["members"], *manifest.get("reserve", ()))}
+    models |= {f"the {role}": one for role, one in helpers.items() if isinstance(one, dict)}
+    return {who: shaping(described) for who, described in models.items()} | {_WHOLE: whole}
+
+
+def _differences(manifest: Mapping[str, Any]) -> Iterator[tuple[str, str]]:
+    saved, settings = manifest["as_saved"], _settings(manifest)
+    for who, now in hashes_of(manifest).items():
+        was = saved.get(who, {})
+        if was.get("model") == _hashed(str(settings[who].get("model")).partition("/")[2]):  # It only gained a provider.
+            now["model"] = was["model"]
+        yield from ((who, key) for key in reversed(now | was) if was and now.get(key) != was.get(key))
+
+
+def _contradictions(manifest: Mapping[str, Any]) -> Iterator[tuple[str, str]]:
+    """Formats 1 and 2 have no hashes, but they say some things twice."""
+    if (bound := manifest["report"].get("guarantee")) and bound["min_confidence"] not in [
+        manifest["abstention"].get(rule) for rule in ("min_confidence", "min_call_confidence")
+    ]:
+        yield _WHOLE, "abstention"
+    if frontier := manifest.get("frontier"):
+        point = frontier["points"][frontier["chosen"]]
+        yield from ((_WHOLE, rule) for rule in ("quorum", "abstention") if manifest[rule] != point[rule])
+    members = [*manifest["members"], *manifest.get("reserve", ())]
+    yield from ((one["name"], "k") for one in members if one.get("k", 1) != manifest["pool"][one["name"]])
+    for one in (*members, manifest["judge"], manifest.get("reader"), (manifest.get("fuser") or {}).get("member")):
+        if isinstance(one, dict) and one["model"] and _names_another_model(one["name"], one["model"]):
+            yield one["name"], "model"
+
+
+def _names_another_model(name: str, model: str) -> bool:
+    """By default a member is named after its model. A name that starts with a provider was hardly chosen otherwise."""
+    named = re.sub(r"(@[0-9a-f]{6})?(#\d+)?$", "", name)
+    provider, slash, rest = named.partition("/")
+    return bool(slash) and provider in (*_PROVIDERS, model.partition("/")[0]) and not model.endswith(f"/{rest}")
