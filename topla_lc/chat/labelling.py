@@ -53,16 +53,15 @@ class Labelling:
             results[decision["id"]] = result = _result(decision, decision["id"] in fitted_on)
             counts.add(decision, result.status)
         if self._saved_at() != saved:  # Someone went on checking it meanwhile.
-            merge = Merge(table, self.column, self.out, self.sheet, self.encoding)
-        sheet = merge.merged(results, topics, self.sample)
-        write_table(sheet, self.out)
+            saved, merge = self._saved_at(), Merge(table, self.column, self.out, self.sheet, self.encoding)
+        formulas = write_table(merge.merged(results, topics, self.sample), self.out, lambda: self._saved_at() == saved)
         return {
             **vars(counts),
             **{key: merge.tally[key] for key in ("random", "doubtful", "checked", "edited", "gone")},
             "blank": len(rows) - len(said),
             "skipped": len(said) - len(wanted),
             "columns": list(merge.names),
-            "formulas": len(sheet.formulas) - len(sheet.kept_formulas),
+            "formulas": formulas,
         }
 
     def _saved_at(self) -> int | None:

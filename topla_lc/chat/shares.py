@@ -103,7 +103,8 @@ def _comments(
     if texts is not None:
         labelled.check_whole(texts)
     groups, spellings = None if by is None else sheet.require(by), dict[str, str]()
-    if any(cell.parent is sheet.worksheet and cell.column - 1 == groups for cell in sheet.failed_formulas):
+    failures = sheet.worksheet.failures if sheet.worksheet else {}
+    if any(is_formula and column - 1 == groups for (_, column), is_formula in failures.items()):
         raise UsageError(f"{sheet.name}: formulas under `{by}` have no result; open the workbook, and save it again")
     for row in rows:
         cells, correction = row.cells, labelled.correction_of(row)

@@ -6,12 +6,15 @@ import re
 import zlib
 from collections.abc import Iterator
 from contextlib import contextmanager
+from functools import lru_cache
 from pathlib import Path
 from typing import IO, Any
 
 from topla_lc._util import MAX_LINE_CHARS
 from topla_lc.errors import UsageError
 
+MAX_UNPACKED_BYTES = 500_000_000
+_MOST_GZIP_RATIO = 100
 _UNDECODED = re.compile("[\x00\udc80-\udcff]")
 
 
@@ -38,9 +41,21 @@ def codec_of(encoding: str | None) -> str:
     return "utf-8-sig" if name == "utf-8" else name
 
 
+@lru_cache(maxsize=16)
+def _check_unpacked_size(path: Path, size: int, _saved_at: int) -> None:
+    """The size that a gzip file declares cannot be trusted, and skipping through it is far quicker than reading."""
+    with reading(path, "rb") as file:
+        file.seek(max(MAX_UNPACKED_BYTES, _MOST_GZIP_RATIO * size))
+        if file.read(1):
+            limit = f"{MAX_UNPACKED_BYTES // 10**6} MB and {_MOST_GZIP_RATIO} times its size"
+            raise UsageError(f"{path} unpacks to more than the limit of {limit}; unpack it yourself if that is right")
+
+
 def text_lines(path: Path, encoding: str | None = None, remedy: str = "save the file as UTF-8") -> Iterator[str]:
     if path.suffix.lower() in (".xlsx", ".xls", ".ods"):
         raise UsageError(f"{path} is a workbook; save it as CSV UTF-8")
+    if opener_for(path) is gzip.open and path.is_file():
+        _check_unpacked_size(path, path.stat().st_size, path.stat().st_mtime_ns)
     problem = f"this is not {encoding or 'UTF-8'} text; {remedy}"
     # Bad bytes are let through the decoder so that the message can name their line.
     with reading(path, "rt", encoding=codec_of(encoding), errors="surrogateescape") as file:

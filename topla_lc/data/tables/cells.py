@@ -10,6 +10,8 @@ _HARMLESS = re.compile(r"\s*(?:[-+] ?[$€£]?[.,]?\d[\d.,' \u00a0\u202f]*(?:[eE
 # A leading zero or a sixteenth digit marks a code, which a number would spoil.
 _PLAIN_NUMBER = re.compile(r"-?(?=[\d.]{1,15}$)(?:0|[1-9]\d*)(\.\d+)?", re.ASCII)
 _DECIMAL = re.compile(r"[-+]?(?=.{1,17}$)\d+([.,]\d+)?", re.ASCII)
+_ESCAPE = re.compile(r"_x([0-9A-Fa-f]{4})_")
+_NOT_IN_XML = re.compile(r"[\x00-\x08\x0b\x0c\x0e-\x1f\ud800-\udfff\ufffe\uffff]")
 _LITERALS_IN_FORMAT = re.compile(r'"[^"]*"|[\\_*].|\[[^\]]*\]')
 
 
@@ -21,6 +23,18 @@ def runs_as_formula(text: str) -> bool:
 def unguarded(text: str) -> str:
     """A CSV cell without the `'` that kept it from running."""
     return text[1:].strip() if text.startswith("'") and runs_as_formula(text[1:]) else text
+
+
+def unescaped(text: str) -> str:
+    """A workbook's text with the characters that `_x000D_` and its kin stand for, and line breaks as in a CSV file."""
+    if "_x" in text:
+        units = _ESCAPE.sub(lambda found: chr(int(found[1], 16) or 32), text)
+        text = units.encode("utf-16", "surrogatepass").decode("utf-16", "replace")  # An emoji is two escapes.
+    return text.replace("\r\n", "\n").replace("\r", "\n")
+
+
+def escaped(text: str) -> str:
+    return re.sub(r"_(?=x[0-9A-Fa-f]{4}_)", "_x005F_", _NOT_IN_XML.sub(" ", text))
 
 
 def number_in(text: str) -> float | None:

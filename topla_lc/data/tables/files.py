@@ -1,19 +1,23 @@
 """Reads and writes a table in the format that its name says."""
 
 import os
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import replace
 from pathlib import Path
 
 from topla_lc._util import replacing
 from topla_lc.data.tables.delimited import open_delimited, write_delimited
-from topla_lc.data.tables.sheet import Sheet
+from topla_lc.data.tables.sheet import Sheet, held
 from topla_lc.data.text_files import codec_of
 from topla_lc.errors import StorageError, UsageError
 
 _WORKBOOKS = (".xlsx", ".xlsm")
 TABLE_SUFFIXES = (".csv", ".tsv", *_WORKBOOKS)
-_WRITTEN = (".csv", ".tsv", ".txt", ".xlsx")
+_WRITTEN = (".csv", ".tsv", ".txt", *_WORKBOOKS)
+
+
+def is_workbook(path: Path) -> bool:
+    return path.suffix.lower() in _WORKBOOKS
 
 
 def open_table(path: Path, columns: Sequence[str], sheet_name: str | None = None, encoding: str | None = None) -> Sheet:
@@ -21,7 +25,7 @@ def open_table(path: Path, columns: Sequence[str], sheet_name: str | None = None
 
     A text file's rows are read on demand, so its size does not matter.
     """
-    if path.suffix.lower() in _WORKBOOKS:
+    if is_workbook(path):
         from topla_lc.data.tables.workbook import open_workbook  # openpyxl is slow to import.
 
         return replace(open_workbook(path, columns, sheet_name), encoding=codec_of(encoding))
@@ -35,7 +39,7 @@ def read_table(path: Path, column: str, sheet_name: str | None = None, encoding:
     if not column.strip():
         raise UsageError("the column's name is empty")
     sheet = open_table(path, [column], sheet_name, encoding)
-    return replace(sheet, body=list(sheet.body))
+    return replace(sheet, body=held(sheet.body, sheet.name))
 
 
 def check_destination(sheet: Sheet, out: Path, inputs: Iterable[Path], texts: Iterable[str] = ()) -> None:
@@ -47,8 +51,8 @@ def check_destination(sheet: Sheet, out: Path, inputs: Iterable[Path], texts: It
             raise UsageError(f"--out would overwrite {path}; name another file")
     if not out.parent.is_dir() or not os.access(out.parent, os.W_OK):
         raise UsageError(f"cannot write {out}: the folder {out.parent} is missing or read-only")
-    if out.suffix.lower() == ".xlsx":
-        from topla_lc.data.tables.workbook import check_fits_workbook
+    if is_workbook(out):
+        from topla_lc.data.tables.layout import check_fits_workbook
 
         check_fits_workbook(sheet)
     elif not sheet.encoding.startswith("utf"):
@@ -59,22 +63,26 @@ def check_destination(sheet: Sheet, out: Path, inputs: Iterable[Path], texts: It
             raise _unwritable(error, sheet) from None
 
 
-def write_table(sheet: Sheet, out: Path) -> None:
-    """Writes the file whole or not at all."""
+def write_table(sheet: Sheet, out: Path, is_untouched: Callable[[], bool] = lambda: True) -> int:
+    """Writes the file whole or not at all. Returns the number of a workbook's formulas that became values."""
+    formulas = 0
     try:
         with replacing(out) as temporary:
-            if out.suffix.lower() == ".xlsx":
-                from topla_lc.data.tables.workbook import write_workbook
+            if is_workbook(out):
+                from topla_lc.data.tables.layout import write_workbook
 
-                write_workbook(sheet, temporary)
+                formulas = write_workbook(sheet, temporary, has_macros=out.suffix.lower() == ".xlsm")
             else:
                 write_delimited(sheet, temporary, "\t" if out.suffix.lower() == ".tsv" else sheet.delimiter)
+            if not is_untouched():
+                raise StorageError(f"someone saved {out} just now, so it is left as it is; run the same command again")
     except OSError as error:
         raise StorageError(
             f"cannot write {out}: {error.strerror}. Close it or make room, and run the same command again"
         ) from None
     except UnicodeEncodeError as error:
         raise _unwritable(error, sheet) from None
+    return formulas
 
 
 def _unwritable(error: UnicodeEncodeError, sheet: Sheet) -> UsageError:

@@ -9,7 +9,7 @@ from typing import Any, NamedTuple
 
 from topla_lc.data.conversation import folded
 from topla_lc.data.tables.cells import typed
-from topla_lc.data.tables.files import open_table
+from topla_lc.data.tables.files import is_workbook, open_table
 from topla_lc.data.tables.labelled import (
     COLUMNS,
     DOUBTFUL,
@@ -60,6 +60,7 @@ class Merge:
     """Making one refuses an `out` that cannot be written without loss. Neither table changes before `merged`."""
 
     def __init__(self, source: Sheet, column: str, out: Path, sheet_name: str | None, encoding: str | None) -> None:
+        source.used_width()
         self.names = Cells(*source.free_names(COLUMNS))
         self.tally: Counter[str] = Counter()
         self._source, self._out, self._comments = source, out, source.require(column)
@@ -77,7 +78,7 @@ class Merge:
         foreign = f"{self._out} is not a table that label wrote from these comments"
         remedy = "name another file for --out, or delete it"
         try:
-            tab = sheet_name if self._out.suffix.lower() == ".xlsx" else None
+            tab = sheet_name if is_workbook(self._out) else None
             sheet = open_table(self._out, [self.names.stamp, self.names.entropy, self.names.topics], tab, encoding)
             sheet = replace(sheet, body=list(sheet.body))
             places = {key: at for key, name in self.names._asdict().items() if (at := sheet.place_of(name)) is not None}
@@ -181,8 +182,7 @@ class Merge:
                 for at in range(len(source.header)) if is_changed else lacking:
                     if at < len(source.header) and (to := places[at]) is not None:
                         _set(values, to, as_cell(given[at]) if at < len(given) else None)
-        own = [cell for cell in sheet.formulas if cell.parent is not sheet.worksheet or cell.column - 1 not in places]
-        return replace(sheet, body=body, kept_formulas=own), [at or 0 for at in places[len(source.header) :]], rows
+        return replace(sheet, body=body, keeps_formulas=True), [at or 0 for at in places[len(source.header) :]], rows
 
     def _check_unstamped(self, copy: LabelledSheet, results: Mapping[int, Result]) -> None:
         for pair in self._pairs:

@@ -10,7 +10,7 @@ from topla_lc.data.columns import RESERVED_KEYS, Columns
 from topla_lc.data.tables.cells import shown_value
 from topla_lc.data.tables.delimited import stray_cell
 from topla_lc.data.tables.labelled import LabelledSheet, added_places
-from topla_lc.data.tables.sheet import Sheet, filled, missing_column
+from topla_lc.data.tables.sheet import Sheet, Worksheet, filled, missing_column
 from topla_lc.data.values import from_cell
 from topla_lc.errors import UsageError
 
@@ -48,8 +48,8 @@ def table_rows(
         if is_text and len(cells) > len(sheet.header) and texts.keys() - names.keys() - {0}:
             raise stray_cell(where, sheet.delimiter)
         if with_gold and (gold := places.get("gold", -1)) in texts:
-            if not is_text:
-                texts[gold] = _workbook_gold(sheet, sheet.worksheet.cell(number, gold + 1), where)
+            if sheet.worksheet:
+                texts[gold] = _workbook_gold(cells[gold], sheet.worksheet, (number, gold + 1), where)
             if places.get("choices") not in texts:
                 texts[gold] = _written_gold(texts[gold], sheet.delimiter, where)
         row = {names[place]: text for place, text in texts.items() if place in names}
@@ -74,12 +74,12 @@ def _folded(texts: dict[int, str]) -> dict[int, str]:
     return {place: text.lower() for place, text in texts.items()}
 
 
-def _workbook_gold(sheet: Sheet, cell: Any, where: str) -> str:
-    if cell.data_type == "e" or cell in sheet.failed_formulas:
-        raise UsageError(f"{where}: the gold answer {cell.value} is a spreadsheet error or a formula with no result")
-    if (text := shown_value(cell.value, cell.number_format)) is None:
+def _workbook_gold(value: Any, sheet: Worksheet, cell: tuple[int, int], where: str) -> str:
+    if cell in sheet.failures:
+        raise UsageError(f"{where}: the gold answer {value} is a spreadsheet error or a formula with no result")
+    if (text := shown_value(value, sheet.formats.get(cell, ""))) is None:
         raise UsageError(
-            f"{where}: the gold answer is stored as the date or time {cell.value}, which is what spreadsheets make "
+            f"{where}: the gold answer is stored as the date or time {value}, which is what spreadsheets make "
             "of 1/2 or 3:4; format the column as text and type the answer again"
         )
     if _NUMBER_OR_LIST.fullmatch(text) and not _THOUSANDS.fullmatch(text):

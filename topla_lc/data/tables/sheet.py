@@ -1,12 +1,13 @@
 """A table, whichever format it came in, and the rules that find its header and its rows of data."""
 
-from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from itertools import chain, count, islice
 from typing import Any
 
 from topla_lc.errors import UsageError, one_line
 
+MAX_CELLS = 25_000_000
 HEADER_WITHIN = 50
 _TITLE_ROWS = 5
 ANY_COLUMN = ""
@@ -14,6 +15,22 @@ ANY_COLUMN = ""
 
 Row = tuple[int, list[Any]]
 """A row's number, which in a text file is the line on which it starts, and its cells."""
+
+
+@dataclass
+class Worksheet:
+    """The sheet of a workbook that a table came from. Cells are named by row and column, counted from 1."""
+
+    content: bytes
+    """The whole file, into which the table is written again."""
+    part: str
+    is_alone: bool = True
+    rows: Sequence[Sequence[Any]] = ()
+    """As they were read, to tell what has changed."""
+    formats: dict[tuple[int, int], str] = field(default_factory=dict)
+    """The number format of each cell that is not text."""
+    failures: dict[tuple[int, int], bool] = field(default_factory=dict)
+    """The cells that hold an error or were never calculated, and whether each is a formula."""
 
 
 @dataclass
@@ -28,14 +45,9 @@ class Sheet:
     newline: str = "\r\n"
     encoding: str = "utf-8-sig"
     """Without the byte order mark, Excel takes UTF-8 for a local code page."""
-    worksheet: Any = None
-    """The openpyxl sheet that the rows came from, if any. It is written out again with them."""
-    formulas: Mapping[Any, Any] = field(default_factory=dict)
-    """The formula of each of the workbook's cells that had one. The rows hold their values."""
-    failed_formulas: Collection[Any] = ()
-    """The cells whose formula gave an error or was never calculated."""
-    kept_formulas: Sequence[Any] = ()
-    """The cells that are written as formulas again."""
+    worksheet: Worksheet | None = None
+    keeps_formulas: bool = False
+    """Whether a workbook's formulas are written as such. The rows hold their values."""
     drop_downs: Mapping[int, Sequence[str]] = field(default_factory=dict)
     """For a workbook: the values to offer in a column, by its place."""
     hidden: Sequence[int] = ()
@@ -87,15 +99,34 @@ class Sheet:
             for name in names
         ]
 
-    def add_columns(self, names: Sequence[str], values: Mapping[int, Sequence[Any]]) -> None:
-        """Adds them to the right of every cell from the header down. `values` are by the row's index."""
+    def used_width(self) -> int:
+        """From the header down. New columns would fill every row up to there."""
         below = self.rows[len(self.titles) :]
         width = max(len(self.header), *(max(filled(row), default=0) + 1 for row in below))
+        _check_cells(width * sum(map(any, below)), self.name)
+        return width
+
+    def add_columns(self, names: Sequence[str], values: Mapping[int, Sequence[Any]]) -> None:
+        """Adds them to the right of every cell from the header down. `values` are by the row's index."""
+        below, width = self.rows[len(self.titles) :], self.used_width()
         header = filled(self.header)
         for index, row in enumerate(below, len(self.titles)):
             if texts := filled(row):
                 added = names if texts == header else values.get(index, [None] * len(names))
                 row[:] = [*row[:width], *[None] * (width - len(row)), *added]
+
+
+def held(rows: Iterable[Row], name: str) -> list[Row]:
+    kept, cells = [], 0
+    for row in rows:
+        _check_cells(cells := cells + (len(row[1]) or 1), name)
+        kept.append(row)
+    return kept
+
+
+def _check_cells(cells: int, name: str) -> None:
+    if cells > MAX_CELLS:
+        raise UsageError(f"{name} spans more than the limit of {MAX_CELLS:,} cells; clear any far off, or split it")
 
 
 def filled(cells: Sequence[Any]) -> dict[int, str]:

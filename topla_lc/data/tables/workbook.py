@@ -1,125 +1,193 @@
-"""Tables as sheets of xlsx workbooks."""
+"""Reads tables from xlsx workbooks.
 
-import warnings
+openpyxl's own reader is not used. It makes an object for every cell of a merged range, however large, and it cannot
+tell the escape `_x000D_` from text that was typed so.
+"""
+
 from collections.abc import Iterator, Sequence
-from copy import copy
+from contextlib import contextmanager
+from datetime import datetime
+from functools import cached_property, lru_cache
+from itertools import islice
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
+from xml.etree.ElementTree import Element
 
-from openpyxl import Workbook, load_workbook  # type: ignore[import-untyped]
-from openpyxl.cell.cell import ILLEGAL_CHARACTERS_RE, MergedCell  # type: ignore[import-untyped]
-from openpyxl.worksheet.worksheet import Worksheet  # type: ignore[import-untyped]
+from openpyxl.styles import numbers  # type: ignore[import-untyped]
+from openpyxl.utils import column_index_from_string  # type: ignore[import-untyped]
+from openpyxl.utils import datetime as dates
 
-from topla_lc.data.tables.cells import runs_as_formula, typed
-from topla_lc.data.tables.layout import lay_out
-from topla_lc.data.tables.sheet import HEADER_WITHIN, Row, Sheet, filled, find_header, missing_column, places_of
-from topla_lc.errors import UsageError, one_line
+from topla_lc.data.tables.cells import unescaped
+from topla_lc.data.tables.package import Package
+from topla_lc.data.tables.sheet import (
+    HEADER_WITHIN,
+    Row,
+    Sheet,
+    Worksheet,
+    filled,
+    find_header,
+    held,
+    missing_column,
+    places_of,
+)
+from topla_lc.errors import ToplaError, UsageError, one_line
 
-_LONGEST_CELL = 32_767
-_MOST_ROWS = 1_048_576
+MOST_ROWS, MOST_COLUMNS = 1_048_576, 16_384
+_EASTERN_DATES = (*range(27, 37), *range(50, 59))
+
+
+class Tab(NamedTuple):
+    title: str
+    part: str
+    is_visible: bool
+
+
+class Book:
+    def __init__(self, package: Package) -> None:
+        self.package, self.part = package, package.links("", "officeDocument")[0].part
+        root, parts = package.tree(self.part), {link.id: link.part for link in package.links(self.part, "worksheet")}
+        self.tabs = [
+            Tab(unescaped(one.attrib["name"]), parts[link], one.get("state", "visible") == "visible")
+            for one in root.iterfind("sheets/sheet")
+            for key, link in one.items()
+            if key.endswith(":id") and link in parts
+        ]
+        is_1904 = any(one.get("date1904") in ("1", "true") for one in root.iterfind("workbookPr"))
+        self.epoch: datetime = dates.MAC_EPOCH if is_1904 else dates.WINDOWS_EPOCH
+        self.formats: list[str] = []
+        """The number format of each style."""
+        for styles in (package.tree(link.part) for link in package.links(self.part, "styles")):
+            codes = numbers.BUILTIN_FORMATS | dict.fromkeys(_EASTERN_DATES, "m/d/yy")
+            codes |= {int(one.attrib["numFmtId"]): one.get("formatCode") for one in styles.iterfind("numFmts/numFmt")}
+            self.formats = [codes.get(int(xf.get("numFmtId", 0))) or "" for xf in styles.iterfind("cellXfs/xf")]
+
+    @cached_property
+    def _strings(self) -> list[str]:
+        links = self.package.links(self.part, "sharedStrings")
+        return [_text_in(item) for link in links for item in self.package.stream(link.part, "sst")]
+
+    def xml_rows(self, part: str) -> Iterator[tuple[int, Element]]:
+        last = 0
+        for row in self.package.stream(part, "sheetData"):
+            if not last < (last := int(float(row.get("r") or last + 1))) <= MOST_ROWS:
+                raise ValueError(f"row {last} is out of order, or past the limit of {MOST_ROWS:,}")
+            yield last, row
+
+    def rows(self, sheet: Worksheet) -> Iterator[Row]:
+        """Down to the last value, whatever size the sheet declares. It notes the cells' formats and failures."""
+        last = size = 0
+        for number, row in self.xml_rows(sheet.part):
+            values: list[Any] = []
+            for column, cell in cells_in(row).items():
+                if len(cell) and (value := self.value_of(cell)) is not None:
+                    values += [None] * (column - len(values))
+                    values[column - 1] = value
+                    if not isinstance(value, str):
+                        sheet.formats[number, column] = self.format_of(cell)
+                        continue
+                    size += len(value)  # One shared string may fill every cell.
+                    if cell.get("t") == "e" or lacks_result(cell):
+                        sheet.failures[number, column] = cell.find("f") is not None
+            self.package.check_size(size)
+            if values:
+                yield from ((blank, []) for blank in range(last + 1, number))
+                yield (last := number), values
+
+    def format_of(self, cell: Element) -> str:
+        style = int(cell.get("s") or 0)
+        return self.formats[style] if style < len(self.formats) else ""
+
+    def value_of(self, cell: Element) -> Any:
+        """A formula gives its saved result or else its text, as a comment typed as "=..." is saved as a formula."""
+        kind, text = cell.get("t", "n"), cell.findtext("v")
+        if lacks_result(cell):
+            return f"={cell.findtext('f')}"
+        if (inline := cell.find("is")) is not None:
+            return _text_in(inline) or None
+        if not text:
+            return None
+        if kind == "s":
+            return self._strings[int(text)] or None
+        if kind != "n":
+            return (
+                text in ("1", "true") if kind == "b" else dates.from_ISO8601(text) if kind == "d" else unescaped(text)
+            )
+        number = int(text) if text.lstrip("-").isdigit() else float(text)
+        if not is_date_format(code := self.format_of(cell)):
+            return number
+        try:
+            return dates.from_excel(number, self.epoch, timedelta=numbers.is_timedelta_format(code))
+        except (OverflowError, ValueError):  # No day has this number.
+            return number
+
+
+is_date_format = lru_cache(maxsize=1024)(numbers.is_date_format)
+
+
+def cells_in(row: Element) -> dict[int, Element]:
+    """By column, counted from 1."""
+    cells, column = {}, 0
+    for cell in row.findall("c"):
+        column = column_index_from_string(name.rstrip("0123456789")) if (name := cell.get("r")) else column + 1
+        cells[column] = cell
+    return cells
+
+
+def lacks_result(cell: Element) -> bool:
+    if cell.find("f") is None:
+        return False
+    return result == "#NAME?" if (result := cell.findtext("v")) else cell.get("t") not in ("str", "inlineStr")
+
+
+def _text_in(item: Element) -> str:
+    """Rich text is a list of runs. Their phonetic guides are no part of it."""
+    return unescaped("".join([one.findtext("t") or "" for one in (item, *item.findall("r"))]))
+
+
+@contextmanager
+def damage_reported(name: object) -> Iterator[None]:
+    try:
+        yield
+    except (ToplaError, OSError):
+        raise
+    except Exception as error:  # A damaged file fails in the zip, XML or number code, each with errors of its own.
+        raise UsageError(f"{name} is not an xlsx workbook, or is locked or damaged: {one_line(error)}") from None
 
 
 def open_workbook(path: Path, columns: Sequence[str], sheet_name: str | None) -> Sheet:
-    """The one sheet that has the column. Hidden sheets count only if no visible one has it."""
-    book = _load(path, data_only=False)
-    formulas, failed = _replace_formulas(book, path)
-    rows = {tab: _rows(tab) for tab in book.worksheets if sheet_name is None or places_of(sheet_name, [tab.title])}
-    if not rows:
-        raise UsageError(f"{path} has no sheet {sheet_name!r}; its sheets are {', '.join(book.sheetnames)}")
+    try:
+        with damage_reported(path):
+            book = Book(Package(content := path.read_bytes(), str(path)))
+            tab, header = _table_in(book, columns, sheet_name)
+            name, worksheet = f"{path}, sheet {tab.title}", Worksheet(content, tab.part, len(book.tabs) == 1)
+            rows = held(book.rows(worksheet), name)
+    except OSError as error:
+        raise UsageError(f"cannot read {path}: {error.strerror or one_line(error)}") from None
+    worksheet.rows = [tuple(cells) for _, cells in rows]
+    titles = [cells for _, cells in rows[:header]]
+    return Sheet(name, titles, rows[header][1], rows[header + 1 :], worksheet=worksheet)
+
+
+def _table_in(book: Book, columns: Sequence[str], sheet_name: str | None) -> tuple[Tab, int]:
+    """The one sheet that has the column, and its header's index. Hidden sheets count only if no visible one has it."""
+    path, tabs = (
+        book.package.name,
+        [tab for tab in book.tabs if sheet_name is None or places_of(sheet_name, [tab.title])],
+    )
+    if not tabs:
+        raise UsageError(f"{path} has no sheet {sheet_name!r}; its sheets are {', '.join(t.title for t in book.tabs)}")
+    heads = {tab: list(islice(book.rows(Worksheet(b"", tab.part)), HEADER_WITHIN)) for tab in tabs}
     for column in columns:
-        if headers := {tab: at for tab in rows if (at := find_header(column, rows[tab][:HEADER_WITHIN])) is not None}:
+        if headers := {tab: at for tab in tabs if (at := find_header(column, heads[tab])) is not None}:
             break
     else:
-        lines = (", ".join(filled(row).values()) for tab in rows for _, row in rows[tab])
-        raise missing_column(path, columns[0], lines)
-    tab, *others = [tab for tab in headers if tab.sheet_state == "visible"] or headers
+        rows = (row for tab in tabs for _, row in book.rows(Worksheet(b"", tab.part)))
+        raise missing_column(path, columns[0], (", ".join(filled(row).values()) for row in rows))
+    tab, *others = [tab for tab in headers if tab.is_visible] or headers
     if others:
         what = f"a `{column}` column" if column else "rows"
         raise UsageError(
             f"{path} has {what} in several sheets ({', '.join(one.title for one in (tab, *others))}); "
             "choose one with --sheet if the command has it, or hide the others"
         )
-    *titles, header = (cells for _, cells in rows[tab][: headers[tab] + 1])
-    name, body = f"{path}, sheet {tab.title}", rows[tab][headers[tab] + 1 :]
-    return Sheet(name, titles, header, body, worksheet=tab, formulas=formulas, failed_formulas=failed)
-
-
-def check_fits_workbook(sheet: Sheet) -> None:
-    for number, row in enumerate(sheet.rows, 1):
-        if number > _MOST_ROWS:
-            raise UsageError(f"{sheet.name} has more rows than a workbook holds; write a .csv file")
-        if any(isinstance(cell, str) and len(cell) > _LONGEST_CELL for cell in row):
-            raise UsageError(f"{sheet.name}, row {number}: a cell is longer than a workbook holds; write a .csv file")
-
-
-def write_workbook(sheet: Sheet, path: Path) -> None:
-    """A table that came from a workbook goes back into it, so that its other sheets and its formats are kept."""
-    tab = Workbook().active if sheet.worksheet is None else sheet.worksheet
-    for number, row in enumerate(sheet.rows, 1):
-        for place, value in enumerate(row, 1):
-            if sheet.worksheet is None and isinstance(value, str):
-                value = typed(value)
-            if value != (was := getattr(tab._cells.get((number, place)), "value", None)):
-                _unmerge(tab, tab.cell(number, place))
-                cell = tab.cell(number, place)
-                if row is sheet.header and place > 1 and was is None:
-                    cell._style = copy(tab.cell(number, place - 1)._style)
-                _put(cell, value)
-    for cell in sheet.kept_formulas:
-        cell.value, cell.quotePrefix = sheet.formulas[cell], False
-    lay_out(tab, sheet, _put)
-    tab.parent.save(path)
-
-
-def _load(path: Path, data_only: bool) -> Workbook:
-    try:
-        with warnings.catch_warnings():
-            warnings.simplefilter("ignore")  # Of parts that openpyxl does not know, such as slicers.
-            return load_workbook(path, data_only=data_only)
-    except OSError as error:
-        raise UsageError(f"cannot read {path}: {error.strerror or one_line(error)}") from None
-    except Exception as error:  # A damaged file fails in the zip, XML or style code, each with errors of its own.
-        raise UsageError(f"{path} is not an xlsx workbook, or is locked or damaged: {one_line(error)}") from None
-
-
-def _cells(tab: Worksheet) -> Iterator[Any]:
-    """The cells with a value. `iter_rows` would create every cell up to the last formatted one, perhaps millions."""
-    return (cell for cell in tab._cells.values() if cell.value is not None)
-
-
-def _rows(tab: Worksheet) -> list[Row]:
-    rows: list[list[Any]] = [[] for _ in range(max((cell.row for cell in _cells(tab)), default=0))]
-    for cell in _cells(tab):
-        row = rows[cell.row - 1]
-        row += [None] * (cell.column - len(row))
-        row[cell.column - 1] = cell.value
-    return list(enumerate(rows, 1))
-
-
-def _replace_formulas(book: Workbook, path: Path) -> tuple[dict[Any, Any], set[Any]]:
-    """Replaces each formula by its saved result. Returns them by cell, and the cells of those that failed.
-
-    One without a result becomes its own text, because a comment typed as "=..." is saved as a formula.
-    """
-    formulas = {cell: cell.value for tab in book.worksheets for cell in _cells(tab) if cell.data_type == "f"}
-    values, failed = _load(path, data_only=True) if formulas else book, set()
-    for cell in formulas:
-        saved = values[cell.parent.title][cell.coordinate]
-        text = cell.value if isinstance(cell.value, str) else getattr(cell.value, "text", None)
-        is_missing = (saved.value is None and saved.data_type != "str") or saved.value == "#NAME?"
-        _put(cell, text if is_missing else saved.value)
-        if is_missing or saved.data_type == "e":
-            failed.add(cell)
-    return formulas, failed
-
-
-def _unmerge(tab: Worksheet, cell: Any) -> None:
-    if isinstance(cell, MergedCell):
-        tab.unmerge_cells(next(merged.coord for merged in tab.merged_cells.ranges if cell.coordinate in merged))
-
-
-def _put(cell: Any, value: Any) -> None:
-    cell.value = ILLEGAL_CHARACTERS_RE.sub(" ", value) if isinstance(value, str) else value
-    if isinstance(value, str) and runs_as_formula(value):
-        # The prefix keeps it text even after someone edits the cell.
-        cell.data_type, cell.quotePrefix = "s", True
+    return tab, headers[tab]

@@ -44,7 +44,7 @@ def check_summary_path(summary: Sheet, out: Path, source: Path | None) -> None:
         with suppress(UsageError):
             old = open_table(out, ["uncorrected %"], encoding=summary.encoding)
             header = list(filled(old.header).values())
-            is_alone = old.worksheet is None or len(old.worksheet.parent.sheetnames) == 1
+            is_alone = old.worksheet is None or old.worksheet.is_alone
             if _HEADER in (header, header[1:]) and is_alone and not old.titles:
                 return
         raise UsageError(f"{out} holds something that shares did not write; name another file, or delete it")
