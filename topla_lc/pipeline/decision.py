@@ -96,12 +96,13 @@ class Decision:
         task, verdict, probs = self.task, self.verdict, self.verdict.distribution
         answer = None if verdict.objection or verdict.answer is None else task.show_answer(verdict.answer)
         order = sorted(np.flatnonzero(probs).tolist(), key=lambda at: (at != verdict.leader, -probs[at].round(12)))
+        keys = _as_keys(task, [verdict.ballot.candidates[index] for index in order])
         as_json = {
             "status": "undecided" if answer is None else "none_of_the_above" if answer == [] else "answered",
             "answer": answer or None,
             "letter": None,
             "confidence": verdict.confidence,
-            "distribution": {_as_key(task, verdict.ballot.candidates[index]): float(probs[index]) for index in order},
+            "distribution": dict(zip(keys, probs[order].tolist(), strict=True)),
             "entropy": verdict.entropy,
             "reason": verdict.objection,
             **verdict.details,
@@ -141,8 +142,11 @@ def errors_of(output: Output) -> list[MemberError]:
     return output.errors or ([MemberError("no output is recorded")] if output.is_missing else [])
 
 
-def _as_key(task: Task, answer: str) -> str:
-    return shown if isinstance(shown := task.show_answer(answer), str) else answer
+def _as_keys(task: Task, answers: Sequence[str]) -> list[str]:
+    """Answers that would be shown alike, as `5 mg` and `5 g` are, stay as they were read."""
+    shown = [one if isinstance(one := task.show_answer(answer), str) else answer for answer in answers]
+    counts = Counter(shown)
+    return [one if counts[one] == 1 else answer for one, answer in zip(shown, answers, strict=True)]
 
 
 def _answers(decision: Mapping[str, Any]) -> dict[str, dict[str, Any]]:

@@ -150,6 +150,8 @@ def _written(study: Study, row: Example, answer: str | None) -> str:
     if "tools" in study.report:
         return calls_written(row.task.value_of(answer))
     shown = row.task.show_answer(answer)
+    if isinstance(shown, str) and answer.startswith(shown):  # With a number's unit.
+        return answer
     return shown if isinstance(shown, str) else ", ".join(shown) or "(no label)"
 
 

@@ -161,6 +161,10 @@ class Task(ABC):
             return Reading(None, "refusal")
         return Reading.of(answer, "cut_off" if cut_off else "unreadable")
 
+    def posed_as(self, question: str) -> "Task":
+        """The task that reads replies to this question."""
+        return self
+
     def as_shown(self, order: Sequence[int]) -> "Task":
         """The task that reads a reply to the options in this order."""
         raise UsageError(f"an `order` of options belongs to the choice task, not to {self.name}")

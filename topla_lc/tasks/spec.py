@@ -96,7 +96,7 @@ class TaskSpec:
         if isinstance(self.task, Task):
             return self.task
         if self.task in _OPEN_TASKS:
-            return ByMeaning(self.judge, question) if self.judge else _OPEN_TASKS[self.task]
+            return ByMeaning(self.judge, question) if self.judge else _OPEN_TASKS[self.task].posed_as(question or "")
         options = self.choices if choices is None else choices
         if not options:
             raise UsageError(f"the {self.task} task needs its options: give `choices`")
