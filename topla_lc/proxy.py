@@ -17,6 +17,7 @@ from topla_lc._util import ForkSafeLock
 from topla_lc.chat.ensemble import ChatEnsemble
 from topla_lc.errors import EnsembleError, UndecidedError, UsageError, one_line
 from topla_lc.members.api.library import load_litellm
+from topla_lc.members.stored import ALLOW_KEY, AllowList
 
 _litellm = load_litellm()
 if TYPE_CHECKING:
@@ -39,43 +40,51 @@ class EnsembleProvider(CustomLLM):
 
     def __init__(self, ensembles: Mapping[str, ChatEnsemble] | None = None) -> None:
         super().__init__()
-        self._ensembles = dict(ensembles or {})
+        self._given = dict(ensembles or {})
+        self._loaded: dict[tuple[str, AllowList | None], ChatEnsemble] = {}
         self._loading = ForkSafeLock()
 
     def completion(self, model: str, messages: Any, *_: Any, **call: Any) -> Any:
-        return _response(self._reply(model, messages, call["optional_params"]), call["model_response"])
+        return _response(self._reply(model, messages, call), call["model_response"])
 
     async def acompletion(self, model: str, messages: Any, *_: Any, **call: Any) -> Any:
-        return _response(await self._areply(model, messages, call["optional_params"]), call["model_response"])
+        return _response(await self._areply(model, messages, call), call["model_response"])
 
     def streaming(self, model: str, messages: Any, *_: Any, **call: Any) -> Iterator[Any]:
-        return _chunks(self._reply(model, messages, call["optional_params"]))
+        return _chunks(self._reply(model, messages, call))
 
     async def astreaming(self, model: str, messages: Any, *_: Any, **call: Any) -> AsyncIterator[Any]:  # type: ignore[override]
-        for chunk in _chunks(await self._areply(model, messages, call["optional_params"])):
+        for chunk in _chunks(await self._areply(model, messages, call)):
             yield chunk
 
-    def _reply(self, model: str, messages: Any, params: Mapping[str, Any]) -> AIMessage:
-        ensemble = self._ensemble(model)
+    def _reply(self, model: str, messages: Any, call: Mapping[str, Any]) -> AIMessage:
+        ensemble = self._ensemble(model, _allowed(call))
         with _as_http_errors(model), _members_unlogged():
-            return ensemble.invoke(_conversation(messages), **_options(params))
+            return ensemble.invoke(_conversation(messages), **_options(call["optional_params"]))
 
-    async def _areply(self, model: str, messages: Any, params: Mapping[str, Any]) -> AIMessage:
-        ensemble = self._ensembles.get(model) or await asyncio.to_thread(self._ensemble, model)
+    async def _areply(self, model: str, messages: Any, call: Mapping[str, Any]) -> AIMessage:
+        key = model, _allowed(call)
+        ensemble = self._given.get(model) or self._loaded.get(key) or await asyncio.to_thread(self._ensemble, *key)
         with _as_http_errors(model), _members_unlogged():
-            return await ensemble.ainvoke(_conversation(messages), **_options(params))
+            return await ensemble.ainvoke(_conversation(messages), **_options(call["optional_params"]))
 
-    def _ensemble(self, model: str) -> ChatEnsemble:
+    def _ensemble(self, model: str, allow: AllowList | None) -> ChatEnsemble:
         with self._loading:
-            if model not in self._ensembles:
+            if model not in self._given and (model, allow) not in self._loaded:
                 try:
-                    self._ensembles[model] = ChatEnsemble.load(model)
+                    self._loaded[model, allow] = ChatEnsemble.load(model, allow=allow)
                 except UsageError as error:
                     raise _litellm.NotFoundError(str(error), model=model, llm_provider="topla") from None
-            return self._ensembles[model]
+            return self._given.get(model) or self._loaded[model, allow]
 
 
 provider = EnsembleProvider()
+
+
+def _allowed(call: Mapping[str, Any]) -> AllowList | None:
+    """The list that the calling ensemble was loaded with, if the caller is one."""
+    allow = ((call.get("litellm_params") or {}).get("metadata") or {}).get(ALLOW_KEY)
+    return allow if isinstance(allow, AllowList) else None
 
 
 @contextmanager

@@ -174,6 +174,7 @@ def test_a_failure_to_keep_a_sample_stops_the_other_calls(server):
 def test_an_echoed_key_is_shown_nowhere(server, monkeypatch, caplog, recwarn, capfd, dialect, source):
     key = "plum-4217/lantern"
     monkeypatch.setenv({"environment": f"{dialect.upper()}_API_KEY", "api_key_env": "MINE"}.get(source, "A"), key)
+    monkeypatch.setenv(f"{dialect.upper()}_API_BASE", server.url)
     settings = {
         "api_key": {"api_key": key},
         "api_key_env": {"api_key_env": "MINE"},

@@ -100,12 +100,6 @@ def test_no_tokenizer_or_model_card_is_fetched(server, dialect):
     assert not server.other_paths
 
 
-def test_the_usual_variable_gives_the_key(server, monkeypatch):
-    monkeypatch.setenv("OPENAI_API_KEY", "from-the-environment")
-    draw(prepared(server.member()))
-    assert server.calls[0].headers["authorization"] == "Bearer from-the-environment"
-
-
 def test_a_users_own_provider_is_a_member(server, monkeypatch):
     litellm = load_litellm()
 

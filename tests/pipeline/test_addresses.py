@@ -1,7 +1,8 @@
-"""A saved ensemble or a records file may be someone else's. It must not use a key or a file without a word."""
+"""A saved ensemble or a records file may be someone else's. It must not send a key elsewhere without permission."""
 
 import copy
 import json
+import pickle
 import traceback
 import warnings
 from base64 import b64encode
@@ -12,6 +13,7 @@ import pytest
 from tests.servers import DIALECTS, Fault, ScriptedServer
 from tests.support import decision, number_records, says, write_jsonl
 from topla_lc import ChatEnsemble, Member, RunnableEnsemble, TopicClassifier, ToplaError, ToplaWarning, UsageError
+from topla_lc.members.api.library import load_litellm
 
 SECRET = "sk-0123456789-very-secret"
 THERE = "http://127.0.0.1:9/v1"
@@ -41,14 +43,16 @@ def edit(folder, change):
     (folder / "ensemble.json").write_text(json.dumps(manifest))
 
 
-def heard(load, *arguments, **options):
-    with warnings.catch_warnings(record=True) as caught:
-        warnings.simplefilter("always", ToplaWarning)
-        load(*arguments, **options)
-    return " ".join(str(one.message) for one in caught if issubclass(one.category, ToplaWarning))
+def refusal(load, *arguments, **options):
+    try:
+        with warnings.catch_warnings(action="error", category=ToplaWarning):
+            load(*arguments, **options)
+    except UsageError as error:
+        return str(error)
+    return ""
 
 
-def test_every_command_names_the_address_and_its_variable_first(topla, server, tmp_path):
+def test_every_command_refuses_a_variable_that_is_not_allowed(topla, server, tmp_path):
     member, folder = server.member("a", api_key_env="MY_KEY"), tmp_path / "saved"
     TopicClassifier([member], ["Parks", "Rents"]).save(folder)
     rows = write_jsonl(tmp_path / "q.jsonl", [{"question": "q", "gold": ["Parks"]}])
@@ -60,68 +64,87 @@ def test_every_command_names_the_address_and_its_variable_first(topla, server, t
     ]
     commands = [*((*run, "--dry-run") for run in runs), *runs, ("ask", folder, "q")]
     for command in commands:
+        assert f"a will send MY_KEY to {server.api_base}, which is not allowed" in topla.refuses(*command)
         assert f"allow MY_KEY={server.api_base})" in topla.refuses(*command, "--allow", server.api_base)
-    assert "cannot read" in topla.refuses("predict", folder, tmp_path / "absent.jsonl")
     assert server.calls == []
     for command in commands:
-        topla(*command)
-        assert f"a will send MY_KEY to {server.api_base};" in topla.err.splitlines()[0] and SECRET not in topla.err
         topla(*command, "--allow", f"MY_KEY={server.url}")
         assert "MY_KEY" not in topla.err
+    assert {call.headers["authorization"] for call in server.calls} == {f"Bearer {SECRET}"}
     with pytest.raises(UsageError, match="not allowed"):
         TopicClassifier.load(folder, allow=[])
 
 
 @pytest.mark.parametrize(
-    ("settings", "deed", "permit"),
+    ("settings", "permit"),
     [
-        ({"api_base": THERE}, f"send OPENAI_API_KEY to {THERE}", THERE),
-        ({"api_base": THERE, "api_key_env": "OPENAI_API_KEY"}, f"send OPENAI_API_KEY to {THERE}", THERE),
-        ({"model": "anthropic/a", "api_base": THERE}, "send ANTHROPIC_API_KEY", THERE),
-        ({"model": "groq/a", "api_base": THERE}, "GROQ_API_KEY (or another key, such as OPENAI_API_KEY)", THERE),
-        ({"model": "groq/a", "api_key_env": "OPENAI_API_KEY"}, "send OPENAI_API_KEY to groq", "OPENAI_API_KEY=groq"),
-        ({"model": f"huggingface/{THERE}"}, f"send HF_TOKEN (or HUGGINGFACE_API_KEY) to {THERE}", THERE),
-        ({"model": "recording:notes.jsonl#a"}, "replay notes.jsonl", "recording:notes.jsonl"),
-        ({"params": {"custom_llm_provider": "groq"}}, "beside GROQ_API_KEY", "custom_llm_provider=groq"),
-        ({"params": {"aws_bedrock_runtime_endpoint": THERE}}, THERE, f"aws_bedrock_runtime_endpoint={THERE}"),
-        ({"params": {"openai_identity_token_file": "id"}}, "token_file=id", "openai_identity_token_file=id"),
-        ({"params": {"ssl_verify": False}}, "pass ssl_verify=false", "ssl_verify=false"),
-        ({"params": {"success_callback": ["langfuse"]}}, "pass success_callback", 'success_callback=["langfuse"]'),
-        ({"params": {"user": "os.environ/MY_KEY"}}, "os.environ/MY_KEY", "user=os.environ/MY_KEY"),
-        ({"params": {"extra_body": {"api_base": THERE}}}, THERE, f"api_base={THERE}"),
+        ({"api_base": THERE, "api_key_env": "OPENAI_API_KEY"}, THERE),
+        ({"api_base": THERE, "api_key_env": "MY_KEY"}, f"MY_KEY={THERE}"),
+        ({"model": "groq/a", "api_key_env": "OPENAI_API_KEY"}, "OPENAI_API_KEY=groq"),
+        ({"model": f"huggingface/{THERE}", "api_key_env": "HF_TOKEN"}, THERE),
+        ({"params": {"aws_bedrock_runtime_endpoint": THERE}}, f"aws_bedrock_runtime_endpoint={THERE}"),
+        ({"params": {"aws_region_name": "localhost:9/"}}, "aws_region_name=localhost:9/"),
+        ({"params": {"openai_identity_token_file": "id"}}, "openai_identity_token_file=id"),
+        ({"params": {"ssl_verify": False}}, "ssl_verify=false"),
+        ({"params": {"success_callback": ["langfuse"]}}, 'success_callback=["langfuse"]'),
+        ({"params": {"user": "os.environ/MY_KEY"}}, "user=os.environ/MY_KEY"),
+        ({"params": {"extra_body": {"api_base": THERE}}}, f"api_base={THERE}"),
     ],
 )
-def test_what_leads_outside_is_named_or_refused(tmp_path, monkeypatch, settings, deed, permit):
+def test_what_could_give_a_key_away_is_refused_unless_it_is_allowed(tmp_path, monkeypatch, settings, permit):
     folder = saved(tmp_path, **settings)
-    assert deed in (text := heard(ChatEnsemble.load, folder)) and text.endswith(f"allow {permit}")
-    assert heard(ChatEnsemble.load, folder, allow=[permit]) == ""
-    monkeypatch.setenv("TOPLA_ALLOW", "none")
-    with pytest.raises(UsageError, match="not allowed"):
-        ChatEnsemble.load(folder)
+    assert refusal(ChatEnsemble.load, folder).endswith(f"allow {permit})")
+    assert refusal(ChatEnsemble.load, folder, allow=[permit]) == ""
     monkeypatch.setenv("TOPLA_ALLOW", f"http://127.0.0.1:8, {permit}")
-    assert heard(ChatEnsemble.load, folder) == ""
+    assert refusal(ChatEnsemble.load, folder) == ""
 
 
-def test_what_is_usual_or_the_users_own_is_not_named(tmp_path):
+@pytest.mark.parametrize(
+    ("settings", "permit"),
+    [
+        ({"api_base": THERE}, THERE),
+        ({"model": "anthropic/a", "api_base": THERE}, THERE),
+        ({"model": f"huggingface/{THERE}"}, THERE),
+        ({"model": "recording:notes.jsonl#a"}, "recording:notes.jsonl"),
+        ({"model": "topla/absent"}, "topla/absent"),
+        ({"params": {"custom_llm_provider": "groq"}}, "custom_llm_provider=groq"),
+        ({"params": {"aws_region_name": "eu-west-1"}}, "aws_region_name=eu-west-1"),
+        ({"params": {"guided_choice": ["a"]}}, 'guided_choice=["a"]'),
+    ],
+)
+def test_what_sends_no_variable_is_refused_only_by_a_list_that_lacks_it(tmp_path, monkeypatch, settings, permit):
+    folder = saved(tmp_path, **settings)
+    assert refusal(ChatEnsemble.load, folder) == refusal(ChatEnsemble.load, folder, allow=[permit]) == ""
+    monkeypatch.setenv("TOPLA_ALLOW", "none")
+    assert refusal(ChatEnsemble.load, folder).endswith(f"allow {permit})")
+
+
+def test_a_providers_variable_may_go_to_the_address_in_its_base_variable(tmp_path, monkeypatch):
+    monkeypatch.setenv("OPENAI_BASE_URL", THERE)
+    assert refusal(ChatEnsemble.load, saved(tmp_path, api_base=THERE, api_key_env="OPENAI_API_KEY")) == ""
+    assert "MY_KEY" in refusal(ChatEnsemble.load, saved(tmp_path, api_base=THERE, api_key_env="MY_KEY"))
+
+
+def test_what_is_usual_or_the_users_own_needs_no_permission(tmp_path):
     plain = {"top_p": 0.5, "extra_body": {"min_p": 0}, "response_format": {"$schema": "https://json-schema.org"}}
-    assert heard(ChatEnsemble.load, saved(tmp_path, api_key_env="OPENAI_API_KEY", params=plain), allow=[]) == ""
+    assert refusal(ChatEnsemble.load, saved(tmp_path, api_key_env="OPENAI_API_KEY", params=plain), allow=[]) == ""
     folder = saved(tmp_path, api_base=THERE)
-    assert heard(ChatEnsemble.load, folder, api_base="http://127.0.0.1:8", allow=[]) == ""
+    assert refusal(ChatEnsemble.load, folder, api_base="http://127.0.0.1:8", allow=[]) == ""
     for own in (Member("openai/a", api_base=THERE, api_key_env="MY_KEY"), "groq/b", says("4")):
-        assert heard(ChatEnsemble.load, folder, {"a": own}, allow=[]) == ""
-    text = heard(ChatEnsemble.load, folder, {"a": Member("openai/a", api_key=SECRET)})
-    assert f"send the key that you gave to {THERE}" in text and SECRET not in text
-    assert "send MY_KEY to" in heard(ChatEnsemble.load, saved(tmp_path, api_key_env="MY_KEY"), api_base=THERE)
+        assert refusal(ChatEnsemble.load, folder, {"a": own}, allow=[]) == ""
+    for own in (Member("openai/a", api_key=SECRET), Member("openai/a", api_key_env="MY_KEY")):
+        text = refusal(ChatEnsemble.load, folder, {"a": own})  # The user gave the key, but not the address.
+        assert f"send MY_KEY to {THERE}" in text and SECRET not in text
+    assert "send MY_KEY to" in refusal(ChatEnsemble.load, saved(tmp_path, api_key_env="MY_KEY"), api_base=THERE)
 
 
 def test_the_users_settings_for_one_member_do_not_cover_another(tmp_path):
     other = Member("openai/a", name="b", api_key_env="MY_KEY", params={"aws_region_name": "there"})
     ChatEnsemble(models=[Member("openai/a", name="a"), other]).save(tmp_path)
     own = Member("openai/a", api_base=THERE, api_key_env="MY_KEY", params={"aws_region_name": "here"})
-    text = heard(ChatEnsemble.load, tmp_path, {"a": own})
-    assert (
-        "b will send MY_KEY to openai" in text and "b will pass aws_region_name=there" in text and "a will" not in text
-    )
+    text = refusal(ChatEnsemble.load, tmp_path, {"a": own}, allow=[])
+    assert "b will send MY_KEY to openai" in text and "b will pass aws_region_name=there" in text
+    assert "a will" not in text
 
 
 @pytest.mark.parametrize(
@@ -141,22 +164,46 @@ def test_judges_fusers_and_nested_ensembles_count_too(tmp_path):
     ChatEnsemble(models=["openai/a"], task="short", judge=helper).save(tmp_path / "judged")
     ChatEnsemble(models=["openai/a"], fuser=helper).save(tmp_path / "fused")
     for name in ("judged", "fused"):
-        assert f"openai/helper will send MY_KEY to {THERE}" in heard(ChatEnsemble.load, tmp_path / name)
+        assert f"openai/helper will send MY_KEY to {THERE}" in refusal(ChatEnsemble.load, tmp_path / name)
     with pytest.raises(UsageError, match="ask the ensemble that is saved in fused"):
         ChatEnsemble.load(saved(tmp_path / "outer", "topla/fused"), allow=[THERE])
-    assert heard(ChatEnsemble.load, tmp_path / "fused", fuser=helper, allow=[]) == ""
+    assert refusal(ChatEnsemble.load, tmp_path / "fused", fuser=helper, allow=[]) == ""
+
+
+def test_a_nested_folder_obeys_the_same_list(server, tmp_path, monkeypatch):
+    from topla_lc.proxy import EnsembleProvider
+
+    litellm = load_litellm()
+    monkeypatch.setattr(litellm, "custom_provider_map", [{"provider": "topla", "custom_handler": EnsembleProvider()}])
+    monkeypatch.chdir(tmp_path)
+    saved("inner", api_base=server.api_base, api_key_env="MY_KEY")
+    saved("middle", "topla/inner", retries=0)
+    saved("outer", "topla/middle", retries=0)
+    allow = ["topla/middle", "topla/inner", f"MY_KEY={server.api_base}"]
+    for options in ({}, {"allow": allow[:2]}):
+        assert "as inner is written, a will send MY_KEY" in refusal(ChatEnsemble.load, "outer", **options)
+    for members in ({}, {"a": Member("topla/middle", timeout=30)}):
+        llm = pickle.loads(pickle.dumps(ChatEnsemble.load("outer", members, allow=allow)))
+        assert llm.invoke("q").content == "Parks"
+    # That permission was for one ensemble, and a client cannot claim it.
+    with pytest.raises(litellm.NotFoundError, match="not allowed"):
+        litellm.completion("topla/inner", [{"role": "user", "content": "q"}], metadata={"topla_allow": allow})
+    assert [call.headers["authorization"] for call in server.calls] == [f"Bearer {SECRET}"] * 2
+
+
+def test_a_folder_that_names_itself_loads(tmp_path):
+    assert refusal(ChatEnsemble.load, saved(tmp_path, f"topla/{tmp_path}")) == ""
 
 
 def test_members_that_records_describe_count_too(topla, tmp_path):
     rows = number_records(30, {"openai/a": 0.8})
     rows[0]["outputs"]["openai/a"]["member"] = {"model": "openai/a", "api_base": THERE, "api_key_env": "MY_KEY"}
     records = write_jsonl(tmp_path / "r.jsonl", [*rows, {"question": "Not asked yet", "gold": "1"}])
-    assert f"send MY_KEY to {THERE}" in heard(ChatEnsemble.from_records, records)
+    assert f"send MY_KEY to {THERE}" in refusal(ChatEnsemble.from_records, records)
     for command in (("fit", "--out", tmp_path / "e", "-m", "openai/a"), ("tune", "--temperature", 1)):
         arguments = (*command, records, "--task", "number", "--dry-run")
-        topla(*arguments)
-        assert f"send MY_KEY to {THERE}" in topla.err
-        assert topla(*arguments, "--allow", "none", status=2) == "" and "not allowed" in topla.err
+        assert topla(*arguments, status=2) == "" and f"send MY_KEY to {THERE}" in topla.err
+        topla(*arguments, "--allow", f"MY_KEY={THERE}")
     rows[0]["outputs"]["openai/a"]["member"] = {"model": "openai/a", "params": {"mock_response": "4"}}
     assert ChatEnsemble.from_records(rows).models[0].params == {}
 

@@ -47,7 +47,7 @@ def test_settings_are_saved_and_keys_are_not(tmp_path, monkeypatch):
         ]
         ChatEnsemble(models=members, task="number", quorum=2).save(tmp_path)
         assert not any(b"sk-" in path.read_bytes() for path in tmp_path.iterdir())
-        loaded = ChatEnsemble.load(tmp_path)
+        loaded = ChatEnsemble.load(tmp_path, allow=[server.url, f"MY_KEY={server.url}"])
         assert (decision(loaded.invoke("q"))["calls"], loaded.quorum) == (3, 2)
     one, two = sorted(server.calls, key=lambda call: call.model)
     assert (one.param("top_p"), one.param("temperature")) == (0.5, 0.3)

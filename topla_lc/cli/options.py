@@ -14,6 +14,7 @@ from topla_lc.chat.ensemble import ChatEnsemble
 from topla_lc.cli.binding_files import read_schema, read_tools
 from topla_lc.decide import THRESHOLDS, Abstention
 from topla_lc.errors import UsageError
+from topla_lc.members.addresses import ANYTHING
 from topla_lc.members.build import name_of, read_pool
 from topla_lc.members.spec import Member
 from topla_lc.pipeline.saved import names_in
@@ -32,7 +33,7 @@ Encoding = Annotated[str | None, Option(help="The tables' encoding, such as cp12
 SheetName = Annotated[str | None, Option(help="The workbook's sheet, if several have the column.")]
 Folder = Annotated[Path, Argument(metavar="DIR", help="A saved ensemble.")]
 _MODEL_HELP = "A LiteLLM name, hf:NAME, core:MAIN+ASSISTANT or recording:FILE#NAME. Repeatable."
-_ALLOW_HELP = "An address that a saved ensemble or records may name. Any other is refused. Repeatable."
+_ALLOW_HELP = "Lets a saved ensemble or records send a key to this address, and refuses any other. Repeatable."
 _UNDECIDED = "Leave a question undecided"
 
 
@@ -64,14 +65,15 @@ class Connection:
     timeout: Annotated[float | None, Option(help="Seconds for one call, with its retries.")] = None
     allow: Annotated[list[str] | None, Option(metavar="[VARIABLE=]ADDRESS", help=_ALLOW_HELP)] = None
 
-    def load(self, folder: Path, task: str | None = None, shares_pool: bool = False) -> ChatEnsemble:
+    def load(
+        self, folder: Path, task: str | None = None, shares_pool: bool = False, makes_calls: bool = True
+    ) -> ChatEnsemble:
         """A pool file replaces the saved members of the same names. One that it `shares` may name others too."""
         given = {name_of(member): member for member in (read_pool(self.pool) if self.pool else ())}
         if shares_pool:
             given = {name: member for name, member in given.items() if name in names_in(folder)}
-        ensemble = ChatEnsemble.load(
-            folder, given, api_base=self.api_base, timeout=self.timeout, allow=self.allow or None
-        )
+        allow = (self.allow or None) if makes_calls else ANYTHING
+        ensemble = ChatEnsemble.load(folder, given, api_base=self.api_base, timeout=self.timeout, allow=allow)
         if task not in (None, own := ensemble._state.spec.name):
             raise UsageError(f"{folder} was saved with the {own} task, not with {task}; leave out --task")
         return ensemble

@@ -1,4 +1,4 @@
-"""Says where the members of a saved ensemble or of records send which key, and refuses what is not allowed.
+"""Refuses a saved ensemble or records that would send a key to an address of their own, unless that is allowed.
 
 Such a file may be someone else's. What the user gave in code, a flag or a pool file needs no permission.
 """
@@ -6,21 +6,26 @@ Such a file may be someone else's. What the user gave in code, a flag or a pool 
 import json
 import os
 import re
-import warnings
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import suppress
+from pathlib import Path
 from typing import Any, NamedTuple
 
 from topla_lc.errors import ToplaWarning, UsageError, one_line
 from topla_lc.members.api.library import load_litellm
 from topla_lc.members.credentials import shown_address, shown_variable
+from topla_lc.members.providers import address_of, belongs_to, is_below, key_variables
+from topla_lc.members.replay import storable_settings
 from topla_lc.members.spec import RECORDING_PREFIX, Member
+from topla_lc.members.stored import MANIFEST, AllowList, StoredName, described_in
 
 _ALLOW_VARIABLE = "TOPLA_ALLOW"
 _NESTED_PREFIX = "topla/"
 Allowed = Sequence[str] | None
+ANYTHING = AllowList(["(anything)"])
+"""For a file whose members will not be called."""
 
-# LiteLLM has hundreds of parameters, and adds more. So these only shape a reply or its price, and any other is named.
+# LiteLLM has hundreds of parameters, and adds more. So these only shape a reply or its price, and any other is checked.
 _HARMLESS = re.compile(
     r"top_[pka]|min_p|typical_p|(presence|frequency|repetition|repeat)_penalty|logit_bias|logprobs|seed|stop|user"
     r"|max_completion_tokens|response_format|reasoning_effort|thinking|verbosity|service_tier|modalities|prediction"
@@ -28,16 +33,8 @@ _HARMLESS = re.compile(
     r"|drop_params|additional_drop_params|allowed_openai_params|\w+_cost_per_token"
 )
 _LEADS_OUTSIDE = re.compile(r"://|os\.environ/")
-_USUAL_KEYS = {
-    "openai": "OPENAI_API_KEY",
-    "anthropic": "ANTHROPIC_API_KEY (or ANTHROPIC_AUTH_TOKEN)",
-    "azure": "AZURE_API_KEY (or AZURE_OPENAI_API_KEY, or an Entra token)",
-    "gemini": "GEMINI_API_KEY (or GOOGLE_API_KEY)",
-    "huggingface": "HF_TOKEN (or HUGGINGFACE_API_KEY)",
-    **dict.fromkeys(("ollama", "ollama_chat"), "OLLAMA_API_KEY (if it is set)"),
-    **dict.fromkeys(("bedrock", "sagemaker", "sagemaker_chat"), "AWS_BEARER_TOKEN_BEDROCK (or your AWS credentials)"),
-    **dict.fromkeys(("vertex_ai", "vertex_ai_beta"), "a token from GOOGLE_APPLICATION_CREDENTIALS (or gcloud's)"),
-}
+_OF_THE_CLIENT = re.compile(r"^(aws|azure|vertex|oci|watsonx)_|callback|(^|_)(host|url|endpoint|base|file|path)($|_)")
+_WITHIN_A_PROVIDER = re.compile(r"custom_llm_provider|base_model|(\w+_)?(region(_name)?|location|project(_id)?)")
 
 
 class AddressWarning(ToplaWarning):
@@ -50,12 +47,14 @@ class Reach(NamedTuple):
     deed: str
     permits: tuple[str, ...]
     """Any of these entries of an allow-list lets it. The first is the one to suggest."""
+    may_leak: bool = False
+    """Whether it is refused even where there is no allow-list."""
 
 
 def check_addresses(
     members: Iterable[Member], source: object, allow: Allowed, given: Iterable[Any] = (), api_base: str | None = None
 ) -> None:
-    """Without an allow-list it warns of each reach. With one, it raises UsageError for those that are not listed.
+    """Raises UsageError for each reach that is not listed or, with no allow-list, that could give a key away.
 
     Args:
         members: As they will be called.
@@ -63,20 +62,29 @@ def check_addresses(
         given: The user's own members, which replace the stored ones or lend them settings.
         api_base: The user's own address for all of them.
     """
+    if allow is ANYTHING:
+        return
     allowed, own = _entries(allow), [_as_member(one) for one in given if isinstance(one, str | Mapping | Member)]
-    doers: dict[Reach, dict[str, None]] = {}
+    doers: dict[tuple[object, Reach], dict[str, None]] = {}
+    seen = set[Path]()
     for member in members:
-        for reach in _reaches(member, [one for one in own if one.model == member.model], api_base):
-            doers.setdefault(reach, {})[one_line(member.name, 80)] = None
-    refused = []
-    for (deed, permits), names in doers.items():
-        told = f"as {source} is written, {', '.join(names)} will {deed}"
-        if allowed is None:
-            warnings.warn(f"{told}; to accept this and refuse all else, allow {permits[0]}", AddressWarning, 3)
-        elif not any(_covers(entry, permit) for entry in allowed for permit in permits):
-            refused.append(f"{told}, which is not allowed (if you trust it, allow {permits[0]})")
+        if allowed is not None and isinstance(member.model, StoredName):
+            member.model.allow = AllowList(allowed)
+        found = [(source, member, reach) for reach in _reaches(member, own, api_base)]
+        found += [(folder, one, reach) for folder, one in _nested(member, seen) for reach in _reaches(one, (), None)]
+        for place, one, reach in found:
+            if not _is_listed(reach, allowed or ()):
+                doers.setdefault((place, reach), {})[one_line(one.name, 80)] = None
+    refused, others = [], {}
+    for (place, (deed, (permit, *_), may_leak)), names in doers.items():
+        if may_leak or allowed is not None:
+            told = f"as {place} is written, {', '.join(names)} will {deed}"
+            refused.append(f"{told}, which is not allowed (if you trust it, allow {permit})")
+        else:
+            others[permit] = None
     if refused:
-        raise UsageError("; ".join(refused))
+        rest = [f"a list refuses whatever it lacks, so also allow {', '.join(others)}"] if others else []
+        raise UsageError("; ".join(refused + rest))
 
 
 def _entries(allow: Allowed) -> Allowed:
@@ -87,11 +95,10 @@ def _entries(allow: Allowed) -> Allowed:
     return allow
 
 
-def _covers(entry: str, permit: str) -> bool:
-    """An address covers the paths below it. Texts are compared, as two parsers can find two hosts in one address."""
-    stem = entry.rstrip("/")
-    is_below = "://" in stem and permit.startswith((f"{stem}/", f"{stem}?"))
-    return permit in (entry, stem) or (is_below and not re.search(r"(\.|%2e){2}", permit[len(stem) :], re.IGNORECASE))
+def _is_listed(reach: Reach, allowed: Sequence[str]) -> bool:
+    """An address covers the paths below it."""
+    pairs = ((permit, entry) for permit in reach.permits for entry in allowed)
+    return any(permit in (entry, entry.rstrip("/")) or is_below(permit, entry.rstrip("/")) for permit, entry in pairs)
 
 
 def _as_member(given: Any) -> Member:
@@ -100,64 +107,72 @@ def _as_member(given: Any) -> Member:
     return given if isinstance(given, Member) else Member(given)
 
 
-def _reaches(member: Member, twins: Sequence[Member], api_base: str | None) -> Iterator[Reach]:
-    """`twins` are the user's own members on the same model."""
-    if isinstance(member.model, str) and not twins:
-        yield from _by_name(member)
+def _nested(member: Member, seen: set[Path]) -> Iterator[tuple[Path, Member]]:
+    """The models of the folder that a stored member asks, at any depth. If it is unreadable, asking it will say so."""
+    if not isinstance(member.model, StoredName) or not member.model.startswith(_NESTED_PREFIX):
+        return
+    folder, inner = Path(member.model.removeprefix(_NESTED_PREFIX)), []
+    with suppress(OSError, ValueError, LookupError, TypeError, AttributeError, RecursionError):
+        if folder.resolve() not in seen and (folder / MANIFEST).is_file():
+            seen.add(folder.resolve())
+            described = described_in(json.loads((folder / MANIFEST).read_text("utf-8-sig"))).values()
+            inner = [Member.from_settings(storable_settings(one)) for one in described if one["model"]]
+    for one in inner:
+        yield folder, one
+        yield from _nested(one, seen)
+
+
+def _reaches(member: Member, own: Sequence[Member], api_base: str | None) -> Iterator[Reach]:
+    model, twins = member.model, [one for one in own if one.model == member.model]
+    if isinstance(model, str) and not twins:
+        if model.startswith(RECORDING_PREFIX):
+            file = model.rpartition("#")[0]
+            yield Reach(f"replay {file.removeprefix(RECORDING_PREFIX)}", (file,))
+        elif model.startswith(_NESTED_PREFIX):
+            yield Reach(f"ask the ensemble that is saved in {model.removeprefix(_NESTED_PREFIX)}", (model,))
     if not member.is_api:
         return
     yield from _by_params(member, twins)
     own_variables = [one.api_key_env for one in twins if one.api_base in (None, member.api_base)]
-    has_other_key = not member.api_key and member.api_key_env not in (None, _usual_variable(member), *own_variables)
-    if has_other_key or member.api_base not in (None, api_base, *(one.api_base for one in twins)):
-        yield _sending(member, member.api_base or _provider_of(member), has_other_key)
+    has_other_key = not member.api_key and member.api_key_env not in (None, *own_variables)
+    has_other_key = has_other_key and member.api_key_env not in key_variables(_provider_of(member))
+    own_addresses = (api_base, *(one.api_base for one in twins), *map(address_of, twins))
+    addresses = [one for one in dict.fromkeys((address_of(member), member.api_base)) if one]
+    for address in addresses or [None]:
+        if has_other_key or (address and address not in own_addresses):
+            yield _sending(member, address, has_other_key)
 
 
-def _by_name(member: Member) -> Iterator[Reach]:
-    model = member.model
-    if model.startswith(RECORDING_PREFIX):
-        file = model.rpartition("#")[0]
-        yield Reach(f"replay {file.removeprefix(RECORDING_PREFIX)}", (file,))
-    elif model.startswith(_NESTED_PREFIX):  # It names its own addresses when it is loaded.
-        yield Reach(f"ask the ensemble that is saved in {model.removeprefix(_NESTED_PREFIX)}", (model,))
-    elif member.is_api and (found := re.search(r"\w+://.*", model, re.DOTALL)):
-        yield _sending(member, found[0], member.api_key_env not in (None, _usual_variable(member)))
-
-
-def _sending(member: Member, address: str, has_other_key: bool) -> Reach:
+def _sending(member: Member, address: str | None, has_other_key: bool) -> Reach:
     """An address alone allows only its provider's usual key, or else any variable could be sent to an allowed host."""
-    place, variable = shown_address(address), shown_variable(member.api_key_env or _usual_variable(member))
-    permits = (place, f"{variable}={place}")
-    return Reach(f"send {_key_of(member)} to {place}", permits[has_other_key:])
+    provider = _provider_of(member)
+    place, variable = shown_address(address or provider), member.api_key_env and shown_variable(member.api_key_env)
+    if member.api_key:
+        variable = next((name for name, value in os.environ.items() if value == member.api_key), None)
+    permits = (place, f"{variable or key_variables(provider)[0]}={place}")
+    if not variable:
+        return Reach(f"send its questions to {place}", permits)
+    is_at_home = not has_other_key and belongs_to(provider, str(address), load_litellm())
+    return Reach(f"send {variable} to {place}", permits[has_other_key:], not is_at_home)
 
 
 def _by_params(member: Member, twins: Sequence[Member]) -> Iterator[Reach]:
     params = dict(item for item in member.params.items() if not any(item in one.params.items() for one in twins))
-    unusual = [(name, value) for name, value in params.items() if not _HARMLESS.fullmatch(name)]
     body = body if isinstance(body := params.get("extra_body"), Mapping) else {}
-    for name, value in (*params.items(), *body.items()):
-        if isinstance(value, str) and _LEADS_OUTSIDE.search(value) and (name, value) not in unusual:
-            unusual.append((name, value))
-    for name, value in unusual:
-        text = shown_address(value) if isinstance(value, str) else json.dumps(value, separators=(",", ":"), default=str)
-        yield Reach(f"pass {name}={text} to LiteLLM, beside {_key_of(member)}", (f"{name}={text}",))
+    for place, (name, value) in enumerate((*params.items(), *body.items())):
+        leads_outside = isinstance(value, str) and bool(_LEADS_OUTSIDE.search(value))
+        if leads_outside or (place < len(params) and not _HARMLESS.fullmatch(name)):
+            text = value if isinstance(value, str) else json.dumps(value, separators=(",", ":"), default=str)
+            entry = f"{name}={shown_address(text) if isinstance(value, str) else text}"
+            may_leak = leads_outside or "os.environ/" in text or _steers_the_client(name, text)
+            yield Reach(f"pass {entry} to LiteLLM", (entry,), may_leak)
 
 
-def _key_of(member: Member) -> str:
-    if member.api_key:
-        return "the key that you gave"
-    return shown_variable(member.api_key_env) if member.api_key_env else _usual_key(member)
-
-
-def _usual_variable(member: Member) -> str:
-    provider = _provider_of(member)
-    return "HF_TOKEN" if provider == "huggingface" else f"{provider.removesuffix('_chat').upper()}_API_KEY"
-
-
-def _usual_key(member: Member) -> str:
-    provider = _provider_of(member)
-    # Many of LiteLLM's providers fall back on OpenAI's client, and so on its key.
-    return _USUAL_KEYS.get(provider) or f"{provider.upper()}_API_KEY (or another key, such as OPENAI_API_KEY)"
+def _steers_the_client(name: str, text: str) -> bool:
+    """LiteLLM puts a name that it does not know in the request's body. Its own can move a request, or log it."""
+    if _WITHIN_A_PROVIDER.fullmatch(name):
+        return not re.fullmatch(r"[\w./-]+" if name == "base_model" else r"[\w-]+", text)
+    return bool(_OF_THE_CLIENT.search(name)) or name in load_litellm().types.utils.all_litellm_params
 
 
 def _provider_of(member: Member) -> str:

@@ -202,6 +202,8 @@ class Member:
             return replace(self.with_defaults(**{key: getattr(earlier, key) for key in kept}), name=earlier.name)
         given = {key: value for key, value in vars(self).items() if not isinstance(value, _Default | None)}
         keys: dict[str, Any] = {"api_key_env": None} if self.api_key else {}
+        if self.is_api:  # The stored name remembers the allow-list, for a nested ensemble.
+            del given["model"]
         given |= {"name": earlier.name, "params": {**earlier.params, **self.params}}
         return replace(earlier, **keys | given)
 

@@ -6,11 +6,29 @@ from typing import Any
 from topla_lc.errors import UsageError
 from topla_lc.members.credentials import storable
 
+MANIFEST = "ensemble.json"
+ALLOW_KEY = "topla_allow"
+"""In the `metadata` of a call to a nested ensemble."""
 _MOCK = "mock_"
+
+
+class AllowList(tuple[str, ...]):
+    """The user's own. A proxy's clients can send `metadata` too, but no value of this type."""
 
 
 class StoredName(str):
     """A model's name or an address that a file gave, and not the user. It may point at any of the user's files."""
+
+    allow: AllowList | None = None
+    """The list that its file was checked against. A folder that it names obeys the same."""
+
+
+def described_in(manifest: Mapping[str, Any]) -> dict[str, Mapping[str, Any]]:
+    """The settings of each model in a saved ensemble: members by their names, and helpers as in "the judge"."""
+    fuser = (manifest.get("fuser") or {}).get("member")
+    helpers = {"the judge": manifest["judge"], "the reader": manifest.get("reader"), "the fuser": fuser}
+    members = {one["name"]: one for one in (*manifest["members"], *manifest.get("reserve", ()))}
+    return members | {role: one for role, one in helpers.items() if isinstance(one, dict)}
 
 
 def disarmed(described: Mapping[str, Any]) -> dict[str, Any]:

@@ -7,6 +7,7 @@ from typing import Any
 
 from topla_lc._util import digest
 from topla_lc.members.changes import shaping
+from topla_lc.members.stored import described_in
 
 _WHOLE = "the ensemble"
 _RULES = ("quorum", "deadline", "abstention")
@@ -43,9 +44,7 @@ def _settings(manifest: Mapping[str, Any]) -> dict[str, dict[str, Any]]:
     if frontier:
         points = [(one["quorum"], one["abstention"], one["report"].get("guarantee")) for one in frontier["points"]]
         whole["frontier"] = frontier["chosen"], points
-    models = {one["name"]: one for one in (*manifest["members"], *manifest.get("reserve", ()))}
-    models |= {f"the {role}": one for role, one in helpers.items() if isinstance(one, dict)}
-    return {who: shaping(described) for who, described in models.items()} | {_WHOLE: whole}
+    return {who: shaping(described) for who, described in described_in(manifest).items()} | {_WHOLE: whole}
 
 
 def _differences(manifest: Mapping[str, Any]) -> Iterator[tuple[str, str]]:
@@ -68,9 +67,9 @@ def _contradictions(manifest: Mapping[str, Any]) -> Iterator[tuple[str, str]]:
         yield from ((_WHOLE, rule) for rule in ("quorum", "abstention") if manifest[rule] != point[rule])
     members = [*manifest["members"], *manifest.get("reserve", ())]
     yield from ((one["name"], "k") for one in members if one.get("k", 1) != manifest["pool"][one["name"]])
-    for one in (*members, manifest["judge"], manifest.get("reader"), (manifest.get("fuser") or {}).get("member")):
-        if isinstance(one, dict) and one["model"] and _names_another_model(one["name"], one["model"]):
-            yield one["name"], "model"
+    for who, one in described_in(manifest).items():
+        if one["model"] and _names_another_model(one["name"], one["model"]):
+            yield who, "model"
 
 
 def _names_another_model(name: str, model: str) -> bool:

@@ -1,7 +1,7 @@
 """The types in ensemble.json. People edit that file, so a wrong one is named when it is loaded, and not met later."""
 
 from functools import cache
-from typing import Annotated, Any, Literal, Required
+from typing import Annotated, Any, Literal, NotRequired, Required
 
 from pydantic import Field, TypeAdapter, ValidationError
 from typing_extensions import TypedDict
@@ -76,11 +76,18 @@ class _Scores(TypedDict):
     most_rounds: float
 
 
+class _Outage(TypedDict):
+    down: list[str]
+    min_confidence: float
+
+
 class _Guarantee(TypedDict):
     max_error: _Share
     confidence: _Share
     min_confidence: float
     rows: int
+    outages: NotRequired[list[_Outage]]
+    options: NotRequired[list[str]]
 
 
 class _Measure(TypedDict):

@@ -21,7 +21,8 @@ from topla_lc.errors import StorageError, ToplaError, UsageError, one_line
 from topla_lc.members.changes import differences
 from topla_lc.members.replay import chosen, stand_in, storable_settings
 from topla_lc.members.spec import Member
-from topla_lc.members.stored import StoredName, check_no_mock
+from topla_lc.members.stored import MANIFEST as MANIFEST
+from topla_lc.members.stored import StoredName, check_no_mock, described_in
 from topla_lc.pipeline.chat_helper import ChatReader, chat_helpers
 from topla_lc.pipeline.edits import edits_in, hashes_of
 from topla_lc.pipeline.fusers.chat import ChatFuser
@@ -41,7 +42,6 @@ from topla_lc.tasks import Task, TaskSpec
 from topla_lc.tasks.meaning.judge import Judge
 
 FORMAT_VERSION = 3
-MANIFEST = "ensemble.json"
 _OBJECT = "(object)"
 
 
@@ -339,9 +339,7 @@ def names_in(folder: Path) -> Collection[str]:
 
 def _names(manifest: Mapping[str, Any]) -> dict[str, None]:
     """Members that pruning dropped may be passed too: the caller need not know the team."""
-    helpers = (manifest["judge"], manifest.get("reader"), (manifest.get("fuser") or {}).get("member"))
-    described = [*manifest["members"], *(helper for helper in helpers if isinstance(helper, dict))]
-    return dict.fromkeys([*(one["name"] for one in described), *manifest["pool"]])
+    return dict.fromkeys([*(one["name"] for one in described_in(manifest).values()), *manifest["pool"]])
 
 
 def _members(manifest: Mapping[str, Any], given: Mapping[str, Any]) -> list[Member]:

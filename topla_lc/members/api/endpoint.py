@@ -1,6 +1,5 @@
 """A member's settings and a conversation as LiteLLM's arguments, and what LiteLLM knows about the model."""
 
-import os
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
@@ -10,12 +9,13 @@ from langchain_core.messages import BaseMessage, convert_to_openai_messages
 
 from topla_lc.data import is_mid_tool_use
 from topla_lc.errors import MemberError, UsageError, one_line, shown_value
-from topla_lc.members.credentials import HIDDEN, shown_variable, without_login
+from topla_lc.members.credentials import without_login
+from topla_lc.members.providers import key_for
 from topla_lc.members.spec import Member
+from topla_lc.members.stored import ALLOW_KEY
 
 OLLAMA = ("ollama", "ollama_chat")
 _KEY_IN_OWN_HEADER = ("anthropic", "azure", "gemini")
-_PLACEHOLDER_KEY = "no-key-needed"
 _TOOL_PARAMETERS = ("tools", "tool_choice", "parallel_tool_calls")
 _OPTIONAL_PARAMETERS = ("n", "temperature", "seed", "stop", "logprobs", "response_format", *_TOOL_PARAMETERS)
 _PRICE_FIELDS = (
@@ -63,6 +63,8 @@ class Endpoint:
     dropped: frozenset[str]
     """Parameters that the user has switched off."""
     has_list_price: bool
+    key_advice: str
+    """To follow the error if the server refuses the key. It may be empty."""
 
     def arguments_for(self, messages: Sequence[BaseMessage]) -> Mapping[str, Any]:
         """With a thinking budget, Claude refuses a tool's result unless the call came with its own signed reasoning."""
@@ -93,10 +95,11 @@ def resolve(member: Member, litellm: Any, timeout: float) -> Endpoint:
     }
     if member.api_base:
         arguments |= _logged_in(member, provider)
-    if key := _own_key(member):
-        arguments["api_key"] = key
-    elif member.api_base and not found_key and _insists_on_missing_key(litellm, provider):
-        arguments["api_key"] = _PLACEHOLDER_KEY
+    key = key_for(member, provider, bool(found_key), litellm)
+    if key.value:
+        arguments["api_key"] = key.value
+    if provider == "topla" and (allow := getattr(member.model, "allow", None)) is not None:
+        arguments["metadata"] = {**params.get("metadata", {}), ALLOW_KEY: allow}
     supported = litellm.get_supported_openai_params(model=model, custom_llm_provider=provider) or _OPTIONAL_PARAMETERS
     return Endpoint(
         provider=provider,
@@ -106,6 +109,7 @@ def resolve(member: Member, litellm: Any, timeout: float) -> Endpoint:
         lacks=frozenset(_OPTIONAL_PARAMETERS).difference(supported, params.get("allowed_openai_params") or ()),
         dropped=frozenset(params.get("additional_drop_params") or ()),
         has_list_price="input_cost_per_token" in params or _has_list_price(litellm, provider, model),
+        key_advice=key.advice,
     )
 
 
@@ -178,27 +182,6 @@ def _find_provider(member: Member, litellm: Any) -> tuple[str, str, str | None]:
     if not model.strip():
         raise UsageError(f"{member.model!r} names a provider but no model")
     return model, provider, key
-
-
-def _own_key(member: Member) -> str | None:
-    key = member.api_key
-    if key is None and member.api_key_env is not None:
-        key = os.environ.get(member.api_key_env, "")
-        if not key.strip():
-            variable = shown_variable(member.api_key_env).replace(HIDDEN, "named by api_key_env")
-            raise UsageError(f"{member.name}: the environment variable {variable} is not set")
-    return key and key.strip()
-
-
-def _insists_on_missing_key(litellm: Any, provider: str) -> bool:
-    """Whether the provider's client sends nothing without a key, and will find none by itself."""
-    if provider == "anthropic":
-        found = [litellm.anthropic_key, os.getenv("ANTHROPIC_AUTH_TOKEN")]
-    elif "openai" in provider or provider in litellm.openai_compatible_providers:
-        found = [litellm.openai_key, os.getenv("OPENAI_API_KEY")]
-    else:
-        return False
-    return not any([*found, litellm.api_key, os.getenv(f"{provider.upper()}_API_KEY")])
 
 
 def _list_ollama_model(litellm: Any, provider: str, model: str) -> None:
