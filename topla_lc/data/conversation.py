@@ -44,6 +44,11 @@ def read_messages(turns: Sequence[Any]) -> tuple[BaseMessage, ...]:
     return tuple(messages)
 
 
+def without_reply(messages: Sequence[BaseMessage]) -> Sequence[BaseMessage]:
+    """Without the assistant's turns at the end, be they words or tool calls."""
+    return messages[: max((at for at, one in enumerate(messages, 1) if not isinstance(one, AIMessage)), default=0)]
+
+
 def as_sent(messages: Sequence[BaseMessage]) -> list[BaseMessage]:
     """What a live call makes of them. Every LangChain chat model first rewrites the blocks of files and audio."""
     return list(map(_without_random_ids, portable(_normalize_messages(messages))))

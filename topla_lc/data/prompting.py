@@ -2,7 +2,7 @@
 
 import json
 import warnings
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import replace
 from operator import itemgetter
 from typing import Any
@@ -15,10 +15,10 @@ from langchain_core.runnables.base import RunnableBindingBase, coerce_to_runnabl
 
 from topla_lc._util import digest, progress_bar
 from topla_lc.data.columns import BEFORE_PROMPT, Columns, other_columns
-from topla_lc.data.conversation import folded, messages_json, read_messages
+from topla_lc.data.conversation import folded, is_conversation, messages_json, read_messages, without_reply
 from topla_lc.data.record import Record
 from topla_lc.data.request import last_question
-from topla_lc.data.values import as_json, is_blank
+from topla_lc.data.values import as_json, from_cell, is_blank
 from topla_lc.errors import ToplaWarning, UsageError, one_line
 
 PromptLike = Runnable[Any, Any] | Callable[[dict[str, Any]], Any]
@@ -77,6 +77,8 @@ class Prompt:
             messages = _messages_in(self._runnable.invoke(read | given))
         except Exception as error:
             raise record.error(_failure(error, given)) from error
+        if not record.is_logged and not (messages := _without_rows_reply(messages, record, given)):
+            raise record.error("the prompt gave only the assistant's reply, and nothing that asks for it")
         return replace(
             record,
             question=last_question(messages) or None,
@@ -104,6 +106,35 @@ def _messages_in(result: Any) -> tuple[BaseMessage, ...]:
     if not isinstance(result, str | BaseMessage | Sequence):
         raise UsageError(f"it must return messages, a prompt value or text, not {type(result).__name__}")
     return read_messages([result] if isinstance(result, str | BaseMessage) else result)
+
+
+def _without_rows_reply(
+    messages: tuple[BaseMessage, ...], record: Record, given: Mapping[str, Any]
+) -> tuple[BaseMessage, ...]:
+    """A prompt may quote the row's reply, as a judge's does, or end with a start of its own for the answer.
+
+    But where it passes the reply on as the assistant's turn, the members would copy it.
+    """
+    kept, own = list(messages), read_messages(given["messages"]) if is_conversation(given.get("messages")) else ()
+    asking = without_reply(own)
+    for reply in own[len(asking) :]:
+        if len(places := [at for at, message in enumerate(kept) if message == reply]) > asking.count(reply):
+            del kept[places[-1]]
+    while kept and isinstance(last := kept[-1], AIMessage) and (last.tool_calls or last.text.strip() in _texts(given)):
+        kept.pop()
+    return tuple(kept)
+
+
+def _texts(value: Any) -> Iterator[str]:
+    """At any depth."""
+    if isinstance(value, str):
+        yield value.strip()
+        value = from_cell(value)
+    if isinstance(value, Mapping | list | tuple):
+        for item in value.values() if isinstance(value, Mapping) else value:
+            yield from _texts(item)
+    elif value is not None:
+        yield str(value.text if isinstance(value, BaseMessage) else value).strip()
 
 
 def _failure(error: Exception, given: Mapping[str, Any]) -> str:

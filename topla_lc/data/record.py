@@ -1,13 +1,13 @@
 """One row: a question, its gold answer and what members said. docs/formats.md describes its JSON."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
 from langchain_core.messages import BaseMessage, HumanMessage
 
 from topla_lc.data.columns import BEFORE_PROMPT, Columns, has_meaning, other_columns
-from topla_lc.data.conversation import as_sent, folded, is_conversation, read_messages, wording_of
+from topla_lc.data.conversation import as_sent, folded, is_conversation, read_messages, without_reply, wording_of
 from topla_lc.data.outputs import parse_outputs
 from topla_lc.data.request import last_question
 from topla_lc.data.samples import Output
@@ -40,8 +40,16 @@ class Record:
     """The columns that surely do not reach the members."""
 
     @property
+    def conversation(self) -> Sequence[BaseMessage]:
+        """The messages to send. A reply at their end would be copied, so it is left out.
+
+        In a log or a prompt's result such a turn is the application's own start for the answer, and stays.
+        """
+        return self.messages if self.is_logged or BEFORE_PROMPT in self.fields else without_reply(self.messages)
+
+    @property
     def can_be_asked(self) -> bool:
-        return self.question is not None or bool(self.messages)
+        return self.question is not None or bool(self.conversation)
 
     @property
     def has_label(self) -> bool:
@@ -52,7 +60,7 @@ class Record:
     @property
     def wording(self) -> str:
         """What is asked, the same for repeats that differ in spacing or case. Failing that, the id."""
-        return wording_of(self.as_messages()) if self.messages else folded(self.question or str(self.id))
+        return wording_of(self.as_messages()) if self.conversation else folded(self.question or str(self.id))
 
     @property
     def prompt_input(self) -> str | None:
@@ -63,7 +71,7 @@ class Record:
     @property
     def prompt_length(self) -> int:
         """In characters of text."""
-        texts = [str(message.text) for message in self.messages] or [self.question or ""]
+        texts = [str(message.text) for message in self.conversation] or [self.question or ""]
         return len(" ".join((*texts, *(self.choices or ()))))
 
     @property
@@ -74,7 +82,7 @@ class Record:
     @property
     def is_logged(self) -> bool:
         """Whether an ensemble wrote it to its log, with the outputs of only those members that it needed."""
-        return _is_logged(self.fields)
+        return is_log_line(self.fields)
 
     @property
     def is_picked(self) -> bool:
@@ -87,7 +95,7 @@ class Record:
     def as_messages(self) -> list[BaseMessage]:
         if not self.can_be_asked:
             raise self.error("the row has no `question` to ask, and no `outputs` of the ensemble's members")
-        return as_sent(self.messages) if self.messages else [HumanMessage(self.question)]
+        return as_sent(self.conversation) if self.messages else [HumanMessage(self.question)]
 
 
 def parse_record(
@@ -125,17 +133,19 @@ def parse_record(
     return record
 
 
-def _is_logged(fields: Mapping[str, Any]) -> bool:
-    return "explored" in fields and "version" in fields
+def is_log_line(row: object) -> bool:
+    return isinstance(row, Mapping) and "explored" in row and "version" in row
 
 
 def _users_columns(fields: Mapping[str, Any]) -> tuple[str, ...]:
-    ours = [*_OF_A_LOG] if _is_logged(fields) else []
+    ours = [*_OF_A_LOG] if is_log_line(fields) else []
     ours += ["picked"] if str(fields.get("picked")) in (RANDOM, DISAGREEMENT) else []
     return tuple(name for name in other_columns(fields) if name not in ours)
 
 
 def _nothing_to_ask(record: Record, columns: Columns) -> str:
+    if record.messages:
+        return "the `messages` hold only the assistant's reply, and nothing that asks for it"
     if "messages" in map(folded, record.unused):
         return _NOT_MESSAGES
     problem = f"the row has no `{columns.question or 'question'}` and no `outputs`"

@@ -1,6 +1,5 @@
 """Reads records from files and from Python, one at a time, and writes them."""
 
-import json
 import os
 import warnings
 from collections.abc import Iterable, Iterator, Mapping
@@ -11,13 +10,14 @@ from typing import Any, TypedDict
 
 from topla_lc._util import replacing
 from topla_lc.data.columns import Columns
+from topla_lc.data.json_lines import json_rows
 from topla_lc.data.prompting import Prompt, PromptLike
 from topla_lc.data.record import Record, parse_record
 from topla_lc.data.tables.files import TABLE_SUFFIXES, open_table
 from topla_lc.data.tables.frames import frame_rows, is_frame
 from topla_lc.data.tables.records import table_rows
 from topla_lc.data.tables.sheet import ANY_COLUMN
-from topla_lc.data.text_files import opener_for, text_lines
+from topla_lc.data.text_files import opener_for
 from topla_lc.data.values import as_json
 from topla_lc.errors import ToplaWarning, UsageError, one_line
 
@@ -65,7 +65,7 @@ def is_log(path: Path) -> bool:
     """Whether an ensemble wrote this file as its log. A pipe is not looked into, as it can be read only once."""
     with suppress(UsageError):
         if path.is_file():
-            return parse_record(next(_json_rows(path, None), ("", {}))[1], "", 1).is_logged
+            return parse_record(next(json_rows(path, None), ("", {}))[1], "", 1).is_logged
     return False
 
 
@@ -110,24 +110,9 @@ def _rows(
     path = Path(source)
     suffix = Path(path.name.lower().removesuffix(".gz")).suffix
     if suffix not in TABLE_SUFFIXES and not (suffix == ".txt" and encoding):  # Excel's "Unicode text"
-        return _json_rows(path, encoding)
+        return json_rows(path, encoding)
     headers = ["question", "messages"]
     if prompt:
         headers = [*sorted(prompt.reads or ()), columns.gold or "gold", *headers, ANY_COLUMN]
     table = open_table(path, [columns.question] if columns.question else headers, sheet, encoding)
     return table_rows(table, columns, with_gold, prompt is not None)
-
-
-def _json_rows(path: Path, encoding: str | None) -> Iterator[tuple[str, Any]]:
-    for number, line in enumerate(text_lines(path, encoding, "save the file as UTF-8, or name its --encoding"), 1):
-        if not line.strip():
-            continue
-        try:
-            row = json.loads(line.lstrip("\ufeff"))  # Files joined with cat keep their byte order marks.
-        except (ValueError, RecursionError) as error:
-            cause = f"{error.msg} at column {error.colno}" if isinstance(error, json.JSONDecodeError) else "too large"
-            raise UsageError(
-                f"{path}, line {number}: not valid JSON ({cause}); each line must be one object, "
-                "and a table's name must end in .csv, .tsv or .xlsx"
-            ) from None
-        yield f"{path}, line {number}", row

@@ -52,19 +52,31 @@ def _check_unpacked_size(path: Path, size: int, _saved_at: int) -> None:
 
 
 def text_lines(path: Path, encoding: str | None = None, remedy: str = "save the file as UTF-8") -> Iterator[str]:
+    for number, line in enumerate(unchecked_lines(path, encoding, remedy), 1):
+        if is_undecoded(line):
+            raise not_text(f"{path}, line {number}", encoding, remedy)
+        yield line
+
+
+def is_undecoded(line: str) -> bool:
+    return ("\x00" in line or not line.isascii()) and bool(_UNDECODED.search(line))
+
+
+def not_text(where: object, encoding: str | None, remedy: str) -> UsageError:
+    return UsageError(f"{where}: this is not {encoding or 'UTF-8'} text; {remedy}")
+
+
+def unchecked_lines(path: Path, encoding: str | None, remedy: str) -> Iterator[str]:
+    """Bad bytes are let through the decoder, so that a message can name their line."""
     if path.suffix.lower() in (".xlsx", ".xls", ".ods"):
         raise UsageError(f"{path} is a workbook; save it as CSV UTF-8")
     if opener_for(path) is gzip.open and path.is_file():
         _check_unpacked_size(path, path.stat().st_size, path.stat().st_mtime_ns)
-    problem = f"this is not {encoding or 'UTF-8'} text; {remedy}"
-    # Bad bytes are let through the decoder so that the message can name their line.
     with reading(path, "rt", encoding=codec_of(encoding), errors="surrogateescape") as file:
         try:
             for number, line in enumerate(iter(lambda: file.readline(MAX_LINE_CHARS + 1), ""), 1):
-                if ("\x00" in line or not line.isascii()) and _UNDECODED.search(line):
-                    raise UsageError(f"{path}, line {number}: {problem}")
                 if len(line) > MAX_LINE_CHARS:
                     raise UsageError(f"{path}, line {number}: longer than the limit of {MAX_LINE_CHARS:,} characters")
                 yield line
         except UnicodeError:  # UTF-16 lets none through.
-            raise UsageError(f"{path}: {problem}") from None
+            raise not_text(path, encoding, remedy) from None

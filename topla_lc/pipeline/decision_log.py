@@ -1,8 +1,10 @@
 """Appends each decision to a file, as a record that `fit`, `evaluate` and `drift` can read."""
 
 import os
+import time
 import warnings
 from collections.abc import Mapping
+from contextlib import suppress
 from datetime import UTC, datetime
 from functools import partial
 from pathlib import Path
@@ -18,6 +20,7 @@ from topla_lc.pipeline.question import Question
 
 _OF_THE_DECISION = ("status", "answer", "confidence", "reason", "calls", "cost")
 _ONLY_ITS_OWNER = 0o600
+_SECONDS_FOR_A_WRITE = 0.05
 
 
 class DecisionLog:
@@ -39,7 +42,8 @@ class DecisionLog:
     def add(self, question: Question, outputs: Mapping[str, Output], told: Mapping[str, Any]) -> None:
         """The answer is paid for, so nothing here may fail the call."""
         try:
-            self._append((as_json(self._record(question, outputs, told)) + "\n").encode())
+            line = (as_json(self._record(question, outputs, told)) + "\n").encode()
+            self._append(b"\n" + line if self._is_torn() else line)
         except Exception as error:
             cause = getattr(error, "strerror", None) or one_line(error)
             warnings.warn(f"a decision is missing from the log {self._path}: {cause}", ToplaWarning, stacklevel=2)
@@ -60,6 +64,17 @@ class DecisionLog:
 
     def _entry(self, name: str, output: Output) -> dict[str, Any]:
         return {"samples": []} | output_json(output) | self._members[name]
+
+    def _is_torn(self) -> bool:
+        """Whether a crash left the last line without its end. One that another process is writing grows."""
+        with suppress(OSError):
+            if self._path.is_file():  # Not a pipe.
+                with self._path.open("rb", buffering=0) as file:
+                    file.seek(-1, os.SEEK_END)
+                    if file.read(1) != b"\n":
+                        time.sleep(_SECONDS_FOR_A_WRITE)
+                        return not file.read(1)
+        return False
 
     def _append(self, line: bytes) -> None:
         """One write in append mode lands whole among other processes'. Opening each time lets the file be rotated."""
