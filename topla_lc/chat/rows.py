@@ -9,6 +9,7 @@ from topla_lc.data import Record
 from topla_lc.data.late_labels import with_labels
 from topla_lc.data.record_files import RowOptions, Source, read_records, warn_of_unused
 from topla_lc.errors import ToplaWarning, UsageError
+from topla_lc.fitting.gold_checks import refuse_verdicts
 from topla_lc.fitting.graders import Score
 from topla_lc.members.replay import is_asked
 from topla_lc.pipeline.state import EnsembleState
@@ -42,6 +43,8 @@ class LabelledRows(NamedTuple):
     first: Record
     judges_wholes: bool
     """Whether some labels are verdicts or a grader's, which say nothing of an answer's fields."""
+    late: Sequence[Record] = ()
+    """Those that got their label from `labels`."""
 
     @classmethod
     def read(
@@ -50,16 +53,17 @@ class LabelledRows(NamedTuple):
         """Those with outputs of the `replayed` members will not be asked."""
         options, binding = split_options({**reading, "labels": None})
         records = list(read_records(source, with_gold=True, progress=progress, **options))
-        if (labels := reading.get("labels")) is not None:
-            records = with_labels(records, labels)
+        joined = records if (labels := reading.get("labels")) is None else with_labels(records, labels)
+        records, late = joined, [new for new, old in zip(joined, records, strict=True) if new is not old and not score]
         labelled = [record for record in records if score or record.has_label]
         warn_of_unused(record for record in labelled or records if is_asked(record, replayed))
         judges_wholes = any(score or record.gold is None for record in labelled)
-        return cls(records, binding, (labelled or records)[0], judges_wholes)
+        return cls(records, binding, (labelled or records)[0], judges_wholes, late)
 
     def spec_for(self, state: EnsembleState) -> TaskSpec:
         """For learning anew."""
         spec = state.spec.with_form(self.binding, self.first, self.judges_wholes)
+        refuse_verdicts(self.late, spec)
         # What is learned holds only where the options go on being shown as they were.
         samples = [one for record in self.records for output in record.outputs.values() for one in output.samples]
         if spec.task == "choice" and any(one.order for one in samples):
@@ -73,4 +77,6 @@ class LabelledRows(NamedTuple):
 
     def state_for(self, state: EnsembleState) -> EnsembleState:
         """For scoring what it has learned."""
-        return state.for_rows(self.binding, self.first, self.judges_wholes)
+        state = state.for_rows(self.binding, self.first, self.judges_wholes)
+        refuse_verdicts(self.late, state.spec)
+        return state

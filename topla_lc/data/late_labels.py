@@ -1,22 +1,31 @@
 """Joins labels that arrive later to their records, by id."""
 
 import warnings
+from collections import defaultdict
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from typing import Any
 
 from topla_lc.data.record import Record, parse_record
 from topla_lc.data.record_files import Source, read_records
+from topla_lc.data.tables.cells import number_in, unguarded
 from topla_lc.data.values import is_blank
 from topla_lc.errors import ToplaWarning, UsageError
+
+_DIGITS_KEPT = 15
 
 
 def with_labels(records: Sequence[Record], labels: Source | Mapping[Any, Any]) -> list[Record]:
     """`labels` are rows with an `id` and `gold`, or a dict from one to the other. They replace a record's own gold."""
     rows = [{"id": key, "gold": gold} for key, gold in labels.items()] if isinstance(labels, Mapping) else labels
     by_id: dict[str, Record] = {}
+    ids, respelt = {_key(record.id) for record in records}, defaultdict[object, list[str]](list)
+    for key in ids:
+        respelt[_as_in_a_sheet(key)].append(key)
     for label in read_records(rows, column="id"):  # So the id is read as the row's question.
-        if not is_blank(label.fields.get("gold")) and by_id.setdefault(_key(label.question), label).gold != label.gold:
+        if (key := _key(label.question)) not in ids and len(alike := respelt[_as_in_a_sheet(key)]) == 1:
+            key = alike[0]
+        if not is_blank(label.fields.get("gold")) and by_id.setdefault(key, label).gold != label.gold:
             raise label.error(f"the id {label.question!r:.60} already has another label")
     labelled: dict[str, Record] = {}
     for record in records:
@@ -31,6 +40,11 @@ def with_labels(records: Sequence[Record], labels: Source | Mapping[Any, Any]) -
 
 def _key(identifier: object) -> str:
     return str(identifier).strip().removesuffix(".0")  # A frame's 7 may be 7.0.
+
+
+def _as_in_a_sheet(key: str) -> object:
+    """In a CSV file `=x` is written as `'=x`, and a spreadsheet saves +007 as 7."""
+    return number if len(key) <= _DIGITS_KEPT and (number := number_in(key)) is not None else unguarded(key)
 
 
 def _joined(record: Record, label: Record) -> Record:

@@ -25,7 +25,7 @@ def suggest(examples: Sequence[Example], count: int, seed: int) -> list[dict[str
 def _row(example: Example) -> dict[str, Any]:
     """It shows no model's answer, which would sway the person who labels it."""
     record, choices = example.record, example.task.row_keys().get("choices")
-    turns = [f"{message.type}: {message.text}" for message in record.messages]
+    turns = [f"{message.type}: {message.text}" for message in record.conversation]
     question = "\n\n".join(turns) if len(turns) > 1 else record.question
     return dict(zip(_COLUMNS, (record.id, question, choices, RANDOM, None), strict=True))
 
@@ -38,5 +38,10 @@ def check_new_sheet(out: Path) -> None:
 
 def write_sheet(rows: Sequence[dict[str, Any]], out: Path) -> None:
     names = [name for name in _COLUMNS if name != "choices" or any(row[name] for row in rows)]
-    body = [[" | ".join(row[name] or ()) if name == "choices" else row[name] for name in names] for row in rows]
-    write_table(Sheet(str(out), [], list(names), list(enumerate(body, 2))), out)
+    body = [[_cell(name, row[name]) for name in names] for row in rows]
+    write_table(Sheet(str(out), [], list(names), list(enumerate(body, 2)), has_numbers_as_text=False), out)
+
+
+def _cell(name: str, value: Any) -> Any:
+    """An id is text, as a spreadsheet would round a long number."""
+    return " | ".join(value or ()) if name == "choices" else str(value) if name == "id" else value

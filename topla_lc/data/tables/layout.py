@@ -75,8 +75,9 @@ def _blank() -> bytes:
 
 def _changes(sheet: Sheet) -> dict[int, dict[int, Any]]:
     changes, before = {}, sheet.worksheet.rows if sheet.worksheet else ()
+    is_untyped = sheet.has_numbers_as_text and not sheet.worksheet
     for number, (row, was) in enumerate(zip_longest(sheet.rows, before, fillvalue=()), 1):
-        values = row if sheet.worksheet else [typed(one) if isinstance(one, str) else one for one in row]
+        values = [typed(one) if isinstance(one, str) else one for one in row] if is_untyped else row
         if changed := {column: new for column, (new, old) in enumerate(zip_longest(values, was), 1) if new != old}:
             changes[number] = changed
     return changes

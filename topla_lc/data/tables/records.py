@@ -17,7 +17,10 @@ from topla_lc.errors import UsageError
 _OF_A_COMMENT = ("question", "id", "group")
 _SPREADSHEET_ERROR = re.compile(r"#(DIV/0!|N/A|NAME\?|NULL!|NUM!|REF!|VALUE!)")
 _IN_BRACKETS = re.compile(r"\(\d+(\.\d+)?\)")
-_DECIMAL_COMMA = re.compile(r"-?\d+([.\s]\d{3})*,\d+")
+_AMOUNT = re.compile(r"([-+−]?[$€£]?\s?-?)(\d[\d.,\s]*\d)(\s?[^\d\s.,]{0,12})")
+# Four groups with points could be an IP address.
+_DECIMAL_COMMA = re.compile(r"\d+([.\s]\d{3})*,\d+|[1-9]\d{0,2}(\.\d{3}){2}|[1-9]\d{0,2}(\.\d{3}){2,}\.000")
+_THOUSANDS_OR_DECIMALS = re.compile(r"([1-9]\d{0,2})[.,](\d{3})")
 _NUMBER_OR_LIST = re.compile(r"-?\d+(\s\d{3})*,\d+")
 _THOUSANDS = re.compile(r"-?[1-9]\d{0,2},\d{3}")
 
@@ -94,11 +97,14 @@ def _written_gold(text: str, delimiter: str, where: str) -> str:
         raise UsageError(f"{where}: the gold answer is the spreadsheet error {text}")
     if _IN_BRACKETS.fullmatch(text):
         raise UsageError(f"{where}: the gold answer {text} is ambiguous; write {text[1:-1]} or -{text[1:-1]}")
-    if delimiter == ";" and _DECIMAL_COMMA.fullmatch(text):
-        if _THOUSANDS.fullmatch(text):
-            readings = f"{text.replace(',', '')} or {text.replace(',', '.')}"
+    if delimiter == ";" and (amount := _AMOUNT.fullmatch(text)):
+        before, number, after = amount.groups()
+        if parts := _THOUSANDS_OR_DECIMALS.fullmatch(number):
+            whole, rest = parts.groups()
+            readings = f"{whole}{rest} or {whole}.{rest}0"
             raise UsageError(f"{where}: the gold answer {text} is ambiguous beside semicolons; write {readings}")
-        return re.sub(r"[.\s]", "", text).replace(",", ".")
+        if _DECIMAL_COMMA.fullmatch(number):
+            return before + re.sub(r"[.\s]", "", number).replace(",", ".") + after
     return text
 
 

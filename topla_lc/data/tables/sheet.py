@@ -2,9 +2,10 @@
 
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
-from itertools import chain, count, islice
+from itertools import count
 from typing import Any
 
+from topla_lc.data.tables.extra_rows import rows_of_data
 from topla_lc.errors import UsageError, one_line
 
 MAX_CELLS = 25_000_000
@@ -46,6 +47,8 @@ class Sheet:
     encoding: str = "utf-8-sig"
     """Without the byte order mark, Excel takes UTF-8 for a local code page."""
     worksheet: Worksheet | None = None
+    has_numbers_as_text: bool = True
+    """Whether text such as 1.50 stands for a number, unless the table came from a workbook."""
     keeps_formulas: bool = False
     """Whether a workbook's formulas are written as such. The rows hold their values."""
     drop_downs: Mapping[int, Sequence[str]] = field(default_factory=dict)
@@ -58,22 +61,9 @@ class Sheet:
         return [*self.titles, self.header, *(cells for _, cells in self.body)]
 
     def entries(self) -> Iterator[tuple[int, Row, dict[int, str]]]:
-        """Each row of data: its index in `rows`, the row, and the text of its filled cells by column.
-
-        Blank rows are left out, and so are the repeated headers of files that were joined and a survey's own.
-        """
-        header = filled(self.header)
-        rows = enumerate(self.body, len(self.titles) + 1)
-        first = list(islice(rows, 2))
-        # Qualtrics puts the questions' wording under the header, and in a CSV file their ids under that.
-        if len(first) == 2 and _has_import_ids(filled(first[1][1][1])):
-            first = []
-        response_ids = places_of("ResponseId", self.header)
-        for index, row in chain(first, rows):
-            texts = filled(row[1])
-            is_wording = any(texts.get(place) == "Response ID" for place in response_ids)
-            if texts and texts != header and not is_wording and not _has_import_ids(texts):
-                yield index, row, texts
+        """Each row of data: its index in `rows`, the row, and the text of its filled cells by column."""
+        rows = (((index, row), filled(row[1])) for index, row in enumerate(self.body, len(self.titles) + 1))
+        return ((*place, texts) for place, texts in rows_of_data(filled(self.header), rows))
 
     def texts(self, column: str) -> Iterator[tuple[int, str]]:
         """One column's text in each row of data, with the row's index."""
@@ -131,10 +121,6 @@ def _check_cells(cells: int, name: str) -> None:
 
 def filled(cells: Sequence[Any]) -> dict[int, str]:
     return {place: text for place, cell in enumerate(cells) if cell is not None and (text := str(cell).strip())}
-
-
-def _has_import_ids(texts: Mapping[int, str]) -> bool:
-    return any(text.startswith('{"ImportId":') for text in texts.values())
 
 
 def places_of(column: str, cells: Sequence[object]) -> list[int]:

@@ -1,0 +1,82 @@
+"""Tells a table's rows of data from the further headers that survey tools add, and from a row of totals."""
+
+import re
+from collections.abc import Iterable, Iterator
+from itertools import chain, islice
+from typing import TypeVar
+
+T = TypeVar("T")
+Texts = dict[int, str]
+"""A row's filled cells by column."""
+
+_IMPORT_ID = re.compile(r"""\{["']ImportId["']:""")
+_OPEN_ENDED = "openendedresponse"
+_RESPONSE_IDS = ("responseid", "respondentid", "collectorid", "recordeddate")
+_SURVEY_FIELDS = (
+    *(*_RESPONSE_IDS, "startdate", "enddate", "ipaddress", "responseset", "progress", "durationinseconds"),
+    *("externalreference", "externaldatareference", "recipientemail", "distributionchannel", "userlanguage"),
+)
+_TOTAL = re.compile(
+    r"(grand |sub-?)?(totaa?l[es]?|sum|summe|suma|somme|gesamt(summe|ergebnis)?|ergebnis|итого|合[計计]|总计)"
+    r"( (count|responses|comments|questions|general|général))?[\W\d]*(\(.*\))?",
+    re.IGNORECASE,
+)
+_AFTER_A_TOTAL = re.compile(r"(average|mean|median|count)\W*", re.IGNORECASE)
+# A formula, or a number with at most one word, as in "n = 120" or "57 points".
+_FIGURE = re.compile(r"=.*|(?=.*\d)[\W\d]*+\S*+[\W\d]*+|\W+")
+
+
+def rows_of_data(header: Texts, rows: Iterable[tuple[T, Texts]]) -> Iterator[tuple[T, Texts]]:
+    """Also without blank rows, and the repeated headers of files that were joined."""
+    rows = iter(rows)
+    first = list(islice((row for row in rows if row[1]), 2))
+    skipped, totals, has_data = [header], list[tuple[T, Texts]](), False
+    if first and _is_second_header(header, first[0][1], first[1][1] if first[1:] else {}):
+        skipped.append(first[0][1])
+    for row in chain(first, rows):
+        if not (texts := row[1]):
+            totals.clear()
+        elif texts in skipped or _has_import_ids(texts):
+            continue
+        elif has_data and _is_total(header, texts, bool(totals)):
+            totals.append(row)  # It is data after all if more data follows at once.
+        else:
+            yield from (*totals, row)
+            totals, has_data = [], True
+
+
+def _has_import_ids(texts: Texts) -> bool:
+    return any(map(_IMPORT_ID.match, texts.values()))
+
+
+def _letters(text: str) -> str:
+    return re.sub(r"[\W_]", "", text).casefold()
+
+
+def _is_second_header(header: Texts, row: Texts, below: Texts) -> bool:
+    """Qualtrics puts the questions' wording there, and SurveyMonkey the options or the kind of answer."""
+    names, texts = ({place: _letters(text) for place, text in one.items()} for one in (header, row))
+    names_more_columns = bool(row.keys() - header.keys())
+    starts_as_header = names_more_columns or texts.get(min(header, default=0), "response") in ("response", _OPEN_ENDED)
+    if _has_import_ids(below) or (_OPEN_ENDED in texts.values() and starts_as_header):
+        return True
+    # "Start Date" under StartDate or, in the legacy export, under V8.
+    if any(text in _SURVEY_FIELDS and re.fullmatch(rf"v\d+|{text}", names.get(at, "")) for at, text in texts.items()):
+        return True
+    # In any language, a response has an id and the header has none.
+    ids = [at for at, name in names.items() if name in _RESPONSE_IDS]
+    if ids and all(_is_id(below.get(at, "")) and not _is_id(row.get(at, "")) for at in ids):
+        # A lone missing id is no sign. SurveyMonkey's header has more, or names columns that the first leaves out.
+        return len(ids) > 1 or ids[0] in row or names_more_columns or "response" in texts.values()
+    asked = [row.get(at, "") for at, name in header.items() if re.fullmatch(r"Q(ID)?\d[\w.#]*", name)]
+    return len(asked) > 1 and all(asked) and 2 * sum("?" in text and text.count(" ") > 1 for text in asked) > len(asked)
+
+
+def _is_id(text: str) -> bool:
+    return text.startswith("R_") or any(map(str.isdigit, text))
+
+
+def _is_total(header: Texts, texts: Texts, follows_total: bool) -> bool:
+    name, *others = texts.values()
+    is_named = _TOTAL.fullmatch(name) or (follows_total and _AFTER_A_TOTAL.fullmatch(name))
+    return bool(is_named) and len(header) > 1 and all(len(text) < 100 and _FIGURE.fullmatch(text) for text in others)
