@@ -4,7 +4,7 @@ import json
 from email import message_from_bytes
 from urllib.parse import parse_qs, urlsplit
 
-from tests.servers import Call, Fault, ScriptedServer, _error_body, _Handler, _openai_body
+from tests.servers import _BODIES, Call, Fault, ScriptedServer, _error_body, _Handler
 
 
 class BatchServer(ScriptedServer):
@@ -51,7 +51,7 @@ class BatchServer(ScriptedServer):
         elif job["polls"] == -1:
             results = [self._result(number, line) for number, line in enumerate(job["lines"])][::-1]  # In any order.
             for name, is_good in (("output_file_id", True), ("error_file_id", False)):
-                own = [one for one in results if ((one["response"] or {}).get("status_code") == 200) == is_good]
+                own = [one for one in results if _has_succeeded(one) == is_good]
                 job[name] = self.store("".join(json.dumps(one) + "\n" for one in own).encode()) if own else None
             job["status"] = "completed" if self.expires_after is None else "expired"
         return job
@@ -60,10 +60,11 @@ class BatchServer(ScriptedServer):
         result = {"id": f"batch_req_{number}", "custom_id": line["custom_id"], "response": None, "error": None}
         if self.expires_after is not None and number >= self.expires_after:
             return result | {"error": {"code": "batch_expired", "message": "The completion window expired."}}
-        answer = self._answer(call := Call(number, "openai", line["body"], {}))
+        dialect = "responses" if line["url"] == "/v1/responses" else "openai"
+        answer = self._answer(call := Call(number, dialect, line["body"], {}))
         if isinstance(answer, Fault):
             return result | {"response": {"status_code": answer.status, "body": json.loads(_error_body(call, answer))}}
-        return result | {"response": {"status_code": 200, "body": _openai_body(call, answer)}}
+        return result | {"response": {"status_code": 200, "body": _BODIES[dialect](call, answer)}}
 
 
 class _BatchHandler(_Handler):
@@ -97,3 +98,7 @@ class _BatchHandler(_Handler):
             self._respond(fault.status, json.dumps({"error": {"message": fault.message}}).encode())
         else:
             self._respond(200, body if isinstance(body, bytes) else json.dumps(body).encode())
+
+
+def _has_succeeded(result):
+    return isinstance(result["response"], dict) and result["response"].get("status_code") == 200

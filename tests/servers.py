@@ -1,4 +1,4 @@
-"""A scripted model server on 127.0.0.1 that speaks the OpenAI, Anthropic, Ollama and Gemini dialects.
+"""A scripted model server on 127.0.0.1 that speaks the OpenAI, Responses, Anthropic, Ollama and Gemini dialects.
 
     with ScriptedServer(lambda call: f"{call.model} says 4", n="ignored", faults=[Fault(429)]) as server:
         member = server.member("model-a", dialect="anthropic", k=3)     # or api_base=server.api_base
@@ -34,6 +34,7 @@ PATIENCE = 60.0
 
 _ROUTES = {
     "/chat/completions": "openai",
+    "/responses": "responses",
     "/messages": "anthropic",
     "/api/chat": "ollama_chat",
     "/api/generate": "ollama",
@@ -61,8 +62,8 @@ class Call:
     @property
     def prompt(self) -> str:
         """The text of all the messages."""
-        parts = [self.body.get("system"), self.body.get("prompt")]
-        parts += [message.get("content") for message in self.body.get("messages", ())]
+        parts = [self.body.get("system"), self.body.get("instructions"), self.body.get("prompt")]
+        parts += [message.get("content") for message in self.body.get("messages") or self.body.get("input", ())]
         return "\n".join(
             part if isinstance(part, str) else "\n".join(block.get("text", "") for block in part)
             for part in parts
@@ -91,6 +92,8 @@ class Reply:
     """Further fields of the message, such as `refusal` (OpenAI dialect)."""
     calls: Sequence[tuple[str, Any]] = ()
     """Tool calls as name and arguments. In the OpenAI dialect, arguments given as text are sent as they are."""
+    commentary: str = ""
+    """What the model says before its answer (Responses dialect)."""
 
 
 @dataclass(frozen=True)
@@ -167,8 +170,9 @@ class ScriptedServer:
 
     def member(self, model: str = "scripted", dialect: str = "openai", **settings: Any) -> Member:
         """A member that this server answers, named `model`. `settings` are Member's."""
-        address = self.api_base if dialect == "openai" else self.url
-        return Member(f"{dialect}/{model}", **{"name": model, "api_base": address, **settings})
+        address = self.api_base if dialect in ("openai", "responses") else self.url
+        provider = "openai/responses" if dialect == "responses" else dialect
+        return Member(f"{provider}/{model}", **{"name": model, "api_base": address, **settings})
 
     def wait_until(self, condition: Callable[[], object]) -> None:
         """Block until `condition` holds. It is checked whenever a request arrives or ends."""
@@ -356,6 +360,29 @@ def _openai_logprobs(call: Call, reply: Reply) -> dict[str, Any] | None:
     return {"content": content}
 
 
+def _responses_body(call: Call, replies: list[Reply]) -> dict[str, Any]:
+    reply, output = replies[0], []
+    for phase, text in (("commentary", reply.commentary), ("final_answer", reply.text)):
+        content = [{"type": "output_text", "text": text, "annotations": []}]
+        message = {"type": "message", "id": f"msg_{phase}", "role": "assistant", "phase": phase, "content": content}
+        output += [message | {"status": "completed"}] if text else []
+    for one in _openai_calls(call, reply).get("tool_calls", ()):
+        output.append({"type": "function_call", "id": f"fc_{one['id']}", "call_id": one["id"], **one["function"]})
+    reason = {"stop": None, "length": "max_output_tokens"}.get(reply.finish, reply.finish)
+    tokens = {"input_tokens": INPUT_TOKENS, "output_tokens": OUTPUT_TOKENS}
+    return {
+        "id": f"resp_{call.number}",
+        "object": "response",
+        "created_at": 1,
+        "model": call.model,
+        "status": "incomplete" if reason else "completed",
+        "incomplete_details": reason and {"reason": reason},
+        "error": None,
+        "output": output,
+        "usage": tokens | {"total_tokens": INPUT_TOKENS + OUTPUT_TOKENS},
+    }
+
+
 def _anthropic_body(call: Call, replies: list[Reply]) -> dict[str, Any]:
     reply = replies[0]
     uses = [
@@ -405,6 +432,7 @@ def _gemini_body(call: Call, replies: list[Reply]) -> dict[str, Any]:
 
 _BODIES = {
     "openai": _openai_body,
+    "responses": _responses_body,
     "anthropic": _anthropic_body,
     "ollama_chat": _ollama_body,
     "ollama": _ollama_body,

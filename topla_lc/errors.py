@@ -28,6 +28,10 @@ class MemberError(ToplaError):
         self.permanent = permanent
 
 
+class OutageError(MemberError):
+    """A member failed for a reason of its own, and not because of the question."""
+
+
 class BudgetError(MemberError):
     """A call was not made, because a run's cost limit was reached."""
 

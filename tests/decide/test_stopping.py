@@ -56,8 +56,9 @@ def test_it_goes_on_until_the_quorum_is_met():
 def test_the_deadline_covers_all_rounds():
     with ScriptedServer(lambda call: HANG if call.model == "m0" else "7") as server, pytest.warns(ToplaWarning):
         llm = ChatEnsemble(models=[server.member(f"m{n}") for n in range(9)], task="number", adaptive=True, deadline=3)
-        assert decision(llm.invoke("q"))["rounds"] == 1
-    assert len(server.calls) == 3
+        made = decision(llm.invoke("q"))
+    assert (made["answer"], made["missing"], made["rounds"] > 1) == ("7", ["m0"], True)
+    assert "deadline" in made["members"]["m0"]["errors"][0]
 
 
 @pytest.mark.parametrize(

@@ -12,6 +12,7 @@ from topla_lc.data.samples import Output, Sample
 from topla_lc.errors import MemberError
 
 ToolMode = Literal["auto", "none", "required"]
+_MUST_CALL = "Your next reply must be a call of one of the tools."
 
 
 @dataclass(frozen=True)
@@ -92,6 +93,17 @@ class Request:
         if self.tools is None or self.tools.otherwise is None:
             raise NoToolsError(f"it cannot use tools: {reason}")
         return replace(self.tools.otherwise, caller_loop=self.caller_loop)
+
+    def unforced(self) -> "Request":
+        """The same question for a member that cannot be made to call a tool, so that words must ask for it."""
+        assert self.tools is not None
+        if self.tools.otherwise:
+            return self.without_tools("")
+        # It joins the user's last message. After a tool's result, some providers refuse a user's turn.
+        ends = [place + 1 for place, turn in enumerate(self.messages) if isinstance(turn, HumanMessage)]
+        end = ends[-1] if ends else len(self.messages)
+        messages = [*instructed(self.messages[:end], after=_MUST_CALL), *self.messages[end:]]
+        return replace(self, messages=messages, tools=replace(self.tools, mode="auto"))
 
 
 def is_mid_tool_use(messages: Sequence[BaseMessage]) -> bool:

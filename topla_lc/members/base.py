@@ -7,6 +7,7 @@ from typing import ClassVar
 
 from topla_lc.data import Request, Sample
 from topla_lc.errors import MemberError
+from topla_lc.members.budget import Tariff
 from topla_lc.members.spec import Abilities, Member
 
 Keep = Callable[[int, Sample], None]
@@ -29,6 +30,10 @@ class Backend(ABC):
     def has_price(self) -> bool:
         """Whether its samples will have a known cost. Call it after `prepare`."""
         return True
+
+    def tariff(self) -> Tariff:
+        """What its requests can cost, if it has a price."""
+        return Tariff()
 
     @abstractmethod
     async def draw(self, request: Request, slots: Sequence[int], keep: Keep) -> None:

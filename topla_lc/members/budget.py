@@ -1,89 +1,198 @@
-"""What a run may still spend."""
+"""What a run may still spend.
 
-from collections.abc import Iterable, Mapping
-from dataclasses import dataclass
+A request leaves only if the other questions' requests in flight could not use up the limit, whatever they turn out to
+cost. So the limit is passed by no more than the cost of the question that sent last.
+"""
 
-from topla_lc._util import background
-from topla_lc.data import Output
+import asyncio
+import json
+import time
+from collections.abc import AsyncIterator, Callable, Iterable, Iterator, Mapping
+from contextlib import asynccontextmanager, contextmanager
+from contextvars import ContextVar
+from dataclasses import dataclass, field
+from typing import NamedTuple
+
+from topla_lc.data import Request
 from topla_lc.errors import BudgetError, UsageError
-from topla_lc.members.panel import Panel
+
+_ROUNDING = 1e-12
+# No token is shorter than a byte, and few texts have less than three bytes to a token.
+_BYTES_PER_TOKEN = 3
+# What a provider adds to a prompt: the marks of turns, and its instructions for tools.
+_ADDED_TOKENS = 1000
+_LONGEST_REPLY = 131_072
+# For a request whose reply never came: how fast a model writes, and how much if it has never been seen to reply.
+_TOKENS_PER_SECOND, _UNSEEN_REPLY = 100, 4096
+
+
+class Tariff(NamedTuple):
+    """What a member charges."""
+
+    price: Callable[[int, int], float] = lambda read, written: 0.0
+    """Dollars for a request's input and output tokens."""
+    max_tokens: int | None = None
+    """The limit on a reply that the user has set."""
+    longest_reply: int | None = None
+    """The model's own."""
+
+    def most(self, size: int, samples: int) -> float:
+        """For a prompt of `size` bytes."""
+        return samples * self.price(size + _ADDED_TOKENS, self.max_tokens or self.longest_reply or _LONGEST_REPLY)
+
+
+def size_of(request: Request) -> int:
+    turns = [(turn.content, getattr(turn, "tool_calls", None)) for turn in request.messages]
+    parts = [turns, request.schema, request.tools and request.tools.tools]
+    return len(json.dumps(parts, ensure_ascii=False, default=str).encode(errors="replace"))
 
 
 @dataclass(eq=False)
 class Stake:
-    """A question in flight: who is asked, and what they have cost so far."""
+    """A question in flight."""
 
-    names: tuple[str, ...]
+    budget: "Budget"
+    samples: Mapping[str, int]
+    """How many each member is expected to be asked for."""
+    most: float
+    """What it can cost if no request is repeated."""
     paid: float = 0.0
-    least: float = 0.0
-    """What it is expected to cost in all, once it needs a second try."""
+
+
+class _Claim(NamedTuple):
+    """A request in flight."""
+
+    stake: Stake
+    expected: float
+    most: float
 
 
 class Budget:
-    """A member's next question is taken to cost as much as its most expensive one so far."""
+    """Only the background loop spends. Any thread may ask what is left."""
 
     def __init__(self, limit: float | None) -> None:
         if limit is not None and not limit >= 0:
             raise UsageError(f"the most that a run may cost must be 0 or more, not {limit}")
         self.limit = limit
         self.paid = 0.0
+        self.estimated = 0.0
+        """The part of `paid` that is for requests whose usage never came."""
         self.is_spent = False
-        self._highest_cost: dict[str, float] = {}
-        self._stakes: set[Stake] = set()
+        self.highest_cost: dict[str, float] = {}
+        """Of one sample, by member. The next one is expected to cost as much."""
+        self.stakes: set[Stake] = set()
+        self._claims: list[_Claim] = []
+        self._released = asyncio.Event()
 
     def check(self) -> None:
         if self.is_spent:
-            raise BudgetError(f"stopped at the cost limit of ${self.limit:g}, with ${self.paid:.4g} spent")
+            unknown = f" (${self.estimated:.4g} of it is an estimate for calls that reported no usage)"
+            spent = f"${self.paid:.4g} spent{unknown if self.estimated else ''}"
+            raise BudgetError(f"stopped at the cost limit of ${self.limit:g}, with {spent}")
 
-    def check_prices(self, panel: Panel, names: Iterable[str]) -> None:
-        if self.limit is not None:
-            background.run(panel.prepare(names := list(names)))
-            if unpriced := panel.unpriced(names):
-                raise UsageError(f"a cost limit needs every member's price; give {unpriced[0]} a `price`")
+    def covers(self, samples: Mapping[str, int], times: int = 1) -> bool:
+        """Whether these samples are expected to fit, besides the questions in flight."""
+        owed = sum(max(0.0, self._expected(stake.samples) - stake.paid) for stake in list(self.stakes))
+        return self._fits(owed + times * self._expected(samples))
 
-    def can_foresee(self, names: Iterable[str]) -> bool:
-        return self.limit is None or all(name in self._highest_cost for name in names)
+    def outlasts_stakes(self) -> bool:
+        """Whether something is left whatever the questions in flight cost. If not, another would have to wait."""
+        return self._outlasts(max(0.0, stake.most - stake.paid) for stake in list(self.stakes))
 
-    def covers(self, names: Iterable[str], times: int = 1) -> bool:
-        """Whether these members can be asked besides the questions in flight. Any thread may ask.
+    @asynccontextmanager
+    async def reserved(self, stake: Stake, name: str, samples: int, most: float) -> AsyncIterator[None]:
+        """Waits until a request can be paid for. Raises BudgetError if it never can, and then the run is over."""
+        claim = _Claim(stake, self._expected({name: samples}), most)
+        while most and not self._has_room_for(claim):
+            if not self._claims:
+                self.is_spent = True
+                raise out_of_money()
+            await self._released.wait()
+        self._claims.append(claim)
+        try:
+            yield
+        finally:
+            self._claims.remove(claim)
+            self._released.set()
+            self._released.clear()
 
-        One of unseen price can while anything is left.
-        """
-        if self.limit is None:
-            return True
-        names = list(names)
-        fits = self._has_room(times * self._price_of(names), list(self._stakes))
-        return fits and (self.can_foresee(names) or self.paid < self.limit)
+    def _has_room_for(self, claim: _Claim) -> bool:
+        others = (one.most for one in self._claims if one.stake is not claim.stake)
+        return self._outlasts(others) and self._fits(sum(one.expected for one in (*self._claims, claim)))
 
-    def stake(self, names: Iterable[str]) -> Stake:
-        self._stakes.add(stake := Stake(tuple(names)))
-        return stake
+    def _outlasts(self, dollars: Iterable[float]) -> bool:
+        return self.limit is None or sum(dollars) + self.paid < self.limit - _ROUNDING
 
-    def extend(self, stake: Stake, outputs: Mapping[str, Output]) -> bool:
-        """Whether a question may ask these members again, at the cost of their first try. If not, the run is over."""
-        dollars = sum(output.usage.cost or 0.0 for output in outputs.values())
-        if fits := self._has_room(dollars, self._stakes - {stake}):
-            stake.least = stake.paid + dollars
-        else:
-            self.is_spent = True
-        return fits
+    def _fits(self, dollars: float) -> bool:
+        return self.limit is None or self.paid + dollars <= self.limit + _ROUNDING
 
-    def pay(self, stake: Stake, dollars: float) -> None:
-        self.paid += dollars
-        stake.paid += dollars
+    def _expected(self, samples: Mapping[str, int]) -> float:
+        return sum(count * self.highest_cost.get(name, 0.0) for name, count in samples.items())
 
-    def release(self, stake: Stake) -> None:
-        self._stakes.discard(stake)
 
-    def learn_prices(self, panel: Panel, outputs: Mapping[str, Output]) -> None:
-        for name, output in outputs.items():
-            if output.samples:  # A member that failed or was not needed has not shown its price.
-                whole = 1 if output.samples[0].probs else (panel.members[name].k or 1) / len(output.samples)
-                self._highest_cost[name] = max(self._highest_cost.get(name, 0.0), (output.usage.cost or 0.0) * whole)
+def out_of_money() -> BudgetError:
+    return BudgetError("not asked, as the cost limit was reached")
 
-    def _has_room(self, dollars: float, stakes: Iterable[Stake]) -> bool:
-        owed = sum(max(0.0, max(self._price_of(stake.names), stake.least) - stake.paid) for stake in stakes)
-        return self.limit is None or self.paid + owed + dollars <= self.limit + 1e-12
 
-    def _price_of(self, names: Iterable[str]) -> float:
-        return sum(self._highest_cost.get(name, 0.0) for name in names)
+@dataclass
+class Bill:
+    """What one request cost. Its sender fills in what it learns; what is left open is estimated."""
+
+    cost: float | None = None
+    replies: list[str] | None = None
+    """None if none came."""
+
+
+@dataclass
+class Meter:
+    """Follows the requests of one draw, and charges them to its question's stake, if there is a limit."""
+
+    stake: Stake | None = None
+    name: str = ""
+    tariff: Tariff = field(default_factory=Tariff)
+    size: int = 0
+    was_left_waiting: bool = False
+    """Whether a request was stopped after it had left, and not in a queue."""
+
+    @asynccontextmanager
+    async def reserved(self, samples: int) -> AsyncIterator[None]:
+        if self.stake is None:
+            yield
+            return
+        budget = self.stake.budget
+        most = max(self.tariff.most(self.size, samples), samples * budget.highest_cost.get(self.name, 0.0))
+        async with budget.reserved(self.stake, self.name, samples, most):
+            yield
+
+    @contextmanager
+    def sending(self, samples: int) -> Iterator[Bill]:
+        bill, started = Bill(), time.monotonic()
+        try:
+            yield bill
+        except asyncio.CancelledError:
+            self.was_left_waiting = True
+            raise
+        finally:
+            if self.stake:
+                self._charge(self.stake, bill, samples, time.monotonic() - started)
+
+    def _charge(self, stake: Stake, bill: Bill, samples: int, seconds: float) -> None:
+        budget, cost = stake.budget, bill.cost
+        highest = budget.highest_cost.get(self.name)
+        if cost is None:
+            if bill.replies is None:
+                guess = max(int(seconds * _TOKENS_PER_SECOND), _UNSEEN_REPLY if highest is None else 0)
+                written = samples * (self.tariff.max_tokens or guess)
+            else:
+                written = sum(len(text.encode(errors="replace")) // _BYTES_PER_TOKEN + 1 for text in bill.replies)
+            cost = self.tariff.price(self.size // _BYTES_PER_TOKEN, written)
+            cost = cost if bill.replies else max(cost, samples * (highest or 0.0))
+            budget.estimated += cost
+        if bill.replies:
+            budget.highest_cost[self.name] = max(highest or 0.0, cost / len(bill.replies))
+        budget.paid += cost
+        stake.paid += cost
+
+
+metered: ContextVar[Meter] = ContextVar("topla_meter", default=Meter())  # noqa: B039
+"""That of the draw which the current task works on."""

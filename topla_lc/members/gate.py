@@ -2,15 +2,17 @@
 
 import asyncio
 from collections import deque
-from collections.abc import Awaitable, Callable
-from contextlib import suppress
+from collections.abc import Awaitable, Callable, Iterator
+from contextlib import AsyncExitStack, contextmanager, nullcontext, suppress
 from dataclasses import dataclass, field
+from functools import partial
 from typing import TypeVar
 
 from tenacity import AsyncRetrying, retry_if_exception_type, stop_after_attempt, wait_random_exponential
 
 from topla_lc._util import RenewedAtFork
-from topla_lc.errors import MemberError
+from topla_lc.errors import MemberError, OutageError
+from topla_lc.members.budget import metered
 from topla_lc.members.spec import Member
 
 T = TypeVar("T")
@@ -19,14 +21,20 @@ T = TypeVar("T")
 _MINUTE = 61.0
 # A wrong clock or header must not block a member for the life of the process.
 _LONGEST_HOLD = 3600.0
+# How long a call waits for a rate limit while the member serves nobody.
+_LONGEST_WAIT = 300.0
 
 
-class TransientError(MemberError):
+class TransientError(OutageError):
     """A failure that a retry may fix. `retry_after` is the wait that the server asked for."""
 
     def __init__(self, message: str, retry_after: float | None = None) -> None:
         super().__init__(message)
         self.retry_after = retry_after
+
+
+class RateLimitError(TransientError):
+    """The server is well, and it is not this request's turn. The wait uses up no timeout."""
 
 
 class Resend(Exception):
@@ -37,10 +45,6 @@ class Resend(Exception):
 
     def __init__(self, sent: bool = True) -> None:
         self.sent = sent
-
-
-class _OutOfTime(MemberError):
-    """The call's timeout has passed, or will before the server takes another request."""
 
 
 def jittered_retries(retries: int) -> AsyncRetrying:
@@ -62,14 +66,27 @@ class _Outage:
 
     def check(self) -> None:
         if self.cause is not None:
-            raise MemberError(str(self.cause), self.cause.permanent)
+            raise OutageError(str(self.cause), self.cause.permanent)
 
 
 @dataclass
 class _GatedCall:
     outage: _Outage
     clock: asyncio.Timeout
+    samples: int
+    successes: int
+    """The member's, when this call last looked."""
+    began: float
     last_fault: TransientError | None = None
+
+    @contextmanager
+    def off_the_clock(self) -> Iterator[None]:
+        if self.clock.expired():  # Its cancellation is on the way.
+            raise TimeoutError
+        deadline, paused_at = self.clock.when(), _now()
+        self.clock.reschedule(None)
+        yield
+        self.clock.reschedule(None if deadline is None else deadline + _now() - paused_at)
 
 
 class Gate(RenewedAtFork):
@@ -85,8 +102,8 @@ class Gate(RenewedAtFork):
         self._attempt_timeout = member.attempt_timeout
         self._at_once, self._per_minute = member.max_concurrency, member.requests_per_minute
         self._successes = 0
-        self._held_until = float("-inf")
-        self._hold_reason = ""
+        self._served_at = self._held_until = float("-inf")
+        self._hold_reason: TransientError | None = None
         super().__init__()
 
     def _renew(self) -> None:
@@ -94,57 +111,70 @@ class Gate(RenewedAtFork):
         self._rate = None if self._per_minute is None else _RateLimit(self._per_minute)
         self._outage = _Outage()
 
-    async def call(self, attempt: Callable[[], Awaitable[T]], retry: AsyncRetrying | None = None) -> T:
-        """The result of `attempt`, which sends one request each time that it is called.
+    async def call(
+        self, attempt: Callable[[], Awaitable[T]], retry: AsyncRetrying | None = None, samples: int = 1
+    ) -> T:
+        """The result of `attempt`, which sends one request for so many `samples` each time that it is called.
 
         Raises:
-            MemberError: The time or the retries ran out, or the member failed while this call was queued. Other
+            MemberError: The time, retries or money ran out, or the member failed while this call was queued. Other
                 exceptions of `attempt` pass through.
         """
         outage = self._outage
         async with self._places:
             outage.check()
             successes = self._successes
+            call = _GatedCall(outage, asyncio.timeout(self.timeout), samples, successes, _now())
             try:
-                result = await self._within_timeout(attempt, retry, outage)
+                result = await self._within_timeout(attempt, retry, call)
             except MemberError as error:
-                seems_dead = isinstance(error, TransientError | _OutOfTime) and self._successes == successes
+                seems_dead = isinstance(error, OutageError) and self._successes == successes
                 if (error.permanent or seems_dead) and outage.cause is None:
                     outage.cause, self._outage = error, _Outage()
                     outage.began.set()
                 raise
-            self._successes += 1
+            self._successes, self._served_at = self._successes + 1, _now()
             return result
 
     async def _within_timeout(
-        self, attempt: Callable[[], Awaitable[T]], retry: AsyncRetrying | None, outage: _Outage
+        self, attempt: Callable[[], Awaitable[T]], retry: AsyncRetrying | None, call: _GatedCall
     ) -> T:
-        call = _GatedCall(outage, asyncio.timeout(self.timeout))
         try:
             async with call.clock:
                 if retry is None:
                     return await self._send(attempt, call)
-                return await retry.copy()(self._send, attempt, call)
+                policy = retry.copy(
+                    sleep=partial(_back_off, call), stop=lambda state: not self._is_in_line(call) and retry.stop(state)
+                )
+                return await policy(self._send, attempt, call)
         except TimeoutError:
             if not call.clock.expired():
                 raise
             last = f"; the last request failed: {call.last_fault}" if call.last_fault else ""
-            raise _OutOfTime(f"no reply within its timeout of {self.timeout:g} s{last}") from None
+            raise OutageError(f"no reply within its timeout of {self.timeout:g} s{last}") from None
+
+    def _is_in_line(self, call: _GatedCall) -> bool:
+        """Whether a rate limit turned it away while others were served. Its turn will come, so it goes on trying."""
+        has_moved, call.successes = self._successes > call.successes, self._successes
+        return has_moved and isinstance(call.last_fault, RateLimitError)
 
     async def _send(self, attempt: Callable[[], Awaitable[T]], call: _GatedCall) -> T:
-        await self._wait_for_turn(call)
-        while True:
-            try:
-                return await self._within_attempt_timeout(attempt)
-            except Resend as resend:
-                if resend.sent:
-                    await self._wait_for_turn(call)
-            except TransientError as fault:
-                call.last_fault = fault
-                if fault.retry_after:
-                    self._hold(fault.retry_after, str(fault))
-                    self._check_hold_fits(call)
-                raise
+        async with AsyncExitStack() as held:
+            with call.off_the_clock():
+                await held.enter_async_context(metered.get().reserved(call.samples))
+            await self._wait_for_turn(call)
+            while True:
+                try:
+                    return await self._within_attempt_timeout(attempt)
+                except Resend as resend:
+                    if resend.sent:
+                        await self._wait_for_turn(call)
+                except TransientError as fault:
+                    call.last_fault = fault
+                    if fault.retry_after:
+                        self._hold(fault.retry_after, fault)
+                        self._check_hold_fits(call)
+                    raise
 
     async def _within_attempt_timeout(self, attempt: Callable[[], Awaitable[T]]) -> T:
         clock = asyncio.timeout(self._attempt_timeout)
@@ -160,29 +190,42 @@ class Gate(RenewedAtFork):
         while True:
             while (wait := self._held_until - _now()) > 0:
                 self._check_hold_fits(call)
-                await asyncio.sleep(wait)
+                await _sleep(call, wait, self._hold_reason)
             if self._rate is None:
                 return
-            deadline, queued_at = call.clock.when(), _now()
-            call.clock.reschedule(None)
-            await self._rate.wait_for_room(call.outage)
-            call.clock.reschedule(None if deadline is None else deadline + _now() - queued_at)
+            with call.off_the_clock():
+                await self._rate.wait_for_room(call.outage)
             if self._held_until <= _now():  # The server may have asked to wait while this call was queued.
                 self._rate.count_request()
                 return
 
-    def _hold(self, seconds: float, reason: str) -> None:
+    def _hold(self, seconds: float, reason: TransientError) -> None:
         until = _now() + min(seconds, _LONGEST_HOLD)
         if until > self._held_until:
             self._held_until, self._hold_reason = until, reason
 
     def _check_hold_fits(self, call: _GatedCall) -> None:
-        deadline = call.clock.when()
-        if deadline is not None and self._held_until >= deadline:
-            raise _OutOfTime(
+        if isinstance(self._hold_reason, RateLimitError):
+            end = max(call.began, self._served_at) + _LONGEST_WAIT
+            limit = f"the {_LONGEST_WAIT:g} s that a call waits for a rate limit"
+        elif (deadline := call.clock.when()) is not None:
+            end, limit = deadline, f"the timeout of {self.timeout:g} s"
+        else:
+            return
+        if self._held_until >= end:
+            raise OutageError(
                 f"the server asks to wait {self._held_until - _now():.1f} s (Retry-After), longer than is left of "
-                f"the timeout of {self.timeout:g} s: {self._hold_reason}"
+                f"{limit}: {self._hold_reason}"
             )
+
+
+async def _back_off(call: _GatedCall, seconds: float) -> None:
+    await _sleep(call, seconds, call.last_fault)
+
+
+async def _sleep(call: _GatedCall, seconds: float, reason: TransientError | None) -> None:
+    with call.off_the_clock() if isinstance(reason, RateLimitError) else nullcontext():
+        await asyncio.sleep(seconds)
 
 
 class _RateLimit:

@@ -19,9 +19,11 @@ from pydantic import BaseModel
 
 from topla_lc._util import in_thread
 from topla_lc.data import Call, Request, Sample, ToolOffer, Usage, is_mid_tool_use, mean_logprob
-from topla_lc.errors import MemberError, UndecidedError, one_line
-from topla_lc.members.api.faults import is_about_one_request
+from topla_lc.errors import UndecidedError, one_line
+from topla_lc.members.api.faults import foreign_error, may_be_billed
 from topla_lc.members.base import Backend, Keep, side_by_side
+from topla_lc.members.blocks import text_of
+from topla_lc.members.budget import Tariff, metered
 from topla_lc.members.endings import ending_of
 from topla_lc.members.gate import Gate
 from topla_lc.members.redact import redacted
@@ -41,6 +43,9 @@ class LangChainBackend(Backend):
     def has_price(self) -> bool:
         return self.member.price is not None
 
+    def tariff(self) -> Tariff:
+        return Tariff(lambda read, written: self.member.cost_of(read, written) or 0.0, _max_tokens(self.member.model))
+
     async def draw(self, request: Request, slots: Sequence[int], keep: Keep) -> None:
         runnables = [for_slot(self.member.model, slot) for slot in slots]
         if offer := request.tools:
@@ -48,12 +53,25 @@ class LangChainBackend(Backend):
                 runnables = [_with_tools(runnable, offer, is_mid_tool_use(request.messages)) for runnable in runnables]
             except NotImplementedError:
                 request = request.without_tools("it has no `bind_tools`")
+        if request.tools and request.tools.mode == "required" and _has_dropped_the_choice(runnables[0]):
+            request = replace(request, tools=replace(request.tools, otherwise=None)).unforced()  # Its tools are bound.
 
         async def fill(slot: int, runnable: Any) -> None:
-            sample = self._sample(await self._gate.call(lambda: self._invoke(request, runnable)))
+            sample = await self._gate.call(lambda: self._attempt(request, runnable))
             keep(slot, replace(sample, tool_calls=_calls_in(sample.value)) if request.tools else sample)
 
         await side_by_side(map(fill, slots, runnables))
+
+    async def _attempt(self, request: Request, runnable: Any) -> Sample:
+        with metered.get().sending(1) as bill:
+            try:
+                reply = await self._invoke(request, runnable)
+            except Exception as error:
+                bill.cost = None if may_be_billed(error) else 0.0
+                raise foreign_error(error, one_line(redacted(f"{type(error).__name__}: {error}", runnable))) from error
+            sample = self._sample(reply)
+            bill.cost, bill.replies = sample.usage.cost, [sample.text]
+            return sample
 
     async def _invoke(self, request: Request, runnable: Any) -> Any:
         value, config = request.runnable_call or (list(request.messages), None)
@@ -63,15 +81,11 @@ class LangChainBackend(Backend):
             heard = RunnableBinding(bound=runnable, config={"callbacks": [streamed]})
         try:
             return streamed.unrepaired(await invoked(heard, value, request.caller_loop, config, **options))
-        except Exception as error:
-            if isinstance(error, UndecidedError) and error.usage_metadata and not request.runnable_call:
-                # A nested ensemble casts no vote, but what it spent still counts.
-                return AIMessage(
-                    "", usage_metadata=error.usage_metadata, response_metadata={"ensemble": error.decision}
-                )
-            status = getattr(error, "status_code", None)
-            refused = status in (401, 402, 403, 404) and not is_about_one_request(status, str(error))
-            raise MemberError(one_line(redacted(f"{type(error).__name__}: {error}", runnable)), refused) from error
+        except UndecidedError as error:
+            if not error.usage_metadata or request.runnable_call:
+                raise
+            # A nested ensemble casts no vote, but what it spent still counts.
+            return AIMessage("", usage_metadata=error.usage_metadata, response_metadata={"ensemble": error.decision})
 
     def _sample(self, value: Any) -> Sample:
         if not isinstance(value, BaseMessage):
@@ -82,12 +96,17 @@ class LangChainBackend(Backend):
         finish = "refusal" if value.additional_kwargs.get("refusal") else ending_of(self.member.name, metadata).finish
         if finish is None:  # No part of it is trusted, but it is paid for.
             return Sample(finish="length", usage=self._usage(value))
+        if isinstance(value.content, list) and (text := text_of(value.content, bool(_calls_in(value)))) != value.text:
+            others = [block for block in value.content if isinstance(block, dict) and block.get("type") != "text"]
+            value = value.model_copy(update={"content": [*others, {"type": "text", "text": text}]})
         return Sample(str(value.text), finish, usage=self._usage(value), value=value, logprob=_logprob_in(metadata))
 
     def _usage(self, message: BaseMessage) -> Usage:
         if not isinstance(message, AIMessage) or not message.usage_metadata:
             return Usage(cost=None)
-        tokens_in, tokens_out = message.usage_metadata["input_tokens"], message.usage_metadata["output_tokens"]
+        counts, tokens_in = message.usage_metadata, message.usage_metadata["input_tokens"]
+        # Some servers count reasoning only in the total.
+        tokens_out = max(counts["output_tokens"], counts["total_tokens"] - tokens_in if tokens_in else 0)
         if self.member.price:
             return Usage(tokens_in, tokens_out, self.member.cost_of(tokens_in, tokens_out))
         return Usage(tokens_in, tokens_out, message.response_metadata.get("ensemble", {}).get("cost"))
@@ -151,6 +170,20 @@ def _next_seed(seed: object, slot: int) -> dict[str, int]:
     return {"seed": seed + slot} if isinstance(seed, int) and slot else {}
 
 
+def _unbound(model: Any) -> tuple[Any, dict[str, Any]]:
+    """The model inside any bindings, and the arguments that they give it."""
+    bound: dict[str, Any] = {}
+    while isinstance(model, RunnableBindingBase):
+        model, bound = model.bound, {**model.kwargs, **bound}
+    return model, bound
+
+
+def _max_tokens(runnable: Any) -> int | None:
+    """The limit on a reply that the user has set on a chat model."""
+    model, bound = _unbound(runnable)
+    return model._get_ls_params(**bound).get("ls_max_tokens") if isinstance(model, BaseChatModel) else None
+
+
 def _takes_stop(runnable: Any) -> bool:
     if isinstance(runnable, RunnableBindingBase):
         return _takes_stop(runnable.bound)
@@ -187,6 +220,12 @@ def _with_tools(runnable: Any, offer: ToolOffer, is_mid_use: bool) -> Any:
     if offer.parallel is not None and "parallel_tool_calls" in inspect.signature(runnable.bind_tools).parameters:
         options["parallel_tool_calls"] = offer.parallel
     return runnable.bind_tools(list(offer.tools), **options)
+
+
+def _has_dropped_the_choice(runnable: Any) -> bool:
+    """Some models' `bind_tools` leaves out a forced choice that the model would refuse, with a warning at most."""
+    bound = _unbound(runnable)[1]
+    return "tools" in bound and not bound.get("tool_choice") and not bound.get("tool_config")
 
 
 def _logprob_in(metadata: dict[str, Any]) -> float | None:

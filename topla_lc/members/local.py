@@ -9,7 +9,7 @@ from langchain_core.language_models import BaseChatModel
 
 from topla_lc._util import RenewedAtFork, in_thread, require_local
 from topla_lc.data import Request
-from topla_lc.errors import MemberError, UsageError
+from topla_lc.errors import MemberError, OutageError, UsageError
 from topla_lc.local import FUSION_PREFIX, LOCAL_PREFIX
 from topla_lc.local.core.settings import FusionSettings
 from topla_lc.local.request import ReplyRequest
@@ -55,7 +55,7 @@ class _LocalBackend(Backend, RenewedAtFork):
                     for slot, sample in zip(batch, samples, strict=True):
                         keep(slot, sample)
         except TimeoutError:
-            raise MemberError(f"no reply within its timeout of {member.timeout:g} s") from None
+            raise OutageError(f"no reply within its timeout of {member.timeout:g} s") from None
         except UsageError as error:  # A question that it cannot take costs one member's vote, not the whole call.
             raise MemberError(str(error)) from error
         finally:

@@ -3,7 +3,8 @@
 import asyncio
 import time
 import warnings
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
+from dataclasses import dataclass, replace
 from functools import partial
 from math import inf
 from typing import Any
@@ -11,8 +12,10 @@ from zlib import crc32
 
 from topla_lc._util import RenewedAtFork, in_thread
 from topla_lc.data import NoToolsError, Output, Request, Sample, Votes
-from topla_lc.errors import BudgetError, MemberError, ToplaWarning, UsageError, one_line
+from topla_lc.errors import MemberError, OutageError, ToplaWarning, UsageError, one_line
 from topla_lc.members.base import Backend
+from topla_lc.members.breaker import Breaker
+from topla_lc.members.budget import Meter, Stake, metered, size_of
 from topla_lc.members.build import backend_for
 from topla_lc.members.corrections import Correction
 from topla_lc.members.progress import Draw, DrawBegun, DrawEnded, OnProgress, RoundBegun
@@ -26,9 +29,11 @@ Held = Mapping[int, Sample]
 Place = tuple[str, int]
 """A member's name, and one of its slots."""
 OnSample = Callable[[str, int, Sample], None]
-MayRetry = Callable[[Mapping[str, Output]], bool]
 _GRACE, _LEAST_GRACE = 0.1, 0.1
 """How much longer a settled round still waits: as a share of its time so far, and in seconds."""
+_SHARE_OF_A_ROUND = 0.5
+"""Of the time left. After it the plan is asked for the next round, while this one's calls run on."""
+_LONGEST_PROBE = 600.0
 
 
 def empty_slots(member: Member, held: Held) -> list[int]:
@@ -49,6 +54,7 @@ class _Seat(RenewedAtFork):
         self.ready = False
         self.told: set[str] = set()
         self.turnout = Turnout()
+        self.breaker = Breaker()
         super().__init__()
 
     def _renew(self) -> None:
@@ -58,7 +64,7 @@ class _Seat(RenewedAtFork):
 class Panel:
     """Its coroutines run on the background loop."""
 
-    heeds_deadline = True
+    is_helper = False
 
     def __init__(self, members: Sequence[Member]) -> None:
         self.members = {str(member.name): member for member in members}
@@ -124,7 +130,7 @@ class Panel:
         held: Mapping[str, Held] | None = None,
         on_sample: OnSample | None = None,
         down: Mapping[str, MemberError] | None = None,
-        may_retry: MayRetry | None = None,
+        stake: Stake | None = None,
         on_progress: OnProgress | None = None,
     ) -> dict[str, Output]:
         """Every member's output, failed or not.
@@ -134,14 +140,14 @@ class Panel:
             held: Samples that need not be drawn again, by member and slot.
             on_sample: Hears of each new sample. If it raises, the calls stop and so does this.
             down: Members that count as failed without being called, and why.
-            may_retry: Whether the members with these invalid outputs may be paid for a second try.
+            stake: Pays for the requests, in a run with a cost limit.
             on_progress: Hears of each round and draw. It must not block.
         """
         down = down or {}
-        asking = _Asking(self, request, deadline, held or {}, down, on_sample, on_progress)
+        asking = _Asking(self, request, deadline, held or {}, down, on_sample, stake, on_progress)
         wanted = (name for name, member in self.members.items() if empty_slots(member, asking.samples[name]))
         await self.prepare(name for name in wanted if name not in down)
-        return await asking.outputs(may_retry)
+        return await asking.outputs()
 
     def wording(self, request: Request, name: str, slot: int) -> int | None:
         """Members start at different ones, so that they vary even at K = 1."""
@@ -151,6 +157,13 @@ class Panel:
 
     def backend_of(self, name: str) -> Backend:
         return self._seats[name].backend
+
+    def breaker_of(self, name: str) -> Breaker:
+        return self._seats[name].breaker
+
+    def give_all_a_chance(self) -> None:
+        for seat in self._seats.values():
+            seat.breaker.give_a_chance()
 
     def warn_of_failures(self, outputs: Mapping[str, Output]) -> None:
         """Once for each member, so that a bad key is not hidden by the others' answers. Lacking tools counts apart."""
@@ -172,9 +185,25 @@ class Panel:
 
 
 class HelperPanel(Panel):
-    """A judge or a fuser. The deadline is the members' alone."""
+    """A judge, a reader or a fuser. The deadline is the members' alone, and a question can do without it."""
 
-    heeds_deadline = False
+    is_helper = True
+
+
+@dataclass(eq=False)
+class _Call:
+    """A draw while it runs."""
+
+    draw: Draw
+    started: float
+    earlier_seconds: float
+    is_probe: bool
+    is_overdue: bool = False
+    """It has outlasted its round."""
+    has_begun: bool = False
+    has_ended: bool = False
+    """For its question. It may run on, to show the breaker whether the member is down."""
+    has_failed: bool = False
 
 
 class _Asking:
@@ -188,53 +217,83 @@ class _Asking:
         held: Mapping[str, Held],
         down: Mapping[str, MemberError],
         on_sample: OnSample | None,
+        stake: Stake | None,
         on_progress: OnProgress | None,
     ) -> None:
         self.samples = {name: dict(held.get(name, {})) for name in panel.members}
         self._panel, self._request, self._deadline, self._on_sample = panel, request, deadline, on_sample
         self._outputs = {name: Output(asked=0 if request.next_round else None) for name in panel.members}
-        self._down, self._tell = down, on_progress or (lambda _: None)
+        self._down, self._stake, self._tell = dict(down), stake, on_progress or (lambda _: None)
         self._prompted: dict[tuple[str, int | None], Request] = {}
-        self._calls: list[asyncio.Task[None]] = []
-        self._ends_at: float | None = None
+        self._calls: dict[asyncio.Task[None], _Call] = {}
+        self._failed: set[str] = set()
+        self._ends_at = inf
         self._fatal: Exception | None = None
         self._is_settled = False
 
-    async def outputs(self, may_retry: MayRetry | None) -> dict[str, Output]:
-        self._ends_at = None if self._deadline is None else time.monotonic() + self._deadline
-        next_round = self._request.next_round
-        if next_round is None:
-            await self._draw_up_to(self._panel.samples_per_question)
-        # Reading and judging answers may block, which would hold up every other question's calls.
-        while next_round and (counts := await in_thread(partial(next_round, self._outputs), daemon=False)):
-            await self._draw_up_to(counts)
+    async def outputs(self) -> dict[str, Output]:
+        self._ends_at = time.monotonic() + (inf if self._deadline is None else self._deadline)
+        try:
+            if self._request.next_round is None:
+                await self._wait(self._draw_up_to(self._panel.samples_per_question))
+            else:
+                await self._in_rounds(self._request.next_round)
+            await self._end_calls()
+            self._outputs = self._so_far()
             for name, output in self._outputs.items():
-                output.asked, output.rounds = counts[name], output.rounds + 1
-                if self._is_settled and not output.errors:  # What had not come was not needed.
-                    output.cancelled = sum(slot < counts[name] for slot in self._empty_slots(name))
-                    output.asked = counts[name] - output.cancelled
-            if self._is_late() or self._is_settled:
-                break
-        if not self._is_late() and (corrections := await self._corrections()):
-            await self._try_again(corrections, may_retry)
+                if self._is_settled and output.asked and not output.errors:  # What had not come was not needed.
+                    output.cancelled = sum(slot < output.asked for slot in self._empty_slots(name))
+                    output.asked -= output.cancelled
+            if not self._is_late() and (corrections := await self._corrections()):
+                await self._try_again(corrections)
+        finally:
+            await self._cancel_calls()
         return self._outputs
+
+    async def _in_rounds(self, next_round: Callable[[Mapping[str, Output]], Mapping[str, int] | None]) -> None:
+        while True:
+            # Reading and judging answers may block, which would hold up every other question's calls.
+            if counts := await in_thread(partial(next_round, self._so_far()), daemon=False):
+                calls = self._draw_up_to(counts)
+                for name, output in self._outputs.items():
+                    output.asked, output.rounds = counts[name], output.rounds + 1
+                await self._wait(calls, _SHARE_OF_A_ROUND, may_settle=True)
+            elif not (overdue := self._awaited(self._calls)):
+                return
+            elif not await self._settles():
+                await self._wait(overdue, may_settle=True)
+            if self._is_late() or self._is_settled or self._fatal:
+                return
+
+    def _so_far(self) -> dict[str, Output]:
+        """Copies, which calls that are still running do not change."""
+        counts = self._panel.samples_per_question
+        return {
+            name: replace(
+                output,
+                samples=first_samples(self.samples[name], counts[name] if output.asked is None else output.asked),
+                errors=list(output.errors),
+            )
+            for name, output in self._outputs.items()
+        }
 
     def _empty_slots(self, name: str) -> list[int]:
         return empty_slots(self._panel.members[name], self.samples[name])
 
-    def _is_late(self) -> bool:
-        return self._ends_at is not None and time.monotonic() >= self._ends_at
+    def _time_left(self) -> float:
+        return self._ends_at - time.monotonic()
 
-    async def _draw_up_to(self, counts: Mapping[str, int]) -> None:
+    def _is_late(self) -> bool:
+        return self._time_left() <= 0
+
+    def _draw_up_to(self, counts: Mapping[str, int]) -> list[asyncio.Task[None]]:
         wanted = [
             (name, slot)
             for name, count in counts.items()
             for slot in self._empty_slots(name)
             if (self._outputs[name].asked or 0) <= slot < count
         ]
-        await self._round(dict.fromkeys(wanted), counts)
-        for name, count in counts.items():
-            self._outputs[name].samples = first_samples(self.samples[name], count)
+        return self._begin_round(dict.fromkeys(wanted))
 
     async def _corrections(self) -> dict[Place, Correction]:
         """For each sample that its member could mend, if none is valid."""
@@ -252,14 +311,12 @@ class _Asking:
             if error and self._panel.members[name].abilities.reads_messages
         }
 
-    async def _try_again(self, corrections: Mapping[Place, Correction], may_retry: MayRetry | None) -> None:
+    async def _try_again(self, corrections: Mapping[Place, Correction]) -> None:
         """Each second try takes the place of its first, so that a member still has K samples."""
         wanted = {at: one for at, one in corrections.items() if one.place_of(at[1]) not in self.samples[at[0]]}
-        asked = {name: self._outputs[name] for name, _ in wanted}
-        if asked and may_retry and not may_retry(asked):
-            self._down = dict.fromkeys(asked, BudgetError("not asked again, as the cost limit was reached"))
-        await self._panel.prepare(name for name in asked if name not in self._down)
-        await self._round(wanted)
+        await self._panel.prepare(name for name, _ in wanted if name not in self._down)
+        await self._wait(self._begin_round(wanted))
+        await self._end_calls()
         for (name, slot), correction in corrections.items():
             held, output = self.samples[name], self._outputs[name]
             if second := held.get(correction.place_of(slot)):
@@ -268,71 +325,140 @@ class _Asking:
         for output in self._outputs.values():
             output.rounds = max(1, output.rounds) + 1
 
-    async def _round(self, wanted: Mapping[Place, Correction | None], counts: Mapping[str, int] | None = None) -> None:
+    def _begin_round(self, wanted: Mapping[Place, Correction | None]) -> list[asyncio.Task[None]]:
         """Slots that send the same prompt share one draw."""
         dealt = dict[tuple[str, int | None, Correction | None], list[int]]()
         for (name, slot), correction in wanted.items():
             dealt.setdefault((name, self._panel.wording(self._request, name, slot), correction), []).append(slot)
         if not (draws := [Draw(name, slots, wording, fix) for (name, wording, fix), slots in dealt.items()]):
-            return
+            return []
         self._tell(RoundBegun(draws))
-        self._calls = [asyncio.create_task(self._draw(draw)) for draw in draws]
-        try:
-            await self._wait(counts)
-        finally:
-            if late := [call for call in self._calls if call.cancel()]:
-                await asyncio.wait(late)
+        probed, tasks = self._skip_those_down({draw.name for draw in draws}), []
+        for draw in draws:
+            call = _Call(draw, time.monotonic(), self._outputs[draw.name].seconds, draw.name in probed)
+            tasks.append(task := asyncio.create_task(self._draw(call)))
+            self._calls[task] = call
+            if call.is_probe:  # A callback, as a task may be cancelled before its first line.
+                task.add_done_callback(partial(self._end_probe, call))
+        return tasks
+
+    def _skip_those_down(self, names: set[str]) -> set[str]:
+        """Gives those that this question probes. With nobody left to decide, skipping would only fail it sooner."""
+        panel, left = self._panel, self._time_left()
+        down = {name for name in panel.members if name in self._down or panel.breaker_of(name).is_open(left)}
+        if len(down) == len(panel.members) and not panel.is_helper:
+            return set()
+        skipped = (names & down) - self._down.keys()
+        probed = {name for name in skipped if panel.breaker_of(name).begin_probe()}
+        self._down |= {name: panel.breaker_of(name).excuse() for name in skipped - probed}
+        return probed
+
+    def _end_probe(self, call: _Call, _: object) -> None:
+        self._panel.breaker_of(call.draw.name).end_probe(call.has_failed)
+
+    def _awaited(self, tasks: Iterable[asyncio.Task[None]]) -> set[asyncio.Task[None]]:
+        """A live question does not wait for a probe. A run does, as it keeps the samples, and its other rows go on."""
+        return {task for task in tasks if not task.done() and (self._on_sample or not self._calls[task].is_probe)}
+
+    async def _wait(self, tasks: Collection[asyncio.Task[None]], share: float = 1.0, may_settle: bool = False) -> None:
+        """For these calls, for this share of the time left, or until those that are done settle the question."""
+        pending, started = self._awaited(tasks), time.monotonic()
+        until = started + share * self._time_left()
+        may_settle = may_settle and self._may_settle()
+        while pending:
+            pending = await _pending_at(until, pending, asyncio.FIRST_COMPLETED)
+            if may_settle:  # A reply that is about to come is paid for, and makes the confidence truer.
+                pending = await _pending_at(min(until, _after_grace(started)), pending)
+                if pending and await self._settles():
+                    return
+            if time.monotonic() >= until:
+                break
+        for task in pending:
+            self._calls[task].is_overdue = True
+        probes = {task for task in tasks if self._calls[task].is_probe}
+        await _pending_at(min(until, _after_grace(started)), probes)
+
+    def _may_settle(self) -> bool:
+        """A run that keeps its samples waits for all."""
+        return self._request.is_settled is not None and not self._on_sample
+
+    async def _settles(self) -> bool:
+        if (is_settled := self._request.is_settled) and self._may_settle() and not self._is_late():
+            self._is_settled = await in_thread(partial(is_settled, self._so_far()), daemon=False)
+        return self._is_settled
+
+    async def _end_calls(self) -> None:
+        """A probe or an overdue call runs on until the deadline, as only its end tells whether its member is down."""
+        may_run_on = not (self._on_sample or self._is_late())
+        for task, call in list(self._calls.items()):
+            if may_run_on and (call.is_probe or call.is_overdue) and call.has_begun and not task.done():
+                breaker = self._panel.breaker_of(call.draw.name)
+                call.draw.error = breaker.excuse(is_probed=True) if call.is_probe else None
+                self._end(self._calls.pop(task))
+                _cancel_after(min(self._time_left(), _LONGEST_PROBE), task)
+        await self._cancel_calls()
         if self._fatal:
             raise self._fatal
 
-    async def _wait(self, counts: Mapping[str, int] | None) -> None:
-        """For the round's calls, or until those that are done settle it. A run that keeps its samples waits for all."""
-        is_settled, pending, started = self._request.is_settled, set(self._calls), time.monotonic()
-        if is_settled is None or counts is None or self._on_sample:
-            await asyncio.wait(pending, timeout=self._time_left())
-            return
-        while not self._is_late():
-            _, pending = await asyncio.wait(pending, timeout=self._time_left(), return_when=asyncio.FIRST_COMPLETED)
-            if pending:  # A reply that is about to come is paid for, and makes the confidence truer.
-                grace = max(_LEAST_GRACE, _GRACE * (time.monotonic() - started))
-                _, pending = await asyncio.wait(pending, timeout=self._time_left(grace))
-            if not pending:
-                return
-            so_far = {
-                name: Output(
-                    first_samples(self.samples[name], count), asked=count, rounds=self._outputs[name].rounds + 1
-                )
-                for name, count in counts.items()
-            }
-            if not self._is_late() and await in_thread(partial(is_settled, so_far), daemon=False):
-                self._is_settled = True
-                return
+    async def _cancel_calls(self) -> None:
+        if late := [task for task in self._calls if task.cancel()]:
+            await asyncio.wait(late)
 
-    def _time_left(self, most: float | None = None) -> float | None:
-        return most if self._ends_at is None else min(self._ends_at - time.monotonic(), most or inf)
-
-    async def _draw(self, draw: Draw) -> None:
-        output, started = self._outputs[draw.name], time.monotonic()
-        earlier_rounds, request = output.seconds, self._request
+    async def _draw(self, call: _Call) -> None:
+        draw, request, error = call.draw, self._request, None
         try:
             try:
                 if draw.name in self._down:
                     raise self._down[draw.name]
                 request = await self._request_for(draw)
             finally:
+                call.has_begun = True
                 self._tell(DrawBegun(draw, request.messages))
-            await self._panel.backend_of(draw.name).draw(request, draw.slots, partial(self._keep, draw, request))
+            await self._call_backend(call, request)
         except asyncio.CancelledError:
-            if self._deadline is not None and not self._is_settled:
-                draw.error = MemberError(f"not done within the deadline of {self._deadline:g} s")
+            if self._is_late() and not self._is_settled:
+                error = self._too_late()
+            elif call.is_probe:
+                error = self._panel.breaker_of(draw.name).excuse(is_probed=True)
             raise
-        except Exception as error:
-            draw.error = _as_member_error(error)
+        except Exception as failure:
+            error = _as_member_error(failure)
         finally:
-            draw.seconds = time.monotonic() - started
-            output.seconds = earlier_rounds + draw.seconds
-            output.errors += [draw.error] if draw.error else []
-            self._tell(DrawEnded(draw))
+            if not call.has_ended:
+                draw.error = error
+                self._end(call)
+
+    async def _call_backend(self, call: _Call, request: Request) -> None:
+        name, meter = call.draw.name, Meter()
+        if self._stake:
+            meter = Meter(self._stake, name, self._panel.backend_of(name).tariff(), size_of(request))
+        metered.set(meter)
+        try:
+            await self._panel.backend_of(name).draw(request, call.draw.slots, partial(self._keep, call, request))
+        except asyncio.CancelledError:
+            if self._is_late() and meter.was_left_waiting:
+                self._note_failure(call, self._too_late(), self._ends_at - call.started)
+            raise
+        except MemberError as error:
+            if error.permanent or isinstance(error, OutageError):
+                self._note_failure(call, error, inf)
+            raise
+
+    def _note_failure(self, call: _Call, error: MemberError, patience: float) -> None:
+        name, call.has_failed = call.draw.name, True
+        if name not in self._failed:  # A question counts once, however many draws it has.
+            self._failed.add(name)
+            self._panel.breaker_of(name).note_failure(error, call.started, patience)
+
+    def _too_late(self) -> OutageError:
+        return OutageError(f"not done within the deadline of {self._deadline:g} s")
+
+    def _end(self, call: _Call) -> None:
+        draw, output = call.draw, self._outputs[call.draw.name]
+        call.has_ended, draw.seconds = True, time.monotonic() - call.started
+        output.seconds = max(output.seconds, call.earlier_seconds + draw.seconds)
+        output.errors += [draw.error] if draw.error else []
+        self._tell(DrawEnded(draw))
 
     async def _request_for(self, draw: Draw) -> Request:
         """A member's own prompt is written once, however many rounds it is sent in."""
@@ -342,8 +468,11 @@ class _Asking:
             self._prompted[key] = await prompted(self._panel.members[draw.name], worded)
         return draw.correction.after(self._prompted[key]) if draw.correction else self._prompted[key]
 
-    def _keep(self, draw: Draw, request: Request, slot: int, sample: Sample) -> None:
-        sample = request.as_given(sample)
+    def _keep(self, call: _Call, request: Request, slot: int, sample: Sample) -> None:
+        draw, sample = call.draw, request.as_given(sample)
+        self._panel.breaker_of(draw.name).note_reply()
+        if call.has_ended:
+            return
         place = draw.correction.place_of(slot) if draw.correction else slot
         self.samples[draw.name][place] = sample
         draw.samples.append(sample)
@@ -352,8 +481,25 @@ class _Asking:
                 self._on_sample(draw.name, place, sample)
         except Exception as error:
             self._fatal = error
-            for call in self._calls:
-                call.cancel()
+            for task in self._calls:
+                task.cancel()
+
+
+async def _pending_at(
+    moment: float, tasks: set[asyncio.Task[None]], return_when: str = asyncio.ALL_COMPLETED
+) -> set[asyncio.Task[None]]:
+    timeout = None if moment == inf else moment - time.monotonic()
+    return (await asyncio.wait(tasks, timeout=timeout, return_when=return_when))[1] if tasks else tasks
+
+
+def _after_grace(started: float) -> float:
+    now = time.monotonic()
+    return now + max(_LEAST_GRACE, _GRACE * (now - started))
+
+
+def _cancel_after(seconds: float, task: asyncio.Task[None]) -> None:
+    timer = asyncio.get_running_loop().call_later(seconds, task.cancel)  # It also keeps the task from the collector.
+    task.add_done_callback(lambda _: timer.cancel())
 
 
 def _as_member_error(error: Exception) -> MemberError:

@@ -7,7 +7,7 @@ from pathlib import Path
 
 from topla_lc._util import replacing
 from topla_lc.errors import StorageError, one_line
-from topla_lc.members.api.batch import Line
+from topla_lc.members.api.batch import CHAT_ROUTE, Line
 
 
 @dataclass
@@ -17,11 +17,18 @@ class Job:
     """The digest of its settings."""
     file_id: str
     lines: list[Line]
+    route: str
     id: str | None = None
     """None from the upload until the provider's answer is saved. The job may exist all the same."""
 
     def save(self) -> None:
-        fields = {"id": self.id, "member": self.member, "file_id": self.file_id, "lines": self.lines}
+        fields = {
+            "id": self.id,
+            "member": self.member,
+            "file_id": self.file_id,
+            "lines": self.lines,
+            "route": self.route,
+        }
         try:
             with replacing(self.path) as temporary:
                 temporary.write_text(json.dumps(fields))
@@ -45,6 +52,7 @@ def open_jobs(samples: Path) -> list[Job]:
 def _loaded(path: Path) -> Job:
     try:
         fields = json.loads(path.read_text())
-        return Job(path, fields["member"], fields["file_id"], [Line(*line) for line in fields["lines"]], fields["id"])
+        lines, route = [Line(*line) for line in fields["lines"]], fields.get("route", CHAT_ROUTE)
+        return Job(path, fields["member"], fields["file_id"], lines, route, fields["id"])
     except (OSError, ValueError, LookupError, TypeError) as error:
         raise StorageError(f"cannot read the batch job in {path}: {one_line(error)}; delete it to pay again") from None

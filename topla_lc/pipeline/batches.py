@@ -20,6 +20,7 @@ from topla_lc.members.prompting import prompted
 from topla_lc.pipeline.batch_jobs import Job, jobs_beside, open_jobs
 from topla_lc.pipeline.runs import Run
 
+_Chunk = list[tuple[str, Line, bytes]]
 Requests = Callable[[], Iterable[Request | None]]
 _ENDED = ("completed", "failed", "expired", "cancelled")
 _FIRST_PAUSE, _LONGEST_PAUSE = 0.5, 60.0
@@ -86,14 +87,15 @@ class _Batches:
 
     def _submit(self, member: str) -> Iterator[Job]:
         submitter = self._submitters[member]
-        for chunk in _chunks(self._lines(submitter), submitter.most_queued or batch.MOST_LINES):
+        for route, chunk in _chunks(self._lines(submitter), submitter.most_queued or batch.MOST_LINES):
             marks, lines, texts = zip(*chunk, strict=True)
             try:
                 file_id = submitter.backend.upload(b"".join(texts))
             except MemberError as error:
                 self._give_up(member, error)
                 return
-            job = Job(jobs_beside(self._samples) / f"{digest(member, file_id)}.json", member, file_id, list(lines))
+            path = jobs_beside(self._samples) / f"{digest(member, file_id)}.json"
+            job = Job(path, member, file_id, list(lines), route)
             job.save()
             if not self._started(job, is_resumed=False):
                 return
@@ -113,7 +115,7 @@ class _Batches:
                 remedy = f"run this again, or delete {job.path} if the provider lists no job of that file"
                 raise MemberError(f"cannot tell whether {job.file_id} was submitted ({error}); {remedy}") from None
         try:
-            job.id = job.id or submitter.backend.submit(job.file_id)
+            job.id = job.id or submitter.backend.submit(job.file_id, job.route)
         except MemberError as error:
             if isinstance(error, RefusedError):
                 job.forget()
@@ -213,20 +215,20 @@ def _custom_id(number: int) -> str:
     return f"request-{number}"
 
 
-def _chunks(lines: Iterable[tuple[str, Line, dict[str, Any]]], most: int) -> Iterator[list[tuple[str, Line, bytes]]]:
-    """The lines of each job, within the provider's limits, with each body as its line of the job's file."""
-    chunk, size = list[tuple[str, Line, bytes]](), 0
+def _chunks(lines: Iterable[tuple[str, Line, dict[str, Any]]], most: int) -> Iterator[tuple[str, _Chunk]]:
+    """Each job's one route and its lines, within the provider's limits, with each body as its line of the file."""
+    chunks, sizes = defaultdict[str, _Chunk](list), Counter[str]()
     for mark, line, body in lines:
-        text = _written(len(chunk), body)
-        if chunk and (len(chunk) == most or size + len(text) > batch.MOST_BYTES):
-            yield chunk
-            chunk, size, text = [], 0, _written(0, body)
-        chunk.append((mark, line, text))
-        size += len(text)
-    if chunk:
-        yield chunk
+        route = batch.route_of(body)
+        text = _written(len(chunks[route]), body)
+        if chunks[route] and (len(chunks[route]) == most or sizes[route] + len(text) > batch.MOST_BYTES):
+            yield route, chunks.pop(route)
+            sizes[route], text = 0, _written(0, body)
+        chunks[route].append((mark, line, text))
+        sizes[route] += len(text)
+    yield from chunks.items()
 
 
 def _written(number: int, body: dict[str, Any]) -> bytes:
-    line = {"custom_id": _custom_id(number), "method": "POST", "url": batch.ENDPOINT, "body": body}
+    line = {"custom_id": _custom_id(number), "method": "POST", "url": batch.route_of(body), "body": body}
     return f"{json.dumps(line)}\n".encode()

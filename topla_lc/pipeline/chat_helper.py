@@ -11,6 +11,7 @@ from topla_lc.data import Output, Request
 from topla_lc.members.build import named_members
 from topla_lc.members.panel import HelperPanel
 from topla_lc.members.spec import Member
+from topla_lc.members.stored import StoredName
 from topla_lc.members.temperature import FOR_HELPERS
 from topla_lc.tasks import TaskSpec
 
@@ -34,6 +35,16 @@ class ChatHelper:
         # A member's samples and costs are kept by its name, and the same model may be a member too.
         self.panel = HelperPanel([replace(self.member, name=f"({self.role})")])
         self._ask_all: AskAll | None = None
+        # A file does not say whose the timeout was.
+        self._has_own_timeout = member.timeout is not None and not isinstance(member.model, StoredName)
+
+    def with_timeout(self, timeout: float | None) -> Self:
+        """With the ensemble's timeout, unless it has its own."""
+        if self._has_own_timeout or timeout == self.member.timeout:
+            return self
+        helper = type(self)(replace(self.member, timeout=timeout))
+        helper._has_own_timeout = False
+        return helper
 
     def asking_by(self, ask_all: AskAll) -> Self:
         """The same helper, with nothing remembered, whose calls are made by `ask_all`."""
@@ -63,3 +74,9 @@ class ChatReader(ChatHelper):
 def chat_helpers(spec: TaskSpec) -> dict[str, ChatHelper]:
     """By the field that holds each."""
     return {key: helper for key, helper in vars(spec).items() if isinstance(helper, ChatHelper)}
+
+
+def with_timeout(spec: TaskSpec, timeout: float | None) -> TaskSpec:
+    """With the ensemble's timeout for its judge and its reader."""
+    timed: dict[str, Any] = {key: helper.with_timeout(timeout) for key, helper in chat_helpers(spec).items()}
+    return replace(spec, **timed)

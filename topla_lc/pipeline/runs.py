@@ -3,14 +3,14 @@
 import asyncio
 import logging
 import os
+import time
 import warnings
 from collections import Counter, deque
 from collections.abc import AsyncIterator, Callable, Iterable, Iterator, Mapping, Sequence
 from concurrent.futures import FIRST_COMPLETED, CancelledError, Future, wait
-from contextlib import ExitStack, asynccontextmanager, contextmanager
+from contextlib import ExitStack, asynccontextmanager
 from dataclasses import dataclass, field, replace
 from functools import partial
-from itertools import chain
 from pathlib import Path
 from typing import Any, Generic, Self, TypeVar
 
@@ -19,9 +19,9 @@ from topla_lc._util.atomic import locked
 from topla_lc._util.forks import at_fork
 from topla_lc.data import Output, Request, Sample, Usage
 from topla_lc.decide import Fuser, FusionCase, Written
-from topla_lc.errors import BudgetError, MemberError, StorageError, ToplaWarning, UsageError
-from topla_lc.members.api.backend import DEFAULT_TIMEOUT
-from topla_lc.members.budget import Budget, Stake
+from topla_lc.errors import BudgetError, MemberError, OutageError, StorageError, ToplaWarning, UsageError
+from topla_lc.members.breaker import SkippedError
+from topla_lc.members.budget import Budget, Stake, out_of_money, size_of
 from topla_lc.members.fingerprint import fingerprint_within
 from topla_lc.members.identity import member_digest, request_digest
 from topla_lc.members.panel import Held, Panel, empty_slots, first_samples
@@ -34,7 +34,7 @@ T = TypeVar("T")
 
 # Rows that may finish and wait behind a slow one.
 _ROWS_AHEAD = 1000
-_TIMEOUTS_TO_SIT_OUT = 3
+_MOST_TRIES = 3
 _SECONDS_BETWEEN_TRIES = 0.1
 
 _in_flight: dict[tuple[object, str], asyncio.Event] = {}
@@ -42,10 +42,29 @@ _in_flight: dict[tuple[object, str], asyncio.Event] = {}
 at_fork(after_in_child=_in_flight.clear)
 
 
-@dataclass
+@dataclass(eq=False)
 class _Row(Generic[T]):
     item: T
-    outputs: Future[dict[str, Output]] | None
+    request: Request | None
+    outputs: Future[dict[str, Output]] | None = None
+    started: float = 0.0
+    tries: int = 0
+
+    def lost_to(self, kind: type[OutageError] = OutageError) -> list[str]:
+        """The members whose outage left it without some samples, if it has ended and may be asked again."""
+        if not (self.outputs and self.outputs.done()) or self.outputs.exception() or self.tries >= _MOST_TRIES:
+            return []
+        errors = ((name, error) for name, output in self.outputs.result().items() for error in output.errors)
+        return [name for name, error in errors if isinstance(error, kind) and not error.permanent]
+
+    def is_owed(self, panel: Panel) -> bool:
+        """Whether a member that was down when it was asked is back."""
+        return any(panel.breaker_of(name).recovered_at > self.started for name in self.lost_to())
+
+    def is_final(self, panel: Panel) -> bool:
+        if self.outputs and not self.outputs.done():
+            return False
+        return not any(panel.breaker_of(name).failures for name in self.lost_to())
 
 
 @dataclass
@@ -78,39 +97,12 @@ class DryRunResult(Exception):
         self.plan = plan
 
 
-class _Hanging:
-    """A member that keeps timing out is tried on one question at a time, so that the others need not wait for it."""
-
-    def __init__(self) -> None:
-        self._timeouts: Counter[str] = Counter()
-        self._on_trial: set[str] = set()
-
-    @contextmanager
-    def sitting_out(self, panel: Panel) -> Iterator[dict[str, MemberError]]:
-        hanging = {name for name in panel.members if self._timeouts[name] >= _TIMEOUTS_TO_SIT_OUT}
-        if len(hanging) == len(panel.members):  # Nobody is left to decide, so hurrying would only fail more rows.
-            hanging = set()
-        tried = hanging - self._on_trial
-        self._on_trial |= tried
-        try:
-            yield {name: MemberError("not asked, as it has stopped replying") for name in hanging - tried}
-        finally:
-            self._on_trial -= tried
-
-    def note(self, panel: Panel, outputs: Mapping[str, Output]) -> None:
-        for name, output in outputs.items():
-            if not output.errors and output.seconds:
-                self._timeouts[name] = 0
-            elif not output.samples and output.seconds >= 0.9 * (panel.members[name].timeout or DEFAULT_TIMEOUT):
-                self._timeouts[name] += 1
-
-
 class Run:
     """One command's spending. Use it as a context manager.
 
     Args:
         samples: Keeps the samples: a file, or a store that stays open afterwards.
-        max_cost: Dollars after which no further question is started.
+        max_cost: Dollars that it may spend. One question's cost may go beyond them.
         deadline: Seconds for one question.
         is_dry: Whether the work is only to be planned.
     """
@@ -139,7 +131,6 @@ class Run:
         self.spent = Usage()
         self._deadline, self._is_dry = deadline, is_dry
         self._digests: dict[Panel, dict[str, str]] = {}
-        self._hanging = _Hanging()
         self._asking: set[asyncio.Event] = set()
         self._place = self.store.path.resolve() if self.store.path else self.store
         self._claims, self._reserving, self._process = ExitStack(), asyncio.Lock(), os.getpid()
@@ -237,24 +228,28 @@ class Run:
         """Each item with its outputs, in order; None for an item without a request.
 
         With `strict`, a member's permanent error ends the run. Once the budget is spent, an item gets only the
-        samples that are already kept, and a BudgetError for the rest.
+        samples that are already kept, and a BudgetError for the rest. An item that lost samples to an outage waits for
+        the member while later ones go on, and is asked again if the member comes back in time.
         """
         rows: deque[_Row[T]] = deque()
-        room = self._rows_at_once(panel)
+        panel.give_all_a_chance()  # Its user may have mended what earlier calls met.
         for item, request in jobs:
-            row = _Row(item, None)
+            row = _Row(item, request)
             if request is not None:
                 # Unfinished rows take at most half of what is left, as a judge or a fuser may have to finish them.
-                while rows and not self.budget.covers(panel.members, times=2 * (len(rows) + 1)):
-                    yield self._finished(rows.popleft(), strict)
-                while len(self._running) >= room:
-                    self._wait_for_one(strict)
-                row.outputs = self._start(panel, request, strict)
+                while rows and not self.budget.covers(_expected(panel, request), times=2 * (len(rows) + 1)):
+                    yield self._finished(panel, rows, strict)
+                self._start_row(panel, row, strict)
             rows.append(row)
-            while rows and (len(rows) > _ROWS_AHEAD or rows[0].outputs is None or rows[0].outputs.done()):
-                yield self._finished(rows.popleft(), strict)
+            while rows and (len(rows) > _ROWS_AHEAD or rows[0].is_final(panel)):
+                yield self._finished(panel, rows, strict)
+        has_probed = False
         while rows:
-            yield self._finished(rows.popleft(), strict)
+            self._wait_for(rows[0], strict)
+            if not has_probed and not rows[0].is_final(panel):
+                self._probe_once_more(panel, rows, strict)
+                has_probed = True
+            yield self._finished(panel, rows, strict)
 
     def fuse(
         self, fuser: Fuser | None, jobs: Iterable[tuple[T, FusionCase | None]], *, strict: bool = False
@@ -270,16 +265,34 @@ class Run:
         """With its judge's and its reader's calls kept and held to the budget. `strict` is as in `ask`."""
         paid: dict[str, Any] = {}
         for key, helper in chat_helpers(spec).items():
-            self.budget.check_prices(helper.panel, helper.panel.members)
+            self._check_prices(helper.panel, helper.panel.members)
             paid[key] = helper.asking_by(partial(self._help, helper.panel, strict=strict))
         return replace(spec, **paid)
 
     def _rows_at_once(self, panel: Panel) -> int:
-        if self._deadline is not None and panel.heeds_deadline:
+        if self._deadline is not None and not panel.is_helper:
             # A question's time must not pass in a queue behind the others.
             members = panel.members.values()
             return max(1, min(1 if m.abilities.in_process else m.max_concurrency // (m.k or 1) for m in members))
         return max(2 if member.abilities.in_process else member.max_concurrency for member in panel.members.values())
+
+    def _start_row(self, panel: Panel, row: _Row[T], strict: bool) -> None:
+        assert row.request is not None
+        room = self._rows_at_once(panel)
+        while len(self._running) >= room:
+            self._wait_for_one(strict)
+        row.started, row.tries = time.monotonic(), row.tries + 1
+        row.outputs = self._start(panel, row.request, strict)
+
+    def _probe_once_more(self, panel: Panel, rows: Sequence[_Row[T]], strict: bool) -> None:
+        """No later row will probe the members that are down, so the last one that skipped each does."""
+        for row in rows:
+            self._wait_for(row, strict)
+        last = {name: row for row in rows for name in row.lost_to(SkippedError) if panel.breaker_of(name).is_open()}
+        panel.give_all_a_chance()
+        for row in set() if self.budget.is_spent else set(last.values()):
+            self._start_row(panel, row, strict)
+            self._wait_for(row, strict)
 
     def _start(self, panel: Panel, request: Request, strict: bool) -> Future[dict[str, Output]]:
         keys = self.keys(panel, request)
@@ -290,25 +303,37 @@ class Run:
             future = Future[dict[str, Output]]()
             future.set_result(kept)
             return future
-        if not wanted:  # Its second tries may be kept too, so the budget is asked only if they are not.
-            self.budget.check_prices(panel, panel.members)
-        if not wanted or self._can_afford(panel, wanted, strict):
-            future = background.submit(self._ask(panel, request, keys, self.budget.stake(wanted)))
+        # Its second tries may be kept too, so the budget is asked only when they are sent.
+        self._check_prices(panel, wanted or panel.members)
+        expected = {name: count for name, count in _expected(panel, request, held).items() if name in wanted}
+        if not wanted or self._can_afford(expected, strict):
+            future = background.submit(self._ask(panel, request, keys, self._stake(panel, request, expected)))
             self._running.add(future)
             return future
         # Adaptive asking may need no more than is kept.
-        unpaid = dict.fromkeys(wanted, BudgetError("not asked, as the cost limit was reached"))
-        wait([future := background.submit(panel.ask(request, held=held, down=unpaid, may_retry=lambda _: False))])
+        unpaid = dict.fromkeys(panel.members, out_of_money())
+        wait([future := background.submit(panel.ask(request, held=held, down=unpaid))])
         return future
 
-    def _can_afford(self, panel: Panel, wanted: list[str], strict: bool) -> bool:
-        """While a price is unseen, one question runs."""
+    def _check_prices(self, panel: Panel, names: Iterable[str]) -> None:
+        if self.budget.limit is not None:
+            background.run(panel.prepare(names := list(names)))
+            if unpriced := panel.unpriced(names):
+                raise UsageError(f"a cost limit needs every member's price; give {unpriced[0]} a `price`")
+
+    def _stake(self, panel: Panel, request: Request, expected: Mapping[str, int]) -> Stake | None:
+        if self.budget.limit is None:
+            return None
+        size, counts = size_of(request), panel.samples_per_question
+        most = sum(panel.backend_of(name).tariff().most(size, counts[name]) for name in expected)
+        self.budget.stakes.add(stake := Stake(self.budget, expected, most))
+        return stake
+
+    def _can_afford(self, samples: Mapping[str, int], strict: bool) -> bool:
+        """A question starts when it can be paid for at once, so that its deadline does not pass while it waits."""
         budget = self.budget
-        if budget.limit is None:
-            return True
-        budget.check_prices(panel, wanted)
         while not budget.is_spent:
-            if budget.covers(wanted) and (budget.can_foresee(wanted) or not self._running):
+            if budget.covers(samples) and budget.outlasts_stakes():
                 return True
             if self._running:
                 self._wait_for_one(strict)
@@ -318,50 +343,40 @@ class Run:
 
     async def _help(self, panel: Panel, requests: Sequence[Request], strict: bool) -> list[dict[str, Output]]:
         """Raises BudgetError, as an answer from only some of the verdicts could be a wrong one."""
-        budget, replies = self.budget, list[dict[str, Output]]()
-        while len(replies) < len(requests):
-            if self._is_over:  # The thread of a cancelled question is still at work.
-                raise CancelledError
-            is_foreseen = budget.can_foresee(panel.members)
-            batch = [(one, self.keys(panel, one)) for one in requests[len(replies) :][: None if is_foreseen else 1]]
-            wanted = [[name for name, key in keys.items() if not self.store.held(key)] for _, keys in batch]
-            if any(wanted):
-                if self._helping and not is_foreseen:
-                    await asyncio.wait(self._helping)
-                    continue
-                if not budget.covers(chain(*wanted)):
-                    budget.is_spent = True
-                    budget.check()
-            stakes = map(budget.stake, wanted)
-            calls = asyncio.gather(*(self._ask(panel, *job, stake) for job, stake in zip(batch, stakes, strict=True)))
-            self._helping.add(calls)
-            try:
-                replies += await calls
-            finally:
-                self._helping.remove(calls)
+        if self._is_over:  # The thread of a cancelled question is still at work.
+            raise CancelledError
+        if strict:  # What is fitted or scored must not lack a verdict that could have been had.
+            panel.give_all_a_chance()
+        calls = asyncio.gather(
+            *(self._ask(panel, one, self.keys(panel, one), self._stake(panel, one, {})) for one in requests)
+        )
+        self._helping.add(calls)
+        try:
+            replies = await calls
+        finally:
+            self._helping.remove(calls)
         for outputs in replies:
             self._count(outputs)
+        for outputs in replies:
+            if any(isinstance(error, BudgetError) for output in outputs.values() for error in output.errors):
+                self.budget.check()
             if strict:
                 _check_lasting(outputs)
         return replies
 
-    async def _ask(self, panel: Panel, request: Request, keys: dict[str, str], stake: Stake) -> dict[str, Output]:
+    async def _ask(
+        self, panel: Panel, request: Request, keys: dict[str, str], stake: Stake | None
+    ) -> dict[str, Output]:
         def keep(name: str, slot: int, sample: Sample) -> None:
-            self.budget.pay(stake, sample.usage.cost or 0.0)
             self.keep(keys[name], slot, sample)
 
         try:
             async with self._turn_to_ask(keys.values()):
                 held: dict[str, Held] = {name: self.store.held(key) for name, key in keys.items()}
-                with self._hanging.sitting_out(panel) as down:
-                    down |= {name: self.withheld[key] for name, key in keys.items() if key in self.withheld}
-                    deadline = self._deadline if panel.heeds_deadline else None
-                    outputs = await panel.ask(request, deadline, held, keep, down, partial(self.budget.extend, stake))
-                    self._hanging.note(panel, outputs)
+                down = {name: self.withheld[key] for name, key in keys.items() if key in self.withheld}
+                return await panel.ask(request, None if panel.is_helper else self._deadline, held, keep, down, stake)
         finally:
-            self.budget.release(stake)
-        self.budget.learn_prices(panel, outputs)
-        return outputs
+            self.budget.stakes.discard(stake)
 
     @asynccontextmanager
     async def _turn_to_ask(self, keys: Iterable[str]) -> AsyncIterator[None]:
@@ -397,9 +412,18 @@ class Run:
             if strict:
                 _check_lasting(outputs)
 
-    def _finished(self, row: _Row[T], strict: bool) -> tuple[T, dict[str, Output] | None]:
+    def _wait_for(self, row: _Row[T], strict: bool) -> None:
         while row.outputs in self._running:
             self._wait_for_one(strict)
+
+    def _finished(self, panel: Panel, rows: deque[_Row[T]], strict: bool) -> tuple[T, dict[str, Output] | None]:
+        """Takes the first row out."""
+        self._wait_for(rows[0], strict)
+        while rows[0].is_owed(panel) and not self.budget.is_spent:
+            for owed in (row for row in rows if row.is_owed(panel) and not self.budget.is_spent):
+                self._start_row(panel, owed, strict)
+            self._wait_for(rows[0], strict)
+        row = rows.popleft()
         if row.outputs is None:
             return row.item, None
         outputs = row.outputs.result()
@@ -408,6 +432,13 @@ class Run:
 
     def _count(self, outputs: Mapping[str, Output]) -> None:
         self.used += sum(output.calls for output in outputs.values())
+
+
+def _expected(panel: Panel, request: Request, held: Mapping[str, Held] | None = None) -> dict[str, int]:
+    """How many samples of each member the question will pay for. One with probabilities stands for all."""
+    counts = {name: len(empty_slots(member, (held or {}).get(name, {}))) for name, member in panel.members.items()}
+    scored = [name for name, member in panel.members.items() if request.one_pass and member.probabilities is not False]
+    return counts | dict.fromkeys(scored, 1)
 
 
 def _needs_second_try(request: Request, outputs: Mapping[str, Output]) -> bool:

@@ -8,12 +8,13 @@ from dataclasses import dataclass, field, replace
 from typing import Any
 
 from topla_lc.data import NoToolsError, OnePass, Request, Sample, ToolOffer, Usage
-from topla_lc.errors import ToplaWarning
+from topla_lc.errors import MemberError, ToplaWarning
 from topla_lc.members.api.endpoint import as_dicts, resolve, with_blank_reasoning
 from topla_lc.members.api.faults import Fault, FaultCause, diagnose
 from topla_lc.members.api.letters import ScoredToken, can_tell_apart, option_probabilities, shows_working
 from topla_lc.members.api.library import load_litellm, without_fallbacks
-from topla_lc.members.api.raw import Body, recording_into, response_from_blocks
+from topla_lc.members.api.prices import Prices
+from topla_lc.members.api.raw import Body, by_chat_route, by_responses_route, mended
 from topla_lc.members.api.replies import (
     cut_at_stop,
     has_thought,
@@ -21,10 +22,10 @@ from topla_lc.members.api.replies import (
     mend_ollama_generate,
     read_samples,
     read_tokens,
-    read_usage,
 )
 from topla_lc.members.api.support import ServerSupport
 from topla_lc.members.base import Backend, Keep, side_by_side
+from topla_lc.members.budget import Tariff, metered
 from topla_lc.members.gate import Gate, Resend, jittered_retries
 from topla_lc.members.redact import Redactor
 from topla_lc.members.spec import API, Member
@@ -45,6 +46,8 @@ class _ApiRequest:
     one_pass: OnePass | None = None
     response_format: dict[str, Any] | None = None
     tools: ToolOffer | None = None
+    takes_responses_route: bool = False
+    """Whether it goes to /v1/responses, and not to /v1/chat/completions."""
 
 
 @dataclass(frozen=True, slots=True)
@@ -79,11 +82,21 @@ class LiteLLMBackend(Backend):
         self._support = ServerSupport(member.name or member.model, endpoint.lacks, unmissed, endpoint.dropped)
         self._wants_reasoning = False
         self._redact = Redactor(endpoint.arguments, self._litellm)
+        self._prices = Prices(member, endpoint, self._litellm)
+        entries = (self._litellm.model_cost.get(name) for name in (member.model, member.model.partition("/")[2]))
+        self._listed: Mapping[str, Any] = next(filter(None, entries), {})
+        if self._listed.get("supports_forced_tool_use") is False:  # With `drop_params`, nothing else would tell.
+            self._support.learn_refusal("tool_choice", "required", "")
 
     def has_price(self) -> bool:
-        return self.member.price is not None or self._endpoint.has_list_price
+        return self._prices.are_known
+
+    def tariff(self) -> Tariff:
+        max_tokens = self.member.max_tokens or self._endpoint.arguments.get("max_completion_tokens")
+        return Tariff(self._prices.of, max_tokens, self._listed.get("max_output_tokens"))
 
     async def draw(self, request: Request, slots: Sequence[int], keep: Keep) -> None:
+        request = self._as_it_can_be_asked(request)
         if request.tools:
             await self._draw_with_tools(request, slots, keep)
             return
@@ -105,11 +118,29 @@ class LiteLLMBackend(Backend):
             empty.remove(slot)
             keep(slot, sample)
 
-        if not self._support.why_no_tools:
-            with suppress(NoToolsError):
-                await self._fill(self._prompt(request), slots, keep_and_tick)
+        with suppress(NoToolsError):
+            await self._fill(self._prompt(request), slots, keep_and_tick)
         if empty:
-            await self.draw(request.without_tools(str(self._support.why_no_tools)), empty, keep)
+            await self.draw(request, empty, keep)
+
+    def _as_it_can_be_asked(self, request: Request) -> Request:
+        if request.tools is None or self._takes(request.tools):
+            return request
+        return request.without_tools(reason) if (reason := self._support.why_no_tools) else request.unforced()
+
+    def _takes(self, offer: ToolOffer) -> bool:
+        return not self._support.why_no_tools and (offer.mode != "required" or self._support.forces_calls)
+
+    def _takes_responses_route(self, offer: ToolOffer | None) -> bool:
+        arguments, provider = self._endpoint.arguments, self._endpoint.provider
+        facts, _ = self._litellm.main.responses_api_bridge_check(
+            self.member.model.removeprefix(f"{provider}/"),
+            provider,
+            tools=offer and offer.tools,
+            reasoning_effort=arguments.get("reasoning_effort"),
+            api_base=arguments.get("api_base"),
+        )
+        return bool(facts.get("mode") == "responses")
 
     def _prompt(self, request: Request, one_pass: OnePass | None = None) -> _ApiRequest:
         endpoint, response_format = self._endpoint, None
@@ -123,6 +154,7 @@ class LiteLLMBackend(Backend):
             one_pass,
             response_format,
             request.tools,
+            self._takes_responses_route(request.tools),
         )
 
     def _can_score(self, one_pass: OnePass) -> bool:
@@ -166,8 +198,7 @@ class LiteLLMBackend(Backend):
         return replace(sample, probs=probs)
 
     async def _fill(self, prompt: _ApiRequest, slots: Sequence[int], keep: Keep) -> None:
-        # Seeded samples get a request each: replies that share a seed could be equal, and could not be resumed.
-        size = 1 if self._seed() is not None else self._support.most_per_request
+        size = self._most_per_request(prompt)
         groups = [slots[start : start + size] for start in range(0, len(slots), size)]
         await side_by_side([self._fill_group(prompt, group, keep) for group in groups])
 
@@ -185,15 +216,25 @@ class LiteLLMBackend(Backend):
         if empty := slots[len(result.samples) :]:
             await self._fill(prompt, empty, keep)
 
-    async def _call(self, prompt: _ApiRequest, slots: Sequence[int]) -> _Attempt:
-        return await self._gate.call(lambda: self._attempt(prompt, slots), self._retry)
+    def _most_per_request(self, prompt: _ApiRequest) -> int:
+        # Seeded samples get a request each: replies that share a seed could be equal, and could not be resumed.
+        return 1 if prompt.takes_responses_route or self._seed() is not None else self._support.most_per_request
 
-    async def _attempt(self, prompt: _ApiRequest, slots: Sequence[int]) -> _Attempt:
+    async def _call(self, prompt: _ApiRequest, slots: Sequence[int]) -> _Attempt:
+        """The first sample also carries what the failed attempts before it were billed."""
+        wasted: list[Usage] = []
+        result = await self._gate.call(lambda: self._attempt(prompt, slots, wasted), self._retry, len(slots))
+        if result.samples:
+            billed = [result.samples[0].usage, *(usage for usage in wasted if usage.cost)]
+            result.samples[0] = replace(result.samples[0], usage=Usage.total(billed))
+        return result
+
+    async def _attempt(self, prompt: _ApiRequest, slots: Sequence[int], wasted: list[Usage]) -> _Attempt:
         """Send one request. It is built only now, to use what other calls learned while this one was queued."""
         if prompt.one_pass and not self._can_score(prompt.one_pass):
             return _Attempt()
-        if prompt.tools and (reason := self._support.why_no_tools):
-            raise NoToolsError(reason)
+        if prompt.tools and not self._takes(prompt.tools):
+            raise NoToolsError("it must be asked in another form")
         optional = self._optional_parameters(prompt, slots)
         messages = [dict(message) for message in prompt.messages]  # Some providers' code edits them in place.
         has_reasoning = self._wants_reasoning or (self._endpoint.provider == "deepseek" and prompt.tools is not None)
@@ -203,34 +244,66 @@ class LiteLLMBackend(Backend):
             **optional,
             **without_fallbacks(self._litellm),
             "messages": with_blank_reasoning(messages) if has_reasoning else messages,
-            "logger_fn": recording_into(body, prompt.arguments.get("logger_fn")),
         }
-        try:
-            with self._redact.in_logs():
-                response = await self._litellm.acompletion(**arguments)
-        except Exception as error:
-            fault = diagnose(error, optional, self._redact, body)
-            response = response_from_blocks(body, self._litellm, arguments)
-        # Outside the handler, so that no error of ours is chained to one that may hold the key.
-        if response is not None:
-            return self._read(response, body, prompt, optional)
+        asked = optional.get("n", 1)
+        with metered.get().sending(asked) as bill:
+            response = None
+            try:
+                with self._redact.in_logs():
+                    send = by_responses_route if prompt.takes_responses_route else by_chat_route
+                    response = await send(self._litellm, arguments, body)
+            except Exception as error:
+                fault = diagnose(error, optional, self._redact, body)
+            # Outside the handler, so that no error of ours is chained to one that may hold the key.
+            if plain := mended(body, asked):
+                body, response = plain, self._response_from(plain, response)
+            if response is not None:
+                usage = self._prices.usage(response, body)
+                bill.cost = usage.cost
+                try:
+                    result = self._read(response, body, usage, prompt, optional)
+                except MemberError:
+                    wasted.append(usage)
+                    raise
+                bill.replies = [f"{one.text}{one.tool_calls or ''}" for one in result.samples]
+                return result
+            if stated := self._prices.usage_of_failure(body):
+                wasted.append(stated)
+            bill.cost = stated.cost if stated else None if fault.may_be_billed else 0.0
         if fault.wants_reasoning and not has_reasoning:
             self._wants_reasoning = True
             raise Resend
         return self._recover(fault, prompt, optional)
+
+    def _response_from(self, body: Body, own: Any = None) -> Any:
+        """A chat completion as LiteLLM's object, or None if it is none. `own` is what LiteLLM made of it, if any."""
+        try:
+            response = self._litellm.ModelResponse(
+                choices=list(body["choices"]), usage=body.get("usage"), model=self.member.model.partition("/")[2]
+            )
+        except Exception:  # Pydantic's errors, or those of a body that has other parts.
+            return own
+        if own is not None:
+            own.choices = response.choices
+            return own
+        self._prices.put_on(response)
+        return response
 
     def _seed(self) -> int | None:
         seed = self._endpoint.seed
         return seed if seed is not None and self._support.takes("seed") else None
 
     def _optional_parameters(self, prompt: _ApiRequest, slots: Sequence[int]) -> dict[str, Any]:
-        seed, count = self._seed(), min(len(slots), self._support.most_per_request)
+        seed, count = self._seed(), min(len(slots), self._most_per_request(prompt))
+        if prompt.takes_responses_route and seed is not None:
+            seed = None
+            self._support.warn_of_lost_seed()
         optional = self._support.accepted(
             {
                 "temperature": temperature_to_send(self.member.model, self.member.temperature),
                 "max_tokens": self.member.max_tokens,
                 "seed": None if seed is None else seed + slots[0],
-                "stop": list(prompt.stop) or None,
+                "stop": None if prompt.takes_responses_route else list(prompt.stop) or None,
             }
         )
         if count > 1:
@@ -239,14 +312,16 @@ class LiteLLMBackend(Backend):
             optional["response_format"] = deepcopy(prompt.response_format)  # Some providers' code edits it in place.
         if prompt.tools:
             optional.update(self._support.tool_parameters(prompt.tools))
+        # On that route a tool is strict unless it says otherwise, and then every optional argument gets a value.
+        for tool in optional.get("tools", ()) if prompt.takes_responses_route else ():
+            tool["function"]["strict"] = bool(tool["function"].get("strict"))
         if prompt.one_pass:
             optional.update(logprobs=True, top_logprobs=self._support.top_logprobs)
         return optional
 
-    def _read(self, response: Any, body: Body, prompt: _ApiRequest, optional: dict[str, Any]) -> _Attempt:
+    def _read(self, response: Any, body: Body, usage: Usage, prompt: _ApiRequest, optional: dict[str, Any]) -> _Attempt:
         asked = optional.get("n", 1)
         samples = read_samples(response, body, self.member.name, with_calls=prompt.tools is not None)[:asked]
-        usage = read_usage(response, self.member, self._endpoint.has_list_price)
         if self._endpoint.provider == "ollama":
             samples = [mend_ollama_generate(samples[0], usage, optional.get("max_tokens"))]
         self._support.learn_count(asked, len(response.choices))
@@ -258,7 +333,7 @@ class LiteLLMBackend(Backend):
         samples[0] = replace(samples[0], usage=usage)
         if not prompt.one_pass:
             return _Attempt(samples)
-        return _Attempt(samples, read_tokens(response), has_thought=has_thought(response))
+        return _Attempt(samples, read_tokens(response), has_thought=has_thought(response, usage))
 
     def _recover(self, fault: Fault, prompt: _ApiRequest, optional: dict[str, Any]) -> _Attempt:
         asked = optional.get("n", 1)

@@ -1,19 +1,23 @@
 """A member's requests as the lines of a job for OpenAI's Batch API, and that job's results as samples."""
 
 import json
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import suppress
+from copy import deepcopy
 from dataclasses import replace
+from importlib import import_module
 from types import SimpleNamespace
 from typing import Any, NamedTuple
 
 from topla_lc.data import OnePass, Request, Sample
-from topla_lc.errors import MemberError
+from topla_lc.errors import MemberError, one_line
 from topla_lc.members.api.backend import LiteLLMBackend, _ApiRequest, _Attempt
 from topla_lc.members.api.faults import Fault, FaultCause, diagnose
-from topla_lc.members.api.replies import cut_at_stop, has_thought, read_samples, read_tokens, read_usage
+from topla_lc.members.api.raw import mended
+from topla_lc.members.api.replies import cut_at_stop, has_thought, read_samples, read_tokens
 
-ENDPOINT = "/v1/chat/completions"
+CHAT_ROUTE, RESPONSES_ROUTE = "/v1/chat/completions", "/v1/responses"
+_BRIDGE = "litellm.completion_extras.litellm_responses_transformation.transformation"
 MOST_LINES = 50_000
 MOST_BYTES = 200_000_000
 _DISCOUNT = 0.5
@@ -39,6 +43,10 @@ class Line(NamedTuple):
     """Of the options, if they were reordered."""
 
 
+def route_of(body: Mapping[str, Any]) -> str:
+    return CHAT_ROUTE if "messages" in body else RESPONSES_ROUTE
+
+
 class RefusedError(MemberError):
     """The server answered a call about a job with an error of the client's, so the call had no effect."""
 
@@ -60,13 +68,13 @@ class BatchBackend(LiteLLMBackend):
 
     def prepare(self) -> None:
         super().prepare()
-        self._model = self.member.model.removeprefix("openai/")
+        self._model = self.member.model.removeprefix("openai/").removeprefix("responses/")
         self._translated: dict[str, dict[str, Any]] = {}
 
     @property
     def has_batches(self) -> bool:
         """LiteLLM's other batch providers need a storage bucket or a special deployment, or cannot be submitted to."""
-        return self._endpoint.provider == "openai" and not self._model.startswith("responses/")
+        return self._endpoint.provider == "openai"
 
     def wants_letter(self, request: Request, slots: Sequence[int]) -> bool:
         one_pass = None if request.tools or self.member.probabilities is False else request.one_pass
@@ -74,13 +82,12 @@ class BatchBackend(LiteLLMBackend):
 
     def lines(self, key: str, request: Request, slots: Sequence[int], by_letter: bool) -> Iterator[tuple[Line, Any]]:
         """Each with its request's body."""
-        if request.tools and (reason := self._support.why_no_tools):
-            request = request.without_tools(reason)
+        request = self._as_it_can_be_asked(request)
         one_pass = request.one_pass if by_letter else None
         prompt = self._prompt(Request(one_pass.letter_messages, stop=request.stop) if one_pass else request, one_pass)
         left = list(slots[:1] if one_pass else slots)
         while left:
-            optional, body = self._body(prompt, left if self._seed() is None else left[:1])
+            optional, body = self._body(prompt, left)
             group, left = left[: optional.get("n", 1)], left[optional.get("n", 1) :]
             brief = {name: True if isinstance(value, dict | list) else value for name, value in optional.items()}
             scored = (one_pass.letters, one_pass.options) if one_pass else ((), ())
@@ -98,7 +105,13 @@ class BatchBackend(LiteLLMBackend):
                     raise fault.as_error()
                 self._support.learn_refusal(fault.parameter, optional[fault.parameter], fault.detail)
                 return self._body(prompt, slots)
-        return optional, {"model": self._model, "messages": prompt.messages, **self._translated[form]}
+        if not prompt.takes_responses_route:
+            return optional, {"model": self._model, "messages": prompt.messages, **self._translated[form]}
+        bridge = import_module(_BRIDGE).LiteLLMResponsesTransformationHandler()
+        own, sent = {"custom_llm_provider": "openai"}, deepcopy(self._translated[form])
+        body = bridge.transform_request(self._model, deepcopy(prompt.messages), sent, own, {}, None)
+        body = {name: value for name, value in body.items() if value is not None and name not in own}
+        return optional, body | (prompt.arguments.get("extra_body") or {})
 
     def _in_providers_words(self, arguments: dict[str, Any]) -> dict[str, Any]:
         """As LiteLLM would send them, without its own settings."""
@@ -114,29 +127,24 @@ class BatchBackend(LiteLLMBackend):
         return list(map(asked.as_given, self._as_replied(line, result)))
 
     def _as_replied(self, line: Line, result: dict[str, Any]) -> list[Sample]:
-        response = result.get("response") or {}
+        response = given if isinstance(given := result.get("response"), dict) else {}
         status, body = response.get("status_code"), response.get("body") or {"error": result.get("error")}
-        if status is None:
-            raise MemberError(self.explained(result.get("error") or {}))
-        if status != 200:
+        if not isinstance(status, int):
+            raise MemberError(self.explained(result.get("error") or "its result holds no response"))
+        if status != 200 or (isinstance(body, dict) and body.get("error")):
             return self._failed(line, diagnose(_LineHTTPStatusError(status, body), line.optional, self._redact, {}))
-        try:
-            reply = self._litellm.ModelResponse(
-                choices=list(body["choices"]), usage=body.get("usage"), model=self._model
-            )
-        except Exception:  # Pydantic's errors, or those of a body that is no object.
-            raise Fault(FaultCause.MALFORMED, "it is no chat completion").as_error() from None
-        with suppress(Exception):  # It raises a bare Exception for a model that has no price.
-            reply._hidden_params["response_cost"] = self._litellm.completion_cost(reply, self.member.model)
+        body = (mended(body, len(line.slots)) or body) if isinstance(body, dict) else {}
+        if not body.get("choices") or (reply := self._response_from(body)) is None:
+            raise Fault(FaultCause.MALFORMED, "it is no chat completion").as_error()
         samples = read_samples(reply, body, self.member.name, line.has_tools)[: len(line.slots)]
         self._support.learn_count(len(line.slots), len(reply.choices))
         if "stop" not in line.optional:
             samples = [cut_at_stop(sample, line.stop) for sample in samples]
-        usage = read_usage(reply, self.member, self._endpoint.has_list_price)
+        usage = self._prices.usage(reply, body)
         samples[0] = replace(samples[0], usage=replace(usage, cost=usage.cost and usage.cost * _DISCOUNT))
         if not line.letters:
             return samples
-        attempt = _Attempt(samples, read_tokens(reply), has_thought=has_thought(reply))
+        attempt = _Attempt(samples, read_tokens(reply), has_thought=has_thought(reply, usage))
         return list(filter(None, [self._score(attempt, OnePass(tuple(line.options), tuple(line.letters), (), ()))]))
 
     def _failed(self, line: Line, fault: Fault) -> list[Sample]:
@@ -147,14 +155,16 @@ class BatchBackend(LiteLLMBackend):
             self._support.learn_refusal(fault.parameter, line.optional[fault.parameter], reason)
         raise fault.as_error()
 
-    def explained(self, error: dict[str, Any]) -> str:
-        return self._redact(f"{error.get('code')}: {error.get('message')}")[:300]
+    def explained(self, error: object) -> str:
+        """OpenAI gives a code and a message, and other servers only a text."""
+        parts = filter(None, (error.get("code"), error.get("message"))) if isinstance(error, dict) else ()
+        return one_line(self._redact(": ".join(map(str, parts)) or str(error)))
 
     def upload(self, content: bytes) -> str:
         return str(self._called("create_file", file=("topla.jsonl", content), purpose="batch").id)
 
-    def submit(self, file_id: str) -> str:
-        return str(self._called("create_batch", completion_window="24h", endpoint=ENDPOINT, input_file_id=file_id).id)
+    def submit(self, file_id: str, route: str) -> str:
+        return str(self._called("create_batch", completion_window="24h", endpoint=route, input_file_id=file_id).id)
 
     def find(self, file_id: str) -> str | None:
         """The job that was made of this file, if any."""

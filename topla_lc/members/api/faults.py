@@ -11,9 +11,11 @@ from dataclasses import dataclass
 from enum import Enum
 from typing import Any
 
-from topla_lc.errors import MemberError, one_line
+from langchain_core.exceptions import ModelAuthenticationError, ModelError, ModelNotFoundError
+
+from topla_lc.errors import MemberError, OutageError, UndecidedError, one_line
 from topla_lc.members.api.waits import retry_after
-from topla_lc.members.gate import TransientError
+from topla_lc.members.gate import RateLimitError, TransientError
 
 
 class FaultCause(Enum):
@@ -35,6 +37,11 @@ class FaultCause(Enum):
 _PERMANENT = (FaultCause.KEY, FaultCause.QUOTA, FaultCause.MODEL, FaultCause.SETUP)
 _TRANSIENT = (FaultCause.RATE, FaultCause.SERVER, FaultCause.CONNECTION, FaultCause.MALFORMED, FaultCause.BROKEN_OFF)
 _LONGEST_READ = 4000
+# A gateway gave up, and the model behind it went on.
+_GATEWAY_TIMEOUTS = (408, 504, 524)
+_NEVER_CONNECTED = {"ConnectError", "ConnectTimeout", "ClientConnectorError", "ConnectionRefusedError", "gaierror"}
+# What parsers, validators and a user's own code raise for one input.
+_ABOUT_THE_INPUT = (ValueError, TypeError, LookupError, AttributeError, ArithmeticError, AssertionError, UndecidedError)
 
 
 def _any_of(*patterns: str) -> re.Pattern[str]:
@@ -53,10 +60,20 @@ _SPENT_QUOTA = _any_of(
     r"billing[ _](hard[ _]limit|not[ _]active)",
     r"budget[ _](has been )?exceeded",
     r"reached your specified (workspace )?api usage limits",
+    r"blocked_api_access",
 )
+# These tell a 429 that waiting cannot mend: it is about money, or about a period too long to wait out. In a response
+# with another status they could be words of the user's own request.
+_SPENT_ALLOWANCE = _any_of(
+    r"spend(ing)?[ _-](cap|limit)|(usage|credit|billing|budget)[ _-](limit|cap|threshold)",
+    r"(credits?|balance|funds|budget)(\W\w+){0,3}[ _](exhausted|depleted|exceeded|used up)",
+    r"(out of|no|not enough|used all)( \w+){0,2} (credits?|funds|balance)",
+    r"monthly|weekly|(per|/)[ _-]?(month|week)",
+)
+_NO_ALLOWANCE = _any_of(r"quota exceeded for metric.{0,200}\blimit: 0\b")
 # Gemini reports its per-minute limit as a spent quota, and names a short wait even for its daily one.
-_PASSING_QUOTA = _any_of(r"per[ _]?minute|retry_?delay")
-_DAILY_QUOTA = _any_of(r"per[ _]?day")
+_PASSING_QUOTA = _any_of(r"per[ _-]?(min|sec)|retry_?delay")
+_DAILY_QUOTA = _any_of(r"per[ _-]?day|\bdaily")
 _UNKNOWN_MODEL = _any_of(
     r"model_not_found",
     r"(unknown|invalid|no such) model\b(?! (output|response))",
@@ -123,6 +140,7 @@ class Fault:
     """None if no HTTP error came back."""
     retry_after: float | None = None
     parameter: str = ""
+    may_be_billed: bool = False
 
     @property
     def wants_reasoning(self) -> bool:
@@ -131,6 +149,8 @@ class Fault:
 
     def as_error(self) -> MemberError:
         message = f"{self.cause.value}{f' (HTTP {self.status})' if self.status else ''}: {self.detail}"
+        if self.cause is FaultCause.RATE:
+            return RateLimitError(message, self.retry_after)
         if self.cause in _TRANSIENT:
             return TransientError(message, self.retry_after)
         return MemberError(message, permanent=self.cause in _PERMANENT)
@@ -145,8 +165,7 @@ def diagnose(
         optional: The request's parameters that could be left out on a second attempt.
         body: The response, if it came with status 200. OpenRouter may still put an error there.
     """
-    chain = list(_chain(error))
-    kinds = {kind.__name__ for link in chain for kind in type(link).__mro__}
+    chain, kinds = list(_chain(error)), _kinds(error)
     response: Any = next((getattr(link, "response", None) for link in chain if _is_http_error(link)), None)
     if response is None:
         status, headers = None, getattr(error, "litellm_response_headers", None) or {}
@@ -166,19 +185,60 @@ def diagnose(
     else:
         stated = _stated_cause(evidence[:_LONGEST_READ], code, kinds)
         cause = stated or (FaultCause.PARAMETER if parameter else _cause_by_status(status, code, kinds))
-    if cause is FaultCause.MODEL and is_about_one_request(code, detail):
+    if cause is FaultCause.MODEL and _is_about_one_request(code, detail):
         cause = FaultCause.REJECTED
-    return Fault(cause, one_line(redact(detail)), status, retry_after(headers, evidence), parameter)
+    is_billed = bool(body) or (cause in _TRANSIENT and cause is not FaultCause.RATE and _may_have_run(status, kinds))
+    return Fault(cause, one_line(redact(detail)), status, retry_after(headers, evidence), parameter, is_billed)
 
 
-def is_about_one_request(status: object, message: str) -> bool:
+def foreign_error(error: Exception, message: str) -> MemberError:
+    """For an exception of a user's own model or runnable. An unknown one is taken for an outage."""
+    status, text, kinds = _status_of(error), str(error)[:_LONGEST_READ], _kinds(error)
+    if status is not None:
+        cause = _stated_cause(text, status, kinds) or _cause_by_status(status, status, kinds)
+        is_permanent = cause in _PERMANENT and not _is_about_one_request(status, text)
+        return OutageError(message, is_permanent) if is_permanent or cause in _TRANSIENT else MemberError(message)
+    if isinstance(error, ModelError):
+        is_permanent = isinstance(error, ModelAuthenticationError | ModelNotFoundError)
+        return OutageError(message, is_permanent) if is_permanent or error.is_retryable else MemberError(message)
+    is_about_input = isinstance(error, _ABOUT_THE_INPUT) or _OVERLONG.search(text) or _FILTERED.search(text)
+    return MemberError(message) if is_about_input else OutageError(message)
+
+
+def may_be_billed(error: Exception) -> bool:
+    """For the same exceptions."""
+    return _may_have_run(_status_of(error), _kinds(error))
+
+
+def _may_have_run(status: int | None, kinds: set[str]) -> bool:
+    return status in _GATEWAY_TIMEOUTS or (status is None and not kinds & _NEVER_CONNECTED)
+
+
+def _status_of(error: Exception) -> int | None:
+    statuses = (getattr(one, "status_code", None) for one in (error, getattr(error, "response", None)))
+    return next((status for status in statuses if isinstance(status, int) and status >= 400), None)
+
+
+def _kinds(error: Exception) -> set[str]:
+    return {kind.__name__ for link in _chain(error) for kind in type(link).__mro__}
+
+
+def _is_about_one_request(status: object, message: str) -> bool:
     """For statuses that otherwise mean that no request will pass."""
     signs = {403: _FILTERED, 404: _UNFIT_REQUEST}
     return any(status == code and sign.search(message[:_LONGEST_READ]) for code, sign in signs.items())
 
 
+def _is_spent(text: str, code: int) -> bool:
+    is_daily, is_passing = _DAILY_QUOTA.search(text), _PASSING_QUOTA.search(text)
+    if _SPENT_QUOTA.search(text) and (is_daily or not is_passing or _NO_ALLOWANCE.search(text)):
+        return True
+    # A rolling daily limit names a wait, after which there is room again.
+    return code == 429 and bool(is_daily or _SPENT_ALLOWANCE.search(text)) and not (is_passing or retry_after({}, text))
+
+
 def _stated_cause(text: str, code: int, kinds: set[str]) -> FaultCause | None:
-    if _SPENT_QUOTA.search(text) and (_DAILY_QUOTA.search(text) or not _PASSING_QUOTA.search(text)):
+    if _is_spent(text, code):
         return FaultCause.QUOTA
     if code == 401 or (code <= 500 and code != 429 and _BAD_KEY.search(text)):
         return FaultCause.KEY

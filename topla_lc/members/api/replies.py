@@ -10,7 +10,6 @@ from topla_lc.members.api.faults import Fault, FaultCause
 from topla_lc.members.api.letters import ScoredToken
 from topla_lc.members.api.raw import Body, choice_in
 from topla_lc.members.endings import ending_of
-from topla_lc.members.spec import Member
 from topla_lc.tasks.prose.reasoning import has_reasoning
 
 _NO_REPLY = Fault(FaultCause.MALFORMED, "it holds no reply")
@@ -30,17 +29,6 @@ def read_samples(response: Any, body: Body, name: str | None, with_calls: bool) 
     if not samples:
         raise fault.as_error()
     return samples
-
-
-def read_usage(response: Any, member: Member, has_list_price: bool) -> Usage:
-    usage, price = getattr(response, "usage", None), member.price
-    read, written = (usage.prompt_tokens or 0, usage.completion_tokens or 0) if usage else (0, 0)
-    cost = response._hidden_params.get("response_cost") if price is None else member.cost_of(read, written)
-    tokens_unreported = not read and not written and (price is None or any(price))
-    # LiteLLM says 0 for some models that it has no price for.
-    if not cost and (tokens_unreported or (price is None and not has_list_price)):
-        cost = None
-    return Usage(read, written, cost)
 
 
 def read_tokens(response: Any) -> list[ScoredToken]:
@@ -81,14 +69,19 @@ def mend_ollama_generate(sample: Sample, usage: Usage, max_tokens: int | None) -
     return replace(sample, finish="length") if max_tokens is not None and usage.output_tokens >= max_tokens else sample
 
 
-def has_thought(response: Any) -> bool:
+def has_thought(response: Any, usage: Usage) -> bool:
     """Whether reasoning came before the first reply, be it hidden, in a field of its own, or in the text."""
     choice = response.choices[0]
     counts = _field(_field(response, "usage"), "completion_tokens_details")
     if isinstance(reasoning := _field(choice.message, "reasoning_content"), str) and reasoning:
         return bool(reasoning.strip())
     tokens = "".join(_field(token, "token") or "" for token in _tokens_of(choice))
-    return bool(_field(counts, "reasoning_tokens")) or any(map(has_reasoning, (tokens, choice.message.content or "")))
+    is_in_the_total = usage.output_tokens > (_field(_field(response, "usage"), "completion_tokens") or 0)
+    return (
+        is_in_the_total
+        or bool(_field(counts, "reasoning_tokens"))
+        or any(map(has_reasoning, (tokens, choice.message.content or "")))
+    )
 
 
 def _read_choice(choice: Any, finish: Finish, with_calls: bool) -> Sample:

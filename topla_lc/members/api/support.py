@@ -62,6 +62,13 @@ class ServerSupport:
     def why_no_tools(self) -> str | None:
         return self._refused.get("tools")
 
+    @property
+    def forces_calls(self) -> bool:
+        return "tool_choice" not in self._refused and "required" not in self._refused_modes
+
+    def warn_of_lost_seed(self) -> None:
+        self._warn("seed", "the Responses API has no such parameter")
+
     def tool_parameters(self, offer: ToolOffer) -> dict[str, Any]:
         """Parameters that the server refuses are left out silently, as the vote enforces them on every reply."""
         wanted = {
