@@ -75,7 +75,9 @@ def test_hopeless_requests_fail_at_once_with_their_cause(server, dialect, fault,
     error = draw(prepared(server.member(dialect=dialect, max_tokens=9))).error
     ours, _, theirs = str(error).partition(f" (HTTP {fault.status}): ")
     assert cause in ours
+    theirs, _, advice = theirs.partition("; give the member `api_key`")
     assert (theirs, error.permanent, len(server.calls)) == (fault.message, permanent, 1)
+    assert bool(advice) == (cause == "key") or dialect.startswith("ollama")
 
 
 @pytest.mark.parametrize("dialect", ["openai", "anthropic"])

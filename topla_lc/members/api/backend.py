@@ -1,7 +1,7 @@
 """Draws a member's K samples in as few requests as its server allows."""
 
 import warnings
-from collections.abc import Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from contextlib import suppress
 from copy import deepcopy
 from dataclasses import dataclass, field, replace
@@ -253,7 +253,7 @@ class LiteLLMBackend(Backend):
                     send = by_responses_route if prompt.takes_responses_route else by_chat_route
                     response = await send(self._litellm, arguments, body)
             except Exception as error:
-                fault = diagnose(error, optional, self._redact, body)
+                fault = self._diagnose(error, optional, body)
             # Outside the handler, so that no error of ours is chained to one that may hold the key.
             if plain := mended(body, asked):
                 body, response = plain, self._response_from(plain, response)
@@ -274,6 +274,11 @@ class LiteLLMBackend(Backend):
             self._wants_reasoning = True
             raise Resend
         return self._recover(fault, prompt, optional)
+
+    def _diagnose(self, error: Exception, optional: Collection[str], body: Body) -> Fault:
+        fault = diagnose(error, optional, self._redact, body)
+        is_about_the_key = fault.cause is FaultCause.KEY
+        return replace(fault, detail=fault.detail + self._endpoint.key_advice) if is_about_the_key else fault
 
     def _response_from(self, body: Body, own: Any = None) -> Any:
         """A chat completion as LiteLLM's object, or None if it is none. `own` is what LiteLLM made of it, if any."""

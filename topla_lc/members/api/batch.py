@@ -12,7 +12,7 @@ from typing import Any, NamedTuple
 from topla_lc.data import OnePass, Request, Sample
 from topla_lc.errors import MemberError, one_line
 from topla_lc.members.api.backend import LiteLLMBackend, _ApiRequest, _Attempt
-from topla_lc.members.api.faults import Fault, FaultCause, diagnose
+from topla_lc.members.api.faults import Fault, FaultCause
 from topla_lc.members.api.raw import mended
 from topla_lc.members.api.replies import cut_at_stop, has_thought, read_samples, read_tokens
 
@@ -99,7 +99,7 @@ class BatchBackend(LiteLLMBackend):
             try:
                 self._translated[form] = self._in_providers_words({**prompt.arguments, **optional})
             except Exception as error:
-                fault = diagnose(error, optional, self._redact, {})
+                fault = self._diagnose(error, optional, {})
             if form not in self._translated:
                 if fault.cause is not FaultCause.PARAMETER:
                     raise fault.as_error()
@@ -132,7 +132,7 @@ class BatchBackend(LiteLLMBackend):
         if not isinstance(status, int):
             raise MemberError(self.explained(result.get("error") or "its result holds no response"))
         if status != 200 or (isinstance(body, dict) and body.get("error")):
-            return self._failed(line, diagnose(_LineHTTPStatusError(status, body), line.optional, self._redact, {}))
+            return self._failed(line, self._diagnose(_LineHTTPStatusError(status, body), line.optional, {}))
         body = (mended(body, len(line.slots)) or body) if isinstance(body, dict) else {}
         if not body.get("choices") or (reply := self._response_from(body)) is None:
             raise Fault(FaultCause.MALFORMED, "it is no chat completion").as_error()
@@ -193,7 +193,7 @@ class BatchBackend(LiteLLMBackend):
                 call = getattr(self._litellm, function)
                 return call(custom_llm_provider="openai", timeout=_SECONDS_FOR_A_FILE, **connection, **arguments)
         except Exception as error:
-            fault = diagnose(error, (), self._redact, {})
+            fault = self._diagnose(error, (), {})
         # Outside the handler, so that no error of ours is chained to one that may hold the key.
         is_refused = fault.status in _NO_SUCH_ROUTE or (
             fault.status in range(400, 500) and fault.status not in (408, 429)
