@@ -10,6 +10,7 @@ import sys
 import tempfile
 from pathlib import Path
 
+import pytest
 from langchain_core.runnables import RunnableLambda
 
 from tests.released import program
@@ -21,6 +22,7 @@ AT_SIGN = program.STORED / "at_sign"
 PATHS = ("/models/small@1.5/v1", "/u/a@b.org/v1", "/a@b.org/v1")
 QUESTIONS = [{"question": f"What is {number} plus 1?", "gold": str(number + 1)} for number in range(3)]
 QUIET = {"progress": False}
+same_bytecode = pytest.mark.skipif(sys.version_info[:2] != (3, 11), reason="that release hashed Python 3.11's bytecode")
 MODELS = [f"openai/{name}" for name in program.SKILLS]
 
 

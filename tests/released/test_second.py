@@ -2,17 +2,15 @@
 
 import json
 import shutil
-import sys
 
 import pytest
 
 from tests.released import second
-from tests.released.second import AT_SIGN, QUESTIONS, STORED
+from tests.released.second import AT_SIGN, QUESTIONS, STORED, same_bytecode
 from tests.support import read_jsonl
 from topla_lc import ChatEnsemble, Member
 
 pytestmark = pytest.mark.filterwarnings("error::topla_lc.errors.ToplaWarning")
-same_bytecode = pytest.mark.skipif(sys.version_info[:2] != (3, 11), reason="that release hashed Python 3.11's bytecode")
 FITS = ["bounded", "frontier", pytest.param("verified", marks=same_bytecode)]
 
 

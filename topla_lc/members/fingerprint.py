@@ -1,4 +1,7 @@
-"""A hash of a user's code and of the values that it uses. It is the same in every process, and changes with an edit."""
+"""The second release's hash of a user's code. Stored samples, names and marks hold it, so it must never change.
+
+`code_hash` sees more, and does not depend on the version of Python.
+"""
 
 import dis
 import re
@@ -18,9 +21,9 @@ from pydantic import BaseModel
 from topla_lc._util import digest
 from topla_lc.members.spec import Member
 
-_DEEPEST = 40
+DEEPEST = 40
 # A new key, or another listener, changes no reply.
-_NO_EFFECT = re.compile(r"(api|access|secret)_?(key|token)$|password$|token_provider$|^callbacks$", re.IGNORECASE)
+NO_EFFECT = re.compile(r"(api|access|secret)_?(key|token)$|password$|token_provider$|^callbacks$", re.IGNORECASE)
 _LOADS = ("LOAD_DEREF", "LOAD_GLOBAL")
 _first_seen: dict[int, str | None] = {}
 
@@ -53,17 +56,17 @@ def _code_in(part: Any, depth: int = 0) -> Iterator[Any]:
     elif isinstance(part, list | tuple | dict):
         inner = part.values() if isinstance(part, dict) else part
     elif isinstance(part, Runnable) and isinstance(part, BaseModel):
-        inner = [value for name, value in vars(part).items() if not _NO_EFFECT.search(name)]
+        inner = [value for name, value in vars(part).items() if not NO_EFFECT.search(name)]
     elif isinstance(part, FunctionType | MethodType | partial) or hasattr(part, "invoke"):
         yield part
-    for one in inner if depth < _DEEPEST else ():
+    for one in inner if depth < DEEPEST else ():
         yield from _code_in(one, depth + 1)
 
 
 def _hashed(value: Any, seen: dict[int, tuple[Any, str]], depth: int) -> str:
     if isinstance(value, str | bytes | int | float | None):
         return repr(value)
-    if id(value) not in seen and depth < _DEEPEST:
+    if id(value) not in seen and depth < DEEPEST:
         seen[id(value)] = value, "(cycle)"  # Holding the value keeps its id from being used again.
         parts = [_hashed(part, seen, depth + 1) for part in _parts(value)]
         seen[id(value)] = value, digest(type(value).__qualname__, sorted(parts) if isinstance(value, Set) else parts)
@@ -88,15 +91,15 @@ def _parts(value: Any) -> list[Any]:
     if isinstance(value, ModuleType):
         return [value.__name__]
     if isinstance(value, type):
-        own = [vars(base) for base in value.__mro__ if _is_users(base.__module__)]
+        own = [vars(base) for base in value.__mro__ if is_users(base.__module__)]
         fields = value.model_fields if own and issubclass(value, BaseModel) else None
         return [value.__qualname__, fields, *(part for names in own for part in _definitions(names))]
     if isinstance(value, BaseChatModel):  # Its other fields may hold clients, or count its calls.
-        plain = {key: one for key, one in vars(value).items() if isinstance(one, str) and not _NO_EFFECT.search(key)}
+        plain = {key: one for key, one in vars(value).items() if isinstance(one, str) and not NO_EFFECT.search(key)}
         return [getattr(value, "_lasting_llm_string", value._get_llm_string)(), plain, *_code_in(value)]
     if isinstance(value, BaseModel):
         return [type(value), *(getattr(value, name, None) for name in type(value).model_fields)]
-    if _is_users(type(value).__module__) and hasattr(value, "__dict__"):
+    if is_users(type(value).__module__) and hasattr(value, "__dict__"):
         return [type(value), vars(value)]
     if callable(value) and hasattr(value, "__wrapped__"):  # Such as a function under `functools.cache`.
         return [value.__wrapped__]
@@ -109,14 +112,14 @@ def _function_parts(function: FunctionType) -> list[Any]:
     free = zip(function.__code__.co_freevars, function.__closure__ or (), strict=True)
 
     def counts(name: str) -> bool:
-        return name not in logs and not _NO_EFFECT.search(name)
+        return name not in logs and not NO_EFFECT.search(name)
 
     cells = [cell.cell_contents for name, cell in free if counts(name) and not repr(cell).endswith("empty>")]
-    if not _is_users(function.__globals__.get("__name__", "")):
+    if not is_users(function.__globals__.get("__name__", "")):
         return [function.__qualname__, cells]
     names, scope = list(filter(counts, _names_in(function.__code__))), function.__globals__
     used = [scope[name] for name in names if name in scope]
-    modules = [vars(one) for one in (*used, *cells) if isinstance(one, ModuleType) and _is_users(one.__name__)]
+    modules = [vars(one) for one in (*used, *cells) if isinstance(one, ModuleType) and is_users(one.__name__)]
     used += [module[name] for module in modules for name in names if name in module]
     return [function.__code__, function.__defaults__, function.__kwdefaults__, cells, used]
 
@@ -142,7 +145,7 @@ def _definitions(names: Mapping[str, Any]) -> list[Any]:
     return [getattr(value, "__func__", None) or getattr(value, "fget", value) for value in kept]
 
 
-def _is_users(module: str) -> bool:
+def is_users(module: str) -> bool:
     path = getattr(sys.modules.get(module), "__file__", None) or ""
     is_library = module.partition(".")[0] in sys.stdlib_module_names or "-packages" in path
     return module == "__main__" or not is_library

@@ -4,7 +4,7 @@ import json
 import sqlite3
 import threading
 from collections.abc import Iterator
-from contextlib import ExitStack, contextmanager
+from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
 from weakref import WeakSet
 
@@ -24,14 +24,23 @@ _SET_UP = f"""
 """
 
 
-def with_code(request: str, fingerprint: str | None) -> str:
+_HEIRS = "CREATE TABLE IF NOT EXISTS heirs (request TEXT PRIMARY KEY, heir TEXT NOT NULL)"
+
+
+def with_code(request: str, mark: str | None) -> str:
     """The key for a member that runs a user's functions."""
-    return request if fingerprint is None else f"{request}+{fingerprint}"
+    return request if mark is None else f"{request}+{mark}"
 
 
 def without_code(request: str) -> str:
-    """The key that the first release used. What it kept there still serves."""
+    """The key that the first release used."""
     return request.partition("+")[0]
+
+
+def _keys(request: str) -> tuple[str, list[str]]:
+    """The key that a request's samples are kept under, and those that earlier releases used for it."""
+    bare, *marks = request.split("+")
+    return (f"{bare}+{marks[0]}", [bare, f"{bare}+{marks[1]}"]) if len(marks) == 2 else (request, [])
 
 
 class SampleStore:
@@ -58,14 +67,25 @@ class SampleStore:
         return copy
 
     def held(self, request: str) -> dict[int, Sample]:
+        """Earlier releases did not see every change in a function, so what they kept goes to the first that asks."""
+        return self._held(request, inherits=True)
+
+    def peek(self, request: str) -> dict[int, Sample]:
+        """What `held` would give. It writes nothing."""
+        return self._held(request, inherits=False)
+
+    def _held(self, request: str, inherits: bool) -> dict[int, Sample]:
         if self._connection is None and not (self.path and self.path.exists()):
             return {}
+        (own, earlier), texts = _keys(request), dict[int, str]()
         with self._database() as database:
             if not self._has_table(database):
                 return {}
-            query = "SELECT slot, sample FROM samples WHERE request IN (?, ?) ORDER BY request"
-            rows = database.execute(query, (without_code(request), request)).fetchall()
-        return {slot: _decoded(text) for slot, text in rows}
+            for key in (*earlier, own):
+                rows = database.execute("SELECT slot, sample FROM samples WHERE request = ?", (key,)).fetchall()
+                if rows and (key == own or _is_heir(database, key, own, inherits)):
+                    texts.update(rows)
+        return {slot: _decoded(text) for slot, text in texts.items()}
 
     def reserve(self) -> bool:
         """Whether this process may now pay for samples, until `close` in the same thread. If not, another one is.
@@ -85,7 +105,8 @@ class SampleStore:
 
     def add(self, request: str, slot: int, sample: Sample) -> None:
         with self._database(writes=True) as database:
-            database.execute("INSERT OR IGNORE INTO samples VALUES (?, ?, ?)", (request, slot, _encoded(sample)))
+            row = _keys(request)[0], slot, _encoded(sample)
+            database.execute("INSERT OR IGNORE INTO samples VALUES (?, ?, ?)", row)
 
     def close(self) -> None:
         with self._lock:
@@ -130,6 +151,17 @@ class SampleStore:
                 f"cannot keep samples in {self.path}: {error}. Those kept so far stay there: make room and run the "
                 "same command again, or name another file with --samples"
             ) from None
+
+
+def _is_heir(database: sqlite3.Connection, earlier: str, own: str, inherits: bool) -> bool:
+    heir = None
+    with suppress(sqlite3.OperationalError):  # A file that cannot be written still gives its samples.
+        if inherits:
+            database.execute(_HEIRS)
+            database.execute("INSERT OR IGNORE INTO heirs VALUES (?, ?)", (earlier, own))
+    if database.execute("SELECT 1 FROM sqlite_master WHERE name = 'heirs'").fetchone():
+        heir = database.execute("SELECT heir FROM heirs WHERE request = ?", (earlier,)).fetchone()
+    return heir is None or bool(heir[0] == own)
 
 
 _stores = WeakSet[SampleStore]()

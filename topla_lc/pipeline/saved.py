@@ -19,6 +19,7 @@ from topla_lc.decide.combiners import COMBINERS
 from topla_lc.decide.reader import QuestionReader
 from topla_lc.errors import StorageError, ToplaError, UsageError, one_line
 from topla_lc.members.changes import differences
+from topla_lc.members.code_hash import verifier_mark
 from topla_lc.members.replay import chosen, stand_in, storable_settings
 from topla_lc.members.spec import Member
 from topla_lc.members.stored import MANIFEST as MANIFEST
@@ -152,6 +153,8 @@ def save(saved: SavedEnsemble, folder: Path) -> None:
     check_destination(folder)
     weights = safetensors.numpy.save(tensors_of(saved.state))
     manifest = manifest_of(saved, weights)
+    if isinstance(verifier := saved.state.spec.verifier, UsersVerifier):
+        manifest["verifier"]["mark"] = verifier_mark(verifier.code)
     try:
         manifest |= {"format_version": FORMAT_VERSION, "as_saved": hashes_of(manifest)}
         text = json.dumps(manifest, indent=2) + "\n"
@@ -241,7 +244,7 @@ def _changed(
     pairs = [pair for pair in zip(stored, loaded.members, strict=True) if pair[0]["name"] in given]
     helpers = {"judge": spec.judge, "reader": spec.reply_reader, "fuser": fuser}
     described = {**manifest, "fuser": (manifest.get("fuser") or {}).get("member")}
-    is_other = isinstance(spec.verifier, UsersVerifier) and spec.verifier.mark != manifest["verifier"]["mark"]
+    is_other = isinstance(spec.verifier, UsersVerifier) and not _is_marked(spec.verifier, manifest["verifier"]["mark"])
     changed = {"the verifier": "code"} if is_other else {}
     for role, helper in helpers.items():
         was, member = described.get(role), getattr(helper, "member", None)
@@ -250,6 +253,12 @@ def _changed(
         elif role == "judge" and spec.judge and (spec.judge.describe() or _OBJECT) != was:
             changed["the judge"] = "model"
     return changed | {was["name"]: key for was, now in pairs if (key := next(differences(was, now, marks), None))}
+
+
+def _is_marked(verifier: UsersVerifier, saved: str) -> bool:
+    """Format 2 has one hash, of the bytecode."""
+    now = verifier_mark(verifier.code) if "+" in saved else verifier.mark
+    return not set(now.split("+")).isdisjoint(saved.split("+"))
 
 
 def _for_helpers(given: Mapping[str, Any], voters: Mapping[str, int]) -> dict[str, Any]:
