@@ -1,4 +1,4 @@
-"""Writes the scale words and number signs that the number task knows: python -m scripts.cldr_numbers
+"""Writes the scale words, number signs and names of units that the number task knows: python -m scripts.cldr_numbers
 
 They come from Unicode's CLDR through Babel. Loading every language takes seconds and hundreds of megabytes, so it is
 done here and not while replies are read.
@@ -23,6 +23,8 @@ ALSO_ENGLISH = ("bi", "bil", "bill", "billions", "bio", "bln", "ma", "mill", "mi
 """In an English reply these are other words, or other amounts."""
 INFORMAL = ("grand", "hundert", "lac", "lacs", "ngàn", "thou", "tỉ", "trn", "vạn", "백", "십")
 """Scale words that CLDR lacks. A number that has one casts no vote."""
+UNIT_LANGUAGES = "ar de es fr hi it ja ko nl pl pt ru sv tr uk zh zh_Hant"
+UNITS = "(?:kilo|centi|milli|micro)?(?:meter|gram|liter)|second|minute|hour|day|week|month|year|percent|degree"
 UNSURE = {(None, None)}
 Meanings = dict[str, set[tuple[int | None, str | None]]]
 """For each word, its factors, each with the decimal sign of a language that uses it so."""
@@ -52,6 +54,19 @@ def unit_words(locales: list[Locale], kind: str = "") -> set[str]:
     units = (forms for one in locales for name, forms in one._data["unit_patterns"].items() if name.startswith(kind))
     words = {plain(form[3:]).strip() for forms in units for _, form in leaves(forms) if str(form).startswith("{0}")}
     return set(filter(str.isalpha, words))
+
+
+def unit_names() -> dict[str, str]:
+    """The English name of each. A short word in plain letters is too easily an English noun, as "tag" and "ore" are."""
+    names = defaultdict(set)
+    for language in UNIT_LANGUAGES.split():
+        for unit, forms in Locale.parse(language)._data["unit_patterns"].items():
+            if re.fullmatch(UNITS, name := unit.partition("-")[2]):
+                for _, form in leaves(forms):
+                    word = plain(str(form)).removeprefix("{0}").strip().lower()
+                    if word.isalpha() and (len(word) > 3 or min(word) > "\u0400"):
+                        names[word].add(name)
+    return {word: meant.pop() for word, meant in sorted(names.items()) if len(meant) == 1}
 
 
 def foreign_words(locales: list[Locale], english: list[Locale]) -> Meanings:
@@ -107,6 +122,7 @@ def main() -> None:
         "source": f"CLDR {get_cldr_version()}, © Unicode, Inc., under the Unicode License v3: see cldr.LICENSE",
         "signs": number_signs(locales),
         "letters": letters,
+        "units": unit_names(),
         "words": settled(foreign_words(locales, english) | han_words(chinese) | in_english | informal),
     }
     TABLE.write_text(json.dumps(table, ensure_ascii=False).replace('], "', '],\n"') + "\n", encoding="utf-8")

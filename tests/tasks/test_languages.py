@@ -168,7 +168,8 @@ REFUSALS = [
 
 
 def vote(task, reply):
-    return task.read_sample(Sample(reply)).answer
+    answer = task.read_sample(Sample(reply)).answer
+    return answer and task.show_answer(answer)
 
 
 @pytest.mark.parametrize(("written", "value"), WRITTEN)

@@ -150,7 +150,8 @@ WORDS = [
 
 @pytest.mark.parametrize(("reply", "value"), NUMBERS)
 def test_number(reply: str, value: str | None) -> None:
-    assert Number().read_sample(Sample(reply)).answer == value
+    answer = Number().read_sample(Sample(reply)).answer
+    assert (answer and Number().show_answer(answer)) == value
 
 
 @pytest.mark.parametrize(("reply", "letter"), LETTERS)

@@ -136,7 +136,7 @@ def test_a_cut_off_reply_votes_only_for_a_whole_answer(task: Task, reply: str, a
 def test_no_cut_turns_an_answer_into_another(whole: int, form: str) -> None:
     reply = "Take 3 from 7. " + form.format(whole)
     votes = {Number().read_sample(Sample(reply[:cut], finish="length")).answer for cut in range(len(reply) + 1)}
-    assert votes == {None, f"{whole}.5"}
+    assert votes == {None, f"{whole}.5" + " kg" * ("kg" in form)}
 
 
 def test_a_recorded_answer_is_normalised_and_not_read() -> None:

@@ -107,7 +107,7 @@ def test_different_equations_are_not_joined_through_their_value():
 
 @pytest.mark.parametrize(("gold", "value"), [("18.-", "18"), ("18,–", "18"), ("Rs. 18/-", "18"), ("3 Mio.", "3000000")])
 def test_a_gold_price_is_its_amount(gold, value):
-    assert NUMBER.normalise(gold) == value
+    assert NUMBER.show_answer(NUMBER.normalise(gold)) == value
 
 
 @pytest.mark.parametrize("gold", ["18-", "18 –", "18+", "18/"])

@@ -124,8 +124,9 @@ class StatedTask(Task):
                 held = statement, answer
                 continue
             later, between = held[0], text[statement.end : held[0].start][-_AFTERTHOUGHT_CHARS:]
-            if answer == held[1] or reconsiders(_afterthought(text[: later.start], statement)):
-                held = held if _rank(later) >= _rank(statement) or answer != held[1] else (statement, answer)
+            agrees = self._are_alike(answer, held[1])
+            if agrees or reconsiders(_afterthought(text[: later.start], statement)):
+                held = held if _rank(later) >= _rank(statement) or not agrees else (statement, answer)
             elif statement.form == "box" and later.heading and not self._heads_working(later):
                 break
             elif later.start < statement.end and statement.heading:
@@ -139,6 +140,9 @@ class StatedTask(Task):
             ):
                 return later, UNCLEAR
         return held
+
+    def _are_alike(self, *answers: str | Unclear) -> bool:
+        return len({one if one is UNCLEAR else self.show_answer(one) for one in answers}) == 1
 
     def _after_second_thoughts(self, answer: str, afterthought: str) -> str | None:
         """The answer, or what the reply goes on to put in its place."""

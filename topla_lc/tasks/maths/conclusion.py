@@ -9,6 +9,7 @@ from topla_lc.tasks.maths.equality import equality_key
 from topla_lc.tasks.maths.mentions import ValueMention, find_mentions
 from topla_lc.tasks.maths.numerals import MAX_CHARS, plain_value
 from topla_lc.tasks.maths.scales import in_plain_digits
+from topla_lc.tasks.maths.units import Unit, unit_of, with_unit
 from topla_lc.tasks.prose.languages import is_foreign
 from topla_lc.tasks.prose.refusals import gives_up, is_placeholder
 from topla_lc.tasks.prose.sentences import (
@@ -76,7 +77,7 @@ _STILL_WORKING = caseless(r"(?:[-+*/=,:(]|\b(?:the|an?|of|to|is|and|so|we|by|for
 
 
 def stated_value(statement: str) -> str | Unclear | None:
-    """The value that follows an answer marker."""
+    """The value that follows an answer marker, with its unit."""
     statement = without_quotes(statement.strip())
     if re.fullmatch(r"[1-9][0-9]{0,99}", statement):  # Most are, and the rest of the way is slow.
         return statement
@@ -164,7 +165,7 @@ def _announced_value(opening: str) -> str | None:
         return None
     bare = without_markdown(opening).rstrip(".")
     if len(bare.split()) <= 2 and not bare.endswith(":") and plain_value(in_plain_digits(bare)) is not None:
-        return canonical(bare)
+        return with_unit(canonical(bare) or bare, unit_of(bare))
     if opening.endswith((".", ".**")) and len(bold := bold_spans(opening)) == 1 and opening[0].isalpha():
         value = _value_in(bold[0], stated=True)
         return None if value is UNCLEAR else value
@@ -192,7 +193,13 @@ def _value_in(marked_up: str, *, stated: bool, foreign: bool = False) -> str | U
         return UNCLEAR  # "There is no data after 2023."
     if not stated and re.fullmatch(r"[\d.()]+(?:(?:[-+*]|\\times)[\d.()/]+)+", chosen.value):
         return UNCLEAR  # A sum that was never worked out.
-    return chosen.value
+    # In "Over 5 days he ran 5 miles", the value was chosen but not the mention.
+    units = {_unit(sentence, one) for one in ([chosen] if leads and stated else mentions) if one.value == chosen.value}
+    return with_unit(chosen.value, units.pop()) if len(units) == 1 else chosen.value
+
+
+def _unit(sentence: str, mention: ValueMention) -> Unit:
+    return unit_of(sentence[mention.start : mention.end], _before(sentence, mention), sentence[mention.end :])
 
 
 def _is_plain(sentence: str, mentions: list[ValueMention], bold: set[str | None], leads: bool) -> bool:
@@ -306,10 +313,14 @@ def _is_qualified(sentence: str, mentions: list[ValueMention], chosen: ValueMent
     if _BOUNDED.search(_before(sentence, chosen)) or _OPEN_ENDED.match(sentence, chosen.end):
         return True
     for left, right in pairwise(mentions):
-        if chosen not in (left, right) or equality_key(left.value or "") == equality_key(right.value or ""):
+        if chosen not in (left, right):
             continue
         gap = sentence[left.end : right.start]
-        if _ALTERNATIVE.fullmatch(gap):
+        if equality_key(left.value or "") == equality_key(right.value or ""):
+            units = {_unit(sentence, left), _unit(sentence, right)}
+            if _ALTERNATIVE.fullmatch(gap) and len(Unit().meanings_among(units)) > 1:
+                return True
+        elif _ALTERNATIVE.fullmatch(gap):
             if not _restates(sentence, left, right):
                 return True
         elif (_COMPOUND.fullmatch(gap) and _SMALLER_UNIT.match(sentence, right.end)) or (

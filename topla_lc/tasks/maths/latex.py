@@ -94,6 +94,7 @@ def tidy(latex: str) -> str:
     latex = ascii_maths(latex)
     if "\\begin" not in latex:  # Outside a matrix, a doubled backslash is JSON's escaping.
         latex = re.sub(r"\\\\+", r"\\", latex)
+    latex = re.sub(r"\\mu ?(\\(?:text|mathrm)\{) ?", r"\1μ", latex)
     # Upright text after a value is a unit, even a single letter that would otherwise be a factor.
     latex = re.sub(r"(?<=[\d}])(?=\\(?:text|mathrm|mbox)\{(?![ie]\})[a-zA-Z])", " ", latex)
     latex = without_fonts(latex)

@@ -11,7 +11,7 @@ MAX_CHARS = 1_000
 """The longest answer that is read. The limit keeps later steps fast, and integers short enough to print."""
 _MAX_EXPONENT = 100
 CLDR = json.loads(files(__package__).joinpath("cldr.json").read_text("utf-8"))
-"""The signs and scale words of every language, as scripts/cldr_numbers.py writes them."""
+"""The signs, scale words and units of other languages, as scripts/cldr_numbers.py writes them."""
 
 CURRENCY = r"(?:(?:US|[ACR])?[$€£¥₹₩₽¢]|(?:USD|EUR|GBP|INR|Rs\.?)(?= ?\d))"
 _POINT_DECIMAL = (
@@ -78,7 +78,7 @@ def plain_value(text: str) -> Fraction | None:
     if value is None:
         return None
     for scale in re.findall(SCALE, found["scales"].casefold()):
-        value *= 1 if scale == "dozen" else SCALES[scale]  # "7 dozen" answers "how many dozens?".
+        value *= SCALES[scale]
     if scaled:
         value *= CLDR["letters"][short_scale.strip().upper()]
     for sign in (found["sign"], found["late_sign"]):

@@ -37,8 +37,8 @@ def in_plain_digits(text: str) -> str:
 def _amount(text: str, found: re.Match[str]) -> tuple[str, int]:
     """The number that starts here, and its end. It may be a sum of ever smaller terms, as in `5 lakh 20 thousand`."""
     total, scale, end = _term(text, found[0], found.end())
-    if end == found.end():
-        return found[0], end
+    if end == found.end() or (scale == 1 and total is not None):  # A unit may start like a scale word.
+        return text[found.start() : end], end
     while total is not None and scale > 1 and (following := _NEXT_AMOUNT.match(text, end)):
         value, smaller, end = _term(text, following[1], following.end())
         is_clipped = smaller == 1 and len(following[1]) < 3  # 3万5 is 35,000 in China, and 30,005 in Japan.

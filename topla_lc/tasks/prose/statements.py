@@ -83,6 +83,8 @@ class Statement(NamedTuple):
     """Whether it is a plain "Answer:", which may introduce the whole working instead of the result."""
     label: Literal["score", "result"] | None = None
     """Set for a line such as "Rating: 7" or "Result: 7", of which a reply may have one for each part."""
+    after: str = ""
+    """The next few words, which may hold the unit of a box or a field."""
 
 
 def find_statements(reply: str) -> list[Statement]:
@@ -104,7 +106,7 @@ def find_statements(reply: str) -> list[Statement]:
             statement = {"tag": _tag, "key": _json_value}.get(kind or "", _line)(reply, marker)
             if kind == "hashes" and _is_heading(statement.text, reply[statement.end : statement.end + 40]):
                 continue
-        statements.append(statement)
+        statements.append(statement._replace(after=reply[statement.end : statement.end + 60]))
     return statements
 
 
