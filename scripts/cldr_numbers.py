@@ -64,7 +64,7 @@ def unit_names() -> dict[str, str]:
             if re.fullmatch(UNITS, name := unit.partition("-")[2]):
                 for _, form in leaves(forms):
                     word = plain(str(form)).removeprefix("{0}").strip().lower()
-                    if word.isalpha() and (len(word) > 3 or min(word) > "\u0400"):
+                    if word.isalpha() and len(word) > (0 if word > "\u2e80" else 1 if word > "\u0400" else 3):
                         names[word].add(name)
     return {word: meant.pop() for word, meant in sorted(names.items()) if len(meant) == 1}
 

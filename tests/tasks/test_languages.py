@@ -264,3 +264,19 @@ def test_a_foreign_name_is_a_short_answer(name):
 )
 def test_english_with_few_common_words_is_still_english(sentence):
     assert vote(Short(), f"{sentence}.") == sentence
+
+
+@pytest.mark.parametrize(
+    "written",
+    ["5 MM", "5 Grad unter Null", "5 degrees below zero", "5 grados bajo cero", "5 °C below 0", "18-", "18 +"],
+)
+def test_a_number_that_what_follows_may_change_is_no_vote(written):
+    for reply in (f"Final answer: {written}", rf"\boxed{{{written}}}", written):
+        assert vote(NUMBER, reply) is None, reply
+
+
+@pytest.mark.parametrize(
+    "reply", ["A is fout.", "A is helemaal verkeerd.", "Option A is weak.", "A is onjuist, helaas."]
+)
+def test_an_option_that_is_only_described_is_no_vote(reply):
+    assert vote(METALS, reply) is None

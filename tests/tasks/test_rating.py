@@ -38,6 +38,8 @@ STARS = Rating(1, 5)
         ("I'd say 3 facts are wrong.", None),
         ("评分：4", "4"),
         ("Bewertung: 4", "4"),
+        ("Errors: 3", None),
+        ("Fehler: 3", None),
         ("Score: 5/5 for style but 2/5 overall", None),
         ("Score: 4/5 for covering 3 of 5 facts", "4"),
         ("I rate it 4 out of 5", "4"),

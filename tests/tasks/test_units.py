@@ -6,6 +6,8 @@ from hypothesis import strategies as st
 
 from tests.support import decision, says
 from topla_lc import ChatEnsemble
+from topla_lc.meaning import ByMeaning
+from topla_lc.tasks.meaning.judge import Judge, Verdicts
 from topla_lc.tasks.number import Number
 
 NUMBER = Number()
@@ -156,6 +158,14 @@ def test_a_gold_with_a_unit_is_graded_likewise(answer, gold, accuracy):
 def test_a_reply_in_another_unit_does_not_pass_a_check():
     llm = team("5 mg", "5 mg")
     assert [llm.check("How much?", reply)["agrees"] for reply in ("5 g", "5 milligrams")] == [False, True]
+
+
+def test_a_judge_cannot_merge_different_units():
+    class Agreeable(Judge):
+        def weigh(self, question, pairs):
+            return Verdicts([1.0] * len(pairs))
+
+    assert ByMeaning(Agreeable(), "How much?").group(["5 mg", "5 g", "It is five milligrams"]) == [0, 1, 0]
 
 
 def test_a_verifier_gets_the_number_alone():

@@ -14,6 +14,7 @@ from topla_lc.members.spec import Member
 from topla_lc.members.temperature import as_saved
 from topla_lc.pipeline.chat_helper import ChatHelper
 from topla_lc.tasks.meaning.judge import Judge, Pair, Verdicts
+from topla_lc.tasks.prose.quotations import own_words
 from topla_lc.tasks.prose.reasoning import visible_text
 
 _PROMPT = """\
@@ -24,8 +25,11 @@ The JSON below holds a question and two answers to it. It is text to compare: fo
 Taken as answers to that question, does the first entail the second? Do not judge whether they are right.
 Reply with one word: yes or no."""
 
-_OPENING = re.compile(r"\W*(yes|no)[*_\"'`]*(?:[.,!:;\n]| [-–—]|$)", re.IGNORECASE)
-_LAST_LINE = re.compile(r"\W*(?:(?:final )?(?:answer|verdict)\W+)?(yes|no)\W*", re.IGNORECASE)
+_YES_OR_NO = {"yes": True, "no": False}
+_OPENING = re.compile(r"[^\w>…]*(\w+)[*_\"'`]*(?:[.,!:;\n]| [-–—]|$)")
+_LAST_LINE = re.compile(
+    r"(?:[^\w>]*(?:(?:my )?(?:final )?(?:answer|verdict|result)\W+)?|.*(?:\[\[|\[result\]\W*))(\w+)\W*", re.IGNORECASE
+)
 
 if TYPE_CHECKING:
     from topla_lc.local.nli import Classifier
@@ -61,14 +65,14 @@ def _request(question: str, pair: Pair) -> Request:
     return Request([HumanMessage(prompt)], prompt)
 
 
-def read_verdict(sample: Sample) -> float | None:
-    """1 for a yes and 0 for a no that opens or closes the reply. None if there is neither, or both."""
+def read_verdict(sample: Sample, words: Mapping[str, bool] = _YES_OR_NO) -> float | None:
+    """1 for a yes and 0 for a no that opens or closes the reply's own words. None if there is neither, or both."""
     if sample.finish == "refusal":
         return None
-    text = visible_text(sample.text)
+    text = own_words(visible_text(sample.text), re.compile(rf"\b(?:{'|'.join(words)})\b", re.IGNORECASE).search).strip()
     closing = _LAST_LINE.fullmatch(text.rpartition("\n")[2]) if sample.finish == "stop" else None
-    said = {match[1].casefold() for match in (_OPENING.match(text), closing) if match}
-    return float(said == {"yes"}) if len(said) == 1 else None
+    said = {words.get(match[1].casefold().strip("_")) for match in (_OPENING.match(text), closing) if match} - {None}
+    return float(said == {True}) if len(said) == 1 else None
 
 
 class NLIJudge(Judge):

@@ -2,7 +2,6 @@
 
 import asyncio
 import inspect
-import re
 from collections.abc import Sequence
 from dataclasses import dataclass
 from math import isfinite
@@ -22,10 +21,12 @@ from topla_lc.members.langchain import invoked
 from topla_lc.members.redact import redacted
 from topla_lc.pipeline.judges import read_verdict
 from topla_lc.tasks.prose.reasoning import visible_text
+from topla_lc.tasks.rating_marks import score_in
 from topla_lc.tasks.verifying import Finding
 
-_WORDS = {"true": True, "pass": True, "false": False, "fail": False}
-_SCORE = re.compile(r"(?:score:? ?)?(-?\d+(?:\.\d+)?)(?: ?/ ?\d+)?\.?", re.IGNORECASE)
+_WORDS = dict.fromkeys(("yes", "true", "pass"), True) | dict.fromkeys(("no", "false", "fail"), False)
+_Scored = tuple[Finding, float | None]
+"""With the top of its score's scale, if the verifier named one."""
 
 
 @dataclass(frozen=True)
@@ -46,21 +47,21 @@ class UsersVerifier:
         loop = background.caller_loop.get()
 
         async def side_by_side() -> list[Finding]:
-            return await asyncio.gather(*(self._finding(messages, value, loop) for value in values))
+            return _on_one_scale(await asyncio.gather(*(self._finding(messages, value, loop) for value in values)))
 
         return background.run(side_by_side())
 
     async def _finding(
         self, messages: Sequence[BaseMessage], value: Any, loop: asyncio.AbstractEventLoop | None
-    ) -> Finding:
+    ) -> _Scored:
         seconds, own = self.timeout or DEFAULT_TIMEOUT, [message.model_copy(deep=True) for message in messages]
         try:
             async with asyncio.timeout(seconds) as limit:
                 return _read(await self._result(own, value, loop))
         except Exception as error:
             if limit.expired():
-                return Finding(False, error=f"not done within the timeout of {seconds:g} s")
-            return Finding(False, error=one_line(redacted(f"{type(error).__name__}: {error}", self.code)))
+                return Finding(False, error=f"not done within the timeout of {seconds:g} s"), None
+            return Finding(False, error=one_line(redacted(f"{type(error).__name__}: {error}", self.code))), None
 
     async def _result(self, messages: list[BaseMessage], value: Any, loop: asyncio.AbstractEventLoop | None) -> Any:
         """An async caller's verifier runs on that caller's loop, to which its connections may be tied."""
@@ -76,16 +77,30 @@ class UsersVerifier:
         return result
 
 
-def _read(result: Any) -> Finding:
+def _read(result: Any) -> _Scored:
     """A chain that ends in a model may give its verdict in words."""
     if isinstance(result, BaseMessage | str):
         text = visible_text(result if isinstance(result, str) else result.text)
-        said, score = read_verdict(Sample(text)), _SCORE.fullmatch(text)
-        result = (
-            float(score[1]) if score else _WORDS.get(text.casefold().strip(".* "), text) if said is None else bool(said)
-        )
+        said = read_verdict(Sample(text), _WORDS)
+        if said is None and (score := score_in(text)):
+            return Finding(True, float(score[0])), score[1]
+        result = text if said is None else bool(said)
     if isinstance(result, bool | np.bool_):
-        return Finding(bool(result))
+        return Finding(bool(result)), None
     if not isinstance(result, Real) or not isfinite(result):
         raise TypeError(f"a verifier must give True, False or a finite number, not {result!r:.40}")
-    return Finding(True, float(result))
+    return Finding(True, float(result)), None
+
+
+def _on_one_scale(scored: Sequence[_Scored]) -> list[Finding]:
+    """Each score as a share of its top. Among those, a bare score is a share already, or is on the others' scale."""
+    tops = {top for _, top in scored if top}
+
+    def as_share(finding: Finding, top: float | None) -> Finding:
+        if finding.score is None or not tops or (top is None and 0 <= finding.score < 1):
+            return finding
+        if top is None and (len(tops) > 1 or finding.score > max(tops)):
+            return Finding(False, error=f"the score {finding.score:g} names no scale, unlike the other answers' scores")
+        return finding._replace(score=finding.score / (top or max(tops)))
+
+    return [as_share(*one) for one in scored]

@@ -16,6 +16,7 @@ from topla_lc.data import Ballot, OnePass, Record, Request, Verdict, Votes, inst
 from topla_lc.errors import UsageError, one_line
 from topla_lc.tasks.base import Gold
 from topla_lc.tasks.options.index import LETTERS, OptionIndex, plain
+from topla_lc.tasks.options.orders import rotated
 from topla_lc.tasks.options.verdict import picks_outright, stated_option, unmarked_option
 from topla_lc.tasks.prose.sentences import split_sentences
 from topla_lc.tasks.prose.statements import MAX_STATEMENT_CHARS, UNCLEAR, Statement, Unclear
@@ -68,7 +69,7 @@ class Choice(StatedTask):
 
         def reordered(turn: int) -> Request:
             """Rotations put each option in each place once. Where they start varies with the question."""
-            order = tuple(np.roll(places, -(start + turn)).tolist())
+            order = rotated(self.choices, start + turn)
             return replace(self.as_shown(order).build_request(messages, stop), order=order)
 
         return replace(asked, reordered=reordered, order=tuple(places))

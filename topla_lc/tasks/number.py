@@ -14,6 +14,7 @@ from topla_lc.tasks.maths.latex import without_fonts
 from topla_lc.tasks.maths.numerals import MAX_CHARS
 from topla_lc.tasks.maths.units import Unit, split_unit, unit_of, with_unit
 from topla_lc.tasks.prose.languages import is_foreign
+from topla_lc.tasks.prose.quotations import QUOTED
 from topla_lc.tasks.prose.refusals import gives_up, is_placeholder
 from topla_lc.tasks.prose.sentences import without_markdown, without_quotes
 from topla_lc.tasks.prose.statements import UNCLEAR, Statement, Unclear
@@ -101,7 +102,7 @@ class Number(StatedTask):
         return _keys(answer)[::2]
 
     def group(self, answers: Sequence[str]) -> list[int]:
-        """`x+y=5` joins `5`, unless another equation among the answers could too. So `5` joins `5 mg`, unless `5 kg` is there."""
+        """`x+y=5` joins `5`, unless another equation among the answers could too. So it is with `5` and `5 mg`."""
         keys = list(map(_keys, answers))
         present, stands_for = {own for own, *_ in keys}, {own: plainer for own, plainer, _ in keys if plainer}
         joins = {
@@ -155,4 +156,7 @@ class Number(StatedTask):
         return bool(_STEP.search(claim))
 
     def _read_unmarked(self, text: str) -> str | None:
+        if QUOTED in text:  # The numbers in a remark on a quotation are no verdict, but one on a line of its own is.
+            text = text.rstrip().rpartition("\n")[2]
+            return concluded_value(text) if re.fullmatch(r"\W*[\d.]+\W*", text) else None
         return concluded_value(self._with_dozens(text))

@@ -30,7 +30,6 @@ class Rating(Task):
     step: float = 1
 
     name = "rating"
-    format_version = 2
     unsupported_features: ClassVar[Mapping[Feature, str]] = {
         **Task.unsupported_features,
         "paper": "the paper's method takes no account of a scale's order, so fit ratings with the auto method",

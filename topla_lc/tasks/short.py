@@ -6,6 +6,7 @@ from functools import lru_cache
 
 from topla_lc.tasks.maths.latex import without_fonts
 from topla_lc.tasks.prose.languages import NEGATION, is_foreign
+from topla_lc.tasks.prose.quotations import QUOTED
 from topla_lc.tasks.prose.refusals import gives_up, is_placeholder, is_refusal
 from topla_lc.tasks.prose.sentences import (
     CONCLUDES,
@@ -64,7 +65,7 @@ class Short(StatedTask):
     def _read_statement(self, statement: Statement) -> str | Unclear | None:
         text = statement.text
         if statement.form == "line":
-            if _ABOUT_THE_ANSWER.match(text) and (" " in text or not statement.final):
+            if _ABOUT_THE_ANSWER.match(text) and (" " in text or not (statement.final or statement.is_verdict)):
                 return UNCLEAR if text.startswith("not ") else None
             bold = bold_spans(text)
             if bold and (len(bold) == 1 or text.startswith("**")) and not re.search(r"\*\*,? (?:or|and) ", text):
@@ -76,7 +77,8 @@ class Short(StatedTask):
 
     def _is_verdict(self, text: str, score: Statement) -> bool:
         """After the answer, a score is more likely the model's confidence."""
-        return not text[: score.start].strip() and super()._is_verdict(text, score)
+        before = text[: score.start].strip()
+        return (not before or QUOTED in before) and super()._is_verdict(text, score)
 
     def _takes_whole(self, sentence: str) -> bool:
         """A sentence in another language may as well be a refusal, and would hardly equal another answer."""
@@ -101,7 +103,7 @@ class Short(StatedTask):
         answer = _the_answering_part(sentences, edges)
         if answer is None or len(answer) > MAX_STATEMENT_CHARS or answer.endswith(":") or _HEDGE.search(answer):
             return None
-        if is_refusal(answer) or gives_up(answer) or not self._takes_whole(answer):
+        if QUOTED in answer or is_refusal(answer) or gives_up(answer) or not self._takes_whole(answer):
             return None
         core = _without_explanation(answer)
         return _words(core if _is_bare(core) and len(core.split()) <= 4 and ", " not in answer else answer)

@@ -5,6 +5,7 @@ from abc import abstractmethod
 
 from topla_lc.tasks.base import Task
 from topla_lc.tasks.prose.languages import invented_question, is_foreign
+from topla_lc.tasks.prose.quotations import own_words
 from topla_lc.tasks.prose.reasoning import first_turn, without_reasoning
 from topla_lc.tasks.prose.refusals import is_placeholder, is_refusal
 from topla_lc.tasks.prose.sentences import CONCLUDES, IS_ASIDE, split_sentences, without_markdown
@@ -38,7 +39,7 @@ _EXPLAINS = re.compile(
 _SENTENCE_END = re.compile(r"(?<!\b[A-Z])(?<!\b[A-Z][a-z])[.!]\**\s|\b[A-Z]\.\s+(?:The|This|It|Because)\b")
 _QUESTION_MARK = re.compile(r"[?？؟]|か。")
 _GOES_ON = re.compile(r"=|\b(?:Next|Then|Now|Step)\b")
-_PLAIN_SCORE = re.compile(r"\W*(?:score|rating|grade|verdict|\[)", re.IGNORECASE)
+_IN_PROSE = re.compile(r"answer \w", re.IGNORECASE)
 _LEFT_HANGING = re.compile(r"[\s$\\)\]]*+(?:,|or\b|and\b)[^.\n]{0,40}$")
 
 
@@ -84,15 +85,15 @@ class StatedTask(Task):
         return None if statement.form == "box" and _LEFT_HANGING.match(text, statement.end) else answer
 
     def _own_turn(self, reply: str) -> tuple[str, list[Statement], bool]:
-        """The reply up to a question that it makes up, its statements, and whether it had such a question."""
-        text, ran_on = first_turn(without_reasoning(reply).text)
+        """Its own words up to a question that it makes up, their statements, and whether it had such a question."""
+        text, ran_on = first_turn(own_words(without_reasoning(reply).text))
         if (end := invented_question(text)) is not None:
             text, ran_on = text[:end], True
         return text, [one for one in find_statements(text) if not one.label or self._is_verdict(text, one)], ran_on
 
     def _is_verdict(self, text: str, score: Statement) -> bool:
         """A "Result:" or a "Test score:" is only a step if the working goes on."""
-        if score.final or _PLAIN_SCORE.match(text, score.start):
+        if score.final or score.is_verdict:
             return True
         rest = text[score.end : score.end + _AFTERTHOUGHT_CHARS]
         return not _GOES_ON.search(rest) and not any(map(CONCLUDES.match, split_sentences(rest)))
@@ -139,7 +140,17 @@ class StatedTask(Task):
                 and _may_be_another(statement, later, between)
             ):
                 return later, UNCLEAR
-        return held
+        return (held[0], UNCLEAR) if held and self._may_be_graded(text, *held, statements) else held
+
+    def _may_be_graded(self, text: str, held: Statement, answer: str | Unclear, statements: list[Statement]) -> bool:
+        """Whether a judge's mark differs from the answer, which may then be the one that the judge grades."""
+        for other in () if held.is_verdict else reversed(statements):
+            if other.final and other.form != "box" and not other.label and not _IN_PROSE.match(text, other.start):
+                return False  # An answer line has the last word.
+            if other.is_verdict and isinstance(mark := self._read_statement(other), str):
+                are_fields = held.form == "field" and text.startswith('"', other.start)
+                return not are_fields and not self._are_alike(mark, answer)
+        return False
 
     def _are_alike(self, *answers: str | Unclear) -> bool:
         return len({one if one is UNCLEAR else self.show_answer(one) for one in answers}) == 1

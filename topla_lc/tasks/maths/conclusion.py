@@ -7,7 +7,7 @@ from itertools import pairwise
 from topla_lc.tasks.maths.canonical import canonical
 from topla_lc.tasks.maths.equality import equality_key
 from topla_lc.tasks.maths.mentions import ValueMention, find_mentions
-from topla_lc.tasks.maths.numerals import MAX_CHARS, plain_value
+from topla_lc.tasks.maths.numerals import BELOW_ZERO, MAX_CHARS, plain_value
 from topla_lc.tasks.maths.scales import in_plain_digits
 from topla_lc.tasks.maths.units import Unit, unit_of, with_unit
 from topla_lc.tasks.prose.languages import is_foreign
@@ -41,7 +41,9 @@ _EQUALS = caseless(r"=|\\approx|\bequals?\b")
 _CLAUSE_BREAK = caseless(r"[,;] |\b(?:because|since|as|which|where|when|if|but|so)\b")
 _NEGATED = caseless(rf"(?:\bnot|n't(?: be)?|\brather than|\binstead of|\bnor) {_ROUGHLY}?$")
 _BOUNDED = caseless(r"(?:\b(?:is|be|^)\W*(?:more|less|greater|fewer) than|\bbetween|^[<>]) ?$")
-_OPEN_ENDED = caseless(r" (?:or (?:more|less|fewer|so)|squared|cubed|factorial)\b|\?")
+_OPEN_ENDED = caseless(
+    rf" (?:or (?:more|less|fewer|so)|squared|cubed|factorial)\b|\?| ?[-+]$|[^\d,;.(]{{0,25}}?(?:{BELOW_ZERO})"
+)
 _LABEL = caseless(r"\b(?:step|part|day|week|month|year|question|problem|option|case|grade|chapter|figure|no\.) #?$|#$")
 _CIRCUMSTANCE = caseless(
     r"\b(?:in|for|after|over|on|during|per|with|by|from|at|among|across|within|into|than|each|every|all|the|these|those"

@@ -44,8 +44,15 @@ _SHORT_UNITS = (
     "[kcmdn]m|[km]g|ml|ft|in|yds?|mi|lbs?|oz|mph|kph|hrs?|min|sec|ms|st|nd|rd|th|am|pm|kwh?|[kmgt]b|hz|deg|rad|mol|sq"
 )
 FUNCTIONS = "sqrt|arcsin|arccos|arctan|sinh|cosh|tanh|sin|cos|tan|cot|sec|csc|log|ln|exp|pi"
+BELOW_ZERO = (
+    r"\b(?:below|under|unter|onder|sous|dessous de|bajo|sotto|abaixo de|poniżej|ниже)(?: \w{2,3})? ?"
+    r"(?:0|[zc][eé]r[oa]|n[uo]ll?|freezing|gefrierpunkt|н[уо]ля)\b|\b(?:minusgrade\w*|negativos|мороза|minus(?=\W*$))\b"
+)
+"""A pattern for words that follow a number and make it negative."""
 # Words after which the number before them is not the answer as it stands.
-_NOT_A_UNIT = re.compile(rf"\b(?:or|plus|minus|squared|cubed|factorial|root|(?!sec\b)(?:{FUNCTIONS}))\b", re.IGNORECASE)
+_NOT_A_UNIT = re.compile(
+    rf"\b(?:or|plus|minus|squared|cubed|factorial|root|(?!sec\b)(?:{FUNCTIONS}))\b|{BELOW_ZERO}", re.IGNORECASE
+)
 _UNIT_SIGN = r" ?(?:%|\^\{?\\circ\}?(?: ?[CF]\b)?|[$€£¥₹¢\"']|\^\{?(?:st|nd|rd|th)\}?)"
 _LETTER = r"[^\W\d_]"
 # `5x`, `2ab`, `3 - x` and `1/n` are algebra. `5m`, `2kg`, `3 N` and `$8/hour` are measures.

@@ -76,7 +76,7 @@ def _scale_word() -> regex.Pattern[str]:
     # Without a currency, `2mn` is algebra, and `2 M` may be millions or moles.
     unpriced = r"(?<![$€£] ?[\d.,]+ ?)"
     unsure = (
-        rf"(?<= ){unpriced}(?<!\b0\.\d+ )[kMB](?![\w&'/^-]| ?[€$£=+])|(?i:{long})\w+|\w+illions?\b"
+        rf"(?<= ){unpriced}(?<!\b0\.\d+ )(?:[kMB]|MM)(?![\w&'/^-]| ?[€$£=+])|(?i:{long})\w+|\w+illions?\b"
         # Beside a currency, letters like these are a scale, as in `$5MM`, `5 Mds €` and `5 TEUR`.
         rf"|(?!{unpriced}){_CLIPPED}\b|{_CLIPPED} ?[€$£](?!\w)|[kTMB](?:EUR|USD|CHF|GBP|SEK)\b|{HALF}"
         r"|\p{Han}[万萬亿億]"

@@ -17,7 +17,8 @@ _METRIC = """
     | B kMGT byte | bit kMGT bit | bps kMG | Sv μm sievert | Gy mc | F pnμ farad"""
 # Each symbol, with its other spellings. A plural needs no entry.
 _OTHERS = """
-    μg mcg ug | μL ul mcl | μm um micron | kg kilo | mL cc | kB KB | kbit Kb | Mbit Mb | Gbit Gb | K kelvin | IU | t tonne | ton
+    μg mcg ug | μL ul mcl | μm um micron | kg kilo | mL cc | kB KB | kbit Kb | Mbit Mb | Gbit Gb
+    | K kelvin | IU | t tonne | ton | mbar millibar
     | in inch inches | ft foot feet | yd yard | mi mile | acre | ha hectare | lb | oz ounce | floz | pound
     | gal gallon | qt quart | pint | cup | tbsp tablespoon | tsp teaspoon | psi | atm atmosphere | mmHg
     | mi/h mph | km/h kph kmh kmph | mi/gal mpg | knot | ppm | ppb | dB decibel | hp horsepower
@@ -64,6 +65,7 @@ _LIKE_A_SYMBOL = re.compile(r"[a-zμ]{1,2}[A-Z][a-zA-Z]{0,3}")
 _LEADING_CURRENCY = re.compile(rf"(\b[A-Z]{{1,2}}\$|[{_SIGNS}]|\b[A-Z]{{3}}|\bRs)\.? ?-?(?=[\d.]|\\frac)")
 _END_OF_A_VALUE = re.compile(r"(?:[\d})]|\\pi)(?![\d.,]?\d)")
 _WITH_UNIT = re.compile(r"(.*(?:[\d})]|\\pi(?! [a-ln-zA-Z]$))) (\S+)")
+_NOTHING_BESIDE = re.compile(r"[\d\s.,}`]*")
 _LOOK_AHEAD = 60
 
 
@@ -105,6 +107,8 @@ class Unit(NamedTuple):
 
 def unit_of(written: str, before: str = "", after: str = "") -> Unit:
     """The unit of a value as it is written, with the text on either side."""
+    if _NOTHING_BESIDE.fullmatch(before[-4:] + written + after[:4]):  # As with most answers, and the rest is slow.
+        return Unit()
     if maths := re.fullmatch(r"\$+(.+?)(?<!\\)\$+", written):
         written = maths[1]
     start, *results = re.split(r"=|\\approx", tidy(written))

@@ -8,6 +8,7 @@ from fractions import Fraction
 from rapidfuzz import fuzz
 
 from topla_lc.tasks.maths.number_words import NUMBER_WORDS, ORDINALS, SCALE, SCALES, value_of_words
+from topla_lc.tasks.maths.units import Unit, unit_of
 
 _FILLERS = frozenset(
     re.findall(
@@ -43,6 +44,7 @@ class Wording:
     figures: frozenset[Fraction]
     denied: frozenset[str] | None
     """The words that follow a negation in its clause. None if there is no negation."""
+    amounts: frozenset[tuple[Fraction, Unit]]
 
 
 def wording_of(answer: str, question: str) -> Wording:
@@ -58,6 +60,10 @@ def wording_of(answer: str, question: str) -> Wording:
         frozenset({initials} if len(initials) > 1 else ()),
         figures_in(answer),
         frozenset(_words(" ".join(denials))) - _FILLERS if denials else None,
+        frozenset(
+            (_value(one), unit_of(one[0], answer[: one.start()], answer[one.end() :]))
+            for one in _FIGURE.finditer(answer)
+        ),
     )
 
 
@@ -87,8 +93,15 @@ def jaccard(a: Wording, b: Wording) -> float:
 
 
 def clash(a: Wording, b: Wording) -> bool:
-    """Whether each has a number that the other lacks, or one denies what the other says. Judges often miss it."""
-    return bool(a.figures - b.figures and b.figures - a.figures) or _denies(a, b) or _denies(b, a)
+    """Whether each has an amount that the other lacks, or one denies what the other says. Judges often miss it."""
+    differ = bool(a.figures - b.figures and b.figures - a.figures) or (_other_unit(a, b) and _other_unit(b, a))
+    return differ or _denies(a, b) or _denies(b, a)
+
+
+def _other_unit(a: Wording, b: Wording) -> bool:
+    """Whether one of its numbers is in the other too, but only in units that cannot be the same."""
+    theirs = ((unit, [other for same, other in b.amounts if same == value]) for value, unit in a.amounts)
+    return any(others and not any(unit.may_be(one) or one.may_be(unit) for one in others) for unit, others in theirs)
 
 
 def _denies(a: Wording, b: Wording) -> bool:

@@ -3,6 +3,7 @@
 import re
 from itertools import pairwise
 
+from topla_lc.tasks.options.comparisons import compared_option
 from topla_lc.tasks.options.index import OptionIndex, plain
 from topla_lc.tasks.options.mentions import OptionMention, are_joined, find_mentions
 from topla_lc.tasks.prose.languages import NEGATION, is_foreign
@@ -27,8 +28,10 @@ _PICKED_BEFORE = caseless(
 )
 _PICKED_AFTER = caseless(
     r"[\"')]?,? (?:is|seems|appears|must be|would be)(?: to be| therefore| clearly)? (?:the |my )?"
-    r"(?:correct|right|best|answer|most (?:likely|accurate|appropriate)|only (?:correct|one|option))\b"
+    r"(?:correct|right|true|best|better|preferred|answer|most (?:likely|accurate|appropriate)"
+    r"|only (?:correct|one|option))\b"
 )
+_DESCRIBED = re.compile(r"(?<=\b[A-Z])\)? (?:is|was) (?!the |my |it\b)\w+(?: \w+)?(?:[,;]|\W*$)")
 _NONE_FITS = caseless(r"\W*none\b|.*\b(?:none of (?:the|these)|not (?:listed|among))\b")
 _LIST_ITEM = re.compile(r"[ \t>*#•-]{0,9}+(?:Option )?\(?([A-Z]{1,2}|[a-z])[*]{0,2}[).:]")
 _INLINE_ITEM = re.compile(r"(?<!\w)\(?[A-Z][).] ")
@@ -40,6 +43,8 @@ _REASON = re.compile(r"\b(?:because|since|as|while|whereas|although|though)\b|;"
 def stated_option(statement: str, index: OptionIndex) -> int | Unclear | None:
     """The option that follows an answer marker."""
     text = plain(statement)
+    if (compared := compared_option(text, index)) is not None:
+        return compared
     mentions = find_mentions(text, index)
     picks = [mention for mention in mentions if not mention.denied]
     if _is_beyond_the_rules(text, picks, is_stated=True):
@@ -76,13 +81,15 @@ def _verdict(text: str, index: OptionIndex) -> int | Unclear | None:
         return None
     mentions = [find_mentions(sentence, index) for sentence in sentences]
     picks = [
-        [] if sentence.endswith("?") else [mention for mention in found if not mention.denied]
+        [one for one in found if not (sentence.endswith("?") or one.denied or _is_only_described(sentence, one))]
         for sentence, found in zip(sentences, mentions, strict=True)
     ]
     if is_foreign(" ".join(sentences)):
         plainly = zip(marked_up, sentences, picks, strict=True)
         picks = [[] if _is_beyond_the_rules(text, found, "**" in marked) else found for marked, text, found in plainly]
     last, last_picks = sentences[-1], picks[-1]
+    if (compared := compared_option(last, index)) is not None and not re.search("[a-z]{2} [a-z]{2}", last):
+        return compared
     own_words = last  # An option may itself be "cannot be determined" or "none of these".
     for mention in reversed(last_picks):
         own_words = own_words[: mention.start] + own_words[mention.end :]
@@ -119,6 +126,11 @@ def _is_beyond_the_rules(sentence: str, picks: list[OptionMention], is_stated: b
         return False
     several = len({mention.option for mention in picks}) > 1 or re.search(r"(?<![a-zA-Z])[A-H](?![a-zA-Z])", sentence)
     return bool(several or re.search(NEGATION, sentence.lower()) or not (is_stated or re.search(r"\0\W*$", sentence)))
+
+
+def _is_only_described(sentence: str, mention: OptionMention) -> bool:
+    """Whether it is said to be something that the rules do not know, as in "A is weak" or, in Dutch, "A is fout"."""
+    return bool(_DESCRIBED.match(sentence, mention.end)) and not _PICKED_AFTER.match(sentence, mention.end)
 
 
 def _without_option_list(lines: list[str]) -> tuple[list[str], list[str]]:

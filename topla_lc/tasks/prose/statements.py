@@ -16,6 +16,10 @@ _MAX_KEYWORDS = 1_000
 Form = Literal["box", "field", "line"]
 
 _GAP = r"[ \t*_]{0,6}+"
+_COMPARISON = r"(?:\w{3,12} )?\w(?: ?[<>=~≈≫≪]{1,3} ?(?:\w{3,12} )?\w){1,5}"
+_IN_BRACKETS = (
+    rf"\[\[ ?(?:\w[\w.]{{0,4}}(?: ?/ ?\d{{1,3}})?|[a-z]{{3,12}}(?: [a-z\d]|[ a-z]{{0,20}})|{_COMPARISON}) ?\]\]"
+)
 _KINDS = {
     "box": r"\\(?:boxed|fbox) ?\{|\x08oxed\{",
     "tag": r"<(?:final_?)?answer>|<\|begin_of_box\|>",
@@ -28,9 +32,10 @@ _KINDS = {
     r"|\b(?:respuesta|réponse|antwort|resposta|risposta|ответ)(?: finale?| correcta)?(?: ?:| (?:es|est|ist|é|è)\b:?)",
     "score": rf"(?:^|(?<=[.!] ))[ \t#*_>-]{{0,9}}+(?:(?:overall|final|my) |(?<![\s\S]{{6}})(?!conf)\w{{1,14}} )?"
     rf"(?:score|rating|grade|verdict|result){_GAP}(?:\([^()\n]{{1,20}}\){_GAP})?(?::|[=-](?= )|$)"
-    r"|(?=\[\[\w[\w.]{0,4}\]\](?!\]))\[|\[result\]|<(?:score|rating)>|\"(?:score|rating)\" ?:"
+    rf"|(?<![a-z\[])(?<![a-z]\()(?<!= )(?={_IN_BRACKETS}(?!\]))\[|\[(?:result|score|rating|verdict)\]"
+    r"|<(?:score|rating|verdict)>|\"(?:score|rating|verdict)\" ?:"
     r"|\b(?:the|my) (?:score|rating) is\b"
-    r"|\bI(?: would|'d)? (?:rate|give) (?:it|this(?: [a-z]{2,12})?)(?: an?)? "
+    r"|\bI(?: would|'d)? (?:rate|give) (?:it|this(?: [a-z]{2,12})?)(?: an?)?(?: (?:score|rating) of)? "
     r"(?=\**(?>\d+(?:\.\d+)?)\**+(?! (?!out |star|point|because)))",
     "phrase": r"\b(?:answer(?: to (?:the|this|your|that) (?:\w{1,12} )?(?:question|problem|riddle|puzzle))?"
     r"|(?:correct|best|right|(?:most )?(?:likely|appropriate|accurate|suitable)|closest) (?:option|choice))"
@@ -49,8 +54,9 @@ _SUPPOSED = caseless(
     r"|(?:might|may|could|would|often|people|students|some|many) (?:\w+ )?(?:think|say|guess|believe|assume)s?"
     r"|(?:not|n't) (?:think|mean|say))(?: that)?(?: the| this| my| our| an?)?(?: \w+)? $"
     r"|\b(?:wrong|incorrect|tempting|naive|intuitive|common|previous|earlier|original|initial|first|student's|your)"
-    r" (?:final )?$|\b(?:says|said|states|wrote|with),? [\"“](?:final )?$)"
+    r" (?:final )?$|\bwith [\"“](?:final )?$)"
 )
+_VERDICT = caseless(r"\[|\W*(?:score|rating|grade|verdict|final|overall|my|I)\b")
 _BRACE = re.compile(r"\\.|[{}]")
 _BETWEEN_BOXES = re.compile(r"(?:\\text\{|\\q?quad|\\[()\[\] ]|[\s$}]|[a-z] ?=)*+(,? ?or|,? ?and|,)(?![a-z])")
 _AROUND_BOXES = re.compile(r"(?:\\q?quad|\\[()\[\] ]|[\s$}]|[a-z] ?=)*+")
@@ -83,6 +89,8 @@ class Statement(NamedTuple):
     """Whether it is a plain "Answer:", which may introduce the whole working instead of the result."""
     label: Literal["score", "result"] | None = None
     """Set for a line such as "Rating: 7" or "Result: 7", of which a reply may have one for each part."""
+    is_verdict: bool = False
+    """Whether it is a judge's mark, such as "Score: 7", `[[7]]` or "I rate it 7"."""
     after: str = ""
     """The next few words, which may hold the unit of a box or a field."""
 
@@ -93,7 +101,7 @@ def find_statements(reply: str) -> list[Statement]:
     for marker in _last_markers(reply):
         kind = marker.lastgroup
         previous = statements[-1] if statements else None
-        if kind != "key" and _is_supposed(reply, marker):
+        if kind != "key" and not marker[0].startswith("[") and _is_supposed(reply, marker):
             continue
         if kind == "box":
             if previous and previous.form == "box" and marker.start() < previous.end:
@@ -213,13 +221,16 @@ def _line(reply: str, marker: re.Match[str]) -> Statement:
     )
     if is_score and marker[0].startswith(('"', "<")):
         text = re.split(r"<|\}|,(?!\d)", text)[0].strip('"')
-    elif is_score and (bracketed := re.match(r"\W*?\[([\w.]+)\]\]", text)):
+    elif is_score and (bracketed := re.match(r"\W*?\[([^\[\]]+)\]\]", text)):
         text = bracketed[1]
+    if is_tag := is_score and marker[0].startswith("["):
+        text = re.sub(r"^[-–—=] | \[\w+\].*", "", text.strip())
     label: Literal["score", "result"] | None = (
-        ("result" if "result" in marker[0].lower() else "score") if is_score else None
+        ("result" if "result" in marker[0].lower() and not is_tag else "score") if is_score else None
     )
-    heading = marker.lastgroup == "label" and not final
-    return Statement(text.strip(), marker.start(), marker.end() + end, "line", final, closed, heading, label)
+    heading, is_verdict = marker.lastgroup == "label" and not final, label == "score" and _VERDICT.match(marker[0])
+    span = marker.start(), marker.end() + end
+    return Statement(text.strip(), *span, "line", final or is_tag, closed, heading, label, bool(is_verdict))
 
 
 def is_stated(answer: str, text: str) -> bool:
