@@ -19,9 +19,10 @@ from topla_lc.pipeline.state import EnsembleState
 from topla_lc.tasks import Task
 from topla_lc.tasks.objects.calls import ToolCalls
 from topla_lc.tasks.objects.forms import ObjectForm
+from topla_lc.tasks.objects.signature import BoundTool
 from topla_lc.tasks.objects.structure import Structure, from_response_format
 from topla_lc.tasks.objects.structured import StructuredObject
-from topla_lc.tasks.objects.toolbox import Toolbox, described, free_text_of, listed
+from topla_lc.tasks.objects.toolbox import Toolbox, free_text_of, listed
 
 _DESCRIPTION = "Puts a question to several models. Returns the answer that wins, and a confidence from 0 to 1."
 _DOCUMENTED = ("choices", "stop", "tools", "tool_choice", "parallel_tool_calls", "response_format")
@@ -36,7 +37,7 @@ def with_tools(
     model: BaseChatModel, state: EnsembleState, tools: Sequence[Any], strict: bool | None, options: Mapping[str, Any]
 ) -> Runnable[LanguageModelInput, AIMessage]:
     given = {key: value for key, value in options.items() if value is not None}
-    bound = {"tools": [described(tool, strict) for tool in listed(tools)], **given}
+    bound = {"tools": [BoundTool(tool, strict) for tool in listed(tools)], **given}
     if free_text := free_text_of(tools):
         bound.setdefault("free_text", free_text)
     check_options(bound)
@@ -57,7 +58,9 @@ def with_structure(
     model: BaseChatModel, schema: Any, structure: Structure, include_raw: bool, review: bool, options: Mapping[str, Any]
 ) -> Runnable[LanguageModelInput, Any]:
     check_options(options)
-    traced = {"kwargs": {"method": structure.method}, "schema": structure.function if schema is None else schema}
+    # LangChain describes this at every call, and fails on some TypedDicts and recursive classes.
+    is_safe = isinstance(schema, dict) or (structure.model and "$defs" not in structure.schema)
+    traced = {"kwargs": {"method": structure.method}, "schema": schema if is_safe else structure.function}
     model = model.model_copy(update={"raise_undecided": False}) if review else model
     asking = model.bind(structure=structure, ls_structured_output_format=traced, **options)
 

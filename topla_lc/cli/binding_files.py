@@ -10,7 +10,7 @@ from topla_lc.tasks.objects.structure import from_response_format
 
 # Any object is a valid schema, so without one of these a sample answer would pass for a schema that allows all.
 _SCHEMA_KEYS = {"properties", "additionalProperties", "$ref", "allOf", "anyOf", "oneOf"}
-_WRAPPER_KEYS = ("schema", "function", "parameters", "input_schema")
+_WRAPPER_KEYS = ("schema", "function", "parameters", "input_schema", "inputSchema")
 _TOOL_OPTIONS = ("tool_choice", "parallel_tool_calls")
 
 
@@ -37,13 +37,7 @@ def read_tools(path: Path) -> tuple[list[Any], dict[str, Any]]:
     if not tools or not all(isinstance(tool, dict) and tool.keys() & {"name", "function"} for tool in tools):
         example = '[{"name": ..., "parameters": {...}}]'
         raise UsageError(f"{path} holds no list of tools, such as {example}; a schema goes in --schema")
-    return list(map(_for_langchain, tools)), options
-
-
-def _for_langchain(tool: dict[str, Any]) -> dict[str, Any]:
-    """It would drop the `inputSchema` of MCP in silence, and leave a flat tool of the Responses API flat."""
-    plain = {"parameters" if key == "inputSchema" else key: value for key, value in tool.items() if key != "type"}
-    return tool if "function" in tool or tool.get("type", "function") != "function" else plain
+    return tools, options
 
 
 def _is_schema(found: Any) -> bool:

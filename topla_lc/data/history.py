@@ -1,17 +1,22 @@
-"""Rewrites a conversation so that every provider accepts it, whichever wrote it."""
+"""Rewrites a conversation and its tools' names so that every provider accepts them, whichever wrote them."""
 
 import hashlib
 import re
 import secrets
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
+from dataclasses import replace
 from string import ascii_letters, digits
 from typing import Any
 
 from langchain_core.messages import AIMessage, BaseMessage, ToolMessage
 
+from topla_lc.data.request import Request
+
 # Mistral takes nothing but nine letters and digits, and the others take those too.
 _ID_LENGTH = 9
 _PORTABLE_ID = re.compile(rf"[A-Za-z0-9]{{{_ID_LENGTH}}}")
+# OpenAI and Anthropic take nothing else, and Gemini no digit or dash in first place.
+_PORTABLE_NAME = re.compile(r"[A-Za-z_][A-Za-z0-9_-]{0,63}")
 _MEDIA = ("image", "image_url", "audio", "video", "file", "text-plain")
 
 
@@ -37,6 +42,43 @@ def portable(messages: Sequence[BaseMessage]) -> Sequence[BaseMessage]:
         else:
             rewritten.append(message)
     return rewritten
+
+
+def names_to_send(names: Sequence[str]) -> dict[str, str]:
+    """Another name for each tool whose own a provider would refuse. No two tools get the same."""
+    sent, taken = dict[str, str](), set(names)
+    for name in names:
+        if name not in sent and not _PORTABLE_NAME.fullmatch(name):
+            safe = re.sub(r"[^A-Za-z0-9_-]|^(?=[0-9-]|$)", "_", name)
+            if safe in taken or not _PORTABLE_NAME.fullmatch(safe):
+                safe = f"{safe[:55]}_{hashlib.sha256(name.encode(errors='replace')).hexdigest()[:8]}"
+            taken.add(sent.setdefault(name, safe))
+    return sent
+
+
+def with_portable_names(request: Request) -> Request:
+    """As it is sent. Its samples are kept under the request with the user's own names."""
+    offer = request.tools
+    offered = [tool["function"]["name"] for tool in offer.tools] if offer else []
+    called = [call["name"] for turn in request.messages if isinstance(turn, AIMessage) for call in turn.tool_calls]
+    if not (names := names_to_send(called) | names_to_send(offered)):
+        return request
+    if offer:
+        tools = [{**tool, "function": _named(tool["function"], names)} for tool in offer.tools]
+        offer = replace(offer, tools=tools, otherwise=offer.otherwise and with_portable_names(offer.otherwise))
+    return replace(request, messages=[_with_names(turn, names) for turn in request.messages], tools=offer)
+
+
+def _named(holder: Mapping[str, Any], names: Mapping[str, str]) -> dict[str, Any]:
+    return {**holder, "name": names.get(holder["name"], holder["name"])}
+
+
+def _with_names(turn: BaseMessage, names: Mapping[str, str]) -> BaseMessage:
+    if isinstance(turn, AIMessage) and turn.tool_calls:
+        return turn.model_copy(update={"tool_calls": [_named(call, names) for call in turn.tool_calls]})
+    if isinstance(turn, ToolMessage) and turn.name in names:
+        return turn.model_copy(update={"name": names[turn.name]})
+    return turn
 
 
 class _Ids:

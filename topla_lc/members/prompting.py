@@ -10,6 +10,7 @@ from langchain_core.messages import BaseMessage, SystemMessage, convert_to_messa
 from langchain_core.runnables.base import coerce_to_runnable
 
 from topla_lc.data import Request
+from topla_lc.data.history import with_portable_names
 from topla_lc.errors import MemberError, one_line
 from topla_lc.members.langchain import invoked
 from topla_lc.members.redact import redacted
@@ -19,6 +20,8 @@ from topla_lc.members.templates import placeholder_of
 
 async def prompted(member: Member, request: Request) -> Request:
     """The request as this member is to get it, in every form that its back end may send."""
+    if member.abilities.reads_messages:
+        request = with_portable_names(request)
     if member.system is None and member.prompt is None:
         return request
 

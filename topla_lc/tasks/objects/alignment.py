@@ -2,7 +2,7 @@
 
 import re
 from collections import Counter, defaultdict
-from collections.abc import Hashable, Sequence
+from collections.abc import Hashable, Iterator, Sequence
 from itertools import chain, compress
 from typing import Any
 
@@ -16,12 +16,14 @@ from topla_lc.tasks.objects.shape import Shape
 from topla_lc.tasks.text_scores import overlaps
 
 _LEAST_LIKENESS = 0.25
-# Past this, the items that are not exactly alike are paired by their position.
+# Past this, items are first paired by the words and values that no other item has.
 _MOST_PAIRS = 4_000_000
 _FEW_HOLDERS = 24
 _WORD = re.compile(r"\w+")
 
 Tokens = dict[Hashable, float]
+_Side = dict[int, Tokens]
+"""Items of one list, by their position or their slot."""
 
 
 def tokens_of(value: Any) -> Tokens:
@@ -122,31 +124,59 @@ class Slots:
 
     def _assigned(
         self, values: Sequence[Any], slots: list[int | None], rows: list[int], free: list[int]
-    ) -> list[tuple[int, int]]:
-        from scipy.optimize import linear_sum_assignment
-
-        if len(rows) * len(free) > _MOST_PAIRS:
-            at = {self._places[slot][0]: slot for slot in free}
-            return [(row, at[row]) for row in rows if row in at]
+    ) -> Iterator[tuple[int, int]]:
         self._tokens += map(tokens_of, self._firsts[len(self._tokens) :])
         # An item that found its equal has the tokens of its slot.
         own = [
             tokens_of(value) if slot is None else self._tokens[slot] for value, slot in zip(values, slots, strict=True)
         ]
-        worth = likeness(_telling(own, rows), _telling(self._tokens, free))
+        by_name: defaultdict[str, tuple[_Side, _Side]] = defaultdict(lambda: ({}, {}))
+        for row, tokens in zip(rows, _telling(own, rows), strict=True):
+            by_name[self._name_of(values[row])][0][row] = tokens
+        for slot, tokens in zip(free, _telling(self._tokens, free), strict=True):
+            by_name[self._name_of(self._firsts[slot])][1][slot] = tokens
+        for name, (ours, others) in by_name.items():
+            if len(ours) * len(others) > _MOST_PAIRS:
+                for row, slot in _sole_sharers(ours, others):
+                    del ours[row], others[slot]
+                    yield row, slot
+            yield from self._paired(ours, others, len(values), is_named=name != "null") if ours and others else ()
+
+    def _paired(self, ours: _Side, others: _Side, length: int, is_named: bool) -> list[tuple[int, int]]:
+        """Items with one name are the same item, however unlike they are."""
+        from scipy.optimize import linear_sum_assignment
+
+        rows, free = list(ours), list(others)
+        if len(rows) * len(free) > _MOST_PAIRS:  # Nothing but their order tells these apart.
+            at = {self._places[slot]: slot for slot in free}
+            by_place = [(row, at[row, length]) for row in rows if (row, length) in at]
+            return list(zip(rows, free, strict=False)) if is_named else by_place
+        worth = likeness(list(ours.values()), list(others.values()))
         places, lengths = np.array([self._places[slot] for slot in free]).T
         distance = np.abs(np.subtract.outer(rows, places))
         # Two lists of one length that differ at one place differ about one item, however unlike its values.
-        is_match = (worth >= _LEAST_LIKENESS) | ((distance == 0) & (lengths == len(values)))
-        if self._key:
-            sides = [values[row] for row in rows], [self._firsts[slot] for slot in free]
-            ours, others = (np.array([self._name_of(one) for one in side], object) for side in sides)
-            is_match = np.equal.outer(ours, others) & (is_match | (ours != "null")[:, None])
+        is_match = is_named | (worth >= _LEAST_LIKENESS) | ((distance == 0) & (lengths == length))
         pairs = zip(*linear_sum_assignment(is_match * (worth + 0.05 / (1 + distance)), maximize=True), strict=True)
         return [(rows[row], free[column]) for row, column in pairs if is_match[row, column]]
 
     def _name_of(self, item: Any) -> str:
         return spelled(item.get(self._key) if isinstance(item, dict) else None)
+
+
+def _sole_sharers(ours: _Side, others: _Side) -> list[tuple[int, int]]:
+    """Pairs that are alike, and share a token that no other item has. The most alike choose first."""
+    holders: defaultdict[Hashable, tuple[list[int], list[int]]] = defaultdict(lambda: ([], []))
+    for side, items in enumerate((ours, others)):
+        for at, tokens in items.items():
+            for token in tokens:
+                holders[token][side].append(at)
+    candidates = sorted({(rows[0], slots[0]) for rows, slots in holders.values() if len(rows) == len(slots) == 1})
+    worth = {(row, slot): likeness([ours[row]], [others[slot]]).item() for row, slot in candidates}
+    pairs, taken = dict[int, int](), set[int]()
+    for row, slot in sorted(worth, key=worth.__getitem__, reverse=True):
+        if worth[row, slot] >= _LEAST_LIKENESS and row not in pairs and slot not in taken:
+            taken.add(pairs.setdefault(row, slot))
+    return list(pairs.items())
 
 
 def _telling(items: Sequence[Tokens], wanted: Sequence[int]) -> list[Tokens]:

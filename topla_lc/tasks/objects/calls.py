@@ -13,10 +13,11 @@ from topla_lc._util import Floats
 from topla_lc.data import Ballot, Call, Output, Record, Request, Sample, Verdict, Votes
 from topla_lc.tasks.base import Gold, Handover, Task
 from topla_lc.tasks.objects.canonical import Respell
-from topla_lc.tasks.objects.json_task import JsonTask
+from topla_lc.tasks.objects.json_task import JsonTask, gold_value
 from topla_lc.tasks.objects.markup import start_of_call
 from topla_lc.tasks.objects.paths import Path, without
-from topla_lc.tasks.objects.reading import spelled
+from topla_lc.tasks.objects.reading import NoVote, parsed_arguments, parsed_calls, spelled
+from topla_lc.tasks.objects.shape import Shape
 from topla_lc.tasks.objects.signals import signals_of
 from topla_lc.tasks.objects.toolbox import Toolbox
 
@@ -65,13 +66,31 @@ class ToolCalls(JsonTask):
         """The items of `gold` are the calls of one answer, unless they are lists themselves."""
         calls = record.gold or ()
         texts = calls if calls and calls[0].startswith("[") else [f"[{','.join(calls)}]"]
-        return tuple(self._answer_in(Sample(text, already_read=True)) for text in texts)
+        return tuple(self._gold_calls(text, record) for text in texts)
+
+    def _gold_calls(self, text: str, record: Record) -> str:
+        try:
+            return self._answer_in(Sample(text, already_read=True))
+        except NoVote as no_vote:
+            calls = parsed_calls(text)
+            if no_vote.reason != "fails_schema" or any(call.name not in self.toolbox.signatures for call in calls):
+                raise
+        gold = []
+        for call in calls:
+            read, signature = partial(self.toolbox.arguments_in, call.name), self.toolbox.signatures[call.name]
+            gold.append(
+                {"name": call.name, "args": gold_value(parsed_arguments(call.arguments), read, signature, record)}
+            )
+        return json.dumps(gold, ensure_ascii=False)
 
     def value_of(self, answer: str) -> Any:
         return json.loads(answer)
 
     def outline_of(self) -> Mapping[str, str]:
-        return {path: kind for name, shape in self.toolbox.shapes.items() for path, kind in shape.outline(name).items()}
+        return _outline(self.toolbox.shapes)
+
+    def former_outline(self) -> Mapping[str, str]:
+        return _outline({name: signature.former_shape for name, signature in self.toolbox.signatures.items()})
 
     def section_of_answer(self, answer: str) -> str:
         return " + ".join(sorted({call["name"] for call in json.loads(answer)})) or "(no call)"
@@ -87,7 +106,7 @@ class ToolCalls(JsonTask):
         return spelled({tool: sorted(calls, key=spelled) for tool, calls in without(canonical, paths).items()})
 
     def row_keys(self) -> Mapping[str, Any]:
-        return {"tools": list(self.toolbox.offer.tools), **(self.in_words.row_keys() if self.in_words else {})}
+        return {"tools": self.toolbox.as_json, **(self.in_words.row_keys() if self.in_words else {})}
 
     def hand_over(self, verdict: Verdict, outputs: Mapping[str, Output]) -> Handover | None:
         if verdict.answer is None:
@@ -114,7 +133,7 @@ class ToolCalls(JsonTask):
         calls = tuple(Call(call["name"], json.dumps(call["args"])) for call in json.loads(answer))
         reply = super().compose_reply("", None if sample and sample.already_read else sample)
         # Some servers leave the markup of a call that they have read.
-        text = reply.text[: start_of_call(reply.text, self.toolbox.shapes)].rstrip()
+        text = reply.text[: start_of_call(reply.text, self.toolbox.names)].rstrip()
         return replace(reply, text=text, tool_calls=calls)
 
     def _words_of(self, sample: Sample) -> Sample | None:
@@ -124,6 +143,10 @@ class ToolCalls(JsonTask):
                 return None
             sample = Sample(sample.words)
         return None if sample.tool_calls or self.toolbox.has_call_in(sample.text) else sample
+
+
+def _outline(shapes: Mapping[str, Shape]) -> dict[str, str]:
+    return {path: kind for name, shape in shapes.items() for path, kind in shape.outline(name).items()}
 
 
 def _values_of(tool: str, argument: str, calls: Mapping[str, Any]) -> Any:

@@ -11,9 +11,10 @@ from topla_lc.data.columns import has_meaning
 from topla_lc.errors import UsageError, one_line
 from topla_lc.tasks.base import Task
 from topla_lc.tasks.objects.calls import ToolCalls
+from topla_lc.tasks.objects.json_task import JsonTask
 from topla_lc.tasks.objects.structure import Structure
 from topla_lc.tasks.objects.structured import StructuredObject
-from topla_lc.tasks.objects.toolbox import Toolbox, described, free_text_of, listed
+from topla_lc.tasks.objects.toolbox import Toolbox, free_text_of, listed
 
 # A fit on this many different schemas, or sets of tools, has learned nothing that is particular to one.
 _MANY = 10
@@ -77,9 +78,12 @@ class Form(ABC):
 
     def difference(self, task: Task) -> str | None:
         """How this task's schema or tools differ from the closest that it was fitted on."""
-        outline = task.outline_of() if self.outlines else {}
+        if not self.outlines or (outline := task.outline_of()) in self.outlines:
+            return None
+        if isinstance(task, JsonTask) and task.former_outline() in self.outlines:
+            return None
         gaps = [{name for name, _ in outline.items() ^ known.items()} for known in self.outlines]
-        return one_line(", ".join(sorted(gap)), 200) if (gap := min(gaps, key=len, default=None)) else None
+        return one_line(", ".join(sorted(min(gaps, key=len))), 200)
 
     def saved_form(self) -> dict[str, Any]:
         given, options = (None, self.options) if self.given is None else self._as_json()
@@ -102,7 +106,7 @@ class ObjectForm(Form):
         return StructuredObject(built)
 
     def _as_json(self) -> tuple[Any, Mapping[str, Any]]:
-        return self._shared.function, self.options
+        return self._shared.declared, self.options
 
     def covers(self, task: Task) -> bool:
         return super().covers(task) and task.splits_answers == self._by_field
@@ -115,7 +119,7 @@ class ObjectForm(Form):
     def options_for(self, schema: Any, options: Mapping[str, Any]) -> dict[str, Any]:
         """A call's options, on top of those of the fit. The ones that name fields hold for its own schemas only."""
         bare = StructuredObject(Structure.of(schema, options.get("method", self.options.get("method", "json_mode"))))
-        is_known = bare.outline_of() in self.outlines
+        is_known = bool(self.outlines) and not self.difference(bare)
         kept = {name: one for name, one in self.options.items() if is_known or name in ("method", "strict")}
         return {**kept, "by_field": self._by_field, **options}
 
@@ -124,19 +128,20 @@ class ToolsForm(Form):
     kind, key = ToolCalls, "tools"
     takes = ("tool_choice", "strict", "parallel_tool_calls", "free_text")
 
-    def _bound(self, given: Any) -> tuple[Any, Mapping[str, Any]]:
-        tools = [described(tool, self.options.get("strict")) for tool in listed(given)]
-        return tools, {"free_text": free_text_of(given), **self.options}
+    def _options_with(self, tools: Any) -> Mapping[str, Any]:
+        return {"free_text": free_text_of(listed(tools)), **self.options}
 
     def _built(self, given: Any) -> Toolbox:
-        tools, options = self._bound(given)
-        return Toolbox(tools, options.get("tool_choice"), options.get("parallel_tool_calls"), options["free_text"])
+        option = self._options_with(given).get
+        return Toolbox(
+            given, option("tool_choice"), option("parallel_tool_calls"), option("free_text"), option("strict")
+        )
 
     def _task(self, built: Toolbox, in_words: Task) -> Task:
         return ToolCalls(built, None if built.offer.mode == "required" else in_words)
 
     def _as_json(self) -> tuple[Any, Mapping[str, Any]]:
-        return self._bound(self.given)
+        return [one.as_json for one in self._shared.signatures.values()], self._options_with(self.given)
 
 
 FORMS: dict[str, type[Form]] = {form.kind.name: form for form in (ObjectForm, ToolsForm)}

@@ -1,6 +1,7 @@
 """What objects and tool calls share: answers that are JSON, and the staged vote on them."""
 
 import json
+import warnings
 from abc import abstractmethod
 from collections.abc import Callable, Collection, Hashable, Iterator, Mapping, Sequence
 from functools import partial
@@ -10,11 +11,13 @@ import numpy as np
 
 from topla_lc._util import MAX_REPLY_CHARS, Bools, Floats
 from topla_lc.data import Ballot, Record, Sample, Verdict, Votes
+from topla_lc.errors import ToplaWarning
 from topla_lc.tasks.base import Feature, Gold, Reading, Task, VotingRule
 from topla_lc.tasks.objects.alignment import most_central
 from topla_lc.tasks.objects.canonical import Respell, compared, tidied
 from topla_lc.tasks.objects.paths import Path, leaves, without
 from topla_lc.tasks.objects.reading import NoVote, spelled
+from topla_lc.tasks.objects.signature import Signature
 from topla_lc.tasks.text_scores import overlaps
 
 
@@ -44,6 +47,10 @@ class JsonTask(Task):
     @abstractmethod
     def _gold_in(self, record: Record) -> Gold:
         """Raises NoVote."""
+
+    @abstractmethod
+    def former_outline(self) -> Mapping[str, str]:
+        """Its outline in the ensembles that earlier releases saved."""
 
     def _kind(self, canonical: dict[str, Any]) -> Hashable:
         """What is voted on first."""
@@ -144,6 +151,18 @@ class JsonTask(Task):
             said = {one: spelled(part(value)) for one, value in values.items()}
             shares[name] = sum(weight for one, weight in cast if said[one] == said[answer]) / total
         return shares
+
+
+def gold_value(gold: dict[str, Any], read: Callable[[Any], Any], signature: Signature, record: Record) -> Any:
+    """A recording may keep what its schema forbids, such as a null for a value that the document lacks."""
+    try:
+        return read(gold)
+    except NoVote as no_vote:
+        if not record.outputs or not signature.excuses(gold):
+            raise
+        note = f"the gold has a null or a text that no valid answer can match ({no_vote})"
+        warnings.warn(str(record.error(note)), ToplaWarning, stacklevel=2)
+        return gold
 
 
 def _pooled(shares: Floats, keys: Sequence[Hashable]) -> Floats:

@@ -3,18 +3,20 @@
 import ast
 import json
 import re
+from contextlib import suppress
 from typing import Any, NamedTuple
 
 from topla_lc.data import Call
 from topla_lc.errors import one_line
+from topla_lc.tasks.objects.escapes import with_meant_escapes
 from topla_lc.tasks.prose.reasoning import visible_text
 
 _OBJECT_START = re.compile(r"""\{\s*(?:["'}]|//|/\*|[a-z_]\w++: )""")
 _TOKEN = re.compile(
-    r"""(?s:"(?:[^"\\]|\\.)*+")|'(?:[^'\\\n]|\\.)*+'|(?://|#).*|(?s:/\*.*?(?:\*/|$))|[{}]"""
+    r"""(?s:"(?:[^"\\]|\\.)*+"?)|'(?:[^'\\\n]|\\.)*+'|(?://|#).*|(?s:/\*.*?(?:\*/|$))|[{}]"""
     r"|\b(?:True|False|None)\b|\b[a-zA-Z_]\w*+(?=:)"
 )
-_LAST_COMMA = re.compile(r"""(?s)("(?:[^"\\]|\\.)*+")|(?<![\[{,\s])\s*+,\s*+(?=[\]}])""")
+_LAST_COMMA = re.compile(r"""(?s)("(?:[^"\\]|\\.)*+"?)|(?<![\[{,\s])\s*+,\s*+(?=[\]}])""")
 _FROM_PYTHON = {"True": "true", "False": "false", "None": "null"}
 _MOST_BROKEN = 20
 _ENCODER = json.JSONEncoder(sort_keys=True, ensure_ascii=False, allow_nan=False, separators=(",", ":"))
@@ -36,11 +38,19 @@ def spelled(value: Any) -> str:
 
 
 def parsed_arguments(text: str) -> dict[str, Any]:
-    """Providers write "no arguments" as nothing, as null and as {}."""
+    """Providers write "no arguments" as nothing, as null and as {}, and some encode the arguments twice."""
     try:
-        return checked({} if text.strip() in ("", "null") else json.loads(text))
-    except (ValueError, RecursionError) as error:
+        value = {} if text.strip() in ("", "null") else _decoded(text)
+        return checked(_decoded(value) if isinstance(value, str) else value)
+    except (ValueError, SyntaxError, RecursionError) as error:
         raise _broken(error) from None
+
+
+def held_in(text: str) -> Any:
+    """The whole list or object that a text is the JSON of, or None."""
+    with suppress(ValueError, SyntaxError, RecursionError):
+        return checked({"": _decoded(text)})[""] if text.lstrip().startswith(("[", "{")) else None
+    return None
 
 
 def parsed_calls(text: str) -> list[Call]:
@@ -83,33 +93,38 @@ def objects_in(reply: str) -> list[Written]:
 
 
 def _object_at(text: str, start: int) -> tuple[dict[str, Any] | NoVote, int]:
-    """The object and its end. Quotes, comments and commas are forgiven, but nothing that is missing is made up."""
-    end = len(text)
     try:
-        try:
-            value, end = json.JSONDecoder().raw_decode(text, start)
-        except ValueError:
-            end, tokens = _extent(text, start)
-            value = json.loads(_LAST_COMMA.sub(r"\1", "".join(map(_as_json, tokens))), strict=False)
-        return checked(value), end
+        _, end = json.JSONDecoder().raw_decode(text, start)
+    except (ValueError, RecursionError):
+        end = _end_of_object(text, start)
+    try:
+        return checked(_decoded(text[start:end])), end
     except (ValueError, SyntaxError, RecursionError) as error:
         return _broken(error), end
 
 
-def _extent(text: str, start: int) -> tuple[int, list[str]]:
-    """Where the braces close, and the pieces up to there. If they never do, all the rest is the object's inside."""
-    pieces, depth, position = [], 0, start
+def _end_of_object(text: str, start: int) -> int:
+    """Where the braces close. If they never do, all the rest is the object's inside."""
+    depth = 0
     for token in _TOKEN.finditer(text, start):
-        pieces += [text[position : token.start()], token[0]]
-        depth, position = depth + {"{": 1, "}": -1}.get(token[0], 0), token.end()
-        if not depth:
-            return position, pieces
-    return len(text), [*pieces, text[position:]]
+        if not (depth := depth + {"{": 1, "}": -1}.get(token[0], 0)):
+            return token.end()
+    return len(text)
 
 
-def _as_json(piece: str) -> str:
+def _decoded(text: str) -> Any:
+    """Quotes, backslashes, comments and commas are forgiven, but nothing that is missing is made up."""
+    if "\\" not in text:
+        with suppress(ValueError):
+            return json.loads(text)
+    return json.loads(_LAST_COMMA.sub(r"\1", _TOKEN.sub(_as_json, text)), strict=False)
+
+
+def _as_json(token: re.Match[str]) -> str:
+    if (piece := token[0]).startswith('"'):
+        return with_meant_escapes(piece)
     if piece.startswith("'"):
-        return json.dumps(ast.literal_eval(piece))
+        return json.dumps(ast.literal_eval(with_meant_escapes(piece)))
     if piece.isidentifier():
         return _FROM_PYTHON.get(piece, f'"{piece}"')
     return " " if piece.startswith(("//", "/*", "#")) else piece

@@ -7,11 +7,16 @@ from itertools import islice
 from typing import Any, Self
 
 from topla_lc.errors import UsageError
+from topla_lc.tasks.objects.aliases import ALIASES, READ_AT
+from topla_lc.tasks.objects.formats import has_format, has_pattern
 from topla_lc.tasks.objects.paths import Path, extended, parsed_path
+from topla_lc.tasks.objects.schemas import is_nullable, referred_to
 
 _DEEPEST_OUTLINE = 8
 _LONGEST_OUTLINE = 5000
 _MOST_FIELDS_LISTED = 20
+_UNIONS = ("anyOf", "oneOf")
+_NARROWING = {"type", "enum", "const", "$ref", "allOf", *_UNIONS}
 
 
 @dataclass(frozen=True)
@@ -31,6 +36,7 @@ class Shape:
 
     def __init__(self, schemas: Sequence[Any], root: Any, matching: Matching, path: Path = ()) -> None:
         self._branches, self._root = _branches(schemas, root), root
+        self._outlines: dict[str, dict[str, str]] = {}
         self.matching, self.path = matching, path
         self._below: dict[str | int | None, Shape] = {}
         self.types = frozenset(kind for given in self._said("type") for kind in _listed(given))
@@ -50,13 +56,71 @@ class Shape:
         return [branch[keyword] for branch in self._branches if keyword in branch]
 
     @cached_property
+    def properties(self) -> dict[str, Any]:
+        return {key: one for table in self._said("properties") for key, one in table.items()}
+
+    @cached_property
+    def lists_fields(self) -> bool:
+        return bool(self._said("properties"))
+
+    @cached_property
+    def aliases(self) -> dict[str, list[list[str | int]]]:
+        """The other paths at which a reply may have each field."""
+        paths = [(name, path) for table in self._said(ALIASES) for name, own in table.items() for path in own]
+        return {name: [path for of, path in paths if of == name and path[0] not in self.fields] for name, _ in paths}
+
+    @cached_property
+    def read_at(self) -> dict[str, list[str | int]]:
+        return {name: path for table in self._said(READ_AT) for name, path in table.items()}
+
+    @cached_property
+    def keys(self) -> set[str]:
+        """Its `fields` and their aliases, and those that only a condition or `required` names."""
+        dependent = [one for table in self._said("dependentSchemas") for one in table.values()]
+        branches = _branches([*self._branches, *self._said("then"), *self._said("else"), *dependent], self._root)
+        named = {key for one in branches for key in (*one.get("properties", ()), *_required_by(one))}
+        return named | {str(path[0]) for paths in self.aliases.values() for path in paths}
+
+    def needs(self, key: str) -> bool:
+        return all(key in _required_by(one) for one in self._branches if key in one.get("properties", ()))
+
+    @cached_property
     def takes_other_keys(self) -> bool:
-        """Whether keys besides its `fields` mean something."""
-        return not self.fields or any(one is not False for one in self._said_of_other_keys())
+        """Whether keys besides its `keys` mean something."""
+        alternatives = [one for keyword in _UNIONS for union in self._said(keyword) for one in union]
+        is_or_mapping = {"type": "object"} in alternatives or {} in alternatives
+        return not self.fields or is_or_mapping or any(one is not False for one in self._said_of_other_keys())
 
     def _said_of_other_keys(self) -> list[Any]:
         by_pattern = (one for table in self._said("patternProperties") for one in table.values())
-        return [*self._said("additionalProperties"), *by_pattern]
+        return [*self._said("additionalProperties"), *self._said("unevaluatedProperties"), *by_pattern]
+
+    @cached_property
+    def _takes_anything(self) -> bool:
+        alternatives = [one for keyword in _UNIONS for union in self._said(keyword) for one in union]
+        is_open = any(isinstance(one, Mapping) and not one.keys() & _NARROWING for one in alternatives)
+        return (not self.types and not self.choices) or (is_open and not self._branches[0].keys() & {"type", "enum"})
+
+    @cached_property
+    def takes_null(self) -> bool:
+        is_named = "null" in self.types or None in self.choices or any(map(is_nullable, self._branches))
+        return is_named or self._takes_anything
+
+    def takes_text(self, text: str) -> bool:
+        """By its options, its format and its pattern."""
+        return (
+            self._takes_anything
+            or text in self.choices
+            or any(
+                has_format(text, one.get("format")) and has_pattern(text, one.get("pattern", "")) for one in self._texts
+            )
+        )
+
+    @cached_property
+    def _texts(self) -> list[Mapping[str, Any]]:
+        return [
+            one for one in self._branches if "string" in _listed(one.get("type")) and not one.keys() & {"enum", "const"}
+        ]
 
     def field(self, key: str) -> "Shape":
         if key in self._below:
@@ -87,18 +151,24 @@ class Shape:
             raise UsageError(f"`{option}` must be a list of the fields of {owner}, not {names!r:.60}")
         names = sorted(names)
         paths = [(name,) if name in self.fields else parsed_path(name) for name in names]
+        found = []
         for name, path in zip(names, paths, strict=True):
-            shape = self
+            shape, keys = self, []
             for key in path:
-                if key not in (shape := shape._inside_lists()).fields:
+                shape = shape._inside_lists()
+                keys.append(next((field for field, others in shape.aliases.items() if [key] in others), key))
+                if keys[-1] not in shape.fields:
                     known = ", ".join(shape.fields[:_MOST_FIELDS_LISTED])
                     raise UsageError(f"`{option}` must name fields of {owner} ({known}), not {name!r:.60}")
-                shape = shape.field(key)
-        return paths
+                shape = shape.field(keys[-1])
+            found.append(tuple(keys))
+        return found
 
     def outline(self, name: str = "") -> dict[str, str]:
         """Each leaf's path and what it takes. Titles, descriptions and the layout of the schema do not show."""
-        return dict(islice(self._outline(name, ()), _LONGEST_OUTLINE))
+        if name not in self._outlines:
+            self._outlines[name] = dict(islice(self._outline(name, ()), _LONGEST_OUTLINE))
+        return self._outlines[name]
 
     def _outline(self, name: str, above: tuple[Any, ...]) -> Iterator[tuple[str, str]]:
         own = tuple(map(id, self._branches))
@@ -115,6 +185,10 @@ def _listed(given: Any) -> list[Any]:
     return given if isinstance(given, list) else [given]
 
 
+def _required_by(schema: Mapping[str, Any]) -> list[Any]:
+    return _listed(schema.get("required", []))
+
+
 def _branches(schemas: Sequence[Any], root: Any) -> list[Mapping[str, Any]]:
     """The schemas, with those that they refer to or are made of."""
     found: dict[int, Mapping[str, Any]] = {}
@@ -124,13 +198,5 @@ def _branches(schemas: Sequence[Any], root: Any) -> list[Mapping[str, Any]]:
             found[id(schema)] = schema
             waiting += [part for keyword in ("anyOf", "oneOf", "allOf") for part in schema.get(keyword, ())]
             if "$ref" in schema:
-                waiting.append(_referred_to(schema["$ref"], root))
+                waiting.append(referred_to(schema["$ref"], root))
     return list(found.values())
-
-
-def _referred_to(reference: str, root: Any) -> Any:
-    """What a reference such as "#/$defs/Name" points at, or None."""
-    target = root
-    for step in reference.split("/")[1:]:
-        target = target.get(step.replace("~1", "/").replace("~0", "~")) if isinstance(target, Mapping) else None
-    return target

@@ -1,7 +1,6 @@
 """The task whose answer is an object of a given shape."""
 
 import json
-import warnings
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import replace
 from operator import methodcaller
@@ -9,11 +8,11 @@ from typing import Any
 
 from topla_lc._util import Floats
 from topla_lc.data import Ballot, Call, Field, Record, Request, Sample, ToolOffer, Verdict, Votes
-from topla_lc.errors import ToplaWarning
+from topla_lc.data.history import names_to_send
 from topla_lc.tasks.base import Gold, Grade, Mistake, Task, VotingRule, mean_scores
 from topla_lc.tasks.objects.canonical import Respell
 from topla_lc.tasks.objects.grading import LeafMarks, mistakes
-from topla_lc.tasks.objects.json_task import JsonTask
+from topla_lc.tasks.objects.json_task import JsonTask, gold_value
 from topla_lc.tasks.objects.layout import Place
 from topla_lc.tasks.objects.meant import meant_object
 from topla_lc.tasks.objects.paths import of_any_item
@@ -50,20 +49,16 @@ class StructuredObject(JsonTask):
 
     def _value_in(self, sample: Sample) -> dict[str, Any]:
         """A call or JSON in the text, whichever was asked for: not every server obeys a required call."""
+        name = self.structure.function["name"]
         if not sample.tool_calls:
             found = objects_in(sample.text)
-        elif sample.tool_calls[0].name == self.structure.name:
+        elif sample.tool_calls[0].name in (name, *names_to_send([name]).values(), self.structure.name):
             found = [Written(parsed_arguments(sample.tool_calls[0].arguments), True, "")]
         else:
-            raise NoVote("unknown_tool", f"it must call `{self.structure.name}`")
-        # Small models repeat the schema, which fits itself if no field is required.
-        fields = self.structure.schema.get("properties")
-        found = [
-            one for one in found if not fields or isinstance(one.value, NoVote) or one.value.get("properties") != fields
-        ]
-        if not found:
-            raise NoVote("fails_schema", "it repeats the schema in place of an object")
-        return meant_object(found, self.structure.validated)
+            raise NoVote("unknown_tool", f"it must call `{name}`")
+        fields = self.structure.schema.get("properties", ())  # Small models repeat the schema before they answer.
+        own = [one for one in found if isinstance(one.value, NoVote) or one.value.get("properties") != fields]
+        return meant_object(own or found, self.structure.signature.object_in)
 
     def _canonical(self, answer: str, respell: Respell) -> dict[str, Any]:
         return dict(respell(json.loads(answer), self.structure.shape))
@@ -72,29 +67,24 @@ class StructuredObject(JsonTask):
         return super()._worded(answer) if self.structure.matching.free_text else dict(json.loads(self.key(answer)))
 
     def _gold_in(self, record: Record) -> Gold:
-        """A recording may keep a null that its schema forbids, for a value that the document lacks."""
-        accepted = []
-        for text in record.gold or ():
-            value = parsed_arguments(text)
-            try:
-                value = self.structure.validated(value)
-            except NoVote as no_vote:
-                if not record.outputs or self.structure.model or self.structure.problem_in(value, takes_null=True):
-                    raise
-                note = f"the gold has a null that no valid answer can match ({no_vote})"
-                warnings.warn(str(record.error(note)), ToplaWarning, stacklevel=2)
-            accepted.append(json.dumps(value, ensure_ascii=False))
-        return tuple(accepted)
+        signature = self.structure.signature
+        values = (
+            gold_value(parsed_arguments(text), signature.object_in, signature, record) for text in record.gold or ()
+        )
+        return tuple(json.dumps(value, ensure_ascii=False) for value in values)
 
     def value_of(self, answer: str) -> Any:
         return self.structure.parse(json.loads(answer))
 
     def row_keys(self) -> Mapping[str, Any]:
         described = {"description": about} if (about := self.structure.function.get("description")) else {}
-        return {"schema": {**self.structure.schema, "title": self.structure.name, **described}}
+        return {"schema": {**self.structure.declared["parameters"], "title": self.structure.name, **described}}
 
     def outline_of(self) -> Mapping[str, str]:
         return self.structure.shape.outline()
+
+    def former_outline(self) -> Mapping[str, str]:
+        return self.structure.signature.former_shape.outline()
 
     # Voting by leaf
 
@@ -138,7 +128,7 @@ class StructuredObject(JsonTask):
         winners = {name: part.answer or "" for name, part in parts.items()}
         try:
             value = self._layout(answers).joined(winners, list(whole.ballot.spellings.values()), placed)
-            self.structure.validated(value)
+            self.structure.signature.object_in(value)
         except NoVote:
             split = self.split_answers(answers)
             led = [{name: parts[name].ballot.position[value] for name, value in own.items()} for own in split]

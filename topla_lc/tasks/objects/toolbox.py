@@ -1,19 +1,18 @@
 """The tools of a call, and which of a member's calls to them count."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from typing import Any
 
 from langchain_core.tools import BaseTool
-from langchain_core.utils.function_calling import convert_to_openai_tool
-from typing_extensions import is_typeddict
 
 from topla_lc.data import Sample, ToolMode, ToolOffer
+from topla_lc.data.history import names_to_send
 from topla_lc.errors import UsageError, one_line
-from topla_lc.tasks.objects.canonical import Respell, coerced
+from topla_lc.tasks.objects.canonical import Respell
 from topla_lc.tasks.objects.markup import start_of_call
 from topla_lc.tasks.objects.reading import NoVote, parsed_arguments, parsed_calls, spelled
-from topla_lc.tasks.objects.schemas import checker, with_nulls
 from topla_lc.tasks.objects.shape import Matching, Shape
+from topla_lc.tasks.objects.signature import signature_of
 from topla_lc.tasks.prose.reasoning import visible_text
 
 _MODES: dict[object, ToolMode] = {
@@ -21,20 +20,6 @@ _MODES: dict[object, ToolMode] = {
     **dict.fromkeys((True, "any", "required"), "required"),
     "none": "none",
 }
-
-
-def described(tool: Any, strict: bool | None = None) -> dict[str, Any]:
-    """The tool in OpenAI's format."""
-    try:
-        description = convert_to_openai_tool(tool, strict=strict)
-    except (ValueError, TypeError, KeyError) as error:
-        raise UsageError(f"cannot use {tool!r:.60} as a tool: {one_line(error, 200)}") from None
-    function = description.get("function")
-    if not isinstance(function, Mapping) or not isinstance(function.get("name"), str):
-        raise UsageError(f"only function tools can be voted on, not {tool!r:.60}: each provider would run it itself")
-    if is_typeddict(tool):
-        description["function"]["parameters"] = with_nulls(function["parameters"], tool)
-    return description
 
 
 def listed(tools: Any) -> Sequence[Any]:
@@ -52,21 +37,26 @@ def free_text_of(tools: Sequence[Any]) -> dict[str, Any]:
 class Toolbox:
     """Raises UsageError for tools or a choice that no member could follow."""
 
-    def __init__(self, tools: Any, choice: Any, parallel: bool | None, free_text: Any) -> None:
+    def __init__(
+        self, tools: Any, choice: Any, parallel: bool | None, free_text: Any, strict: bool | None = None
+    ) -> None:
         # Of two tools with one name the last counts, as it is the one that an agent runs.
-        by_name = {tool["function"]["name"]: tool for tool in map(described, listed(tools))}
-        schemas = {name: tool["function"].get("parameters") or {} for name, tool in by_name.items()}
-        self._problem_in = {name: checker(schema, name) for name, schema in schemas.items()}
-        mode, self._allowed = _read_choice(choice, list(by_name))
+        self.signatures = {one.name: one for one in (signature_of(tool, strict) for tool in listed(tools))}
+        mode, self._allowed = _read_choice(choice, list(self.signatures))
         # Several servers take "required" but no tool's name, so a named tool is offered alone.
-        self.offer = ToolOffer([by_name[name] for name in self._allowed], mode, parallel)
-        free = {
-            tool: Shape.of(schemas.get(tool, {})).paths_of(own, "free_text", tool)
-            for tool, own in _by_tool(free_text).items()
-        }
-        self.shapes = {
-            name: Shape.of(schema, Matching(free_text=free.get(name, ()))) for name, schema in schemas.items()
-        }
+        self.offer = ToolOffer([self.signatures[name].sent for name in self._allowed], mode, parallel)
+        self.shapes = {name: signature.shape for name, signature in self.signatures.items()}
+        for name, arguments in _by_tool(free_text, self.shapes).items():
+            paths = self.shapes.get(name, Shape.of({})).paths_of(arguments, "free_text", name)
+            if name in self.shapes:
+                self.shapes[name] = Shape.of(self.signatures[name].schema, Matching(free_text=paths))
+        sent = names_to_send(self._allowed)
+        self.names = {name: name for name in self.signatures} | {safe: name for name, safe in sent.items()}
+        """The tool that each name in a reply stands for."""
+
+    @property
+    def as_json(self) -> list[Any]:
+        return [self.signatures[name].as_json for name in self._allowed]
 
     def read(self, sample: Sample) -> list[dict[str, Any]]:
         """A reply's calls stand or fall together. No call at all is a vote for answering in words."""
@@ -81,10 +71,10 @@ class Toolbox:
             raise NoVote("against_tool_choice", None if calls else f"it must call one of {', '.join(self._allowed)}")
         if not calls and not visible_text(sample.text):
             raise NoVote("empty")
-        return [{"name": call.name, "args": self._arguments(call.name, call.arguments)} for call in calls]
+        return [self._call(self.names.get(call.name, call.name), call.arguments) for call in calls]
 
     def has_call_in(self, reply: str) -> bool:
-        return start_of_call(visible_text(reply), self.shapes) is not None
+        return start_of_call(visible_text(reply), self.names) is not None
 
     def canonical(self, calls: Sequence[Mapping[str, Any]], respell: Respell) -> dict[str, Any]:
         """Each tool that is called, with the arguments of its calls."""
@@ -94,25 +84,30 @@ class Toolbox:
             by_tool.setdefault(call["name"], []).append(arguments)
         return {name: sorted(each, key=spelled) for name, each in by_tool.items()}
 
-    def _arguments(self, name: str, text: str) -> Any:
+    def arguments_in(self, name: str, given: dict[str, Any]) -> dict[str, Any]:
+        try:
+            return self.signatures[name].arguments_in(given)
+        except NoVote as no_vote:
+            raise NoVote(no_vote.reason, f"in the call of `{name}`, {no_vote}") from None
+
+    def _call(self, name: str, text: str) -> dict[str, Any]:
         if name not in self._allowed:
             unknown = f"`{one_line(name, 80)}` is not one of the tools: {', '.join(self._allowed)}"
             raise NoVote("against_tool_choice" if name in self.shapes else "unknown_tool", unknown)
-        # A tool ignores the arguments that it does not declare, unless its schema forbids them.
-        arguments = coerced(parsed_arguments(text), self.shapes[name])
-        if problem := self._problem_in[name](arguments):
-            raise NoVote("fails_schema", f"in the call of `{name}`, {problem}")
-        return coerced(arguments, self.shapes[name], drops_other_keys=True)
+        return {"name": name, "args": self.arguments_in(name, parsed_arguments(text))}
 
 
-def _by_tool(free_text: Any) -> Mapping[str, Any]:
+def _by_tool(free_text: Any, tools: Collection[str]) -> Mapping[str, Any]:
     """Takes each tool's arguments, or a list of paths such as `search.query`."""
     if isinstance(free_text, Mapping):
         return free_text
     if not isinstance(free_text, list | tuple) or not all(isinstance(one, str) and "." in one for one in free_text):
         raise UsageError(f"`free_text` must name a tool and its argument, as in search.query, not {free_text!r:.60}")
-    paths = [one.split(".", 1) for one in free_text]
-    return {tool: [path for owner, path in paths if owner == tool] for tool, _ in paths}
+    by_tool: dict[str, list[str]] = {}
+    for path in free_text:  # A tool's own name may have dots.
+        tool = max((one for one in tools if path.startswith(f"{one}.")), key=len, default=path.partition(".")[0])
+        by_tool.setdefault(tool, []).append(path.removeprefix(f"{tool}."))
+    return by_tool
 
 
 def _read_choice(choice: Any, names: list[str]) -> tuple[ToolMode, list[str]]:

@@ -1,0 +1,1 @@
+from tests.members.conftest import server  # noqa: F401
