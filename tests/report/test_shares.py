@@ -173,7 +173,7 @@ def test_labels_are_not_trusted_on_rows_that_the_models_were_fitted_on():
         ("Rents, Parks", "Parks Rents"),
         (" None ", ""),
         ("OK", "Parks"),
-        ("Rents;Tax", "Rents Tax"),
+        *((mark, "Parks") for mark in ("yes", "X", "✓", "✔️", "Ok.", True)),
     ],
 )
 def test_ways_to_write_a_check(written, counted):
@@ -185,7 +185,9 @@ def test_ways_to_write_a_check(written, counted):
 @pytest.mark.parametrize(
     ("place", "cells", "options", "message"),
     [
-        (0, {"checked": "Prks"}, {}, "row 2: 'Prks' is no topic; write 'Parks'"),
+        (0, {"checked": "Prks"}, {}, "row 2: 'Prks' is not `ok`.*; write 'Parks'"),
+        (0, {"checked": "Rents; Tax"}, {}, "row 2: 'Rents; Tax' is not `ok`.* --topics"),
+        (0, {"checked": "no"}, {}, "row 2: 'no' is not `ok`"),
         (0, {"checked": "Tax"}, {"topics": ["Parks", "Rents"]}, "row 2: 'Tax' is not `ok`"),
         (18, {"checked": "ok"}, {}, "row 20: `ok` was written when the row had no result"),
         (0, {"status": "fixed"}, {}, "row 2: the status 'fixed'"),
@@ -197,6 +199,27 @@ def test_a_mistake_names_its_row(place, cells, options, message):
     rows[place] |= cells
     with pytest.raises(UsageError, match=message):
         quietly(rows, **options)
+
+
+def test_a_topic_that_is_spelled_like_a_mark_is_that_topic():
+    rows = table(lambda n, row: False)
+    rows[0]["checked"] = "yes"
+    assert quietly(rows, topics=["Parks", "Rents", "Yes"])["shares"]["Yes"]["share"] == 1
+
+
+def test_a_small_group_shows_no_shares_and_a_few_checks_correct_none(topla, tmp_path):
+    rows = [row | {"town": "Hamlet" if n < 3 else "Few" if n < 23 else "Rye"} for n, row in enumerate(table())]
+    assert "town Hamlet: 3 comments, too few" in topla(
+        "shares", source := saved(tmp_path / "t.csv", rows), "--by", "town"
+    )
+    assert "Hamlet,Parks,,,,,,,3,1,too few comments" in source.with_suffix(".shares.csv").read_text()
+    assert source.with_suffix(".shares.html").read_text().count('<svg class="bar"') == 6
+    groups = quietly(rows, by="town")["by"]
+    assert [(one["too_small"], one["corrected"]) for one in groups.values()] == [
+        (False, False),
+        (True, False),
+        (False, True),
+    ]
 
 
 @pytest.mark.parametrize("name", ["t.shares.csv", "t.shares.html"])

@@ -74,6 +74,7 @@ class TopicClassifier(Runnable[Comment, Decision]):
         column: str,
         sample: int = 0,
         where: str | Sequence[str] = (),
+        renamed: Mapping[str, str | None] | None = None,
         sheet: str | None = None,
         encoding: str | None = None,
         batch: bool = False,
@@ -82,7 +83,7 @@ class TopicClassifier(Runnable[Comment, Decision]):
         progress: bool = True,
     ) -> dict[str, Any]:
         """Does what `topla label` does, and has its options. Returns the counts of `topics` and `statuses`."""
-        labelling = Labelling(Path(table), column, Path(out), where, sample, sheet, encoding, batch, progress)
+        labelling = Labelling(Path(table), column, Path(out), where, sample, sheet, encoding, batch, progress, renamed)
         with self._ensemble._run(samples or samples_beside(Path(out)), max_cost) as run:
             return labelling.run(self._ensemble, run)
 

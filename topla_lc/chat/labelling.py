@@ -1,7 +1,7 @@
 """Labels the comments in a table, and writes a copy with their topics."""
 
 from collections import Counter
-from collections.abc import Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
@@ -12,9 +12,12 @@ from topla_lc.data.tables.conditions import meeting
 from topla_lc.data.tables.files import check_destination, read_table, write_table
 from topla_lc.data.tables.labelled import STATUSES
 from topla_lc.data.tables.merging import Merge, Result
+from topla_lc.data.tables.topic_list import TopicList
 from topla_lc.errors import UsageError, shown_value
 from topla_lc.fitting.examples import labelled
 from topla_lc.pipeline.runs import Run
+from topla_lc.tasks.labels.renamed import Renamed
+from topla_lc.tasks.labels.task import Labels
 
 
 @dataclass(frozen=True)
@@ -28,6 +31,7 @@ class Labelling:
     encoding: str | None = None
     batch: bool = False
     progress: bool = True
+    renamed: Mapping[str, str | None] | None = None
 
     def run(self, llm: ChatEnsemble, run: Run) -> dict[str, Any]:
         """Returns the counts, and the causes of failures. Whatever can be is refused before the first call."""
@@ -40,29 +44,51 @@ class Labelling:
         said = {index: texts for index, texts in rows.items() if place in texts}
         if not said:
             raise UsageError(f"{table.name} has no comments in the column `{self.column}`")
-        wanted = sorted(meeting(self.where, table, said))
-        comments = [Record(index, f"{table.name}, row {index + 1}", said[index][place]) for index in wanted]
-        counts = _Counts(topics)
         run.claim(self.out)
         saved, merge = self._saved_at(), Merge(table, self.column, self.out, self.sheet, self.encoding)
+        blank, places = len(rows) - len(said), {index: f"{table.name}, row {index + 1}" for index in said}
+        said |= {index: texts for index, (_, texts) in merge.pasted.items()}
+        places |= {index: f"{self.out}, row {row.index + 1}" for index, (row, _) in merge.pasted.items()}
+        comments = [
+            Record(index, places[index], said[index][place]) for index in sorted(meeting(self.where, table, said))
+        ]
+        llm, topic_list = self._with_earlier_topics(llm, topics, merge.used)
+        counts = _Counts(topics)
 
         run.is_batched = self.batch
         results: dict[int, Result] = {}
         fitted_on = _fitted_on(llm, comments)
         for decision in llm.predict(comments, samples=run, progress=self.progress):
             results[decision["id"]] = result = _result(decision, decision["id"] in fitted_on)
-            counts.add(decision, result.status)
+            counts.add(decision, result.status, places[decision["id"]])
         if self._saved_at() != saved:  # Someone went on checking it meanwhile.
             saved, merge = self._saved_at(), Merge(table, self.column, self.out, self.sheet, self.encoding)
-        formulas = write_table(merge.merged(results, topics, self.sample), self.out, lambda: self._saved_at() == saved)
+            by_text = {said[index][place]: results.pop(index) for index in [*results] if index not in rows}
+            results |= {at: by_text[one[place]] for at, (_, one) in merge.pasted.items() if one[place] in by_text}
+        sheet = merge.merged(results, topics, self.sample, topic_list)
+        formulas = write_table(sheet, self.out, lambda: self._saved_at() == saved)
+        topic_list.save(self.out)
         return {
             **vars(counts),
-            **{key: merge.tally[key] for key in ("random", "doubtful", "checked", "edited", "gone")},
-            "blank": len(rows) - len(said),
-            "skipped": len(said) - len(wanted),
+            **{key: merge.tally[key] for key in ("random", "doubtful", "checked", "edited", "gone", "open", "pasted")},
+            "blank": blank,
+            "skipped": len(said) - len(comments),
+            "renamed": {old: now for old, (_, now) in topic_list.asked.items() if old != now},
             "columns": list(merge.names),
             "formulas": formulas,
         }
+
+    def _with_earlier_topics(
+        self, llm: ChatEnsemble, topics: Sequence[str], used: Collection[str]
+    ) -> tuple[ChatEnsemble, TopicList]:
+        """After a mere renaming, the models are asked as before, so that their samples are used again."""
+        task, renamed = llm._state.spec.task, self.renamed or {}
+        listed = dict.fromkeys(topics, "") | (task.settings()["descriptions"] if isinstance(task, Labels) else {})
+        before = TopicList.beside(self.out) or TopicList.inferred(used, listed, renamed)
+        now, own = before.followed_by(listed, renamed), {name: (about, name) for name, about in listed.items()}
+        if now.asked == own or type(task) is not Labels or llm.report is not None:  # A fit holds for its own prompt.
+            return llm, replace(now, asked=own)
+        return llm.model_copy(update={"task": Renamed(task, now.asked)}), now
 
     def _saved_at(self) -> int | None:
         return self.out.stat().st_mtime_ns if self.out.exists() else None
@@ -76,7 +102,7 @@ class _Counts:
         self.first_error: str | None = None
         self.lacking: dict[str, dict[str, Any]] = {}
 
-    def add(self, decision: Mapping[str, Any], status: str) -> None:
+    def add(self, decision: Mapping[str, Any], status: str, where: str) -> None:
         self.statuses[status] += 1
         for name, member in decision["members"].items():
             self.no_votes.update(member["unreadable_because"])
@@ -85,7 +111,7 @@ class _Counts:
         for topic in () if status == "incomplete" else decision["answer"] or ():
             self.topics[topic] += 1
         if status == "error" and self.first_error is None:
-            self.first_error = f"row {decision['id'] + 1}: {decision['reason']}"
+            self.first_error = f"{where}: {decision['reason']}"
 
 
 def _result(decision: Mapping[str, Any], was_fitted_on: bool) -> Result:

@@ -3,8 +3,10 @@
 import os
 import warnings
 from collections import Counter, defaultdict
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from contextlib import suppress
 from dataclasses import replace
+from functools import cache, partial
 from pathlib import Path
 from typing import Any
 
@@ -14,15 +16,19 @@ from topla_lc.data.tables.cells import number_in
 from topla_lc.data.tables.conditions import meeting
 from topla_lc.data.tables.files import open_table, write_table
 from topla_lc.data.tables.frames import frame_sheet, is_frame
-from topla_lc.data.tables.labelled import FAILED, STATUSES, LabelledRow, LabelledSheet
-from topla_lc.data.tables.sheet import filled
+from topla_lc.data.tables.labelled import FAILED, NONE, STATUSES, Check, LabelledRow, LabelledSheet, names_in
+from topla_lc.data.tables.sheet import filled, held
 from topla_lc.errors import ToplaWarning, UsageError, one_line
 from topla_lc.report.findings import counted
 from topla_lc.report.page import save_page
 from topla_lc.report.shares.figures import Comment, figures_of, sample_of
 from topla_lc.report.shares.writing import check_shares_page_path, check_summary_path, shares_page, summary_sheet
+from topla_lc.tasks.labels.names import TopicNames
+from topla_lc.tasks.labels.task import Labels
 from topla_lc.tasks.labels.topics_file import read_topics
-from topla_lc.tasks.labels.written import WrittenTopics
+
+_FEWEST_IN_A_GROUP = 10
+_FEWEST_CHECKS_IN_A_GROUP = 5
 
 
 def shares(
@@ -45,7 +51,7 @@ def shares(
     Args:
         table: What `topla label` wrote, as a file or a pandas DataFrame.
         by: A column. The result's `by` then has the same figures for each of its values.
-        topics: Their names, or a file of them. By default, those that the table holds.
+        topics: Their names, or a file of them. By default, those that it was labelled with.
         where: Conditions on the rows to count, such as "town=Ely".
         column: The comments, for the page's examples. By default it is found.
         sheet: A workbook's sheet, if several are labelled.
@@ -54,16 +60,23 @@ def shares(
         report: An .html file to write the page to.
     """
     source = None if is_frame(table) else Path(table)
-    labelled = _labelled(table, sheet, encoding)
+    names = read_topics(Path(topics), encoding) if isinstance(topics, str | os.PathLike) else topics
+    labelled = _labelled(table, sheet, encoding, names or ())
     rows = [row for row in labelled.rows if _counts(labelled, row)]
     if not rows:
         raise UsageError(f"{labelled.sheet.name} has no labelled rows")
-    names = read_topics(Path(topics), encoding) if isinstance(topics, str | os.PathLike) else topics
-    written = WrittenTopics(names, (row.cells.topics for row in rows))
+    if names is None:
+        names = _topics_in(labelled, rows)
     wanted = meeting(where, labelled.sheet, {row.index: filled(row.values) for row in rows})
-    comments = list(_comments(labelled, [row for row in rows if row.index in wanted], written, column, by))
+    texts = labelled.sheet.require(column) if column else labelled.comments_place()
+    comments = list(_comments(labelled, [row for row in rows if row.index in wanted], names, texts, by))
 
-    result = _figures(comments, written, is_split=by is not None)
+    result = _figures(comments, Labels(names).choices if names else (), is_split=by is not None)
+    if pasted := [] if texts is None else labelled.pasted(texts):
+        left_out = f"the shares leave out {counted(len(pasted), 'row')} without labels, from row {pasted[0].index + 1}"
+        result["warnings"].append(
+            f"{left_out}; run the same `topla label` again, which labels rows that were pasted in"
+        )
     summary = summary_sheet(result, by, labelled.sheet)
     if out:
         check_summary_path(summary, Path(out), source)
@@ -77,9 +90,9 @@ def shares(
     return result
 
 
-def _labelled(table: Any, name: str | None, encoding: str | None) -> LabelledSheet:
+def _labelled(table: Any, name: str | None, encoding: str | None, topics: Iterable[str]) -> LabelledSheet:
     sheet = frame_sheet(table) if is_frame(table) else open_table(Path(table), ["topics", "checked"], name, encoding)
-    if (labelled := LabelledSheet.found_in(replace(sheet, body=list(sheet.body)))) is None:
+    if (labelled := LabelledSheet.found_in(replace(sheet, body=held(sheet.body, sheet.name)), (), topics)) is None:
         raise UsageError(f"{sheet.name} lacks the column `topics` or `status`; give the table that `topla label` wrote")
     return labelled
 
@@ -95,11 +108,30 @@ def _counts(labelled: LabelledSheet, row: LabelledRow) -> bool:
     return bool(status)
 
 
+def _topics_in(labelled: LabelledSheet, rows: Sequence[LabelledRow]) -> list[str]:
+    """Those that `label` kept beside the table, and those that it wrote in it."""
+    listed = labelled.kept.listed
+    given = (name for cell in dict.fromkeys(row.cells.topics for row in rows) for name in names_in(cell))
+    new = (name for cell in dict.fromkeys(row.cells.checked for row in rows) for name in Check.read(cell, (), {}).open)
+    pieces = {folded(piece) for name in listed for piece in names_in(name)}  # A name may hold a semicolon.
+    return [*listed, *{folded(name): name for name in (*given, *new) if folded(name) not in pieces}.values()]
+
+
+def _read(task: Labels | None, cell: str) -> frozenset[str]:
+    with suppress(UsageError):
+        if task and cell:
+            return frozenset(task.decode(task.gold([cell])))
+    if folded(cell) in ("", "[]", NONE):
+        return frozenset()
+    near = task and TopicNames(task.choices).nearest(cell)
+    advice = f"write {near!r}" if near else "if it is a topic that the models never gave, list it with --topics"
+    raise UsageError(f"{cell!r:.80} is not `ok`, `none` or a list of the topics; {advice}")
+
+
 def _comments(
-    labelled: LabelledSheet, rows: Sequence[LabelledRow], written: WrittenTopics, column: str | None, by: str | None
+    labelled: LabelledSheet, rows: Sequence[LabelledRow], topics: Any, texts: int | None, by: str | None
 ) -> Iterator[Comment]:
-    sheet = labelled.sheet
-    texts = sheet.require(column) if column else labelled.comments_place()
+    sheet, read = labelled.sheet, cache(partial(_read, Labels(topics) if topics else None))
     if texts is not None:
         labelled.check_whole(texts)
     groups, spellings = None if by is None else sheet.require(by), dict[str, str]()
@@ -107,25 +139,26 @@ def _comments(
     if any(is_formula and column - 1 == groups for (_, column), is_formula in failures.items()):
         raise UsageError(f"{sheet.name}: formulas under `{by}` have no result; open the workbook, and save it again")
     for row in rows:
-        cells, correction = row.cells, labelled.correction_of(row)
+        cells, check = row.cells, labelled.check_of(row)
         try:
-            said = written.read("" if cells.status in FAILED else cells.topics)
-            true = None if correction is None else written.read(correction)
+            said = read("" if cells.status in FAILED else cells.topics)
+            true, is_open = (read("; ".join(one)) for one in check) if check else (None, frozenset[str]())
         except UsageError as error:
             raise labelled.error(row, error) from None
         text, group = ("" if place is None else row.text(place) for place in (texts, groups))
         group = spellings.setdefault(folded(group), group or "(blank)")
-        yield Comment(text, said, true, cells.status, number_in(cells.confidence) or 0.0, cells.to_check, group)
+        confidence = number_in(cells.confidence) or 0.0
+        yield Comment(
+            text, said, true, cells.status, confidence, cells.to_check, group, row.index + 1, is_open or frozenset()
+        )
 
 
-def _figures(comments: Sequence[Comment], written: WrittenTopics, is_split: bool) -> dict[str, Any]:
-    sample = sample_of(comments, written.topics)
-    result = figures_of(comments, range(len(comments)), sample, written.topics)
+def _figures(comments: Sequence[Comment], topics: Sequence[str], is_split: bool) -> dict[str, Any]:
+    sample = sample_of(comments, topics)
+    result = figures_of(comments, range(len(comments)), sample, topics)
     result["shares"] = dict(sorted(result["shares"].items(), key=lambda item: -item[1]["share"]))
     result["statuses"] = statuses = dict(Counter(comment.status for comment in comments))
     result["warnings"] = notes = list(sample.warnings)
-    if written.added:
-        notes.append(f"only `checked` names {one_line(', '.join(written.added))}, and each is counted as a topic")
     if failed := sum(statuses.get(status, 0) for status in FAILED):
         notes.append(f"the models failed on {counted(failed, 'row')}; they stay in the total, with no topics")
     if is_split:
@@ -133,7 +166,15 @@ def _figures(comments: Sequence[Comment], written: WrittenTopics, is_split: bool
         for at, comment in enumerate(comments):
             groups[comment.group].append(at)
         ordered = sorted(groups, key=lambda group: (number_in(group) or 0, group))
-        result["by"] = {group: figures_of(comments, groups[group], sample, [*result["shares"]]) for group in ordered}
-        if sample.places and (bare := [group for group, part in result["by"].items() if not part["corrected"]]):
-            notes.append(f"no row is checked in {one_line(', '.join(bare), 100)}, so the shares there are uncorrected")
+        result["by"] = parts = {
+            group: figures_of(comments, groups[group], sample, [*result["shares"]], _FEWEST_CHECKS_IN_A_GROUP)
+            | {"too_small": len(groups[group]) < _FEWEST_IN_A_GROUP}
+            for group in ordered
+        }
+        if small := [group for group, part in parts.items() if part["too_small"]]:
+            notes.append(f"too few comments to give shares in {one_line(', '.join(small), 100)}")
+        bare = [group for group, part in parts.items() if not part["corrected"] and not part["too_small"]]
+        if sample.places and bare:
+            checked = "too few rows are" if any(parts[group]["checked"] for group in bare) else "no row is"
+            notes.append(f"{checked} checked in {one_line(', '.join(bare), 100)}, so the shares there are uncorrected")
     return result

@@ -1,7 +1,7 @@
 """The command that labels a table of comments."""
 
 from collections import Counter
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Annotated, Any
 
@@ -13,6 +13,7 @@ from topla_lc.chat.labelling import Labelling
 from topla_lc.cli import options as opt
 from topla_lc.cli.output import accounted_run, note, say, say_table
 from topla_lc.cli.topic_options import Topics
+from topla_lc.data.tables.labelled import OPEN
 from topla_lc.errors import UsageError
 from topla_lc.members.build import named_members
 from topla_lc.report.findings import counted
@@ -37,6 +38,10 @@ def label(
     ensemble: Annotated[Path | None, Option(help="A saved ensemble, in place of the models and the topics.")] = None,
     sample: Annotated[int, Option(min=0, metavar="N", help="Mark this many random rows for checking.")] = 0,
     where: Where = None,
+    rename: Annotated[
+        list[str] | None,
+        Option(metavar="OLD=NEW", help="A topic that the list has renamed, merged or, with no NEW, lost. Repeatable."),
+    ] = None,
     batch: opt.Batch = False,
     sheet: opt.SheetName = None,
     encoding: opt.Encoding = None,
@@ -54,12 +59,15 @@ def label(
         task = labels.task(encoding)
         llm = ChatEnsemble(models=named_members(members.given(), **members.defaults), task=task)
     llm = policy.applied_to(llm.model_copy(update={"quorum": quorum or llm.quorum}))
-    topics_of(llm, ensemble)
+    topics = topics_of(llm, ensemble)
+    renamed = dict(_renaming(one, topics) for one in rename or ())
     if labels.topics and out.resolve() == labels.topics.resolve():
         raise UsageError(f"--out would overwrite {labels.topics}; name another file")
 
     with accounted_run(spending, out, llm.deadline) as run:
-        done = Labelling(source, column, out, where or (), sample, sheet, encoding, batch).run(llm, run)
+        done = Labelling(source, column, out, where or (), sample, sheet, encoding, batch, renamed=renamed).run(
+            llm, run
+        )
 
     _say_counts(done)
     note(f"wrote {out}, with the columns {', '.join(done['columns'])} added")
@@ -70,6 +78,14 @@ def label(
         note("with one sample for each comment the confidence says nothing; raise -k or add a model")
     _note_causes(done)
     raise Exit(1 if done["statuses"]["error"] or done["statuses"]["incomplete"] else 0)
+
+
+def _renaming(given: str, topics: Sequence[str]) -> tuple[str, str]:
+    """A topic's own name may hold an equals sign."""
+    ways = [(given[:at].strip(), given[at + 1 :].strip()) for at, sign in enumerate(given) if at and sign == "="]
+    if not ways:
+        raise UsageError(f"write --rename as OLD=NEW, not {given!r:.60}")
+    return next((way for way in ways if way[1] in topics), ways[-1])
 
 
 def _say_counts(done: Mapping[str, Any]) -> None:
@@ -83,6 +99,14 @@ def _note_checks(done: Mapping[str, Any]) -> None:
     if done["checked"]:
         moved = f", with the edited topics of {counted(done['edited'], 'row')}" * bool(done["edited"])
         note(f"kept {counted(done['checked'], 'checked row')}{moved}")
+    if done["open"]:
+        answer = f"delete `{OPEN.strip()}` if the topic applies, and else the topic too"
+        note(f"{counted(done['open'], 'checked row')} must be checked for a new topic: in `checked`, {answer}")
+    if done["renamed"]:
+        names = ", ".join(f"{old} counts as {now}" for old, now in done["renamed"].items())
+        note(f"the models are asked with the earlier topics, so that no sample is paid for again: {names}")
+    if done["pasted"]:
+        note(f"{counted(done['pasted'], 'row')} that only the labelled table has went in with the comments")
     if done["gone"]:
         note(f"kept {counted(done['gone'], 'row')} that the source no longer has, without labels")
     if done["random"] or done["doubtful"]:

@@ -47,6 +47,9 @@ def shares(
 
 
 def _say(title: str, part: Mapping[str, Any]) -> None:
+    if part.get("too_small"):
+        say(f"{title}{counted(part['rows'], 'comment')}, too few to give shares")
+        return
     basis = f"corrected from {counted(part['checked'], 'checked row')}" if part["corrected"] else "uncorrected"
     say(f"{title}{counted(part['rows'], 'comment')}, {basis}\n")
     others = ("uncorrected", "precision", "recall")

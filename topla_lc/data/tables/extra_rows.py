@@ -38,7 +38,7 @@ def rows_of_data(header: Texts, rows: Iterable[tuple[T, Texts]]) -> Iterator[tup
             totals.clear()
         elif texts in skipped or _has_import_ids(texts):
             continue
-        elif has_data and _is_total(header, texts, bool(totals)):
+        elif has_data and is_total(header, texts, bool(totals)):
             totals.append(row)  # It is data after all if more data follows at once.
         else:
             yield from (*totals, row)
@@ -76,7 +76,7 @@ def _is_id(text: str) -> bool:
     return text.startswith("R_") or any(map(str.isdigit, text))
 
 
-def _is_total(header: Texts, texts: Texts, follows_total: bool) -> bool:
+def is_total(header: Texts, texts: Texts, follows_total: bool = False) -> bool:
     name, *others = texts.values()
     is_named = _TOTAL.fullmatch(name) or (follows_total and _AFTER_A_TOTAL.fullmatch(name))
     return bool(is_named) and len(header) > 1 and all(len(text) < 100 and _FIGURE.fullmatch(text) for text in others)

@@ -28,10 +28,10 @@ def open_table(path: Path, columns: Sequence[str], sheet_name: str | None = None
     if is_workbook(path):
         from topla_lc.data.tables.workbook import open_workbook  # openpyxl is slow to import.
 
-        return replace(open_workbook(path, columns, sheet_name), encoding=codec_of(encoding))
+        return replace(open_workbook(path, columns, sheet_name), encoding=codec_of(encoding), path=path)
     if sheet_name is not None:
         raise UsageError(f"--sheet is for xlsx workbooks, and {path} is none")
-    return open_delimited(path, columns, encoding)
+    return replace(open_delimited(path, columns, encoding), path=path)
 
 
 def read_table(path: Path, column: str, sheet_name: str | None = None, encoding: str | None = None) -> Sheet:

@@ -1,20 +1,28 @@
 """A table that `label` wrote, and that a person may have sorted, checked and added to since."""
 
 import re
-from collections.abc import Container, Iterator, Sequence
+from collections.abc import Container, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from hashlib import blake2b
 from typing import Any, NamedTuple, Self
 
+from topla_lc.data.conversation import folded
 from topla_lc.data.tables.cells import number_in, unguarded
+from topla_lc.data.tables.extra_rows import is_total
 from topla_lc.data.tables.sheet import Sheet, filled
+from topla_lc.data.tables.topic_list import TopicList
 from topla_lc.errors import UsageError
 
 DECIDED = ("answered", "none_of_the_above")
 FAILED = ("incomplete", "error")
 STATUSES = (*DECIDED, "undecided", *FAILED)
 OK, NONE, STALE_OK = "ok", "none", "ok?"
+OPEN = " [?]"
+"""In `checked`, after a topic that is newer than the check."""
 RANDOM, DOUBTFUL, FITTED_ON = "random", "doubtful", "fitted on"
+_OK_MARK = re.compile(
+    r"(ok|okay|o\.k|yes|y|x|1|true|correct|right|agreed?|ja|oui|s[ií]|wahr|vrai|[+✓✔☑✅√👍]\ufe0f?)[.!]*", re.IGNORECASE
+)
 _STAMP = re.compile(r"s(\w{8})-(\w{8})-(\w{6})-(\w{6})")
 _TO_CHECK = re.compile(r"^to[ -]check", re.IGNORECASE)
 _NUMBERED = re.compile(r"(.*?)(?:_(\d{1,3}))?", re.DOTALL)
@@ -96,20 +104,35 @@ class LabelledRow:
 class LabelledSheet:
     """`places` are those of the added columns. A table from the first release has only the first four."""
 
-    def __init__(self, sheet: Sheet, places: dict[str, int]) -> None:
+    def __init__(self, sheet: Sheet, places: dict[str, int], topics: Iterable[str] = ()) -> None:
         self.sheet, self.places = sheet, places
-        rows = [row for row in self._rows() if row.cells.status != str(sheet.header[places["status"]]).strip()]
-        topics = {topic.strip() for cell in {row.cells.topics for row in rows} for topic in cell.split(";")}
-        for row in rows:  # A topic that is spelled so is that topic.
-            row.says_ok = row.cells.checked.casefold().rstrip(".") == OK and row.cells.checked not in topics
-        self.rows = rows
+        self.kept = (sheet.path and TopicList.beside(sheet.path)) or TopicList()
+        self.rows = [row for row in self._rows() if row.cells.status != str(sheet.header[places["status"]]).strip()]
+        self.used = {
+            name
+            for cell in {row.cells.topics for row in self.rows if not row.has_edited_topics}
+            for name in names_in(cell)
+        }
+        """The topics that the models gave."""
+        known = set(map(folded, (*self.used, *self.kept.listed, *topics)))
+        for row in self.rows:  # A topic that is spelled so is that topic.
+            row.says_ok = bool(_OK_MARK.fullmatch(row.cells.checked)) and folded(row.cells.checked) not in known
 
     @classmethod
-    def found_in(cls, sheet: Sheet, needs: Container[str] = ()) -> Self | None:
+    def found_in(cls, sheet: Sheet, needs: Container[str] = (), topics: Iterable[str] = ()) -> Self | None:
         """None unless the table has `topics`, `status` and the columns it `needs`."""
         places = added_places(sheet)
         is_whole = all(name in places for name in COLUMNS if name in ("topics", "status") or name in needs)
-        return cls(sheet, places) if is_whole else None
+        return cls(sheet, places, topics) if is_whole else None
+
+    def pasted(self, comments: int) -> list[LabelledRow]:
+        """The rows of data that someone added to the table. `comments` is that column's place."""
+        rows = [row for row in self.rows if not row.stamp and not row.cells.status and row.text(comments)]
+        if not rows or not any(row.stamp for row in self.rows):
+            return []
+        header = filled(self.sheet.header)
+        data = {index for index, _, texts in self.sheet.entries() if not is_total(header, texts)}
+        return [row for row in rows if row.index in data]
 
     def _rows(self) -> Iterator[LabelledRow]:
         places = [self.places.get(name) for name in COLUMNS]
@@ -122,10 +145,11 @@ class LabelledSheet:
     def error(self, row: LabelledRow, problem: object) -> UsageError:
         return UsageError(f"{self.sheet.name}, row {row.index + 1}: {problem}")
 
-    def correction_of(self, row: LabelledRow) -> str | None:
+    def check_of(self, row: LabelledRow) -> "Check | None":
         if (correction := row.correction) == STALE_OK:
             raise self.error(row, "`ok` was written when the row had no result to accept; write its topics, or `none`")
-        return correction
+        removed = {name: now for name, now in self.kept.earlier.items() if not now}
+        return None if correction is None else Check.read(correction, self.kept.listed, removed)
 
     def comments_place(self) -> int | None:
         """The column that the stamps were made from, or failing that the one with the most text."""
@@ -148,6 +172,33 @@ class LabelledSheet:
                     raise self.error(
                         row, "the labels belong to another row's comment; undo the sort of only some columns"
                     )
+
+
+class Check(NamedTuple):
+    """What a person said of a row. It speaks only of the topics that were listed then."""
+
+    topics: tuple[str, ...]
+    open: tuple[str, ...]
+    """Those that were added later."""
+
+    @classmethod
+    def read(cls, cell: str, listed: Iterable[str], renamed: Mapping[str, str]) -> Self:
+        """With the `renamed` topics under their present names, and without those that have none."""
+        now = {folded(name): name for name in listed} | {folded(name): new for name, new in renamed.items()}
+        said: dict[bool, dict[str, None]] = {False: {}, True: {}}
+        for part in names_in(cell):
+            names = [name := part.removesuffix(OPEN)]
+            if folded(name) not in now and all(folded(one) in now for one in name.split(",")):
+                names = name.split(",")
+            said[name != part] |= dict.fromkeys(filter(None, (now.get(folded(one), one) for one in names)))
+        return cls(tuple(said[False]), tuple(name for name in said[True] if name not in said[False]))
+
+    def __str__(self) -> str:
+        return "; ".join([*self.topics, *(name + OPEN for name in self.open)])
+
+
+def names_in(cell: str) -> list[str]:
+    return [" ".join(name.split()) for name in cell.split(";") if name.strip()]
 
 
 def added_places(sheet: Sheet) -> dict[str, int]:

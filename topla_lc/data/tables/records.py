@@ -68,8 +68,8 @@ def _checked_rows(table: LabelledSheet, columns: Columns, is_for_prompt: bool) -
     for row in table.rows:
         if row.cells.status:
             cells: dict[str, Any] = {name: row.text(place) for place, name in read.items()}
-            if (correction := table.correction_of(row)) is not None:
-                cells[columns.gold or "gold"] = correction or []
+            if (check := table.check_of(row)) and not check.open:
+                cells[columns.gold or "gold"] = str(check) or []
             yield f"{table.sheet.name}, row {row.index + 1}", cells
 
 

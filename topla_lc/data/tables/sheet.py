@@ -3,6 +3,7 @@
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from itertools import count
+from pathlib import Path
 from typing import Any
 
 from topla_lc.data.tables.extra_rows import rows_of_data
@@ -46,6 +47,7 @@ class Sheet:
     newline: str = "\r\n"
     encoding: str = "utf-8-sig"
     """Without the byte order mark, Excel takes UTF-8 for a local code page."""
+    path: Path | None = None
     worksheet: Worksheet | None = None
     has_numbers_as_text: bool = True
     """Whether text such as 1.50 stands for a number, unless the table came from a workbook."""

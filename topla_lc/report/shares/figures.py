@@ -7,12 +7,13 @@ from typing import Any
 import numpy as np
 
 from topla_lc._util import Bools
-from topla_lc.data.tables.labelled import FITTED_ON, RANDOM
+from topla_lc.data.tables.labelled import FITTED_ON, OPEN, RANDOM
 from topla_lc.report.findings import counted
 from topla_lc.report.shares.estimate import FEWEST_TO_TUNE, corrected_share
 
 _FALSE_ALARMS = 0.01
 _FEWEST_TO_RANK = 10
+_ROWS_NAMED = 10
 
 
 @dataclass(frozen=True, slots=True)
@@ -26,6 +27,9 @@ class Comment:
     confidence: float
     mark: str
     group: str
+    row: int
+    open: frozenset[str]
+    """The topics that are newer than its check."""
 
 
 @dataclass(frozen=True)
@@ -37,6 +41,8 @@ class Sample:
     uses_labels: bool
     """False if the models were fitted on these rows, so that their mistakes here say nothing of the others."""
     warnings: list[str]
+    unchecked: frozenset[str] = frozenset()
+    """New topics whose checks cannot stand for all yet."""
 
 
 def sample_of(comments: Sequence[Comment], topics: Sequence[str]) -> Sample:
@@ -63,13 +69,32 @@ def sample_of(comments: Sequence[Comment], topics: Sequence[str]) -> Sample:
         result = "they are left out of the correction" if uses_labels else "the shares rest on the checked rows alone"
         warnings.append(f"the models were fitted on {len(fitted)} of the checked rows, so {result}")
     left_out = frozenset(fitted if uses_labels else ())
-    return Sample(frozenset(places - left_out), left_out, uses_labels, warnings)
+    unchecked = _unchecked([comments[at] for at in sorted(places - left_out)], topics, warnings)
+    return Sample(frozenset(places - left_out), left_out, uses_labels, warnings, unchecked)
+
+
+def _unchecked(sample: Sequence[Comment], topics: Sequence[str], warnings: list[str]) -> frozenset[str]:
+    """Someone who goes over the old checks may well begin with the rows that have the new topic."""
+    unchecked = set()
+    for topic in topics:
+        if rows := [comment.row for comment in sample if topic in comment.open]:
+            answers = [topic in (comment.true or ()) for comment in sample if topic not in comment.open]
+            is_answered = np.array([topic not in comment.open for comment in sample])
+            if len(answers) < FEWEST_TO_TUNE or all(answers) or _sign_of_choice(sample, is_answered, topics):
+                unchecked.add(topic)
+            result = "is uncorrected" if topic in unchecked else f"rests on the other {len(answers)}"
+            named = ", ".join(map(str, rows[:_ROWS_NAMED])) + ", ..." * (len(rows) > _ROWS_NAMED)
+            warnings.append(
+                f"{topic} is newer than {counted(len(rows), 'check')}, so its share {result}; "
+                f"answer `{topic}{OPEN}` under `checked` in rows {named}"
+            )
+    return frozenset(unchecked)
 
 
 def figures_of(
-    comments: Sequence[Comment], places: Sequence[int], sample: Sample, topics: Sequence[str]
+    comments: Sequence[Comment], places: Sequence[int], sample: Sample, topics: Sequence[str], fewest: int = 1
 ) -> dict[str, Any]:
-    """For the comments at these places. With none of them checked, a share is the models' and has no interval."""
+    """For the comments at these places. With under `fewest` checked, a share is the models' and has no interval."""
     checked = [comments[at] for at in places if at in sample.places]
     # The rows that are left out are a random part too, so the rest still stands for all.
     others = [comments[at] for at in places if at not in sample.places and at not in sample.left_out]
@@ -79,12 +104,16 @@ def figures_of(
         _flags([comment.true or frozenset() for comment in checked], topics),
         _flags([comment.said for comment in checked], topics),
         _flags([comment.said for comment in others if sample.uses_labels], topics),
+        _flags([comment.open for comment in checked], topics),
         strict=True,
     )
     shares = {}
-    for topic, everywhere, true, said, elsewhere in columns:
+    for topic, everywhere, true, said, elsewhere, is_open in columns:
+        is_open |= topic in sample.unchecked
+        elsewhere = np.concatenate([elsewhere, said[is_open & sample.uses_labels]])
+        true, said = true[~is_open], said[~is_open]
         uncorrected, hits = float(everywhere.mean()), int((true & said).sum())
-        estimate = corrected_share(true, said, elsewhere) if checked else None
+        estimate = corrected_share(true, said, elsewhere) if len(true) >= fewest else None
         shares[topic] = {
             "share": estimate.share if estimate else uncorrected,
             "interval": list(estimate.interval) if estimate else None,
@@ -92,7 +121,7 @@ def figures_of(
             "precision": hits / int(said.sum()) if said.any() and sample.uses_labels else None,
             "recall": hits / int(true.sum()) if true.any() and sample.uses_labels else None,
         }
-    return {"rows": len(places), "checked": len(checked), "corrected": bool(checked), "shares": shares}
+    return {"rows": len(places), "checked": len(checked), "corrected": len(checked) >= fewest, "shares": shares}
 
 
 def _flags(sets: Sequence[frozenset[str]], topics: Sequence[str]) -> Bools:

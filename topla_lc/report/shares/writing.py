@@ -32,7 +32,9 @@ def summary_sheet(result: Mapping[str, Any], by: str | None, like: Sheet) -> She
                 one["recall"],
             ]
             percents = [None if share is None else round(100 * share, 1) for share in shares]
-            basis = "corrected" if part["corrected"] else "uncorrected"
+            basis = "corrected" if one["interval"] else "uncorrected"
+            if part.get("too_small"):
+                percents, basis = [None] * len(shares), "too few comments"
             rows.append([*[group] * bool(by), topic, *percents, part["rows"], part["checked"], basis])
     style = {"delimiter": like.delimiter, "newline": like.newline, "encoding": like.encoding}
     return replace(Sheet("the summary", [], [*[by] * bool(by), *_HEADER], list(enumerate(rows))), **style)  # type: ignore[arg-type]
@@ -56,7 +58,7 @@ def check_shares_page_path(path: Path) -> None:
 
 
 def shares_page(result: Mapping[str, Any], by: str | None, comments: Sequence[Comment]) -> str:
-    parts = [result, *result.get("by", {}).values()]
+    parts = [result, *(part for part in result.get("by", {}).values() if not part["too_small"])]
     ends = [
         max(one["share"], one["uncorrected"], *one["interval"] or ())
         for part in parts
