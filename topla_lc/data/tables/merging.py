@@ -275,10 +275,10 @@ class Merge:
             # A removed topic stays where a person wrote it, in case it is listed again.
             was = Check.read(correction, topics.listed, {})
             check = Check.read(correction, topics.listed, {old: now or old for old, now in topics.earlier.items()})
-            still_open = (
+            still_open = [
                 *(name for name in check.open if name not in topics.earlier),
-                *added * bool(row.stamp or row.cells.status),
-            )
+                *(added if row.stamp or row.cells.status else ()),
+            ]
             check = check._replace(open=tuple(dict.fromkeys(name for name in still_open if name not in check.topics)))
             if row.says_ok and has_result and not check.open and {*check.topics} == {*names_in(result.topics)}:
                 return row.cells.checked

@@ -96,7 +96,7 @@ class TopicList:
                 raise UsageError(
                     f"there was no topic {old!r:.60} to rename; there were {one_line(', '.join(self.listed))}"
                 )
-            if (name := before.get(folded(old))) in self.listed:
+            if (name := before.get(folded(old), "")) in self.listed:
                 moves[name] = now[folded(new)] if new else REMOVED
         return moves
 
