@@ -75,7 +75,7 @@ def check_addresses(
         for place, one, reach in found:
             if not _is_listed(reach, allowed or ()):
                 doers.setdefault((place, reach), {})[one_line(one.name, 80)] = None
-    refused, others = [], {}
+    refused, others = [], dict[str, None]()
     for (place, (deed, (permit, *_), may_leak)), names in doers.items():
         if may_leak or allowed is not None:
             told = f"as {place} is written, {', '.join(names)} will {deed}"
@@ -137,7 +137,7 @@ def _reaches(member: Member, own: Sequence[Member], api_base: str | None) -> Ite
     has_other_key = not member.api_key and member.api_key_env not in (None, *own_variables)
     has_other_key = has_other_key and member.api_key_env not in key_variables(_provider_of(member))
     own_addresses = (api_base, *(one.api_base for one in twins), *map(address_of, twins))
-    addresses = [one for one in dict.fromkeys((address_of(member), member.api_base)) if one]
+    addresses: list[str | None] = [one for one in dict.fromkeys((address_of(member), member.api_base)) if one]
     for address in addresses or [None]:
         if has_other_key or (address and address not in own_addresses):
             yield _sending(member, address, has_other_key)

@@ -30,7 +30,7 @@ def source_hash(function: FunctionType) -> str | None:
     if code not in _hashes:  # Its file may be edited while the program runs.
         tree, compiled = _parsed("".join(linecache.getlines(code.co_filename, function.__globals__)))
         node = _definition_of(code, tree) if code in compiled else None
-        _hashes[code] = node and digest(_plain_definition(node))
+        _hashes[code] = digest(_plain_definition(node)) if node else None
     return _hashes[code]
 
 
