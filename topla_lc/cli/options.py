@@ -160,9 +160,14 @@ class Policy:
     max_entropy: Annotated[float | None, Option(help=f"{_UNDECIDED} above this entropy, in nats.")] = None
     min_margin: Annotated[float | None, Option(help=f"{_UNDECIDED} if the top two answers are closer.")] = None
     max_support: Annotated[int | None, Option(help=f"{_UNDECIDED} if it gets more distinct answers.")] = None
+    without_error_bound: Annotated[
+        bool,
+        Option("--without-error-bound", help="Give up a saved ensemble's error bound, to lower its thresholds."),
+    ] = False
 
     def applied_to(self, ensemble: ChatEnsemble) -> ChatEnsemble:
         """A copy that keeps its own settings where the command line gives none."""
+        ensemble = ensemble.without_error_bound() if self.without_error_bound else ensemble
         thresholds = Abstention(**{rule: getattr(self, rule) for rule in THRESHOLDS})
         return ensemble.model_copy(update=thresholds.settings() | {"deadline": self.deadline or ensemble.deadline})
 
