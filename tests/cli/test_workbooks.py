@@ -122,6 +122,19 @@ def test_a_persons_formulas_and_their_results_stay(topla, command, server, tmp_p
         ]
 
 
+def test_a_formula_shows_no_result_from_before_the_labels_changed(topla, command, server, tmp_path):
+    topla(*command(SOURCE, out="out.xlsx"))
+    (book := load_workbook(out := tmp_path / "out.xlsx")).create_sheet("Counts", 1)["A1"] = formula = (
+        "=COUNTA(Sheet!C:C)"
+    )
+    book.save(out)
+    repack(out, {"xl/worksheets/sheet2.xml": ("<v ?/>|<v></v>", "<v>3</v>")})
+    server.reply = "Rents"
+    for more, result in (((), 3), (("--temperature", 1), None)):
+        topla(*command(SOURCE, *more, out="out.xlsx"))
+        assert [load_workbook(out, data_only=only)["Counts"]["A1"].value for only in (False, True)] == [formula, result]
+
+
 def test_a_persons_own_list_stays_and_ours_is_never_there_twice(topla, command, tmp_path):
     topla(*command(SOURCE, out="out.xlsx"))
     moved = f'<ext uri="v" {X14}><x14:dataValidations><x14:dataValidation><xm:sqref>G2:G4</xm:sqref>'
@@ -152,6 +165,33 @@ def test_new_rows_keep_their_kinds_of_values(topla, command, tmp_path):
     for count in (2, 3):
         topla(*command(workbook(tmp_path / "in.xlsx", Sheet=rows[:count]), out="out.xlsx"))
     assert list(list(load_workbook(tmp_path / "out.xlsx").worksheets[0].values)[2][:3]) == rows[2]
+
+
+def test_a_summary_keeps_its_chart_and_is_not_written_over_a_note(topla, command, tmp_path):
+    topla(*command(SOURCE, out="out.xlsx"))
+    topla(*(shares := ("shares", tmp_path / "out.xlsx")))
+    others = decorate(summary := tmp_path / "out.shares.xlsx")
+    topla(*shares, "--where", "id=2")
+    assert others.items() <= parts(summary).items()
+    book = load_workbook(summary)
+    assert [cell.value for cell in book.active[2][:2]] == ["Rents", 100]
+    book.active["A9"] = "Sent to the council"
+    book.save(summary)
+    assert "shares did not write" in topla.refuses(*shares)
+
+
+def test_a_workbook_that_is_saved_while_it_is_written_is_left_alone(topla, command, tmp_path, monkeypatch):
+    topla(*command(SOURCE, out="out.xlsx"))
+    out, close = tmp_path / "out.xlsx", zipfile.ZipFile.close
+
+    def close_and_save(archive):
+        if archive.mode == "w" and archive.fp:
+            out.write_text("newer")
+        close(archive)
+
+    monkeypatch.setattr(zipfile.ZipFile, "close", close_and_save)
+    topla(*command(SOURCE, out="out.xlsx"), status=1)
+    assert (out.read_text(), "run the same command again" in topla.err) == ("newer", True)
 
 
 def with_strings(path, *texts):

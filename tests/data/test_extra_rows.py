@@ -88,6 +88,11 @@ def test_a_mark_before_three_digits_is_ambiguous_beside_semicolons(tmp_path, tex
     assert gold(tmp_path, text, ",") == text
 
 
+def test_a_decimal_comma_beside_tabs_is_not_taken_for_a_list(tmp_path):
+    with pytest.raises(UsageError, match=r"write 1250\.5 or 1250, 5"):
+        gold(tmp_path, "1250,5", "\t")
+
+
 @pytest.mark.parametrize(
     ("text", "read"),
     [("1.250.000", "1250000"), ("12,5 %", "12.5 %"), ("€ 1.250,50", "€ 1250.50")]

@@ -22,7 +22,7 @@ from topla_lc.errors import ToplaWarning, UsageError, one_line
 from topla_lc.report.findings import counted
 from topla_lc.report.page import save_page
 from topla_lc.report.shares.figures import Comment, figures_of, sample_of
-from topla_lc.report.shares.writing import check_shares_page_path, check_summary_path, shares_page, summary_sheet
+from topla_lc.report.shares.writing import check_shares_page_path, shares_page, summary_at, summary_sheet
 from topla_lc.tasks.labels.names import TopicNames
 from topla_lc.tasks.labels.task import Labels
 from topla_lc.tasks.labels.topics_file import read_topics
@@ -79,7 +79,7 @@ def shares(
         )
     summary = summary_sheet(result, by, labelled.sheet)
     if out:
-        check_summary_path(summary, Path(out), source)
+        summary = summary_at(summary, Path(out), source)
     if report:
         check_shares_page_path(Path(report))
         save_page(Path(report), shares_page(result, by, comments))

@@ -1,6 +1,6 @@
 """Changes cells in a workbook's XML. Every other cell keeps its formula, rich text and format."""
 
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from copy import deepcopy
 from datetime import date, datetime, time, timedelta
 from heapq import merge
@@ -52,9 +52,17 @@ class Editor(Book):
             self._variants[key] = str([*known, as_xml(wanted)].index(as_xml(wanted)))
         return self._variants[key]
 
-    def change(self, part: str, changes: Changes, *, keeps_formulas: bool = True, header: int = 0) -> None:
-        """New cells in the row `header` look like their neighbours."""
-        rows, replaced, orphans = [], self.formulas_replaced, dict[str | None, Any]()
+    def change(
+        self,
+        part: str,
+        changes: Changes,
+        *,
+        keeps_formulas: bool = True,
+        is_outdated: Callable[[int], bool] = lambda _: False,
+        header: int = 0,
+    ) -> None:
+        """Formulas in a column that `is_outdated` lose their results. New cells in `header` look like the others."""
+        rows, has_formulas, orphans = [], False, dict[str | None, Any]()
         new_rows = ((number, Element("row")) for number in sorted(changes))
         for number, found in groupby(merge(self.xml_rows(part), new_rows, key=itemgetter(0)), itemgetter(0)):
             _, row = next(found)
@@ -67,6 +75,10 @@ class Editor(Book):
                     cell.set("r", f"{get_column_letter(column)}{number}")
                 if (formula := cell.find("f")) is not None:
                     self._settle(cell, formula, keeps_formulas and column not in values, orphans)
+                    has_formulas = True
+                    if keeps_formulas and is_outdated(column):
+                        cell[:] = [one for one in cell if one.tag not in ("v", "is")]
+                        cell.attrib = {key: value for key, value in cell.items() if key not in ("t", "vm")}
                 if column in values:
                     if number == header and not len(cell) and column - 1 in cells:
                         cell.set("s", cells[column - 1].get("s", "0"))
@@ -75,7 +87,7 @@ class Editor(Book):
                 row[:] = [*map(cells.__getitem__, sorted(cells)), *(one for one in row if one.tag != "c")]
                 row.attrib.pop("spans", None)
             rows.append(as_xml(row))
-        if changes or header or self.formulas_replaced > replaced:
+        if changes or header or has_formulas:
             self.package.refill(part, "sheetData", rows)
             _unmerge(self.package.tree(part), changes)
 

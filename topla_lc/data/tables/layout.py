@@ -1,6 +1,7 @@
 """Writes a table into a workbook that is easy to work in: a frozen header, a filter, and drop-down lists."""
 
 from collections.abc import Sequence
+from functools import partial
 from io import BytesIO
 from itertools import count, zip_longest
 from pathlib import Path
@@ -51,10 +52,14 @@ def write_workbook(sheet: Sheet, path: Path, has_macros: bool) -> int:
         tables = [table for table in tables if not area.isdisjoint(CellRange(package.tree(table.part).get("ref")))]
         if len(tables) == 1:  # Excel refuses ranges that overlap.
             _extend(package.edit(tables[0].part), area, sheet.header, changes.setdefault(top, {}))
-        book.change(part, changes, keeps_formulas=sheet.keeps_formulas, header=top)
+        # LibreOffice would go on showing a formula's saved result, such as a count of the earlier topics.
+        is_changed, change = any(changes.values()), partial(book.change, keeps_formulas=sheet.keeps_formulas)
+        change(
+            part, changes, is_outdated=lambda column: is_changed and column - 1 not in sheet.read_columns, header=top
+        )
         for tab in book.tabs:
-            if tab.part != part and tab.title != LISTS_TAB and not sheet.keeps_formulas:
-                book.change(tab.part, {}, keeps_formulas=False)
+            if tab.part != part and is_changed:
+                change(tab.part, {}, is_outdated=lambda _: True)
         if not tables:
             _filter(book, part, area, min(filled(sheet.header)) + 1)
         _lay_out(book, package.edit(part), sheet, area)

@@ -80,7 +80,7 @@ class Merge:
         # The source may be a checked sheet itself, whose corrections then go along.
         inherited = LabelledSheet.found_in(source, needs=COLUMNS)
         self._inherited = {row.index: row for row in inherited.rows} if inherited else {}
-        self.used = set(inherited.used if inherited else ())
+        self.used = {*inherited.used, *inherited.kept.listed} if inherited else set()
         """The topics that the models gave in earlier runs."""
         self._copy = self._earlier(sheet_name, encoding) if out.is_file() and out.stat().st_size else None
 
@@ -246,7 +246,11 @@ class Merge:
                 for at in range(len(source.header)) if is_changed else lacking:
                     if at < len(source.header) and (to := places[at]) is not None:
                         _set(values, to, as_cell(given[at]) if at < len(given) else None)
-        return replace(sheet, body=body, keeps_formulas=True), [at or 0 for at in places[len(source.header) :]], rows
+        return (
+            replace(sheet, body=body, keeps_formulas=True, read_columns=places),
+            [at or 0 for at in places[len(source.header) :]],
+            rows,
+        )
 
     def _check_unstamped(self, copy: LabelledSheet, results: Mapping[int, Result]) -> None:
         for pair in self._pairs:

@@ -85,6 +85,10 @@ def _workbook_gold(value: Any, sheet: Worksheet, cell: tuple[int, int], where: s
             f"{where}: the gold answer is stored as the date or time {value}, which is what spreadsheets make "
             "of 1/2 or 3:4; format the column as text and type the answer again"
         )
+    return _unless_number_or_list(text, where)
+
+
+def _unless_number_or_list(text: str, where: str) -> str:
     if _NUMBER_OR_LIST.fullmatch(text) and not _THOUSANDS.fullmatch(text):
         readings = f"{text.replace(',', '.')} or {text.replace(',', ', ')}"
         raise UsageError(f"{where}: the gold answer {text} is stored as text and is ambiguous; write {readings}")
@@ -105,7 +109,7 @@ def _written_gold(text: str, delimiter: str, where: str) -> str:
             raise UsageError(f"{where}: the gold answer {text} is ambiguous beside semicolons; write {readings}")
         if _DECIMAL_COMMA.fullmatch(number):
             return before + re.sub(r"[.\s]", "", number).replace(",", ".") + after
-    return text
+    return _unless_number_or_list(text, where) if delimiter == "\t" else text  # Tabs go with either decimal mark.
 
 
 def with_json_read(row: dict[str, Any], columns: Columns) -> dict[str, Any]:

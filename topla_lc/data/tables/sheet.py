@@ -26,7 +26,6 @@ class Worksheet:
     content: bytes
     """The whole file, into which the table is written again."""
     part: str
-    is_alone: bool = True
     rows: Sequence[Sequence[Any]] = ()
     """As they were read, to tell what has changed."""
     formats: dict[tuple[int, int], str] = field(default_factory=dict)
@@ -53,6 +52,8 @@ class Sheet:
     """Whether text such as 1.50 stands for a number, unless the table came from a workbook."""
     keeps_formulas: bool = False
     """Whether a workbook's formulas are written as such. The rows hold their values."""
+    read_columns: Sequence[int | None] = ()
+    """The places of the columns whose formulas keep their saved results, as the next run needs those."""
     drop_downs: Mapping[int, Sequence[str]] = field(default_factory=dict)
     """For a workbook: the values to offer in a column, by its place."""
     hidden: Sequence[int] = ()

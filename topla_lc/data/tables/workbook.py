@@ -159,7 +159,7 @@ def open_workbook(path: Path, columns: Sequence[str], sheet_name: str | None) ->
         with damage_reported(path):
             book = Book(Package(content := path.read_bytes(), str(path)))
             tab, header = _table_in(book, columns, sheet_name)
-            name, worksheet = f"{path}, sheet {tab.title}", Worksheet(content, tab.part, len(book.tabs) == 1)
+            name, worksheet = f"{path}, sheet {tab.title}", Worksheet(content, tab.part)
             rows = held(book.rows(worksheet), name)
     except OSError as error:
         raise UsageError(f"cannot read {path}: {error.strerror or one_line(error)}") from None

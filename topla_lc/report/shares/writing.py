@@ -15,6 +15,7 @@ from topla_lc.report.shares.figures import Comment
 
 _FIGURES = ["topic", "share %", "low %", "high %", "uncorrected %", "precision %", "recall %", "comments", "checked"]
 _HEADER = [*_FIGURES, "basis"]
+_BASES = _CORRECTED, _UNCORRECTED, _TOO_SMALL = "corrected", "uncorrected", "too few comments"
 _TITLE = "Shares of topics"
 _EXAMPLES = 3
 
@@ -32,24 +33,26 @@ def summary_sheet(result: Mapping[str, Any], by: str | None, like: Sheet) -> She
                 one["recall"],
             ]
             percents = [None if share is None else round(100 * share, 1) for share in shares]
-            basis = "corrected" if one["interval"] else "uncorrected"
+            basis = _CORRECTED if one["interval"] else _UNCORRECTED
             if part.get("too_small"):
-                percents, basis = [None] * len(shares), "too few comments"
+                percents, basis = [None] * len(shares), _TOO_SMALL
             rows.append([*[group] * bool(by), topic, *percents, part["rows"], part["checked"], basis])
     style = {"delimiter": like.delimiter, "newline": like.newline, "encoding": like.encoding}
     return replace(Sheet("the summary", [], [*[by] * bool(by), *_HEADER], list(enumerate(rows))), **style)  # type: ignore[arg-type]
 
 
-def check_summary_path(summary: Sheet, out: Path, source: Path | None) -> None:
+def summary_at(summary: Sheet, out: Path, source: Path | None) -> Sheet:
+    """It goes into an earlier summary's workbook, to which someone may have added a chart or another sheet."""
     check_destination(summary, out, filter(None, [source]))
-    if out.exists() and out.stat().st_size:
-        with suppress(UsageError):
-            old = open_table(out, ["uncorrected %"], encoding=summary.encoding)
-            header = list(filled(old.header).values())
-            is_alone = old.worksheet is None or old.worksheet.is_alone
-            if _HEADER in (header, header[1:]) and is_alone and not old.titles:
-                return
-        raise UsageError(f"{out} holds something that shares did not write; name another file, or delete it")
+    if not out.exists() or not out.stat().st_size:
+        return summary
+    with suppress(UsageError):
+        old = open_table(out, ["uncorrected %"], encoding=summary.encoding)
+        header, rows = list(filled(old.header).values()), filter(None, (filled(cells) for _, cells in old.body))
+        is_ours = all(max(row) == len(header) - 1 and row[max(row)] in _BASES for row in rows)
+        if _HEADER in (header, header[1:]) and is_ours and not old.titles:
+            return replace(summary, worksheet=old.worksheet, keeps_formulas=True)
+    raise UsageError(f"{out} holds something that shares did not write; name another file, or delete it")
 
 
 def check_shares_page_path(path: Path) -> None:
