@@ -14,6 +14,7 @@ from tests.support import Scripted, decision, read_jsonl, says
 from topla_lc import ChatEnsemble, EnsembleError, Member, MemberError
 from topla_lc.members import breaker
 from topla_lc.members.gate import RateLimitError
+from topla_lc.pipeline import runs
 
 pytestmark = [pytest.mark.filterwarnings("ignore::topla_lc.ToplaWarning"), pytest.mark.usefixtures("no_backoff")]
 
@@ -142,7 +143,7 @@ def test_a_judge_that_is_down_is_skipped():
     assert "not asked" in ask(llm, 4)[-1]["judge"]["errors"][0] and len(judge.prompts) <= 4
 
 
-@pytest.mark.parametrize(("rows", "failures"), [(200, 8), (8, 3)], ids=["in mid-run", "at the end"])
+@pytest.mark.parametrize(("rows", "failures"), [(200, 8), (9, 5)], ids=["in mid-run", "at the end"])
 @pytest.mark.parametrize("is_alone", [False, True])
 def test_a_run_makes_up_for_a_blip(tmp_path, rows, failures, is_alone):
     flaky = says(*[ConnectionError()] * failures, *["4"] * 1000)
@@ -154,6 +155,13 @@ def test_a_run_makes_up_for_a_blip(tmp_path, rows, failures, is_alone):
     assert len(flaky.prompts) == rows + failures
 
 
+def test_rows_that_cannot_wait_longer_probe_before_they_give_a_member_up(tmp_path, monkeypatch):
+    monkeypatch.setattr(runs, "_ROWS_AHEAD", 7)
+    models = [Member(one, max_concurrency=1) for one in (says(*[ConnectionError()] * 5, *["4"] * 99), says("4"))]
+    rows = [{"question": f"q{n}"} for n in range(40)]
+    assert ChatEnsemble(models=models).collect(rows, tmp_path / "out.jsonl", progress=False)["errors"] == {}
+
+
 def test_a_run_goes_on_without_a_dead_member_and_the_next_one_asks_it_at_once(tmp_path):
     state = {"error": ConnectionError()}
 
@@ -162,7 +170,7 @@ def test_a_run_goes_on_without_a_dead_member_and_the_next_one_asks_it_at_once(tm
             raise state["error"]
         return "4"
 
-    dead = Scripted(reply=lambda text: reply(text), name="dead")
+    dead = Scripted(reply=reply, name="dead")
     llm = ChatEnsemble(models=[Member(one, max_concurrency=2) for one in (dead, says("4"))], task="number")
     rows, out = [{"question": f"q{n}"} for n in range(100)], tmp_path / "out.jsonl"
     assert len(llm.collect(rows, out, progress=False)["errors"]["dead"]) == 100 and len(dead.prompts) < 20

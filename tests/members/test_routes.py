@@ -10,7 +10,7 @@ from pydantic import BaseModel
 from tests.batch_server import BatchServer
 from tests.servers import Fault, Reply
 from tests.support import Scripted, decision, read_jsonl, says
-from topla_lc import ChatEnsemble, ToplaWarning
+from topla_lc import ChatEnsemble, MemberError, ToplaWarning, UsageError
 from topla_lc.members.api.library import load_litellm
 from topla_lc.pipeline import batches
 
@@ -208,6 +208,18 @@ def test_a_batch_job_takes_the_route_of_a_live_call(jobs, tmp_path):
     )
     for batched, live in zip(outputs[True], outputs[False], strict=True):
         assert batched == live | {"cost": pytest.approx(live["cost"] / 2)}
+
+
+def test_no_command_pays_for_the_samples_of_an_open_job(jobs, tmp_path):
+    llm, kept = ChatEnsemble(models=[jobs.member("a")], task="short"), tmp_path / "kept.db"
+    rows = [{"question": f"q{n}", "gold": "No"} for n in range(30)]
+    jobs.on_request = lambda method, path: Fault(404) if method == "GET" else None
+    with pytest.raises(MemberError, match="cannot collect"):
+        llm.collect(rows, tmp_path / "out.jsonl", samples=kept, batch=True)
+    for command in (llm.fit, llm.evaluate):
+        with pytest.raises(UsageError, match="holds samples of this run"):
+            command(rows, samples=kept, progress=False)
+    assert not jobs.calls
 
 
 @pytest.mark.parametrize(

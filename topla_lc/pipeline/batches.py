@@ -28,20 +28,13 @@ _MOST_FAILED_POLLS = 10
 
 
 def draw_in_batches(run: Run, panel: Panel, requests: Requests) -> None:
-    """A run that is not batched only makes sure that it does not pay for what a job is still drawing."""
-    if (samples := run.store.path) is None:
+    if not run.is_batched or (samples := run.store.path) is None:
         return
-    if run.is_batched:
-        if run.budget.limit is not None:
-            raise UsageError("a batch job cannot be stopped at a cost limit; count its calls with --dry-run instead")
-        background.run(panel.prepare())
-        run.reserve()
-        _Batches(run, panel, requests, samples).draw()
-    elif jobs := open_jobs(samples):
-        own = set(map(member_digest, panel.members.values()))
-        if job := next((job for job in jobs if job.member in own), None):
-            remedy = f"collect it with --batch, or delete {job.path} to pay for them again"
-            raise UsageError(f"the batch job {job.id or job.file_id} holds samples of this run; {remedy}")
+    if run.budget.limit is not None:
+        raise UsageError("a batch job cannot be stopped at a cost limit; count its calls with --dry-run instead")
+    background.run(panel.prepare())
+    run.reserve()
+    _Batches(run, panel, requests, samples).draw()
 
 
 @dataclass

@@ -26,6 +26,7 @@ from topla_lc.members.fingerprint import fingerprint_within
 from topla_lc.members.identity import member_digest, request_digest
 from topla_lc.members.panel import Held, Panel, empty_slots, first_samples
 from topla_lc.members.store import SampleStore, with_code
+from topla_lc.pipeline.batch_jobs import open_jobs
 from topla_lc.pipeline.chat_helper import chat_helpers
 from topla_lc.pipeline.fusers.chat import ChatFuser
 from topla_lc.tasks import TaskSpec
@@ -35,6 +36,8 @@ T = TypeVar("T")
 # Rows that may finish and wait behind a slow one.
 _ROWS_AHEAD = 1000
 _MOST_TRIES = 3
+# Before rows go without a member that is down, it gets this many probes, while they have waited less than this.
+_LAST_PROBES, _LONGEST_BLIP = 3, 30.0
 _SECONDS_BETWEEN_TRIES = 0.1
 
 _in_flight: dict[tuple[object, str], asyncio.Event] = {}
@@ -232,6 +235,7 @@ class Run:
         the member while later ones go on, and is asked again if the member comes back in time.
         """
         rows: deque[_Row[T]] = deque()
+        self._check_no_open_job(panel)
         panel.give_all_a_chance()  # Its user may have mended what earlier calls met.
         for item, request in jobs:
             row = _Row(item, request)
@@ -242,13 +246,10 @@ class Run:
                 self._start_row(panel, row, strict)
             rows.append(row)
             while rows and (len(rows) > _ROWS_AHEAD or rows[0].is_final(panel)):
+                self._wait_out_a_blip(panel, rows, strict)
                 yield self._finished(panel, rows, strict)
-        has_probed = False
         while rows:
-            self._wait_for(rows[0], strict)
-            if not has_probed and not rows[0].is_final(panel):
-                self._probe_once_more(panel, rows, strict)
-                has_probed = True
+            self._wait_out_a_blip(panel, rows, strict)
             yield self._finished(panel, rows, strict)
 
     def fuse(
@@ -284,15 +285,32 @@ class Run:
         row.started, row.tries = time.monotonic(), row.tries + 1
         row.outputs = self._start(panel, row.request, strict)
 
-    def _probe_once_more(self, panel: Panel, rows: Sequence[_Row[T]], strict: bool) -> None:
-        """No later row will probe the members that are down, so the last one that skipped each does."""
+    def _wait_out_a_blip(self, panel: Panel, rows: Sequence[_Row[T]], strict: bool) -> None:
+        """If the first row waits for a member, the last rows that skipped it probe it. Then the rows give it up."""
+        self._wait_for(rows[0], strict)
+        if rows[0].is_final(panel):
+            return
         for row in rows:
             self._wait_for(row, strict)
-        last = {name: row for row in rows for name in row.lost_to(SkippedError) if panel.breaker_of(name).is_open()}
-        panel.give_all_a_chance()
-        for row in set() if self.budget.is_spent else set(last.values()):
-            self._start_row(panel, row, strict)
-            self._wait_for(row, strict)
+        for probes in range(_LAST_PROBES):
+            last = {name: row for row in rows for name in row.lost_to(SkippedError) if panel.breaker_of(name).is_open()}
+            if self.budget.is_spent or (probes and time.monotonic() > rows[0].started + _LONGEST_BLIP):
+                break
+            for name, row in last.items():
+                panel.breaker_of(name).give_a_chance()
+                self._start_row(panel, row, strict)
+                self._wait_for(row, strict)
+        for row in rows:
+            if not row.is_final(panel) and not row.is_owed(panel):
+                row.tries = _MOST_TRIES
+
+    def _check_no_open_job(self, panel: Panel) -> None:
+        """A run that is not batched must not pay for what a job is still drawing."""
+        if self.store.path and not self.is_batched and (jobs := open_jobs(self.store.path)):
+            own = set(map(member_digest, panel.members.values()))
+            if job := next((job for job in jobs if job.member in own), None):
+                remedy = f"collect it with --batch, or delete {job.path} to pay for them again"
+                raise UsageError(f"the batch job {job.id or job.file_id} holds samples of this run; {remedy}")
 
     def _start(self, panel: Panel, request: Request, strict: bool) -> Future[dict[str, Output]]:
         keys = self.keys(panel, request)
