@@ -210,6 +210,13 @@ def test_a_batch_job_takes_the_route_of_a_live_call(jobs, tmp_path):
         assert batched == live | {"cost": pytest.approx(live["cost"] / 2)}
 
 
+def test_a_job_sends_names_that_providers_take(jobs, tmp_path):
+    tool = {"type": "function", "function": WEATHER["function"] | {"name": "sky.weather"}}
+    llm = ChatEnsemble(models=[jobs.member("a")], task="tools")
+    llm.collect([{"question": "Rain?", "tools": [tool]}], tmp_path / "out.jsonl", batch=True)
+    assert "." not in jobs.batched[0]["tools"][0]["function"]["name"]
+
+
 def test_no_command_pays_for_the_samples_of_an_open_job(jobs, tmp_path):
     llm, kept = ChatEnsemble(models=[jobs.member("a")], task="short"), tmp_path / "kept.db"
     rows = [{"question": f"q{n}", "gold": "No"} for n in range(30)]

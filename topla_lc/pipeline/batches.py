@@ -149,7 +149,7 @@ class _Batches:
             try:
                 for wording, group in dealt.items():
                     worded = request.worded(wording)
-                    own = background.run(prompted(member, worded)) if member.has_own_prompt else worded
+                    own = background.run(prompted(member, worded))
                     for line, body in backend.lines(key, own, group, by_letter):
                         if (mark := digest(line)) not in submitter.sent:
                             yield mark, line, body

@@ -22,7 +22,7 @@ from topla_lc.decide import Fuser, FusionCase, Written
 from topla_lc.errors import BudgetError, MemberError, OutageError, StorageError, ToplaWarning, UsageError
 from topla_lc.members.breaker import SkippedError
 from topla_lc.members.budget import Budget, Stake, out_of_money, size_of
-from topla_lc.members.fingerprint import fingerprint_within
+from topla_lc.members.code_marks import CodeMarks
 from topla_lc.members.identity import member_digest, request_digest
 from topla_lc.members.panel import Held, Panel, empty_slots, first_samples
 from topla_lc.members.store import SampleStore, with_code
@@ -134,6 +134,7 @@ class Run:
         self.spent = Usage()
         self._deadline, self._is_dry = deadline, is_dry
         self._digests: dict[Panel, dict[str, str]] = {}
+        self._code = CodeMarks()
         self._asking: set[asyncio.Event] = set()
         self._place = self.store.path.resolve() if self.store.path else self.store
         self._claims, self._reserving, self._process = ExitStack(), asyncio.Lock(), os.getpid()
@@ -158,6 +159,7 @@ class Run:
                 future.cancel()
             with self._claims:
                 background.run(self._close())
+            self._code.close()
 
     async def _close(self) -> None:
         """On the loop, so that it comes after the cancellations and whatever they still keep."""
@@ -193,7 +195,7 @@ class Run:
         for name, member in panel.members.items():
             is_scored = bool(request.one_pass) and member.probabilities is not False
             key = digest(self._digests[panel][name], asked, is_scored)
-            keys[name] = with_code(key, fingerprint_within(member.model))
+            keys[name] = with_code(key, self._code.of(member))
         return keys
 
     def reserve(self) -> None:
@@ -216,7 +218,7 @@ class Run:
         for request in filter(None, requests):
             keys = {name: key for name, key in self.keys(panel, request).items() if key not in seen}
             seen.update(keys.values())
-            held = {name: self.store.held(key) for name, key in keys.items()}
+            held = {name: self.store.peek(key) for name, key in keys.items()}
             for name, samples in held.items():
                 member = panel.members[name]
                 slots = len(empty_slots(member, samples))
