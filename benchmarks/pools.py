@@ -12,7 +12,7 @@ from topla_lc.data.record_files import read_records
 from topla_lc.decide.decider import Decider
 from topla_lc.fitting.examples import Example, labelled
 from topla_lc.fitting.fit import Fitting
-from topla_lc.fitting.outcomes import Outcome, outcomes_of
+from topla_lc.fitting.outcomes import Outage, Outcome, outcomes_of
 from topla_lc.fitting.settings import FitSettings
 from topla_lc.members.panel import Panel
 from topla_lc.members.replay import chosen, recorded_members
@@ -108,7 +108,7 @@ def informed(state: EnsembleState, examples: list[Example], prompt: str = "{}") 
 
 
 def outcomes(decider: Decider, examples: list[Example], down: str | None = None) -> list[Outcome]:
-    return outcomes_of(decider, examples, [down] * len(examples))
+    return outcomes_of(decider, examples, [Outage.of([down] if down else [])] * len(examples))
 
 
 def accuracy(decider: Decider, examples: list[Example], down: str | None = None) -> float:

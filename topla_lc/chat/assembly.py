@@ -94,11 +94,15 @@ class Assembly:
             state = replace(state, spec=replace(state.spec, verifier=settings["verifier"]))
         if not state.report and (defaults or set(changed) & set(_FIXED_BY_A_FIT)):
             return Assembly(settings, panel, _untrained(settings, panel), self.own_settings)
-        if sampling := [key for key in changed if key in _SAMPLING]:
-            message = f"the ensemble was fitted with another `{sampling[0]}`, so its confidence may be off"
-            warnings.warn(message, ToplaWarning, stacklevel=4)
-        if sampling or set(changed) & set(_POLICY):  # It now answers other questions than those that bounded its error.
-            state = state.without_guarantee().with_policy(panel, *_policy(settings))
+        if unlike := [key for key in changed if key in (*_SAMPLING, "adaptive", "max_rounds")]:
+            losses = ["its confidence may be off"] * (unlike[0] in _SAMPLING)
+            if losses := losses + ["its error bound is withdrawn"] * ("guarantee" in state.report):
+                message = f"the ensemble was fitted with another `{unlike[0]}`, so {', and '.join(losses)}"
+                warnings.warn(message, ToplaWarning, stacklevel=4)
+            state = state.without_guarantee()
+        if unlike or set(changed) & set(_POLICY):
+            state.check_bound_allows(*_policy(settings)[:2])
+            state = state.with_policy(panel, *_policy(settings))
         return replace(self, settings=settings, panel=panel, state=state, reserve=reserve)
 
     def _panel_with(self, panel: Panel, settings: Mapping[str, Any], changed: Collection[str]) -> Panel:

@@ -131,7 +131,9 @@ class ConfiguredEnsemble(PartsModel):
         return deepcopy(self._state.require_frontier().as_json())
 
     def at(self, *, match: str | None = None, cost: float | None = None, accuracy: float | None = None) -> Self:
-        """A copy at another point of the `frontier`. No call is made. A target out of reach gets the nearest point.
+        """A copy at another point of the `frontier`. No call is made.
+
+        It keeps its error bound. A cost that no point keeps to is an error, and another target gets the nearest point.
 
         Args:
             match: The cheapest that is as accurate as this member, or as the "best" one.

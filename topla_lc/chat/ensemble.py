@@ -78,10 +78,14 @@ class ChatEnsemble(MonitoredEnsemble):
         min_call_confidence: float | None = None,
         raise_undecided: bool | None = None,
     ) -> Self:
-        """A copy, fitted or not, with these settings changed."""
+        """A copy, fitted or not, with these settings changed. An error bound stays, and refuses looser ones."""
         changes = Abstention(min_confidence, max_entropy, min_margin, max_support, min_call_confidence).settings()
         raises = self.raise_undecided if raise_undecided is None else raise_undecided
         return self.model_copy(update=changes | {"raise_undecided": raises})
+
+    def without_error_bound(self) -> Self:
+        """A copy that keeps its thresholds but promises no error rate, so it answers where none was tested too."""
+        return self._with(self._state.without_guarantee(), self._panel.joined(self._assembled().reserve))
 
     def bind_tools(
         self,

@@ -5,13 +5,15 @@ import os
 import sys
 import warnings
 from collections.abc import Sequence
+from importlib.metadata import version
+from typing import Annotated
 
 import typer
 from typer.exceptions import TyperException
 
 from topla_lc.cli import asking, labelling, learning, monitoring, shares
 from topla_lc.cli.options import with_groups
-from topla_lc.cli.output import forget_addresses, note, warn
+from topla_lc.cli.output import forget_addresses, note, say, warn
 from topla_lc.errors import EnsembleError, MemberError, ToplaError, ToplaWarning, UsageError
 
 INCOMPLETE = 1
@@ -25,6 +27,23 @@ app = typer.Typer(
     rich_markup_mode=None,
     context_settings={"help_option_names": ["-h", "--help"]},
 )
+
+
+def _say_version(is_asked: bool) -> None:
+    if is_asked:
+        say(f"topla {version('topla-lc')}")
+        raise typer.Exit
+
+
+@app.callback()
+def _options(
+    _: Annotated[
+        bool, typer.Option("--version", callback=_say_version, is_eager=True, help="Print the version.")
+    ] = False,
+) -> None:
+    pass
+
+
 app.command()(learning.demo)
 app.command()(with_groups(asking.ask))
 app.command()(with_groups(asking.check, without=["gold_column"]))

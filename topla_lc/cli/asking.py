@@ -1,19 +1,24 @@
 """The commands that put questions to members: ask, check, collect and predict."""
 
+import json
 import os
+import sys
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Annotated, Any
+from typing import Annotated, Any, TextIO
 
 from typer import Argument, Exit, Option
 
+from topla_lc._util import replacing
 from topla_lc.chat.ensemble import ChatEnsemble
 from topla_lc.cli import options as opt
 from topla_lc.cli.output import accounted_run, failures_in, name_addresses, note, say_check, say_decision, say_json
 from topla_lc.data import Record
 from topla_lc.errors import ToplaError, UsageError
+from topla_lc.pipeline.decision import NOT_RECORDED
 from topla_lc.report.findings import counted
 
 
@@ -132,17 +137,40 @@ def predict(
     reading: opt.Reading,
     binding: opt.Binding,
     task: opt.SavedTask = None,
+    out: Annotated[
+        Path | None, Option(metavar="FILE", help="Write the decisions to this file, whole or not at all.")
+    ] = None,
 ) -> None:
-    """Print a decision for each row, as JSON Lines. Run it again to resume."""
+    """Print a decision for each row, as JSON Lines. Run it again to resume, or to get what failed."""
+    if out and (out.is_dir() or out.resolve() == source.resolve() or folder.resolve() in out.resolve().parents):
+        raise UsageError(f"--out must be a file other than the input and outside the ensemble's folder, not {out}")
+    if out and out.suffix.lower() in (".csv", ".tsv", ".xlsx", ".gz"):
+        raise UsageError(f"decisions are written as JSON Lines; name a file such as {out.with_suffix('.jsonl').name}")
     ensemble = policy.applied_to(connection.load(folder, task))
-    _say_decisions(ensemble, folder, source, spending, **vars(reading), **binding.arguments())
+    _say_decisions(ensemble, folder, source, spending, out, **vars(reading), **binding.arguments())
 
 
-def _say_decisions(ensemble: ChatEnsemble, folder: Path, source: Path, spending: opt.Spending, **options: Any) -> None:
-    statuses, to_review, incomplete = Counter[str](), 0, 0
-    with accounted_run(spending, folder, ensemble.deadline) as run:
-        for line in ensemble.predict(source, samples=run, **options):
-            say_json(line, indent=None)
+@contextmanager
+def _writing(out: Path | None) -> Iterator[TextIO]:
+    if out is None:
+        yield sys.stdout
+        return
+    with replacing(out) as temporary, temporary.open("w", encoding="utf-8") as file:
+        yield file
+
+
+def _say_decisions(
+    ensemble: ChatEnsemble, folder: Path, source: Path, spending: opt.Spending, out: Path | None = None, **options: Any
+) -> None:
+    """The exit status is 1 if a call failed, since running it again may give other decisions."""
+    statuses, to_review, incomplete, has_failures = Counter[str](), 0, 0, False
+    with accounted_run(spending, folder, ensemble.deadline) as run, ExitStack() as stack:
+        lines = ensemble.predict(source, samples=run, **options)
+        run.claim(out)
+        file = stack.enter_context(_writing(None if spending.dry_run else out))
+        for line in lines:
+            print(json.dumps(line), file=file, flush=True)
+            has_failures |= bool(set(failures_in(line).values()) - {NOT_RECORDED})
             statuses[line["status"]] += 1
             to_review += len(line.get("review", ()))
             incomplete += line["status"] != "error" and bool(failures_in(line))
@@ -151,4 +179,4 @@ def _say_decisions(ensemble: ChatEnsemble, folder: Path, source: Path, spending:
         note(f"{counted(incomplete, 'row')} decided without some samples; each has the causes under `members`")
     if to_review:
         note(f"{counted(to_review, 'field')} to check; each row lists its own under `review`")
-    raise Exit(1 if statuses["error"] else 0)
+    raise Exit(1 if statuses["error"] or has_failures else 0)

@@ -1,7 +1,7 @@
 """Members' votes, and one part's ballot: a matrix of candidate answers by members."""
 
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 
 import numpy as np
 
@@ -51,19 +51,30 @@ class Votes:
     """The votes that count if no member of the team has any other."""
     signals: tuple[tuple[float, ...], ...] = ()
     """The SAMPLE_SIGNALS of each sample. Empty if none is known."""
+    asked: int | None = None
+    """How many samples were asked of it. With 0 it was not needed."""
+
+    @property
+    def wanted(self) -> int:
+        """How many votes it should have cast. Its probabilities are one vote."""
+        return max(len(self.answers), 1 if self.asked is None or self.probs is not None else self.asked)
+
+    def out_of(self, asked: int) -> "Votes":
+        if asked == self.wanted:
+            return self
+        return replace(self, asked=asked, last_resort=self.last_resort and self.last_resort.out_of(asked))
 
     @property
     def voted(self) -> bool:
         return self.answers.count(None) < len(self.answers)
 
     def first(self, count: int) -> "Votes":
-        if count >= len(self.answers):
+        """As if no more had been asked for."""
+        if count >= self.wanted:
             return self
         answers = self.answers[:count]
         last_resort = self.last_resort and self.last_resort.first(count)
-        return Votes(
-            answers, None, self.no_votes[: answers.count(None)], last_resort=last_resort, signals=self.signals[:count]
-        )
+        return Votes(answers, None, self.no_votes[: answers.count(None)], (), last_resort, self.signals[:count], count)
 
 
 def standing(team: Sequence[Votes]) -> Sequence[Votes]:
@@ -76,7 +87,7 @@ class Ballot:
     candidates: tuple[str, ...]
     """The question's options if it has any. Otherwise the distinct answers, most votes first."""
     shares: Floats
-    """(candidates, members): count / K, the paper's equation 5. Unreadable replies leave a column short of 1."""
+    """(candidates, members): count / K, the paper's equation 5. Lost votes leave a column short of 1."""
     picks: Ints
     """(members,): each member's most frequent candidate, its earliest among equals, or NO_PICK."""
     slots: Ints
@@ -94,14 +105,20 @@ class Ballot:
 
     An array (candidates, 1, traits) describes the candidates, whoever gave them.
     """
-    replied: int | None = None
-    """How many members replied, where a reply that casts no vote counts against the confidence."""
+    asked: int = 0
+    """How many members were asked."""
+    lost: Sequence[float] = ()
+    """For each member, the share of the samples asked of it that failed, cast no vote or could not be verified."""
     turnout: float = 1.0
-    """The share of their replies that cast a vote."""
+    """The share of the votes asked for that were cast. It scales the confidence."""
     drawn: Sequence[int] = ()
     """How many samples each member gave, readable or not."""
     barred: Sequence[int] = ()
     """The options that a verifier did not pass. An open answer that it did not pass is no candidate."""
+
+    @property
+    def replied(self) -> int:
+        return self.asked
 
     def first_picked(self, tied: Bools) -> int:
         """The one of these candidates that wins a tie."""

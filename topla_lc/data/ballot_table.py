@@ -38,6 +38,8 @@ class BallotTable:
     """(rows,): how much each row counts in training. The many parts of one answer are not independent evidence."""
     drawn: Ints
     """(rows, members)"""
+    lost: Floats
+    """(rows, members)"""
 
     @classmethod
     def of(cls, ballots: Sequence[Ballot], credits: Sequence[Sequence[float]] = ()) -> "BallotTable":
@@ -63,7 +65,8 @@ class BallotTable:
         picks, is_open = np.array([one.picks for one in ballots]), np.array([one.is_open for one in ballots])
         groups, gives_probs = np.arange(rows), np.zeros(members, bool)
         drawn = np.array([one.drawn or (1,) * members for one in ballots], dtype=np.int64)
-        return cls(shares, slots, picks, real, is_open, features, credit, groups, gives_probs, np.ones(rows), drawn)
+        lost, weights = np.array([one.lost or (0.0,) * members for one in ballots]), np.ones(rows)
+        return cls(shares, slots, picks, real, is_open, features, credit, groups, gives_probs, weights, drawn, lost)
 
     def __len__(self) -> int:
         return len(self.shares)
@@ -73,8 +76,14 @@ class BallotTable:
         """(rows,)"""
         return np.asarray((self.picks != NO_PICK).any(axis=1))
 
+    @property
+    def attendance(self) -> Floats:
+        """(rows,): the share of the votes asked for that were not lost."""
+        asked = ((self.drawn > 0) | (self.lost > 0)).sum(axis=1)
+        return np.asarray(1 - self.lost.sum(axis=1) / np.maximum(asked, 1))
+
     def rows(self, taken: Any) -> "BallotTable":
-        by_row = ("shares", "slots", "picks", "real", "is_open", "credit", "groups", "weights", "drawn")
+        by_row = ("shares", "slots", "picks", "real", "is_open", "credit", "groups", "weights", "drawn", "lost")
         features = {name: feature[taken] for name, feature in self.features.items()}
         return replace(self, features=features, **{name: getattr(self, name)[taken] for name in by_row})
 
@@ -87,6 +96,7 @@ class BallotTable:
             slots=self.slots[:, :, columns],
             picks=self.picks[:, columns],
             drawn=self.drawn[:, columns],
+            lost=self.lost[:, columns],
             features={name: one[:, :, columns] if one.ndim == 3 else one for name, one in self.features.items()},
             gives_probs=self.gives_probs[columns],
         )._without_unnamed()
@@ -100,6 +110,7 @@ class BallotTable:
             slots=np.where(up, self.slots, NEVER),
             picks=np.where(is_up, self.picks, NO_PICK),
             drawn=self.drawn * is_up,
+            lost=np.where(is_up, self.lost, 1.0),
             features={name: one * up if one.ndim == 3 else one for name, one in self.features.items()},
         )._without_unnamed()
 

@@ -1,5 +1,6 @@
 """Rules for leaving a question undecided."""
 
+from collections.abc import Mapping
 from dataclasses import dataclass, replace
 from typing import Any
 
@@ -32,6 +33,13 @@ def sureness(rule: str, verdict: Verdict) -> float:
     return measure(rule, verdict) * (1 if rule.startswith("min") else -1)
 
 
+def outages_in(report: Mapping[str, Any]) -> dict[frozenset[str], float] | None:
+    """The thresholds that a report's error bound has for members that are down. None with no bound."""
+    if "guarantee" not in report:
+        return None
+    return {frozenset(one["down"]): one["min_confidence"] for one in report["guarantee"].get("outages", ())}
+
+
 @dataclass(frozen=True)
 class Abstention:
     """A question is answered if it passes every rule that is set. A value on the threshold passes."""
@@ -62,6 +70,14 @@ class Abstention:
         if self.min_call_confidence is None:
             return self
         return replace(self.updated(min_confidence=getattr(self, confidence_rule)), min_call_confidence=None)
+
+    def looser_than(self, other: "Abstention") -> str | None:
+        """The first of the other's rules under which it could answer more."""
+        for rule, was in other.settings().items():
+            now = getattr(self, rule)
+            if now is None or (now < was if rule.startswith("min") else now > was):
+                return rule
+        return None
 
     def objection(self, verdict: Verdict) -> str | None:
         for rule in RULES:

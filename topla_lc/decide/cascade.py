@@ -67,5 +67,6 @@ def _chances(questions: Sequence[SoFar], combiner: StagedVote) -> list[float]:
         return []
     by_question = [one.ballots() for one in questions]
     owners = np.repeat(np.arange(len(questions)), list(map(len, by_question)))
-    chances = combiner.judged(BallotTable.of([ballot for ballots in by_question for ballot in ballots]))[1]
+    table = BallotTable.of([ballot for ballots in by_question for ballot in ballots])
+    chances = combiner.judged(table)[1] * table.attendance  # A stage's gate has hardly seen its members fail.
     return list(np.bincount(owners, chances) / np.bincount(owners))

@@ -10,17 +10,19 @@ import numpy as np
 from topla_lc._util import Floats
 from topla_lc.data import NO_PICK, VERIFIED, WHOLE, Ballot, BallotTable, Output, Verdict, Votes, standing
 from topla_lc.decide.abstention import Abstention
-from topla_lc.decide.calibration import chance_right, evidence
+from topla_lc.decide.calibration import Calibration
 from topla_lc.decide.cascade import Cascade
 from topla_lc.decide.combiners import COMBINERS, Combiner
 from topla_lc.decide.fuser import Fuser, Written
 from topla_lc.decide.stopping import Counts, SoFar, StoppingRule
 from topla_lc.errors import UsageError
 from topla_lc.tasks import Task, count_parts, count_votes, read_team, task_of_part
-from topla_lc.tasks.vetoes import findings_on, is_barred
+from topla_lc.tasks.vetoes import error_on_a_rival, findings_on, is_barred
 
 # Where no threshold is set, the fields that are no more likely right than wrong are still pointed out.
 _MAJORITY = Abstention(min_confidence=0.5 + 1e-6)
+_MOST_LOST = 0.25
+"""A member that loses more of its votes is down."""
 
 
 def plain_combiner(task: Task | type[Task]) -> Combiner:
@@ -42,21 +44,33 @@ class Decider:
     combiner: Combiner
     labels: tuple[str, ...] | None = None
     """The options that the combiner learned, if every question had the same."""
-    calibration: Floats | None = None
+    calibration: Calibration | None = None
     quorum: int = 1
     abstention: Abstention = field(default_factory=Abstention)
     stopping: StoppingRule | Cascade | None = None
     fuser: Fuser | None = None
-    part_calibration: Floats | None = None
+    part_calibration: Calibration | None = None
     """For each part of an answer that has several. `calibration` then corrects the product of their confidences."""
     counted: dict[Hashable, dict[str, Ballot]] | None = field(default=None, compare=False)
     """Ballots kept by a fit that replays the same rows many times."""
     follows_scores: bool = False
     """Whether the answer with the verifier's highest score wins, whatever the vote."""
+    outages: Mapping[frozenset[str], float] | None = None
+    """With an error bound: the least confidence for each set of members that it was tested without."""
+    refusal: str | None = None
+    """Why it gives no answer, whatever the vote."""
 
     @property
     def is_calibrated(self) -> bool:
         return self.calibration is not None or self.part_calibration is not None
+
+    @property
+    def expects_everyone(self) -> bool:
+        """Whether it has learned from votes of the whole team, so that it misses a member whatever the cause."""
+        return self.is_calibrated or self.outages is not None
+
+    def down_in(self, ballot: Ballot) -> frozenset[str]:
+        return frozenset(name for name, lost in zip(self.team, ballot.lost, strict=False) if lost > _MOST_LOST)
 
     def check(self, task: Task) -> None:
         """Refuses options that the combiner cannot weigh, before any call is paid for."""
@@ -100,7 +114,7 @@ class Decider:
         return zip(ballots, scores, table.winners(scores).tolist(), strict=True)
 
     def _verdict(self, task: Task, ballot: Ballot, scores: Floats, leader: int) -> Verdict:
-        is_unasked = self.combiner.answers_unasked and not any(ballot.drawn) and scores.any()
+        is_unasked = self.combiner.answers_unasked and not ballot.asked and scores.any()
         if not is_unasked and not ballot.named:
             return Verdict(ballot, np.zeros(len(ballot.candidates)), None, objection="no member gave a readable answer")
         support = scores[: len(ballot.candidates)]
@@ -127,7 +141,7 @@ class Decider:
         if not (parts := dict(joined.parts)):
             return joined
         if self.part_calibration is not None:
-            chances = chance_right(self.part_calibration, np.array(list(map(evidence, parts.values())))).tolist()
+            chances = self.part_calibration.chances(list(parts.values()))
             parts = {
                 name: replace(part, confidence=one) for (name, part), one in zip(parts.items(), chances, strict=True)
             }
@@ -147,23 +161,36 @@ class Decider:
         if written and written.answer is not None and not is_barred(poll.task, written.answer):
             verdict = poll.task.lead_with(verdict, written.answer, written.chance)
         if self.calibration is not None and not self.lacks_its_fuser(written):
-            verdict = _calibrated(verdict, self.calibration)
-        rules = self.abstention.under(poll.task.confidence_rule)
-        too_few = f"only {voters} voted, and the quorum is {self.quorum}" if voters < self.quorum else None
+            verdict = replace(verdict, confidence=self.calibration.chances([verdict])[0])
+        rules, refusal = self._rules_for(poll, verdict, voters)
         if verdict.fields:
             for_fields = rules if rules.settings() else _MAJORITY
             for part in verdict.parts.values():
-                part.objection = too_few or for_fields.objection(part)
-        if too_few:
-            return replace(verdict, objection=too_few)
+                part.objection = refusal or for_fields.objection(part)
+        if refusal:
+            return replace(verdict, objection=refusal)
         if rules.min_confidence and self.lacks_its_fuser(written):
             return replace(verdict, objection="the fuser failed, and the least confidence is set for its answers")
         objection = verdict.objection or rules.objection(verdict)
         return verdict if objection is None else replace(verdict, objection=objection)
 
+    def _rules_for(self, poll: Poll, verdict: Verdict, voters: int) -> tuple[Abstention, str | None]:
+        """The thresholds that hold for this vote, and any reason why no confidence will do."""
+        rules, task = self.abstention.under(poll.task.confidence_rule), poll.task
+        if voters < self.quorum:
+            return rules, f"only {voters} voted, and the quorum is {self.quorum}"
+        leader = verdict.ballot.candidates[verdict.leader or 0]
+        if task.verifying and (error := error_on_a_rival(task, standing(poll.votes), leader)):
+            return rules, f"the verifier failed on an answer that has more votes: {error}"
+        if self.outages is None or not (down := self.down_in(verdict.ballot)):
+            return rules, self.refusal
+        if down not in self.outages:
+            return rules, f"the error bound does not cover a vote that lacks {', '.join(sorted(down))}"
+        return rules.updated(min_confidence=max(rules.min_confidence or 0.0, self.outages[down])), self.refusal
+
     def wants_fuser(self, verdict: Verdict) -> bool:
         """Whether a fuser could change what the members' verdict comes to."""
-        if self.fuser is None or _count_voters(verdict) < self.quorum:
+        if self.fuser is None or self.refusal or _count_voters(verdict) < self.quorum:
             return False
         return self.fuser.is_trained or (len(verdict.ballot.candidates) > 1 and not verdict.objection)
 
@@ -174,19 +201,21 @@ class Decider:
     def next_round(self, task: Task, outputs: Mapping[str, Output]) -> dict[str, int] | None:
         """For a live question: how many samples each member should have after one more round, or None to stop."""
         assert self.stopping is not None
-        (wanted,) = self.stopping.next_rounds([self._live(task, outputs)], self.combiner, self.quorum)
+        (wanted,) = self.stopping.next_rounds([self._live(task, outputs, True)], self.combiner, self.quorum)
         return None if wanted is None else dict(zip(self.team, wanted, strict=True))
 
     def is_settled(self, task: Task, outputs: Mapping[str, Output]) -> bool:
         """In the middle of a round. A threshold for abstaining is held against all that was asked for."""
         if self.stopping is None or self.abstention.settings():
             return False
-        so_far = self._live(task, outputs)
+        so_far = self._live(task, outputs, False)
         return so_far.voters >= self.quorum and self.stopping.is_settled_without(so_far, self.combiner)
 
-    def _live(self, task: Task, outputs: Mapping[str, Output]) -> SoFar:
+    def _live(self, task: Task, outputs: Mapping[str, Output], is_over: bool) -> SoFar:
+        """Until a round `is_over`, a sample that has not come is not lost."""
         team = [outputs[name] for name in self.team]
-        votes, asked = read_team(task, team), tuple(one.asked or 0 for one in team)
+        asked = tuple(one.asked or 0 for one in team)
+        votes = list(map(Votes.out_of, read_team(task, team), asked if is_over else [0] * len(team)))
         return self._so_far(task, votes, asked, max(output.rounds for output in team))
 
     def _so_far(self, task: Task, votes: Sequence[Votes], asked: Counts, rounds: int) -> SoFar:
@@ -198,7 +227,7 @@ class Decider:
 
     def replay_all(self, polls: Sequence[Poll]) -> list[tuple[Counts, int]]:
         if self.stopping is None:
-            return [(tuple(max(1, len(cast.answers)) for cast in poll.votes), 1) for poll in polls]
+            return [(tuple(cast.wanted for cast in poll.votes), 1) for poll in polls]
         reached, going_on = [((0,) * len(poll.votes), 0) for poll in polls], list(range(len(polls)))
         while going_on:
             questions = [
@@ -224,7 +253,3 @@ def _veto(poll: Poll, verdict: Verdict) -> str | None:
 def _count_voters(verdict: Verdict) -> int:
     """An answer that no member voted for is the student's."""
     return int((verdict.ballot.picks != NO_PICK).sum()) or int(verdict.leader is not None)
-
-
-def _calibrated(verdict: Verdict, weights: Floats) -> Verdict:
-    return replace(verdict, confidence=float(chance_right(weights, evidence(verdict))))

@@ -50,32 +50,39 @@ class Target:
             return Target(None, self.cost, self.accuracy or USUAL_AGREEMENT)
         return Target(match, self.cost, self.accuracy)
 
+    def can_afford(self, point: Estimate) -> bool:
+        return self.cost is None or point.most_spending <= self.cost * (1 + 1e-9)
+
+    def point_among(self, points: "Sequence[Point]") -> tuple[int, list[str]]:
+        """As `choice`, among the points that keep to the cost, and to the error bound if any has one."""
+        places = [at for at, point in enumerate(points) if "guarantee" in point.report]
+        bound, places = " with the error bound" * bool(places), places or list(range(len(points)))
+        if not any(self.can_afford(points[at].estimate) for at in places):
+            least = min(points[at].estimate.most_spending for at in places)
+            raise UsageError(f"no point{bound} keeps to ${self.cost:.3g} a question; the cheapest needs ${least:.3g}")
+        chosen, misses = self.choice([points[at].estimate for at in places])
+        return places[chosen], [miss.replace("no point", f"no point{bound}", 1) for miss in misses]
+
     def choice(self, points: Sequence[Estimate]) -> tuple[int, list[str]]:
         """The place of the point that serves it best, and what that point falls short of. A cost limit comes first."""
-        places, misses = sorted(range(len(points)), key=lambda at: points[at].spending), []
-        if self.cost is not None:
-            within = [at for at in places if points[at].most_spending <= self.cost * (1 + 1e-9)]
-            if not within:
-                within = [min(places, key=lambda at: points[at].most_spending)]
-                least = points[within[0]].most_spending
-                misses.append(f"no point keeps to ${self.cost:.3g} a question; the cheapest needs ${least:.3g}")
-            places = within
+        places = sorted(range(len(points)), key=lambda at: points[at].spending)
+        places = [at for at in places if self.can_afford(points[at])] or places[:1]
         top = max(places, key=lambda at: points[at].merit)
         if self.match is None and self.accuracy is None:
             slack = _AS_GOOD_AS_THE_TOP if self.cost is None else 0.0
-            return next(at for at in places if points[at].merit >= points[top].merit - slack), misses
+            return next(at for at in places if points[at].merit >= points[top].merit - slack), []
         for allowance in (1, 0):
             for at in places:
                 point = points[at]
                 is_accurate = point.accuracy - allowance * point.noise >= (self.accuracy or -1)
                 if is_accurate and self.match in (None, *point.matches):
-                    return at, misses
+                    return at, []
         wanted = [f"matches {self.match}"] * bool(self.match) + [f"reaches {self.accuracy or 0:.1%}"] * bool(
             self.accuracy
         )
         limit = " within the cost limit" * (self.cost is not None)
         nearest = f"the nearest is expected to have {points[top].accuracy:.1%}"
-        return top, [*misses, f"no point{limit} {' and '.join(wanted)}; {nearest}"]
+        return top, [f"no point{limit} {' and '.join(wanted)}; {nearest}"]
 
 
 @dataclass(frozen=True)

@@ -45,7 +45,7 @@ class SoFar(NamedTuple):
 
 def _drawn(votes: Sequence[Votes], samples: Counts) -> Ints:
     """Probabilities stand for all the samples."""
-    return np.array([len(cast.answers) if cast.probs is None else k for cast, k in zip(votes, samples, strict=True)])
+    return np.array([cast.wanted if cast.probs is None else k for cast, k in zip(votes, samples, strict=True)])
 
 
 def _gap(scores: Floats) -> float:

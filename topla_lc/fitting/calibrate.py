@@ -1,49 +1,77 @@
-"""Fits the confidence, and bounds the error, on rows that the combiner has not seen."""
+"""Fits the confidence on rows that the combiner has not seen."""
 
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
-from typing import Any
+from itertools import cycle, islice
+from math import ceil, sqrt
 
 import numpy as np
+from scipy.special import logit
 
 from topla_lc._util import Floats
-from topla_lc.data import Verdict
-from topla_lc.decide import Decider, evidence, fit_calibration
-from topla_lc.errors import UsageError
-from topla_lc.fitting.examples import Example, weight_of_a_part
-from topla_lc.fitting.guarantee import certified_threshold, lowest_certified_error, questions_needed
-from topla_lc.fitting.outcomes import Outcome, answered, outcomes_of
-from topla_lc.fitting.splits import PROOF_SHARE
+from topla_lc.decide import Calibration, Decider
+from topla_lc.decide.calibration import Graded
+from topla_lc.fitting.examples import Example, table_of, weight_of_a_part
+from topla_lc.fitting.outcomes import Outage, Outcome, outcomes_of
 from topla_lc.tasks import gold_of_parts, task_of_part
 
 Unseen = Sequence[tuple[Decider, Sequence[Example]]]
 """Folds of rows, each with a decider that was not trained on it."""
 
-# Rows are also seen with one member down, at this weight, so that the confidence holds in an outage.
-_OUTAGE_WEIGHT = 0.1
+_OUTAGES_REPLAYED, _OUTAGES_A_ROW = 1500, 6
+_PARTS_TO_A_BALLOT = 8
+"""About how many parts of one answer are decided in the time that a question takes."""
 
 
 def calibrated(decider: Decider, unseen: Unseen) -> Decider:
     """Where answers have several parts, the parts' confidences are fitted first, and the whole's on top of them."""
-    outcomes = list(_weighted_outcomes(unseen))
-    if parts := [row for outcome, weight in outcomes for row in _graded_parts(outcome, weight)]:
-        decider = replace(decider, part_calibration=_fitted(parts))
-        if any(outcome.verdict.fields for outcome, _ in outcomes):
+    examples = [example for _, fold in unseen for example in fold]
+    skills, outcomes = _skills(decider, examples), _weighted_outcomes(unseen)
+    if any(parts := [[row for one in own for row in _graded_parts(*one)] for own in outcomes]):
+        decider = replace(decider, part_calibration=Calibration.fitted(parts[0], parts[1], skills))
+        if any(outcome.verdict.fields for outcome, _ in outcomes[0]):
             return decider
-        outcomes = list(_weighted_outcomes(_like(decider, unseen)))
-    return replace(decider, calibration=_fitted([(o.verdict, o.grade.credit, weight) for o, weight in outcomes]))
+        outcomes = _weighted_outcomes(like(decider, unseen))
+    usual, in_outages = ([(one.verdict, one.grade.credit, weight) for one, weight in own] for own in outcomes)
+    return replace(decider, calibration=Calibration.fitted(usual, in_outages, skills))
 
 
-def _weighted_outcomes(unseen: Unseen) -> Iterator[tuple[Outcome, float]]:
+def _skills(decider: Decider, examples: Sequence[Example]) -> Floats:
+    table = table_of(examples, decider.team, decider.labels)
+    right = table.weights @ np.einsum("rc,rcm->rm", table.credit, table.shares)
+    return np.asarray(logit((right + 1) / (table.weights @ table.shares.sum(axis=1) + 2)))
+
+
+def work_of(outcomes: Sequence[Outcome]) -> float:
+    """In questions of one part and one round."""
+    return sum(max(1, one.rounds) + len(one.verdict.parts) / _PARTS_TO_A_BALLOT for one in outcomes)
+
+
+def _weighted_outcomes(unseen: Unseen) -> list[list[tuple[Outcome, float]]]:
+    """Those of the rows as they came, and of the same rows in random outages. A fuser would have to write again."""
+    usual = [outcome for fold in unseen for outcome in outcomes_of(*fold)]
+    copies, rng, struck = min(_OUTAGES_A_ROW, _OUTAGES_REPLAYED / work_of(usual)), np.random.default_rng(0), []
     for decider, examples in unseen:
-        down = [decider.team[number % len(decider.team)] for number in range(len(examples))]
-        for failed, weight in (([], 1.0), (down, _OUTAGE_WEIGHT))[: 1 if decider.fuser else 2]:
-            for outcome in outcomes_of(decider, examples, failed):
-                if outcome.verdict.leader is not None and not decider.lacks_its_fuser(outcome.written):
-                    yield outcome, weight
+        if rows := [] if decider.fuser else list(islice(cycle(examples), ceil(copies * len(examples)))):
+            struck += outcomes_of(decider, rows, [_random_outage(decider.team, row, rng) for row in rows])
+    decider = unseen[0][0]
+    return [
+        [(one, weight) for one in own if one.verdict.leader is not None and not decider.lacks_its_fuser(one.written)]
+        for own, weight in ((usual, 1.0), (struck, 1 / sqrt(max(copies, 1))))
+    ]
 
 
-def _graded_parts(outcome: Outcome, weight: float) -> Iterator[tuple[Verdict, float, float]]:
+def _random_outage(team: Sequence[str], example: Example, rng: np.random.Generator) -> Outage:
+    """Few members are left more often than many, as that is where the confidence changes most."""
+    left, order = int(len(team) ** rng.random()), [team[at] for at in rng.permutation(len(team))]
+    kept = dict.fromkeys(order[left:], 0)
+    if len(team) == 1 or rng.random() < 1 / 3:  # A rate limit takes only some of a member's samples.
+        for name, votes in zip(order[:left], example.votes_of(order), strict=False):
+            kept[name] = int(rng.integers(1, max(2, votes.wanted)))
+    return Outage(kept, garbles=bool(rng.integers(2)))
+
+
+def _graded_parts(outcome: Outcome, weight: float) -> Iterator[Graded]:
     task, parts = outcome.example.task, {} if outcome.example.own_grader else outcome.verdict.parts
     golds = gold_of_parts(task, outcome.votes, outcome.example.gold) if parts else {}
     for name, part in parts.items():
@@ -51,50 +79,6 @@ def _graded_parts(outcome: Outcome, weight: float) -> Iterator[tuple[Verdict, fl
         yield part, grade.credit, weight * weight_of_a_part(len(parts))
 
 
-def _fitted(rows: Sequence[tuple[Verdict, float, float]]) -> Floats:
-    """From verdicts, each with its credit and its weight."""
-    credit, weights = np.array([row[1:] for row in rows]).reshape(-1, 2).T
-    return fit_calibration(np.array([evidence(row[0]) for row in rows]), credit, weights)
-
-
-def _like(decider: Decider, unseen: Unseen) -> Unseen:
+def like(decider: Decider, unseen: Unseen) -> Unseen:
     """Each fold's combiner with this decider's calibration."""
     return [(replace(decider, combiner=own.combiner), examples) for own, examples in unseen]
-
-
-def with_error_bound(
-    decider: Decider, pilot: Unseen, proof: Sequence[Example], max_error: float, level: float
-) -> tuple[Decider, dict[str, Any]]:
-    """The decider with the threshold that `proof` certifies, and the guarantee for the report."""
-    # Repeats of a question are not independent evidence.
-    distinct, rule = list({example.repeat_key: example for example in proof}.values()), proof[0].task.confidence_rule
-    least = decider.abstention.under(rule).min_confidence or 0.0
-    decider = replace(decider, abstention=decider.abstention.updated(**{rule: least}))
-    questions = len({example.question_key for example in distinct})
-    first = answered([outcome for fold in _like(decider, pilot) for outcome in outcomes_of(*fold)])
-    # Votes give few distinct confidences, and a fold's combiner may put one just above where the final one does.
-    first = first.on_the_scale_of(answered(outcomes_of(decider, [e for _, fold in pilot for e in fold])).confidence)
-    second = answered(outcomes_of(decider, distinct))
-    threshold = certified_threshold(first, second, max_error, level)
-    if threshold is None:
-        lowest = lowest_certified_error(first, second, max_error, level)
-        kept = f"the {questions} questions kept for it"
-        remedy = f"the lowest that {kept} can is {lowest:g}; allow that, or" if lowest else f"{kept} support no rate;"
-        raise UsageError(
-            f"the labels cannot support an error rate of {max_error:g} at {level:.0%} confidence: {remedy} "
-            f"label more rows{_more_labels(decider, pilot, distinct, max_error, level)}"
-        )
-    threshold = max(threshold, least)
-    guarantee = {"max_error": max_error, "confidence": level, "min_confidence": threshold, "rows": questions}
-    return replace(decider, abstention=decider.abstention.updated(**{rule: threshold})), guarantee
-
-
-def _more_labels(decider: Decider, pilot: Unseen, proof: Sequence[Example], max_error: float, level: float) -> str:
-    folds = [*_like(decider, pilot), (decider, proof)]
-    outcomes = [one for fold in folds for one in outcomes_of(*fold) if not one.example.record.is_picked]
-    needed = questions_needed(answered(outcomes), len({one.example.question_key for one in outcomes}), max_error, level)
-    if needed is None:
-        return ", though so far not even its surest answers look that good, and better members may help more"
-    had = len({example.question_key for example in proof})
-    more = max(needed - had, had / 4) / PROOF_SHARE
-    return f": about {float(f'{more:.2g}'):,.0f} more random ones would probably do"

@@ -10,7 +10,7 @@ from topla_lc.data import WHOLE
 from topla_lc.decide import Decider
 from topla_lc.decide.checking import fit_checking, kind_of, standings
 from topla_lc.fitting.examples import Example
-from topla_lc.fitting.outcomes import Outcome, outcomes_of
+from topla_lc.fitting.outcomes import Outage, Outcome, outcomes_of
 from topla_lc.tasks.vetoes import is_barred
 
 _ENOUGH_CLAIMS = 1500
@@ -37,7 +37,7 @@ def _authors(
     team, outside = decider.team, [name for name in pool if name not in decider.team]
     if len(team) > 1:
         down = [team[row % len(team)] for row in range(start, start + len(examples))]
-        yield from zip(outcomes_of(decider, examples, down), down, strict=True)
+        yield from zip(outcomes_of(decider, examples, [Outage.of([one]) for one in down]), down, strict=True)
     for row, outcome in enumerate(outcomes_of(decider, examples) if outside else (), start):
         for turn in range(min(_OUTSIDERS_A_ROW, len(outside))):
             yield outcome, outside[(row * _OUTSIDERS_A_ROW + turn) % len(outside)]

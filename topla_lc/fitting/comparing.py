@@ -29,15 +29,20 @@ def compare(first: Evaluation, second: Evaluation, run: Run, progress: bool) -> 
     if len({example.question_key for example in first.examples}) < 2:
         raise UsageError("fewer than 2 of these rows are new to both ensembles, so they cannot be compared")
     run.stop_if_dry(lambda _: first.plan(run).plus(second.plan(run)))
-    outcomes = []
     for own in (first, second):
         own.sample(run, progress)
-        outcomes.append(outcomes_of(own.state.decider, own.examples))
-    difference, interval, chance = paired_test(
-        _marks(outcomes[1]) - _marks(outcomes[0]), question_numbers(first.examples)
-    )
+    unheard = {
+        id(e.record) for own in (first, second) for e in own.examples if not e.has_reply_of(own.state.decider.team)
+    }
+    rows = [[one for one in own.examples if id(one.record) not in unheard] for own in (first, second)]
+    if len({example.question_key for example in rows[0]}) < 2:
+        raise UsageError("both ensembles got replies on fewer than 2 of these rows, so they cannot be compared")
+    if unheard:
+        run.note(f"left out {len(unheard)} rows on which one of the ensembles got no reply")
+    outcomes = [outcomes_of(first.state.decider, rows[0]), outcomes_of(second.state.decider, rows[1])]
+    difference, interval, chance = paired_test(_marks(outcomes[1]) - _marks(outcomes[0]), question_numbers(rows[0]))
     return {
-        "rows": len(shared),
+        "rows": len(rows[0]),
         "left_out": labelled - len(shared),
         **dict(zip(("first", "second"), map(_line, outcomes), strict=True)),
         "difference": difference,

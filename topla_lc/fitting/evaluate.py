@@ -6,6 +6,7 @@ from typing import Any
 
 from topla_lc.data import Record
 from topla_lc.errors import UsageError
+from topla_lc.fitting.costs import estimate_missing_costs
 from topla_lc.fitting.examples import labelled
 from topla_lc.fitting.graders import Score
 from topla_lc.fitting.guarantee import is_refuted
@@ -53,9 +54,10 @@ class Evaluation(Replay):
             run.note(f"left out {self._picked} rows that were picked for disagreement, as they are no fair sample")
         run.stop_if_dry(self.plan)
         self.sample(run, progress)
+        notes = estimate_missing_costs(self.examples)
         report = score(self.examples, state.decider, list(state.pool), state.report.get("best_member"))
         kept = {key: state.report[key] for key in ("combiner", "guarantee") if key in state.report}
         if bound := kept.get("guarantee"):
             given = answered(outcomes_of(state.decider, self.examples))
             kept["guarantee"] = bound | {"refuted": is_refuted(given, bound["max_error"])}
-        return kept | report | {"left_out": self.left_out}
+        return kept | report | {"left_out": self.left_out} | ({"notes": notes} if notes else {})

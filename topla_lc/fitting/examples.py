@@ -58,6 +58,8 @@ class Example:
     """Judges whole answers in place of a gold one."""
     joined_key: str | None = None
     """The same for all the rows that a `group` ties together."""
+    k: Mapping[str, int] = field(default_factory=dict)
+    """The samples that each member is asked for."""
     _counted: dict[tuple[tuple[str, ...], Labelling], list[GradedPart]] = field(default_factory=dict, init=False)
 
     def add(self, outputs: Mapping[str, Output]) -> None:
@@ -66,7 +68,7 @@ class Example:
             read_team(self.task, list(outputs.values()))
         for name, output in outputs.items():
             try:
-                self.votes[name] = read_votes(self.task, output)
+                self.votes[name] = read_votes(self.task, output).out_of(self.k.get(name, 1))
             except UsageError as error:
                 raise self.record.error(f"output of {name!r}: {error}") from None
             self.outputs[name] = with_reading_errors(output, self.votes[name])
@@ -76,8 +78,11 @@ class Example:
         return tuple(name for name in names if (name not in self.outputs if self.owed is None else name in self.owed))
 
     def was_put_to(self, names: Iterable[str]) -> bool:
-        """A member that failed was asked, and counts as wrong. One that was not asked says nothing either way."""
         return any(name in self.outputs for name in names)
+
+    def has_reply_of(self, names: Iterable[str]) -> bool:
+        """A member that failed, or was not asked, is neither right nor wrong."""
+        return any(name in self.outputs and self.outputs[name].samples for name in names)
 
     def inform(self, task: Task) -> None:
         """Takes its task with the features of the question's text."""
@@ -195,8 +200,9 @@ def unlabelled(records: Sequence[Record], spec: TaskSpec, members: Mapping[str, 
 
 def _replayed(examples: list[Example], members: Mapping[str, Member]) -> list[Example]:
     recorded = {name for example in examples for name in example.record.outputs}
+    k = {name: member.k or 1 for name, member in members.items()}
     for example in examples:
-        record = example.record
+        record, example.k = example.record, k
         if (outputs := recorded_outputs(record, members)) or not record.can_be_asked or record.is_logged:
             example.owed = set(owed(record, members, recorded))
             example.add(

@@ -18,9 +18,11 @@ from topla_lc.decide.frontier import BEST, Frontier, Target
 from topla_lc.errors import ToplaWarning, UsageError
 from topla_lc.fitting.auto import auto_recipe
 from topla_lc.fitting.baseline import baseline_of
-from topla_lc.fitting.calibrate import Unseen, calibrated, with_error_bound
+from topla_lc.fitting.bounding import with_error_bound
+from topla_lc.fitting.calibrate import Unseen, calibrated
 from topla_lc.fitting.checking import learn_checking
 from topla_lc.fitting.context import FitContext, Recipe, context_for
+from topla_lc.fitting.costs import estimate_missing_costs
 from topla_lc.fitting.examples import (
     FEWEST_QUESTIONS,
     Example,
@@ -57,7 +59,7 @@ _NOTHING_LEARNED_NOTE = "No row has a gold answer, so the whole pool is kept, an
 _FEW_LABELS_NOTE = (
     "The {} labels are too few to score, so the weights are an estimate from them and from the members' agreement."
 )
-_PARTLY_ASKED_NOTE = "The team was chosen on the {} of {} training rows that every member was asked."
+_PARTLY_ASKED_NOTE = "The team was chosen on the {} of {} training rows that have a reply of every member."
 _CHAT_FUSER_NOTE = "The team was chosen without the fuser, which was asked only on the held-out rows."
 
 
@@ -134,9 +136,10 @@ class Fitting:
             self._notes += label_by(self._teacher, self.examples, rows)
         asked = set(self._for_pool)
         judged = [example for example in rows.training if example in asked or example.owed == set()]
-        if len(whole := self._asked_of_all(judged)) < len(judged):
+        if len(whole := self._answered_by_all(judged)) < len(judged):
             self._notes.append(_PARTLY_ASKED_NOTE.format(len(whole), len(judged)))
             judged = whole
+        self._notes += estimate_missing_costs(self.examples)
         context = context_for(judged, self.examples, list(self._panel.members), settings)
         spec = self.spec.with_default_choices(context.labels).fitted_on([(e.record, e.task) for e in self.examples])
         if self.is_unlabelled:
@@ -173,9 +176,9 @@ class Fitting:
         )
         return EnsembleState(spec, decider, self._plain.pool, report, seen, reader, frontier, checking)
 
-    def _asked_of_all(self, examples: list[Example]) -> list[Example]:
-        """Elsewhere a member that was not asked would look like one that failed. With too few, all rows must do."""
-        whole = [example for example in examples if self._panel.members.keys() <= example.outputs.keys()]
+    def _answered_by_all(self, examples: list[Example]) -> list[Example]:
+        """Elsewhere a member with no reply would look wrong. With too few such rows, all must do."""
+        whole = [one for one in examples if all(one.has_reply_of([name]) for name in self._panel.members)]
         return whole if len(whole) >= FEWEST_QUESTIONS else examples
 
     def _warn_of(self, notes: Iterable[str]) -> None:
@@ -222,7 +225,7 @@ class Fitting:
             target = replace(target, cost=None)
         targets = [target, Target(), Target(BEST).resolved(best, self._teacher)]
         samples = tuple(self._plain.pool[name] for name in team)
-        rows = replace(self.rows, training=self._asked_of_all(self.rows.training))
+        rows = replace(self.rows, training=self._answered_by_all(self.rows.training))
         return learn_frontier(rows, replace(context, pool=team), self._settings, samples, rule, targets)
 
     def _trained(self, recipe: Recipe, context: FitContext, run: Run) -> tuple[Decider, Unseen]:
@@ -289,7 +292,7 @@ def _gaps(examples: Sequence[Example], pool: Sequence[str]) -> Iterator[str]:
         if errors := [e.outputs[name].errors[0] for e in examples if name in e.outputs and e.outputs[name].errors]:
             is_unread = any(votes.errors for example in examples for votes in example.votes_of([name]))
             lack, remedy = ("votes", "mend the task") if is_unread else ("samples", "ask again")
-            gap = f"{name} lacks {lack} on {len(errors)} rows, which counts against it"
+            gap = f"{name} lacks {lack} on {len(errors)} rows{', which counts against it' * is_unread}"
             yield f"{gap}; {remedy} to get them. The first error: {errors[0]}"
 
 

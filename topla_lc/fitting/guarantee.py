@@ -39,6 +39,10 @@ class AnsweredRows:
         worth = np.minimum(worth, total)
         return worth.round(6), (worth * rate).round(6)
 
+    def where(self, taken: Bools) -> "AnsweredRows":
+        questions = None if self.questions is None else self.questions[taken]
+        return AnsweredRows(self.confidence[taken], self.right[taken], questions)
+
     def on_the_scale_of(self, confidence: Floats) -> "AnsweredRows":
         """The same rows in the same order of sureness, with their confidences spread as these are."""
         if not len(confidence) or not len(self.right):
@@ -73,7 +77,22 @@ def certified_threshold(pilot: AnsweredRows, proof: AnsweredRows, max_error: flo
     # The first test is the one most likely to pass: higher thresholds leave too few rows to show anything.
     expected = answered * len(proof.right) / len(pilot.right)
     room = (max_error - (wrong + 0.5) / (answered + 1)) * np.sqrt(expected)
-    thresholds = thresholds[int(room.argmax()) :]
+    return _last_to_pass(thresholds[int(room.argmax()) :], proof, max_error, level)
+
+
+def threshold_above(least: float, proof: AnsweredRows, max_error: float, level: float) -> float | None:
+    """As `certified_threshold`, with no pilot: the confidences alone, and no label, say which test comes first."""
+    if not len(proof.right):
+        return None
+    steps = np.quantile(proof.confidence, np.arange(1, _THRESHOLDS) / _THRESHOLDS, method="lower")
+    thresholds = np.append(np.unique(steps[steps > least])[::-1], least)
+    reaching = proof.confidence >= thresholds[:, None] - 1e-9
+    answered = reaching.sum(axis=1)
+    room = (max_error - (reaching @ (1 - proof.confidence) + 0.5) / (answered + 1)) * np.sqrt(answered)
+    return _last_to_pass(thresholds[int(room.argmax()) :], proof, max_error, level)
+
+
+def _last_to_pass(thresholds: Floats, proof: AnsweredRows, max_error: float, level: float) -> float | None:
     passed = np.logical_and.accumulate(error_bound(*proof.counts(thresholds), with_headroom(level)) <= max_error)
     return float(thresholds[passed][-1]) if passed.any() else None
 

@@ -1,7 +1,7 @@
 """What a decider does on labelled rows, as it would really run."""
 
-from collections.abc import Sequence
-from dataclasses import dataclass
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import NamedTuple
 
@@ -55,11 +55,29 @@ def spending_of(example: Example, asked: dict[str, int]) -> tuple[int, Usage]:
     return sum(len(output.samples) for output in outputs), Usage.total(output.usage for output in outputs)
 
 
-def outcomes_of(decider: Decider, examples: Sequence[Example], down: Sequence[str | None] = ()) -> list[Outcome]:
-    """`down` names, for each example, a member that is taken to have failed. A fuser must have written already."""
+class Outage(NamedTuple):
+    kept: Mapping[str, int]
+    """How many samples are left to each member that it strikes."""
+    garbles: bool = False
+    """Whether the others come and cannot be read. Otherwise their calls fail."""
+
+    @classmethod
+    def of(cls, down: Iterable[str], garbles: bool = False) -> "Outage":
+        return cls(dict.fromkeys(down, 0), garbles)
+
+    def left_of(self, name: str, votes: Votes) -> Votes:
+        if name not in self.kept:
+            return votes
+        left = votes.first(self.kept[name])
+        garbled = (None,) * (votes.wanted - len(left.answers)) * self.garbles
+        return replace(left, answers=left.answers + garbled, asked=votes.wanted, last_resort=None)
+
+
+def outcomes_of(decider: Decider, examples: Sequence[Example], outages: Sequence[Outage] = ()) -> list[Outcome]:
+    """With `outages`, each example meets its own. A fuser must have written already."""
     polls = [
-        Poll(one.task, [Votes() if name == failed else one.votes.get(name) or Votes() for name in decider.team])
-        for one, failed in zip(examples, down or [None] * len(examples), strict=True)
+        Poll(one.task, list(map(outage.left_of, decider.team, one.votes_of(decider.team))))
+        for one, outage in zip(examples, outages or [Outage({})] * len(examples), strict=True)
     ]
     replays = []
     for at, (asked, rounds) in enumerate(decider.replay_all(polls)):

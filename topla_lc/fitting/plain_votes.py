@@ -65,11 +65,11 @@ class PlainVotes:
         return [self._grades[key] for key in enumerate(answers)]
 
     def best_first(self) -> list[str]:
-        def where_asked(name: str) -> float:
-            asked = (example.was_put_to([name]) for example in self.examples)
-            return score_of(list(compress(self.grades(self.answers([name])), asked)))
+        def where_it_replied(name: str) -> float:
+            replied = (example.has_reply_of([name]) for example in self.examples)
+            return score_of(list(compress(self.grades(self.answers([name])), replied)))
 
-        return sorted(self.pool, key=where_asked, reverse=True)
+        return sorted(self.pool, key=where_it_replied, reverse=True)
 
 
 def score_of(grades: Sequence[Grade]) -> float:

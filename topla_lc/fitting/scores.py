@@ -12,7 +12,7 @@ from topla_lc.decide import Decider, Fuser
 from topla_lc.fitting import metrics
 from topla_lc.fitting.examples import Example
 from topla_lc.fitting.graders import Grader
-from topla_lc.fitting.outcomes import Outcome, answered, outcomes_of, spending_of
+from topla_lc.fitting.outcomes import Outage, Outcome, answered, outcomes_of, spending_of
 from topla_lc.fitting.plain_votes import PlainVotes
 from topla_lc.fitting.sections import sections_of
 from topla_lc.tasks import Grade, Task, flips_of
@@ -28,17 +28,18 @@ class Fold(NamedTuple):
     best: str | None
 
     def outcomes(self, down: str | None = None) -> list[Outcome]:
-        return outcomes_of(self.decider, self.examples, [down] * len(self.examples))
+        return outcomes_of(self.decider, self.examples, [Outage.of([down] if down else [])] * len(self.examples))
 
 
 def score(examples: Sequence[Example], decider: Decider, pool: Sequence[str], best: str | None) -> dict[str, Any]:
-    """A member is scored on the rows that it was asked. One outside the team needs most of them, or is left out."""
+    """A member is scored on the rows that it replied to. One outside the team must have been asked most rows."""
     return score_folds([Fold(examples, decider, best)], pool)
 
 
 def score_folds(folds: Sequence[Fold], pool: Sequence[str]) -> dict[str, Any]:
     """The scores of all the folds' rows together. The team and the best member that it names are the first fold's."""
-    folds = [fold._replace(examples=_put_to_the_team(fold)) for fold in folds]
+    put_to_it = sum(one.was_put_to(fold.decider.team) for fold in folds for one in fold.examples)
+    folds = [fold._replace(examples=_heard_by_the_team(fold)) for fold in folds]
     examples, (_, decider, best) = [example for fold in folds for example in fold.examples], folds[0]
     asked = [n for n in pool if n in decider.team or 2 * sum(n in e.outputs for e in examples) > len(examples)]
     outcomes, votes = [one for fold in folds for one in fold.outcomes()], PlainVotes(examples, asked)
@@ -48,13 +49,14 @@ def score_folds(folds: Sequence[Fold], pool: Sequence[str]) -> dict[str, Any]:
         by_row = [tuple(team) for team in teams] * (len(examples) // len(teams))
         answers = votes.answers_by_row(by_row)
         spent = [spending_of(one, dict.fromkeys(team, MAX_K)) for one, team in zip(examples, by_row, strict=True)]
-        was_asked = list(map(Example.was_put_to, examples, by_row))
-        if all(was_asked) or not any(was_asked):
+        replied = list(map(Example.has_reply_of, examples, by_row))
+        if all(replied) or not any(replied):
             return _line(examples, answers, votes.grades(answers), spent)
-        columns: Any = (list(compress(one, was_asked)) for one in (examples, answers, votes.grades(answers), spent))
-        return _line(*columns) | {"rows": sum(was_asked)}
+        columns: Any = (list(compress(one, replied)) for one in (examples, answers, votes.grades(answers), spent))
+        failed = sum(map(Example.was_put_to, examples, by_row)) - sum(replied)
+        return _line(*columns) | {"rows": sum(replied), "missing": failed}
 
-    report = {
+    report: dict[str, Any] = {
         "rows": len(examples),
         "team": list(decider.team),
         "best_member": best,
@@ -68,6 +70,7 @@ def score_folds(folds: Sequence[Fold], pool: Sequence[str]) -> dict[str, Any]:
             for name in (decider.team if len(decider.team) > 1 and not decider.fuser else ())
         },
     }
+    report["ensemble"]["missing"] += max(0, put_to_it - len(examples))
     has_bests = all(fold.best in asked for fold in folds)
     bests = [(str(fold.best),) for fold in folds for _ in fold.examples]
     if len(folds) > 1:
@@ -92,8 +95,8 @@ def score_folds(folds: Sequence[Fold], pool: Sequence[str]) -> dict[str, Any]:
     return report
 
 
-def _put_to_the_team(fold: Fold) -> Sequence[Example]:
-    return [example for example in fold.examples if example.was_put_to(fold.decider.team)] or fold.examples
+def _heard_by_the_team(fold: Fold) -> Sequence[Example]:
+    return [example for example in fold.examples if example.has_reply_of(fold.decider.team)] or fold.examples
 
 
 def own_scores(outcomes: Sequence[Outcome]) -> dict[str, Any]:

@@ -44,7 +44,7 @@ def tune(
 ) -> list[dict[str, Any]]:
     if not 0 < wrong_cost < np.inf:
         raise UsageError(f"the cost of a wrong answer must be above 0, not {wrong_cost}")
-    state = replace(state, decider=replace(state.decider, abstention=Abstention(min_confidence=0.0)))
+    state = replace(state, decider=replace(state.decider, abstention=Abstention(min_confidence=0.0), outages=None))
     trials: dict[float | None, Evaluation] = {} if temperatures else {None: Evaluation(records, state, panel, score)}
     for heat in temperatures:
         if objects := [name for name, member in panel.members.items() if not member.abilities.takes_sampling]:

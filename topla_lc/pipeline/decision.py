@@ -14,6 +14,7 @@ from topla_lc.errors import EnsembleError, MemberError, ToplaWarning
 from topla_lc.members.panel import Panel
 from topla_lc.tasks import Task, flips_of
 
+NOT_RECORDED = "no output is recorded"
 _OF_THE_ANSWER = ("answers", "unreadable", "unreadable_because")
 
 
@@ -139,7 +140,7 @@ def failure_json(error: EnsembleError, outputs: Mapping[str, Output]) -> dict[st
 
 
 def errors_of(output: Output) -> list[MemberError]:
-    return output.errors or ([MemberError("no output is recorded")] if output.is_missing else [])
+    return output.errors or ([MemberError(NOT_RECORDED)] if output.is_missing else [])
 
 
 def _as_keys(task: Task, answers: Sequence[str]) -> list[str]:

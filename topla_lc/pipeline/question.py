@@ -9,7 +9,7 @@ from typing import Any, Self
 
 from langchain_core.messages import BaseMessage
 
-from topla_lc.data import Output, Record, Request, Verdict, Votes, standing
+from topla_lc.data import NoToolsError, Output, Record, Request, Verdict, Votes, standing
 from topla_lc.decide import Decider, FusionCase, replies_of
 from topla_lc.errors import EnsembleError, MemberError, UsageError
 from topla_lc.members.redact import redacted
@@ -61,14 +61,21 @@ class Question:
 
     def decide(self, outputs: Mapping[str, Output]) -> Decision:
         """Raises EnsembleError if fewer members than the quorum replied. It blocks while the task or a judge works."""
-        decision = _decided(self.task, self.state.decider_for(self.task), outputs)
+        state, decider = self.state, self.state.decider_for(self.task)
+        decision = _decided(self.task, decider, outputs, state.pool)
         decision = replace(decision, explored=outputs) if self.explores else decision
         if handover := self.task.hand_over(decision.verdict, decision.outputs):
-            decider = replace(self.state.decider_for(handover.task), stopping=None)
+            decider = replace(state.decider_for(handover.task), stopping=None, refusal=state.uncovered(handover.task))
             if decision.verdict.leader is not None:  # The first vote has met the quorum.
                 decider = replace(decider, quorum=1)
-            task = self.state.spec.helped(handover.task, self.messages)
-            return replace(decision, handed_to=(handover.key, _decided(task, decider, handover.outputs)))
+            asked = {name: votes.wanted for name, votes in zip(decider.team, decision.votes, strict=True)}
+            for name, own in decision.outputs.items() if not decider.expects_everyone else ():
+                asked[name] -= len(own.samples) - len(handover.outputs[name].samples)  # Those counted in the first.
+            task = state.spec.helped(handover.task, self.messages)
+            return replace(decision, handed_to=(handover.key, _decided(task, decider, handover.outputs, asked)))
+        if refusal := state.uncovered(self.task):
+            decider = replace(decider, refusal=refusal)
+            return replace(decision, decider=decider, verdict=decider.judge(self.task, decision.votes))
         return decision
 
     def case_for_fuser(self, decision: Decision) -> FusionCase | None:
@@ -86,9 +93,14 @@ def with_reading_errors(output: Output, votes: Votes) -> Output:
     return replace(output, errors=[*output.errors, *(MemberError(redacted(error)) for error in votes.errors)])
 
 
-def _decided(task: Task, decider: Decider, outputs: Mapping[str, Output]) -> Decision:
+def _decided(task: Task, decider: Decider, outputs: Mapping[str, Output], k: Mapping[str, int]) -> Decision:
     team = [outputs.get(name) or Output() for name in decider.team]
-    votes: Sequence[Votes] = read_team(task, team)
+
+    def asked_of(name: str, output: Output) -> int:
+        sits_out = not decider.expects_everyone and any(isinstance(one, NoToolsError) for one in output.errors)
+        return 0 if sits_out else k[name] if output.asked is None else output.asked
+
+    votes = list(map(Votes.out_of, read_team(task, team), map(asked_of, decider.team, team)))
     if decider.stopping and all(output.asked is None for output in team):  # A recording holds every sample.
         asked, rounds = decider.replay(task, votes)
         team = [replace(one.first(count), asked=count, rounds=rounds) for one, count in zip(team, asked, strict=True)]

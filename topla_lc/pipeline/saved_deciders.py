@@ -6,7 +6,8 @@ from typing import Any
 import numpy as np
 
 from topla_lc._util import Floats, prefixed, under
-from topla_lc.decide import Abstention, Decider, StoppingRule
+from topla_lc.decide import Abstention, Calibration, Decider, StoppingRule
+from topla_lc.decide.abstention import outages_in
 from topla_lc.decide.cascade import Cascade
 from topla_lc.decide.combiners import COMBINERS
 from topla_lc.decide.frontier import Estimate, Frontier, Point
@@ -19,7 +20,9 @@ def decider_tensors(decider: Decider) -> dict[str, Floats]:
     tensors = prefixed("combiner.", decider.combiner.tensors())
     tensors |= prefixed("pacer.", decider.stopping.tensors() if decider.stopping else {})
     tensors |= {"follows_scores": np.ones(1)} if decider.follows_scores else {}
-    return tensors | {name: tensor for name, tensor in calibrations.items() if tensor is not None}
+    for name, calibration in calibrations.items():
+        tensors |= calibration.tensors(name) if calibration else {}
+    return tensors
 
 
 def decider_from(saved: Mapping[str, Any], team: Sequence[str], tensors: Tensors, k: Mapping[str, int]) -> Decider:
@@ -28,12 +31,13 @@ def decider_from(saved: Mapping[str, Any], team: Sequence[str], tensors: Tensors
         team=tuple(team),
         combiner=COMBINERS[saved["combiner"]].from_tensors(under("combiner.", tensors)),
         labels=tuple(saved["labels"] or ()) or None,
-        calibration=tensors.get("calibration"),
+        calibration=Calibration.from_tensors(tensors, "calibration"),
         quorum=int(saved["quorum"]),
         abstention=Abstention(**saved["abstention"]),
         stopping=(Cascade if "cascade" in paced else StoppingRule).from_tensors(paced, samples) if paced else None,
-        part_calibration=tensors.get("part_calibration"),
+        part_calibration=Calibration.from_tensors(tensors, "part_calibration"),
         follows_scores="follows_scores" in tensors,
+        outages=outages_in(saved["report"]),
     )
 
 

@@ -11,7 +11,7 @@ from numpy.typing import NDArray
 from topla_lc._util import Floats
 from topla_lc.data import Record
 from topla_lc.decide import Abstention, Decider, Fuser, StoppingRule, plain_combiner
-from topla_lc.decide.frontier import Frontier, Target
+from topla_lc.decide.frontier import Frontier, Point, Target
 from topla_lc.decide.reader import QuestionReader
 from topla_lc.errors import ToplaWarning, UsageError
 from topla_lc.members.panel import Panel
@@ -101,19 +101,35 @@ class EnsembleState:
             target = replace(target, cost=None)
         if target.cost is not None and not frontier.is_priced:
             raise UsageError("a cost per question needs every member's price; give each a `price`, and fit again")
-        place, misses = target.choice([point.estimate for point in frontier.points])
-        now, point, own = frontier.points[frontier.chosen], frontier.points[place], self.decider
-        frontier = replace(frontier, chosen=place)
-        state = replace(self, decider=point.decider, frontier=frontier, report=frontier.report_with(misses))
-        if (own.quorum, own.abstention) != (now.decider.quorum, now.decider.abstention):
-            decider = replace(point.decider, quorum=own.quorum, abstention=own.abstention)
-            state = replace(state, decider=decider).without_guarantee()
-        elif "guarantee" in report and "guarantee" not in point.report:
-            rate = report["guarantee"]["max_error"]
-            misses = [*misses, f"the labels cannot support an error rate of {rate:g} here, so the bound is withdrawn"]
+        place, misses = target.point_among(frontier.points)
+        now, point, own = frontier.points[frontier.chosen].decider, frontier.points[place], self.decider
+        frontier, decider = replace(frontier, chosen=place), point.decider
+        if (own.quorum, own.abstention) != (now.quorum, now.abstention):  # The user's rules move with it.
+            rules, rule = own.abstention, self.spec.kind.confidence_rule
+            if "guarantee" in point.report:
+                least = getattr(rules, rule) if getattr(rules, rule) != getattr(now.abstention, rule) else 0.0
+                rules = rules.updated(**{rule: max(least, getattr(decider.abstention, rule))})
+            decider = replace(decider, quorum=own.quorum, abstention=rules)
         for miss in misses:
             warnings.warn(miss, ToplaWarning, stacklevel=3)
-        return state
+        return replace(self, decider=decider, frontier=frontier, report=frontier.report_with(misses))
+
+    def check_bound_allows(self, quorum: int, rules: Abstention) -> None:
+        """Stricter rules only take answers away. Looser ones would give answers that the bound was not tested on."""
+        if "guarantee" not in self.report:
+            return
+        bound, own = self.report["guarantee"], self.decider
+        tested = own.abstention.updated(**{self.spec.kind.confidence_rule: bound["min_confidence"]})
+        confidence_rule = self.spec.kind.confidence_rule
+        looser = (
+            "quorum" if quorum < own.quorum else rules.under(confidence_rule).looser_than(tested.under(confidence_rule))
+        )
+        if looser:
+            raise UsageError(
+                f"a looser `{confidence_rule if looser == 'min_confidence' else looser}` would void the error bound of "
+                f"{bound['max_error']:g}, which needs a confidence of {bound['min_confidence']:.3g}: give the bound up "
+                "first, with `without_error_bound()` or --without-error-bound"
+            )
 
     def without_guarantee(self) -> "EnsembleState":
         """Also at the other points of its frontier."""
@@ -122,8 +138,11 @@ class EnsembleState:
             return {key: value for key, value in report.items() if key != "guarantee"}
 
         if frontier := self.frontier:
-            frontier = replace(frontier, points=[replace(one, report=bare(one.report)) for one in frontier.points])
-        return replace(self, report=bare(self.report), frontier=frontier)
+            points = [
+                Point(replace(one.decider, outages=None), one.estimate, bare(one.report)) for one in frontier.points
+            ]
+            frontier = replace(frontier, points=points)
+        return replace(self, decider=replace(self.decider, outages=None), report=bare(self.report), frontier=frontier)
 
     def decider_for(self, task: Task) -> Decider:
         """What it has learned holds for its own task. Only the rules for asking and answering carry over."""
@@ -140,12 +159,31 @@ class EnsembleState:
     def informed(self, task: Task, question: str) -> Task:
         return self.reader.informed(task, question) if self.reader and self.spec.is_spec_of(task) else task
 
+    def uncovered(self, task: Task) -> str | None:
+        """Why its error bound says nothing of an answer to this task. One on tool calls leaves words alone."""
+        if "guarantee" not in self.report:
+            return None
+        form, options = self.spec.form, self.report["guarantee"].get("options")
+        if not self.spec.is_spec_of(task):
+            if not task.section_name and task.confidence_rule != self.spec.kind.confidence_rule:
+                return None
+            how = "another `by_field`" if self.spec.name == task.name else f"the {self.spec.name} task"
+        elif form and (difference := form.difference(task)):
+            how = f"`{form.key}` that differed in {difference}"
+        elif options and set(options) != set(task.student_labels):
+            how = "other `choices`"
+        else:
+            return None
+        return f"the error bound was tested with {how}; fit it for this use, or call `without_error_bound`"
+
     def warn_of_misfit(self, task: Task) -> None:
         """Says what of the fit does not hold for a task that has a schema or tools."""
-        form, has_bound = self.spec.form, "guarantee" in self.report
-        if not task.section_name or not (self.decider.is_calibrated or has_bound):
+        form = self.spec.form
+        if task.section_name and (reason := self.uncovered(task)):
+            warnings.warn(f"these answers will be undecided, as {reason}", ToplaWarning, stacklevel=4)
             return
-        bound = ", and the error bound does not hold" * has_bound
+        if not task.section_name or not self.decider.is_calibrated:
+            return
         if not self.spec.is_spec_of(task):
             how = " with another `by_field`" if self.spec.name == task.name else ""
             cause = f"on the {self.spec.name} task{how}, so here its members count equally and"
@@ -153,7 +191,7 @@ class EnsembleState:
             cause = f"with `{form.key}` that differed in {difference}. Its weights still apply, but"
         else:
             return
-        message = f"the ensemble was fitted {cause} its confidence is not calibrated{bound}"
+        message = f"the ensemble was fitted {cause} its confidence is not calibrated"
         warnings.warn(message, ToplaWarning, stacklevel=4)
 
     @property
@@ -180,5 +218,8 @@ class EnsembleState:
     @property
     def own_abstention(self) -> Abstention:
         """The user's rules, without a threshold that `max_error` set."""
-        rules, unset = self.decider.abstention, dict[str, Any].fromkeys([self.spec.kind.confidence_rule])
-        return replace(rules, **unset) if "guarantee" in self.report else rules
+        rules, rule = self.decider.abstention, self.spec.kind.confidence_rule
+        is_the_bounds = (
+            "guarantee" in self.report and getattr(rules, rule) == self.report["guarantee"]["min_confidence"]
+        )
+        return replace(rules, **dict[str, Any].fromkeys([rule])) if is_the_bounds else rules

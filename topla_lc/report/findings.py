@@ -58,12 +58,16 @@ def findings(report: Mapping[str, Any]) -> Iterator[str]:
         yield f"Confidence: {miss} against F1."
     if bound := report.get("guarantee"):
         yield _on_the_bound(report, bound)
+        if len(report["team"]) > 1:
+            yield _on_outages(report["team"], bound.get("outages", ()))
     if sure["answered"] < 1:
         yield _on_abstaining(report)
     if gaps := [f"{name} on {line['missing']}" for name, line in report["members"].items() if line["missing"]]:
-        yield f"Rows with no output count as wrong: {', '.join(gaps)}."
+        yield f"Rows on which a member failed are neither right nor wrong for it: {', '.join(gaps)}."
+    if unheard := report["ensemble"]["missing"]:
+        yield f"No member of the team replied on {counted(unheard, 'row')}."
     if partly := [f"{name} on {line['rows']}" for name, line in report["members"].items() if "rows" in line]:
-        yield f"Scored only on the rows that they were asked, which may be easier or harder: {', '.join(partly)}."
+        yield f"Scored only on the rows that they replied to, which may be easier or harder: {', '.join(partly)}."
     if report["not_asked"]:
         yield f"Not asked on these rows: {', '.join(report['not_asked'])}."
 
@@ -84,6 +88,15 @@ def _on_the_bound(report: Mapping[str, Any], bound: Mapping[str, Any]) -> str:
             f"{most}, {level}."
         )
     return f"At a confidence of {least}, its error rate on questions like these is {most}, {level}."
+
+
+def _on_outages(team: Sequence[str], outages: Sequence[Mapping[str, Any]]) -> str:
+    if not outages:
+        return "If a member is down, the question is undecided: the bound could not be shown without one."
+    spared = sum(len(one["down"]) == 1 for one in outages)
+    who = "any one member" if spared == len(team) else f"one of {spared} of its {len(team)} members"
+    more = f", and without {counted(len(outages) - spared, 'larger set')} of them" * (len(outages) > spared)
+    return f"The bound also held without {who}{more}. In any other outage, the question is undecided."
 
 
 def _on_abstaining(report: Mapping[str, Any]) -> str:

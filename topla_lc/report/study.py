@@ -102,7 +102,11 @@ class Study:
         affordable = _MOST_VOTES // (
             votes_per_row + _VOTES_PER_REPLAY * len(self.members) * (state.decider.combiner.rule is not None)
         )
-        self.rows = sample_of(examples, int(np.clip(affordable, _FEWEST_ROWS, MOST_ROWS)))
+        # A member that failed must not look wrong. If such rows are many, only the baseline's are left out.
+        heard = [one for one in examples if one.has_reply_of([self.baseline])] or examples
+        whole = [one for one in heard if all(one.has_reply_of([name]) for name in self.members)]
+        self._scored = whole if 2 * len(whole) >= len(heard) else heard
+        self.rows = sample_of(self._scored, int(np.clip(affordable, _FEWEST_ROWS, MOST_ROWS)))
         if fields := sum(one["count"] for one in report.get("fields", {}).values()):
             votes = max(fields, report["uncertainty"].get("fields", 0)) * votes_per_row
             self.rows = sample_of(self.rows, max(_FEWEST_DOCUMENTS, _MOST_FIELD_VOTES * report["rows"] // votes))
@@ -167,4 +171,8 @@ class Study:
 
     def sampling_note(self, rows: int | None = None) -> str:
         rows, total = rows or len(self.rows), self.report["rows"]
-        return f"From a random {rows:,} of the {total:,} rows." if rows < total else ""
+        if rows >= total:
+            return ""
+        how = "a random " * (rows < len(self._scored))
+        gaps = ", without those that lack a member's reply" * (len(self._scored) < total)
+        return f"From {how}{rows:,} of the {total:,} rows{gaps}."

@@ -106,6 +106,8 @@ def _comparisons(study: Study) -> list[Comparison]:
 
     def against(rival: str, model: str | None, line: Mapping[str, Any], marks: Marks) -> Comparison:
         gap = study.report["ensemble"][study.measure] - line[study.measure]
+        if "rows" in line:  # The two lines are then of different rows.
+            gap = study.ensemble.score - marks.score
         return Comparison(rival, model, line, gap, noise(study.ensemble, marks, study.report["rows"]))
 
     rivals = {study.baseline: "the training rows" if study.is_baseline_unbiased else "these rows"}

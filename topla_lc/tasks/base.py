@@ -97,7 +97,7 @@ class Task(ABC):
     is_free_text: ClassVar[bool] = False
     """Whether an answer is the reply itself, and earns partial credit in place of being right or wrong."""
     counts_invalid: ClassVar[bool] = False
-    """Whether a reply that casts no vote lowers the confidence."""
+    """Whether a vetoed answer, or one that has no say on a part, lowers the confidence as a lost vote does."""
     confidence_rule: ClassVar[str] = "min_confidence"
     """The threshold that takes the place of `min_confidence`, if it is set."""
     section_name: ClassVar[str | None] = None
@@ -106,8 +106,6 @@ class Task(ABC):
         "chat_fuser": "a chat model fuses replies to the text task, not to {name}"
     }
     """Each with the message for a user who asks for it."""
-    format_version: ClassVar[int] = 1
-    """The oldest format of a saved ensemble that can hold it."""
     permutes_options: bool = False
     """Whether samples are shown the options in different orders."""
     fixed_options: tuple[str, ...] = ()
@@ -302,7 +300,7 @@ class Task(ABC):
         if leader == len(ballot.candidates):
             shares, support = np.pad(ballot.shares, ((0, 1), (0, 0))), np.append(support, 0.0)
             ballot = replace(ballot, candidates=(*ballot.candidates, answer), shares=shares)
-        confidence = verdict.confidence if chance is None else chance
+        confidence = verdict.confidence if chance is None else chance * ballot.turnout
         return replace(verdict, ballot=ballot, support=support, leader=leader, confidence=confidence)
 
     def hand_over(self, verdict: Verdict, outputs: Mapping[str, Output]) -> "Handover | None":

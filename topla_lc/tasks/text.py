@@ -62,7 +62,7 @@ class Text(Verbatim):
         ballot, words = verdict.ballot, set(unigrams(answer))
         held = np.array([len(words.intersection(unigrams(reply))) / len(words) for reply in ballot.candidates])
         backing = float((held @ ballot.shares).mean())
-        return replace(verdict, composed=answer, confidence=chance, composed_backing=backing)
+        return replace(verdict, composed=answer, confidence=chance * ballot.turnout, composed_backing=backing)
 
     def grade_answers(self, answers: Sequence[str | None], gold: Gold) -> list[Grade]:
         marks = [(scores.exact_match(text, gold), scores.f1(text, gold)) if text else (False, 0.0) for text in answers]

@@ -43,6 +43,22 @@ def unvetoed(task: Task, team: Sequence[Votes]) -> Sequence[Votes]:
     return list(map(without_them, team))
 
 
+def error_on_a_rival(task: Task, team: Sequence[Votes], answer: str) -> str | None:
+    """The verifier's error on an answer with more votes than this one. That answer may well be the right one."""
+    found = findings_on(task, team)
+    if not any(finding.error for finding in found.values()):
+        return None
+    answers = list(dict.fromkeys([answer, *found]))
+    groups = dict(zip(answers, task.group(answers), strict=True))
+
+    def votes_for(one: str) -> float:
+        equals = (votes for votes in team for other in votes.answers if other and groups[other] == groups[one])
+        return round(sum(1 / votes.wanted for votes in equals), 9)
+
+    errors = (finding.error for one, finding in found.items() if finding.error and votes_for(one) > votes_for(answer))
+    return next(errors, None)
+
+
 def score_feature(candidates: int, scored: Iterable[tuple[int | None, float | None]]) -> Floats | None:
     """The VERIFIED feature, from the candidate and the score of each answer. None if no answer has a score."""
     feature = np.zeros((candidates, 1, 2))

@@ -26,6 +26,7 @@ from topla_lc.data import (
 )
 from topla_lc.errors import UsageError, one_line
 from topla_lc.tasks.base import ABSENT, Gold, Part, Reading, Task
+from topla_lc.tasks.verifying import Finding
 from topla_lc.tasks.vetoes import findings_on, score_feature, unvetoed
 
 
@@ -110,12 +111,16 @@ def flips_of(task: Task, output: Output) -> float | None:
     return sum(differ) / len(differ) if differ else None
 
 
-def count_votes(task: Task, team: Sequence[Votes], labels: tuple[str, ...] | None = None) -> Ballot:
+def count_votes(
+    task: Task, team: Sequence[Votes], labels: tuple[str, ...] | None = None, lost: Sequence[float] = ()
+) -> Ballot:
     """The ballot on whole answers. It is of these members alone, so that nothing of a dropped member shows in it.
 
-    `labels` are the options in the order that a combiner learned them, which a question need not keep.
+    `labels` are the options in the order that a combiner learned them, which a question need not keep. A part's ballot
+    is given the votes that were `lost` on the whole answer.
     """
-    found, team, spellings = findings_on(task, team), unvetoed(task, team), dict[str, float]()
+    found, spellings = findings_on(task, team), dict[str, float]()
+    lost, team = lost or _lost(team, found), unvetoed(task, team)
     if options := task.closed_candidates(team):
         candidates = labels or options
         position: dict[Any, int] = {option: index for index, option in enumerate(candidates)}
@@ -123,9 +128,13 @@ def count_votes(task: Task, team: Sequence[Votes], labels: tuple[str, ...] | Non
         for votes in team:
             for answer in dict.fromkeys(votes.answers):
                 if answer is not None:
-                    spellings[answer] = spellings.get(answer, 0.0) + votes.answers.count(answer) / len(votes.answers)
+                    spellings[answer] = spellings.get(answer, 0.0) + votes.answers.count(answer) / votes.wanted
         candidates, position = _solution_set(task, spellings)
-    said = tuple(tuple(map(position.get, one.answers)) for one in team)
+    wanted = [votes.wanted for votes in team]
+    said = tuple(
+        (*map(position.get, one.answers), *[None] * (count - len(one.answers)))
+        for one, count in zip(team, wanted, strict=True)
+    )
     shares, picks, slots, named = _tally(said, len(candidates))
     for member, votes in enumerate(team if options else ()):
         if votes.probs is not None:
@@ -133,9 +142,11 @@ def count_votes(task: Task, team: Sequence[Votes], labels: tuple[str, ...] | Non
             shares[[position[option] for option in options], member] = votes.probs
     ballot = Ballot(candidates, shares, picks, slots, position, named, not options, spellings)
     ballot.drawn = [len(votes.answers) for votes in team]
-    if task.counts_invalid:
-        ballot.replied = sum(bool(votes.answers) for votes in team)
-        ballot.turnout = min(1.0, sum(spellings.values()) / (ballot.replied or 1))
+    ballot.asked, ballot.lost = len(team) - wanted.count(0), lost
+    if task.counts_invalid and ballot.asked:
+        ballot.turnout = min(1.0, sum(spellings.values()) / ballot.asked)
+    elif any(lost):
+        ballot.turnout = (cast := float(shares.sum())) / (cast + sum(lost))
     ballot.features = features = {**task.question_features, **task.ballot_features(ballot)}
     if labels and STUDENT in features:
         features[STUDENT] = features[STUDENT][list(map(options.index, labels))]
@@ -145,6 +156,12 @@ def count_votes(task: Task, team: Sequence[Votes], labels: tuple[str, ...] | Non
         ballot.barred = [position[one] for one, finding in found.items() if not finding.passed and one in position]
         _add_scores(ballot, ((answer, finding.score) for answer, finding in found.items()))
     return ballot
+
+
+def _lost(team: Sequence[Votes], found: Mapping[str, Finding]) -> list[float]:
+    """A veto is evidence, and a verifier's error is not."""
+    void = {None, *(answer for answer, finding in found.items() if finding.error)}
+    return [1 - sum(one not in void for one in own.answers) / own.wanted if own.wanted else 0.0 for own in team]
 
 
 def _add_scores(ballot: Ballot, scores: Iterable[tuple[str | None, float | None]]) -> None:
@@ -210,14 +227,15 @@ def count_parts(task: Task, team: Sequence[Votes], labels: tuple[str, ...] | Non
     split = dict(zip(answers, task.split_answers(answers), strict=True)) if answers else {}
     if not (names := dict.fromkeys(name for parts in split.values() for name in parts)):
         return {WHOLE: count_votes(task, team, labels)}
-    found, team = findings_on(task, team), unvetoed(task, team)
+    found = findings_on(task, team)
+    lost, team = _lost(team, found), unvetoed(task, team)
     by_sample = [[{} if answer is None else split[answer] for answer in votes.answers] for votes in team]
     by_member = [zip(*(map(parts.get, names) for parts in own or [{}]), strict=True) for own in by_sample]
-    votes_of = [cache(partial(Votes, signals=votes.signals)) for votes in team]
+    votes_of = [cache(partial(Votes, signals=votes.signals, asked=votes.asked)) for votes in team]
     ballots = {}
     for name, *said in zip(names, *by_member, strict=True):
         on_part = [made(own if votes.answers else ()) for own, votes, made in zip(said, team, votes_of, strict=True)]
-        ballots[name] = count_votes(task_of_part(task, name), on_part)
+        ballots[name] = count_votes(task_of_part(task, name), on_part, lost=lost)
     leads = [max(map(sum, ballot.shares.tolist()), default=0.0) for ballot in ballots.values()]
     accord = np.array([sum(leads) / len(leads) / sum(bool(votes.answers) for votes in team)])
     of_question = {ACCORD: accord} | {name: one for name, one in task.question_features.items() if name == TOPIC}

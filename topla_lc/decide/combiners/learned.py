@@ -30,10 +30,6 @@ class WeightedVote(Combiner):
     shape: VoteShape = VoteShape(penalty=15.0)  # noqa: RUF009
     learned: VoteWeights | None = None
 
-    @property
-    def format_version(self) -> int:
-        return 2 if self.learned and self.learned.refinements else 1
-
     def fit(self, table: BallotTable) -> Self:
         return replace(self, learned=fit_vote_weights(table, self.shape))
 

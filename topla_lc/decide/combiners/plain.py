@@ -24,11 +24,6 @@ class Combiner(ABC):
     """If set, the task makes the answer from the scores by this rule of its own. Otherwise the top score wins."""
 
     @property
-    def format_version(self) -> int:
-        """The oldest format of a saved ensemble that can hold it."""
-        return 1
-
-    @property
     def answers_unasked(self) -> bool:
         """Whether its scores for a ballot that no member replied to are an answer."""
         return False

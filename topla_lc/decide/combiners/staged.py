@@ -84,10 +84,6 @@ class StagedVote(Combiner):
     rule: tuple[float, ...] | None = None
 
     @property
-    def format_version(self) -> int:
-        return 2
-
-    @property
     def answers_unasked(self) -> bool:
         return not any(self.stages[0].counts)
 

@@ -16,7 +16,8 @@ from topla_lc.decide.frontier import Estimate, Frontier, Point, Target
 from topla_lc.decide.stopping import MAX_ROUNDS, Counts
 from topla_lc.errors import UsageError
 from topla_lc.fitting.baseline import baseline_of
-from topla_lc.fitting.calibrate import Unseen, calibrated, with_error_bound
+from topla_lc.fitting.bounding import with_error_bound
+from topla_lc.fitting.calibrate import Unseen, calibrated
 from topla_lc.fitting.context import FitContext
 from topla_lc.fitting.examples import Example, question_numbers
 from topla_lc.fitting.frontier.columns import Columns, Worth
@@ -34,6 +35,8 @@ _PARTS_FOR_ALL_POINTS = 6000
 _ROWS_TO_CALIBRATE = 1000
 _FINER_PRICES = 60
 _TEAMS_REMEMBERED = 3
+_SHARE_OF_THE_WORK = 0.5
+"""Of what a fit with one decider spends on testing outages, for each point."""
 
 
 def learn_frontier(
@@ -51,9 +54,10 @@ def learn_frontier(
         for candidate, estimate in finalists:
             points.append(learner.point(candidate, estimate))
             step()
-        chosen, misses = targets[0].choice([point.estimate for point in points])
-        if settings.max_error is not None and "guarantee" not in points[chosen].report:
-            learner.bounded(points[chosen].decider, finalists[chosen][0])  # It says which rate can be had.
+        if settings.max_error is not None and not any("guarantee" in point.report for point in points):
+            best, _ = Target(cost=targets[0].cost).point_among(points)
+            learner.bounded(points[best].decider, finalists[best][0])  # It says which rate can be had.
+        chosen, misses = targets[0].point_among(points)
     return Frontier(points, chosen, context.is_priced), misses
 
 
@@ -138,7 +142,7 @@ class _Learner:
 
     def bounded(self, decider: Decider, candidate: Candidate) -> tuple[Decider, dict[str, Any]]:
         bound = self._settings.max_error or 0.0, self._settings.error_confidence
-        return with_error_bound(decider, self._unseen(candidate), self._rows.proof, *bound)
+        return with_error_bound(decider, self._unseen(candidate), self._rows.proof, *bound, _SHARE_OF_THE_WORK)
 
     def _unseen(self, candidate: Candidate) -> Unseen:
         pairs = list(zip(self._examples[: self._few], self._columns.folds, strict=False))

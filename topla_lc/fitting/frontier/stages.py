@@ -84,7 +84,7 @@ class StageFitter:
         credit, right = (by_example(right, owners), right) if columns.rule is None else seen
         gate = _fit_gate(gate_inputs(table, scores), right, table.weights * (winners != NO_PICK))
         # Votes give few distinct chances. A threshold between two folds' versions of one would not carry over.
-        chance = by_example(gated(table, stage_scores(table, votes[-1]), gate), owners)
+        chance = by_example(gated(table, stage_scores(table, votes[-1]), gate) * table.attendance, owners)
         trial = Trial(chance, credit + seen.merit - seen.credit, columns.cost_of(counts))
         return FittedStage(counts, votes, gate, trial, credit)
 

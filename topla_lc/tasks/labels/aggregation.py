@@ -24,6 +24,7 @@ SEVERAL_MODES = ("above", "near_top")
 # The best in benchmarks/topics.py, on the rows that it does not score.
 DEFAULT_THRESHOLDS = {"above": 0.4, "near_top": 0.8, "frequency": 0.4}
 DEFAULT_RULE = "frequency"
+_MAJORITY = 0.5 + 1e-6
 _ROUNDING = 1e-9
 
 
@@ -54,6 +55,10 @@ class Rule:
         if not isinstance(threshold, int | float) or not 0 < threshold <= 1:
             raise UsageError(f"the threshold must be above 0 and at most 1, not {threshold!r}")
         return cls(name, threshold)
+
+    def for_a_pair(self) -> "Rule":
+        """With two voters, any share up to a half would let each of them give a topic alone."""
+        return replace(self, threshold=_MAJORITY) if self.name in ("above", "frequency") else self
 
     def saved(self) -> tuple[float, ...]:
         return RULES.index(self.name), self.threshold, *([self.student] if self.student else [])
@@ -96,7 +101,8 @@ class Rule:
         least = self.threshold * (shares[top] if self.name == "near_top" else 1) - _ROUNDING
         answer, objection = top, None
         if shares[top] < least:
-            objection = f"no topic has {self.threshold:.3g} of the vote"
+            enough = "more than half" if self.threshold == _MAJORITY else f"{self.threshold:.3g}"
+            objection = f"no topic has {enough} of the vote"
         elif top:
             answer = NO_TOPIC.union(*(topic for topic, share in shares.items() if share >= least))
         return Aggregate(answer, lambda topics: _by_overlap(topics, answer), objection)
@@ -176,7 +182,8 @@ def decoded(answer: str) -> Topics:
 
 
 def tally_of(ballot: Ballot, support: Floats) -> Tally:
-    return dict(zip(map(decoded, ballot.candidates), support.tolist(), strict=True))
+    """As shares of the votes that were asked for, so that a topic does not gain from a lost one."""
+    return dict(zip(map(decoded, ballot.candidates), (support * ballot.turnout).tolist(), strict=True))
 
 
 def aggregated(sampled: Verdict, rule: Rule, topic_count: int, chances: Tally) -> Verdict:

@@ -140,7 +140,9 @@ class Labels(Task):
         return list(json.loads(answer))
 
     def apply_rule(self, verdict: Verdict, rule: VotingRule) -> Verdict:
-        return aggregated(verdict, Rule.from_saved(rule) if rule else self.rule, len(self.choices), self._chances())
+        is_pair = self.threshold is None and (verdict.ballot.asked == 2 or sum(verdict.ballot.drawn) == 2)
+        own = Rule.from_saved(rule) if rule else self.rule.for_a_pair() if is_pair else self.rule
+        return aggregated(verdict, own, len(self.choices), self._chances())
 
     def voting_rules(self) -> Mapping[VotingRule, str]:
         """What the user set is kept."""
