@@ -438,7 +438,7 @@ class ChatEnsemble(MonitoredEnsemble):
         log: FilePath | None = None,
         explore: float = 0.0,
     ) -> Self:
-        """A saved ensemble. It warns of each address that the folder names, and says which key goes there.
+        """A saved ensemble. One that would send a variable to an address of its own is refused, unless that is allowed.
 
         Args:
             path: Its folder.
@@ -450,8 +450,8 @@ class ChatEnsemble(MonitoredEnsemble):
             verifier: The verifier, if it had one.
             api_base: The server of every LiteLLM model, except those given here with their own.
             timeout: Seconds for one call, in place of each model's saved timeout.
-            allow: The addresses that the folder may name, each alone or as "VARIABLE=ADDRESS". Any other is then
-                refused. By default those in the environment variable TOPLA_ALLOW, if it is set.
+            allow: Entries such as "VARIABLE=ADDRESS", or an address alone. A list refuses all that it lacks, also in
+                nested folders. By default those in the environment variable TOPLA_ALLOW, if it is set.
             log: A file to which each decision is appended.
             explore: The share of questions on which an adaptive ensemble asks its whole team, for the log.
         """

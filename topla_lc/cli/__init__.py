@@ -3,7 +3,6 @@
 import io
 import os
 import sys
-import warnings
 from collections.abc import Sequence
 from importlib.metadata import version
 from typing import Annotated
@@ -13,8 +12,8 @@ from typer.exceptions import TyperException
 
 from topla_lc.cli import asking, labelling, learning, monitoring, shares
 from topla_lc.cli.options import with_groups
-from topla_lc.cli.output import forget_addresses, note, say, warn
-from topla_lc.errors import EnsembleError, MemberError, ToplaError, ToplaWarning, UsageError
+from topla_lc.cli.output import note, say, warnings_as_notes
+from topla_lc.errors import EnsembleError, MemberError, ToplaError, UsageError
 
 INCOMPLETE = 1
 MISTAKE = 2
@@ -65,9 +64,7 @@ for command in app.registered_commands:  # Otherwise the list of commands cuts e
 
 def run(arguments: Sequence[str]) -> int:
     """The exit status."""
-    with warnings.catch_warnings():
-        warnings.simplefilter("always", ToplaWarning)
-        warnings.showwarning = warn
+    with warnings_as_notes():
         try:
             return int(app(list(arguments) or ["--help"], prog_name="topla", standalone_mode=False) or 0)
         except TyperException as error:
@@ -81,8 +78,6 @@ def run(arguments: Sequence[str]) -> int:
         except OSError as error:
             note(f"error: {error}")
             return INCOMPLETE
-        finally:
-            forget_addresses()
 
 
 def _is_mistake(error: ToplaError) -> bool:

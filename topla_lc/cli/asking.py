@@ -15,7 +15,7 @@ from typer import Argument, Exit, Option
 from topla_lc._util import replacing
 from topla_lc.chat.ensemble import ChatEnsemble
 from topla_lc.cli import options as opt
-from topla_lc.cli.output import accounted_run, failures_in, name_addresses, note, say_check, say_decision, say_json
+from topla_lc.cli.output import accounted_run, failures_in, note, say_check, say_decision, say_json
 from topla_lc.data import Record
 from topla_lc.errors import ToplaError, UsageError
 from topla_lc.pipeline.decision import NOT_RECORDED
@@ -57,7 +57,6 @@ def _decided(
         raise UsageError("the question is empty")
     row = Record(None, "the question", question, tuple(answers.choices or ()) or None, fields={"reply": reply})
     decisions = ensemble.predict([row], check=None if reply is None else "reply", progress=False, **binding.arguments())
-    name_addresses()
     (decision,) = decisions
     if decision["status"] == "error":
         raise ToplaError(decision["reason"])

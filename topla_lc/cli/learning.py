@@ -50,7 +50,7 @@ Match = Annotated[
 MinAccuracy = Annotated[
     float | None, Option(help="The cheapest point of the frontier with this accuracy, from 0 to 1.")
 ]
-ONLY_FOR_ASKING = ("models", "api_base", "temperature", "max_tokens", "timeout", "probabilities", "dry_run", "allow")
+ONLY_FOR_ASKING = ("models", "api_base", "temperature", "max_tokens", "timeout", "probabilities", "dry_run")
 """The options that `prune` lacks, as it only replays records."""
 
 
@@ -107,6 +107,8 @@ def prune(
     bound = binding.arguments()
     records, pool = rows_and_pool(source, task, subset, members, reading)
     ensemble = ChatEnsemble(models=pool, **answers.settings(task, members))
+    if members.allow or _makes_calls(records, ensemble):
+        check_recorded_addresses(source, pool, members)
     with accounted_run(spending, source) as run:
         records = _with_outputs(source, records, ensemble.team)
         teams = ensemble.prune(records, method=method, top=top, seed=seed, samples=run, **vars(limits), **bound)
@@ -181,7 +183,7 @@ def frontier(
     as_json: opt.AsJson = False,
 ) -> None:
     """List an adaptive fit's points of accuracy against cost, or choose another. It makes no calls."""
-    ensemble = connection.load(folder)
+    ensemble = connection.load(folder, makes_calls=False)
     has_target = (match, min_accuracy, max_cost_per_question) != (None, None, None)
     if has_target:
         ensemble = ensemble.at(match=match, accuracy=min_accuracy, cost=max_cost_per_question)

@@ -3,8 +3,10 @@
 import json
 import re
 import sys
+import warnings
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
+from functools import cache
 from pathlib import Path
 from typing import Any
 
@@ -12,7 +14,7 @@ from typer import Exit
 
 from topla_lc.cli.options import Spending
 from topla_lc.data.record_files import is_log
-from topla_lc.members.addresses import AddressWarning
+from topla_lc.errors import ToplaWarning
 from topla_lc.pipeline.collecting import samples_beside
 from topla_lc.pipeline.runs import DryRunResult, Plan, Run
 from topla_lc.report.breakdown import Breakdown, breakdown_of
@@ -36,7 +38,6 @@ _TITLES = (
     {"accuracy": "accuracy %", "micro_f1": "micro F1", "macro_f1": "macro F1", "f1": "F1"} | TITLES | OBJECT_SCORES
 )
 _MOST_SECTIONS = 20
-_addresses: list[str] = []
 
 
 def _inert(text: str) -> str:
@@ -55,18 +56,14 @@ def note(text: str) -> None:
     print(_inert(" ".join(text.split())), file=sys.stderr, flush=True)
 
 
-def warn(message: Warning | str, *_: object, **__: object) -> None:
-    """Addresses are named just before the first call, so that a mistake which is found earlier gets its one line."""
-    (_addresses.append if isinstance(message, AddressWarning) else note)(f"warning: {message}")
-
-
-def name_addresses() -> None:
-    while _addresses:
-        note(_addresses.pop(0))
-
-
-def forget_addresses() -> None:
-    _addresses.clear()
+@contextmanager
+def warnings_as_notes() -> Iterator[None]:
+    """Each text is shown once, as rows are read several times."""
+    note_once = cache(note)
+    with warnings.catch_warnings():
+        warnings.simplefilter("always", ToplaWarning)
+        warnings.showwarning = lambda message, *_, **__: note_once(f"warning: {message}")
+        yield
 
 
 def say_table(header: Sequence[str], rows: Sequence[Sequence[str]]) -> None:
@@ -149,7 +146,7 @@ def accounted_run(spending: Spending, beside: Path, deadline: float | None = Non
     """However it ends, the run says what it paid for and where that is kept. A dry run says its plan."""
     samples = spending.samples or samples_beside(beside)
     run = Run(samples, spending.max_cost, deadline, spending.dry_run)
-    run.note, run.before_calls = note, name_addresses
+    run.note = note
     try:
         with run:
             yield run

@@ -72,9 +72,14 @@ class Votes:
         """As if no more had been asked for."""
         if count >= self.wanted:
             return self
+        if not count:
+            return _NOT_ASKED
         answers = self.answers[:count]
         last_resort = self.last_resort and self.last_resort.first(count)
         return Votes(answers, None, self.no_votes[: answers.count(None)], (), last_resort, self.signals[:count], count)
+
+
+_NOT_ASKED = Votes(asked=0)
 
 
 def standing(team: Sequence[Votes]) -> Sequence[Votes]:

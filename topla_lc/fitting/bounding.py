@@ -81,12 +81,15 @@ def _tested_outages(
 def _sets_to_test(
     decider: Decider, proved: Sequence[Outcome], tested: dict[frozenset[str], float]
 ) -> Iterator[frozenset[str]]:
-    """Of each size, first those that were down by themselves, and then those that are asked most."""
+    """A cascade's first stage leads. Then, of each size, those that were down by themselves, and those asked most."""
     seen = Counter(decider.down_in(one.verdict.ballot) for one in proved)
     asked = Counter(name for one in proved for name, count in one.asked.items() if count)
+    first = frozenset(name for name in asked if asked[name] == max(asked.values()))
+    yield from [first] * (0 < len(first) < len(decider.team))
     sets = [frozenset([name]) for name in decider.team]
     for size in range(1, len(decider.team)):
-        yield from sorted(sets, key=lambda down: (-seen[down], -sum(map(asked.__getitem__, down)), sorted(down)))
+        in_order = sorted(sets, key=lambda down: (-seen[down], -sum(map(asked.__getitem__, down)), sorted(down)))
+        yield from (down for down in in_order if down != first)
         joined = {one | other for one, other in combinations(tested.keys() & sets, 2) if len(one | other) == size + 1}
         sets = [down for down in joined if all(down - {name} in tested for name in down)]
 

@@ -11,7 +11,7 @@ from contextlib import suppress
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from topla_lc.errors import ToplaWarning, UsageError, one_line
+from topla_lc.errors import UsageError, one_line
 from topla_lc.members.api.library import load_litellm
 from topla_lc.members.credentials import shown_address, shown_variable
 from topla_lc.members.providers import address_of, belongs_to, is_below, key_variables
@@ -35,10 +35,6 @@ _HARMLESS = re.compile(
 _LEADS_OUTSIDE = re.compile(r"://|os\.environ/")
 _OF_THE_CLIENT = re.compile(r"^(aws|azure|vertex|oci|watsonx)_|callback|(^|_)(host|url|endpoint|base|file|path)($|_)")
 _WITHIN_A_PROVIDER = re.compile(r"custom_llm_provider|base_model|(\w+_)?(region(_name)?|location|project(_id)?)")
-
-
-class AddressWarning(ToplaWarning):
-    """The command line holds it back until the first call is near."""
 
 
 class Reach(NamedTuple):

@@ -106,7 +106,7 @@ def _case(study: Study, index: int, members: Sequence[str]) -> Disagreement:
     asked, record = [name for name in members if name not in not_needed], row.record
     camps, sides = ([], _sides(study, index)) if study.scores_fields else (_camps(study, index, asked), [])
     gold = " / ".join(_written(study, row, answer) for answer in row.gold)
-    decided, turns = _written(study, row, outcome.verdict.answer), len(record.messages)
+    decided, turns = _written(study, row, outcome.verdict.answer), len(record.conversation)
     return Disagreement(str(record.id), record.question, turns, gold, decided, outcome, camps, not_needed, sides)
 
 

@@ -35,7 +35,7 @@ _PARTS_FOR_ALL_POINTS = 6000
 _ROWS_TO_CALIBRATE = 1000
 _FINER_PRICES = 60
 _TEAMS_REMEMBERED = 3
-_SHARE_OF_THE_WORK = 0.5
+_SHARE_OF_THE_WORK = 0.3
 """Of what a fit with one decider spends on testing outages, for each point."""
 
 
