@@ -6,9 +6,7 @@
 import dis
 import re
 import sys
-import weakref
 from collections.abc import Iterator, Mapping, Set
-from contextlib import suppress
 from functools import partial
 from itertools import pairwise
 from types import CodeType, FunctionType, MethodType, ModuleType
@@ -25,7 +23,6 @@ DEEPEST = 40
 # A new key, or another listener, changes no reply.
 NO_EFFECT = re.compile(r"(api|access|secret)_?(key|token)$|password$|token_provider$|^callbacks$", re.IGNORECASE)
 _LOADS = ("LOAD_DEREF", "LOAD_GLOBAL")
-_first_seen: dict[int, str | None] = {}
 
 
 def fingerprint(code: Any) -> str:
@@ -34,19 +31,8 @@ def fingerprint(code: Any) -> str:
 
 
 def fingerprint_within(model: Any) -> str | None:
-    """Of the functions in a runnable, which its `repr` and its settings do not show. None if it has none.
-
-    It is taken once for an object, so that the counters and caches that change as it runs do not count.
-    """
-    if isinstance(model, str):
-        return None
-    if id(model) not in _first_seen:
-        found = fingerprint(code) if (code := list(_code_in(model))) else None
-        with suppress(TypeError):
-            weakref.finalize(model, _first_seen.pop, id(model), None)
-            _first_seen[id(model)] = found
-        return found
-    return _first_seen[id(model)]
+    """Of the functions in a runnable, which its `repr` and its settings do not show. None if it has none."""
+    return fingerprint(code) if (code := list(_code_in(model))) else None
 
 
 def _code_in(part: Any, depth: int = 0) -> Iterator[Any]:
