@@ -18,7 +18,7 @@ from topla_lc.members.identity import hides_behaviour, member_digest
 from topla_lc.members.panel import Panel
 from topla_lc.members.spec import Member
 from topla_lc.pipeline import saved
-from topla_lc.pipeline.chat_helper import ChatReader
+from topla_lc.pipeline.chat_helper import ChatHelper, ChatReader, with_timeout
 from topla_lc.pipeline.decision_log import DecisionLog
 from topla_lc.pipeline.fusers.chat import ChatFuser
 from topla_lc.pipeline.judges import build_judge
@@ -92,6 +92,10 @@ class Assembly:
         if isinstance(verifier := settings["verifier"], UsersVerifier) and "timeout" in defaults:
             settings = {**settings, "verifier": replace(verifier, timeout=settings["timeout"])}
             state = replace(state, spec=replace(state.spec, verifier=settings["verifier"]))
+        if "timeout" in defaults:
+            state = replace(state, spec=with_timeout(state.spec, settings["timeout"]))
+            timed = {"judge": state.spec.judge, "reader": state.spec.reply_reader}
+            settings = {**settings, **{key: one for key, one in timed.items() if isinstance(settings[key], ChatHelper)}}
         if not state.report and (defaults or set(changed) & set(_FIXED_BY_A_FIT)):
             return Assembly(settings, panel, _untrained(settings, panel), self.own_settings)
         if unlike := [key for key in changed if key in (*_SAMPLING, "adaptive", "max_rounds")]:
@@ -155,6 +159,8 @@ def _untrained(settings: Mapping[str, Any], panel: Panel) -> EnsembleState:
     spec = TaskSpec(settings["task"], None if choices is None else tuple(choices), judge, permute=settings["permute"])
     if (reader := settings["reader"]) is not None:
         spec = replace(spec, reply_reader=reader if isinstance(reader, ChatReader) else ChatReader(reader))
+    if settings["timeout"] is not None:
+        spec = with_timeout(spec, settings["timeout"])
     if (code := settings["verifier"]) is not None:
         spec = replace(
             spec, verifier=code if isinstance(code, UsersVerifier) else UsersVerifier(code, settings["timeout"])

@@ -121,8 +121,6 @@ class Run:
         self.store = samples if isinstance(samples, SampleStore) else SampleStore(samples)
         self.note: Callable[[str], None] = logging.getLogger("topla_lc").info
         """Hears remarks that are not warnings."""
-        self.before_calls: Callable[[], None] = lambda: None
-        """Runs once the rows are checked, in a dry run too."""
         self.last_steps: list[Callable[[], None]] = []
         """They run when the block ends well, so that their failure comes after its results are shown."""
         self.is_batched = False
@@ -183,7 +181,6 @@ class Run:
 
     def stop_if_dry(self, plan: Callable[["Run"], Plan]) -> None:
         """All work calls this after checking its rows, and before its first call."""
-        self.before_calls()
         if self._is_dry:
             raise DryRunResult(plan(self))
 
