@@ -10,7 +10,7 @@ from langchain_core.runnables import RunnableLambda
 
 from tests.members.test_gate import Service
 from tests.servers import HANG, PATIENCE, Fault, ScriptedServer
-from tests.support import Scripted, decision, read_jsonl, says
+from tests.support import Scripted, decision, number_records, read_jsonl, says
 from topla_lc import ChatEnsemble, EnsembleError, Member, MemberError
 from topla_lc.members import breaker
 from topla_lc.members.gate import RateLimitError
@@ -196,6 +196,25 @@ def test_a_hung_member_leaves_time_for_the_next_round_and_is_then_skipped():
     released.set()
     assert [(one["answer"], one["calls"] >= 3, one["missing"]) for one in made] == [("7", True, ["first"])] * 4
     assert "not asked" in error_of(made[-1], "first")
+
+
+def test_a_cascade_answers_within_its_deadline_while_its_first_stage_hangs(tmp_path):
+    rows = number_records(200, {"small": 0.8, "mini": 0.8, "large": 0.99})
+    for row in rows:
+        for name, output in row["outputs"].items():
+            output["cost"] = 1e-2 if name == "large" else 1e-4
+    fitted = ChatEnsemble.from_records(rows, task="number").fit(rows, adaptive=True, progress=False)
+    fitted.at(cost=9e-3).save(tmp_path / "saved")
+    released = threading.Event()
+    members = {
+        "small": Scripted(reply=lambda _: released.wait(PATIENCE) and "7"),
+        "mini": says("7"),
+        "large": says("7"),
+    }
+    made = ask(ChatEnsemble.load(tmp_path / "saved", members).model_copy(update={"deadline": 1}), 10)
+    released.set()
+    assert [one["answer"] for one in made] == ["7"] * 10
+    assert "not asked" in error_of(made[-1], "small") and len(members["small"].prompts) <= 5
 
 
 def test_a_slow_member_still_votes_after_the_next_round_has_begun():
