@@ -1,4 +1,4 @@
-"""The time to decide one object from five members' replies, as it grows.
+"""The time to decide one object from five members' replies, and an agent's step, as the object and the tools grow.
 
 python -m benchmarks.object_speed
 """
@@ -9,6 +9,11 @@ import time
 from statistics import median
 
 from jsonschema import Draft202012Validator
+from langchain_core.language_models import BaseChatModel
+from langchain_core.messages import AIMessage
+from langchain_core.outputs import ChatGeneration, ChatResult
+from langchain_core.tools import StructuredTool
+from pydantic import create_model
 
 from benchmarks.pools import print_header, print_row
 from topla_lc import ChatEnsemble
@@ -53,7 +58,46 @@ def deciding(llm: ChatEnsemble):
     return lambda outputs: question_for(llm._state, [], (), options).decide(outputs).as_json()
 
 
-def main() -> None:
+class Caller(BaseChatModel):
+    """Calls the first tool at once, so that all the time is the ensemble's."""
+
+    @property
+    def _llm_type(self) -> str:
+        return "caller"
+
+    def bind_tools(self, tools, **options):
+        return self.bind(tool=tools[0]["function"]["name"])
+
+    def _generate(self, messages, stop=None, run_manager=None, tool=None) -> ChatResult:
+        call = {"name": tool, "args": line(random.Random(0)), "id": "call"}
+        return ChatResult(generations=[ChatGeneration(message=AIMessage("", tool_calls=[call]))])
+
+
+def tools_of(kind: str, count: int) -> list:
+    names = [f"{kind}_{count}_{number}" for number in range(count)]
+    if kind == "dicts":
+        return [{"name": name, "description": "Adds a line.", "parameters": ITEMS} for name in names]
+    fields = {key: (type(value), ...) for key, value in line(random.Random(0)).items()}
+    return [
+        StructuredTool(name=one, description="Adds a line.", args_schema=create_model(one, **fields)) for one in names
+    ]
+
+
+def steps() -> None:
+    """Each step binds the tools again, as an agent does."""
+    llm = ChatEnsemble(models=[Caller(name=name) for name in MEMBERS])
+    print_header("Tools", "Kind", "First step, ms", "Later steps, ms")
+    for count in (10, 100, 600):
+        for kind in ("dicts", "classes"):
+            tools, times = tools_of(kind, count), []
+            for _ in range(4):
+                start = time.process_time()
+                assert llm.bind_tools(tools).invoke("Add a line.").tool_calls
+                times.append(1000 * (time.process_time() - start))
+            print_row(count, kind, times[0], median(times[1:]))
+
+
+def objects() -> None:
     rng, validator = random.Random(0), Draft202012Validator(SCHEMA)
     training = [document(20, rng) for _ in range(60)]
     plain = ChatEnsemble.from_records(training)
@@ -71,4 +115,5 @@ def main() -> None:
 
 
 if __name__ == "__main__":
-    main()
+    objects()
+    steps()
