@@ -76,7 +76,7 @@ def _named(holder: Mapping[str, Any], names: Mapping[str, str]) -> dict[str, Any
 def _with_names(turn: BaseMessage, names: Mapping[str, str]) -> BaseMessage:
     if isinstance(turn, AIMessage) and turn.tool_calls:
         return turn.model_copy(update={"tool_calls": [_named(call, names) for call in turn.tool_calls]})
-    if isinstance(turn, ToolMessage) and turn.name in names:
+    if isinstance(turn, ToolMessage) and turn.name and turn.name in names:
         return turn.model_copy(update={"name": names[turn.name]})
     return turn
 

@@ -313,7 +313,7 @@ def function(parameters):
     return {"name": "f", "parameters": parameters}
 
 
-def test_local_references_are_followed_and_foreign_patterns_are_left_to_the_tool():
+def test_local_references_are_followed():
     point = {"type": "object", "properties": {"x": {"type": "string", "pattern": r"\p{L}"}, "y": {"default": 1}}}
     tool = function({"properties": {"at": {"$ref": "#/$defs/point"}}, "$defs": {"point": point}})
     result = decision(vote(*([("f", {"at": at})] for at in ({"x": "a"}, {"x": "a", "y": 1.0}, {"x": 3})), tools=[tool]))

@@ -82,7 +82,10 @@ def to_send(function: dict[str, Any], strict: bool | None) -> dict[str, Any]:
 
 
 def _is_a_mapping(schema: Mapping[str, Any], is_root: bool) -> bool:
-    is_bare = schema.get("type") == "object" and not schema.keys() & {"properties", *_DEFINES_AN_OBJECT}
+    is_bare = schema.get("type") in ("object", ["object", "null"]) and not schema.keys() & {
+        "properties",
+        *_DEFINES_AN_OBJECT,
+    }
     takes_keys = schema.get("additionalProperties", False) is not False and not schema.get("properties")
     return takes_keys or "patternProperties" in schema or (is_bare and not is_root)
 

@@ -34,14 +34,14 @@ _CODE_POINT = re.compile(r"\\u\{([\da-fA-F]{1,6})\}")
 _MOST_SECONDS = 1.0
 
 
-def has_format(text: str, name: Any) -> bool:
+def has_format(text: str, name: str) -> bool:
     """A format that JSON Schema does not define asks nothing."""
     if name not in _FORMATS:
         return True
     return bool(re.fullmatch(_FORMATS[name][1], text, re.IGNORECASE)) and _read(text, name) is not None
 
 
-def in_format(text: str, name: Any) -> str | None:
+def in_format(text: str, name: str) -> str | None:
     """The proper spelling of a text that can mean only one value, such as "2030-01-02 10:00"."""
     if _SAYS_TOO_LITTLE.fullmatch(text) or (read := _read(text, name)) is None:
         return None
@@ -49,7 +49,7 @@ def in_format(text: str, name: Any) -> str | None:
     return proper if has_format(proper, name) else None
 
 
-def meaning_in(text: str, name: Any) -> str | None:
+def meaning_in(text: str, name: str) -> str | None:
     """The same for all the spellings of a date, a duration or the like. None for any other text."""
     with suppress(OverflowError):
         if not isinstance(read := _read(text, name), str | None):
@@ -57,7 +57,7 @@ def meaning_in(text: str, name: Any) -> str | None:
     return None
 
 
-def _read(text: str, name: Any) -> Any:
+def _read(text: str, name: str) -> Any:
     with suppress(KeyError, ValueError, OverflowError):
         return _reader(_FORMATS[name][0]).validate_python(text)
     return None
@@ -70,9 +70,8 @@ def _reader(kind: type) -> TypeAdapter[Any]:
 
 def has_pattern(text: str, pattern: str) -> bool:
     """A pattern that cannot be read is left to the tool. A text on which it backtracks without end does not match."""
-    search = _search_for(pattern) if pattern else None
     try:
-        return search is None or bool(search(text, timeout=_MOST_SECONDS))
+        return (search := _search_for(pattern)) is None or bool(search(text, timeout=_MOST_SECONDS))
     except TimeoutError:
         return False
 

@@ -82,8 +82,8 @@ class Form(ABC):
             return None
         if isinstance(task, JsonTask) and task.former_outline() in self.outlines:
             return None
-        gaps = [{name for name, _ in outline.items() ^ known.items()} for known in self.outlines]
-        return one_line(", ".join(sorted(min(gaps, key=len))), 200)
+        gaps = [sorted({name for name, _ in outline.items() ^ known.items()}) for known in self.outlines]
+        return one_line(", ".join(min(gaps, key=lambda gap: len(gap))), 200)
 
     def saved_form(self) -> dict[str, Any]:
         given, options = (None, self.options) if self.given is None else self._as_json()

@@ -5,8 +5,7 @@ import re
 from collections.abc import Callable, Sequence
 from contextlib import suppress
 from functools import reduce
-from operator import getitem
-from typing import Any
+from typing import Any, cast
 
 from topla_lc.data.conversation import folded
 from topla_lc.tasks.objects.canonical import NUMBER, whole
@@ -14,19 +13,22 @@ from topla_lc.tasks.objects.formats import in_format
 from topla_lc.tasks.objects.reading import NoVote, held_in, spelled
 from topla_lc.tasks.objects.shape import Shape
 
-_WRAPPERS = {"properties", "arguments", "parameters", "args", "params", "kwargs", "input", "output", "result", "data"}
+_WRAPPERS = {"properties", "arguments", "parameters", "args", "params", "kwargs", "input"}
+_SOLE_WRAPPERS = {"output", "result", "data", "response", "answer"}
 _TRUTHS = {"true": True, "false": False}
 _NOT_A_LETTER = re.compile(r"[\W_]")
 
 
-def _rewritten(value: Any, shape: Shape, rewrite: Callable[[Any, Shape], Any]) -> Any:
-    """From the top down, so that what a rewrite uncovers is rewritten too."""
-    value = rewrite(value, shape)
-    if isinstance(value, dict):
-        return {key: _rewritten(inner, shape.field(key), rewrite) for key, inner in value.items()}
+def _rewritten(value: Any, shape: Shape, rewrite: Callable[[dict[str, Any], Shape], dict[str, Any]]) -> Any:
+    """Rewrites each object that has keys. From the top down, so that what a rewrite uncovers is rewritten too."""
     if isinstance(value, list):
         return [_rewritten(item, shape.item(index), rewrite) for index, item in enumerate(value)]
-    return value
+    if not isinstance(value, dict) or not value:
+        return value
+    return {
+        key: _rewritten(inner, shape.field(key), rewrite) if isinstance(inner, dict | list) else inner
+        for key, inner in rewrite(value, shape).items()
+    }
 
 
 def with_declared_keys(value: Any, shape: Shape, name: str) -> Any:
@@ -36,22 +38,27 @@ def with_declared_keys(value: Any, shape: Shape, name: str) -> Any:
 
 def coerced(value: Any, shape: Shape) -> Any:
     """As the schema wants it: 4 for "4", a list for its JSON, an option in its own letter case, nothing for null."""
-    return _rewritten(value, shape, _coerced)
+    if isinstance(value, str) and not shape.takes_text(value):
+        value = _meant_by(value, shape)
+    if isinstance(value, dict):
+        fields = ((key, coerced(inner, below := shape.field(key)), below) for key, inner in value.items())
+        return {key: inner for key, inner, below in fields if not _is_left_out(inner, below) or shape.needs(key)}
+    if isinstance(value, list):
+        return [coerced(item, shape.item(index)) for index, item in enumerate(value)]
+    return whole(value) if "integer" in shape.types else value
 
 
 def without_other_keys(value: Any, shape: Shape) -> Any:
-    return _rewritten(
-        value, shape, lambda one, at: {key: one[key] for key in _known(one, at)} if _has_keys(one) else one
-    )
+    return _rewritten(value, shape, _known)
 
 
 def unread_keys(value: Any, shape: Shape, anywhere: bool) -> list[str]:
     """The keys of an object that has only keys which mean nothing: the value itself, or one `anywhere` in it."""
     found: list[str] = []
 
-    def note(one: Any, at: Shape) -> Any:
-        found.extend(one if _has_keys(one) and not _known(one, at) else ())
-        return one if anywhere else None
+    def note(one: dict[str, Any], at: Shape) -> dict[str, Any]:
+        found.extend(() if _known(one, at) else one)
+        return one if anywhere else {}
 
     _rewritten(value, shape, note)
     return found
@@ -60,10 +67,10 @@ def unread_keys(value: Any, shape: Shape, anywhere: bool) -> list[str]:
 def as_read(value: Any, shape: Shape) -> Any:
     """With each field where its class looks for it, which for an `AliasPath` is not where the schema shows it."""
 
-    def moved(one: Any, at: Shape) -> Any:
-        if not _has_keys(one) or not at.read_at:
-            return one
-        return reduce(lambda done, key: _put(one[key], at.read_at.get(key, [key]), done), one, {})
+    def moved(one: dict[str, Any], at: Shape) -> dict[str, Any]:
+        return (
+            reduce(lambda done, key: _put(one[key], at.read_at.get(key, [key]), done), one, {}) if at.read_at else one
+        )
 
     return _rewritten(value, shape, moved)
 
@@ -78,20 +85,17 @@ def _put(value: Any, path: Sequence[str | int], holder: Any) -> Any:
     return items
 
 
-def _has_keys(value: Any) -> bool:
-    return isinstance(value, dict) and bool(value)
+def _known(value: dict[str, Any], shape: Shape) -> dict[str, Any]:
+    return value if shape.takes_other_keys else {key: one for key, one in value.items() if key in shape.keys}
 
 
-def _known(value: dict[str, Any], shape: Shape) -> list[str]:
-    return [key for key in value if shape.takes_other_keys or key in shape.keys]
-
-
-def _unwrapped(value: Any, shape: Shape, name: str) -> Any:
+def _unwrapped(value: dict[str, Any], shape: Shape, name: str) -> dict[str, Any]:
     """Takes {"arguments": ...} or the class's name around an object, and a call's or a schema's keys beside it."""
-    if not _has_keys(value) or not shape.lists_fields or not (others := value.keys() - shape.keys):
+    if not shape.lists_fields or not (others := value.keys() - shape.keys):
         return value
     names = {_letters(one) for one in ((name,) if not shape.path else shape.path[-1:])} - {""}
-    for key in (one for one in value if one in others and _letters(one) in _WRAPPERS | names):
+    wrappers = _WRAPPERS | names | (_SOLE_WRAPPERS if len(value) == 1 else set())
+    for key in (one for one in value if one in others and _letters(one) in wrappers):
         inner = held_in(value[key]) if isinstance(value[key], str) else value[key]
         if not isinstance(inner, dict):
             continue
@@ -115,31 +119,23 @@ def _letters(name: str) -> str:
     return _NOT_A_LETTER.sub("", name).casefold()
 
 
-def _renamed(value: Any, shape: Shape) -> Any:
-    if not _has_keys(value) or not shape.aliases:
+def _renamed(value: dict[str, Any], shape: Shape) -> dict[str, Any]:
+    if not shape.aliases:
         return value
-    found, used = {}, set()
+    found, used = dict[str, Any](), set()
     for name, paths in shape.aliases.items():
         for path in paths:
             with suppress(LookupError, TypeError):
-                found.setdefault(name, reduce(getitem, path, value))
+                found.setdefault(name, reduce(lambda held, step: held[step], path, cast(Any, value)))
                 used.add(path[0])
     return found | {key: inner for key, inner in value.items() if key not in used}
-
-
-def _coerced(value: Any, shape: Shape) -> Any:
-    if isinstance(value, str) and not shape.takes_text(value):
-        value = _meant_by(value, shape)
-    if isinstance(value, dict):
-        return {key: one for key, one in value.items() if not _is_left_out(one, shape.field(key)) or shape.needs(key)}
-    return whole(value) if "integer" in shape.types else value
 
 
 def _is_left_out(value: Any, shape: Shape) -> bool:
     """Whether it is no value that the field takes, but a way to say that it has none, or its default."""
     if isinstance(value, str) and not shape.takes_text(value):
         is_blank = not value and bool(shape.formats) and not any(shape.defaults)
-        return is_blank or value in shape.defaults or (folded(value) == "null" and not shape.takes_null)
+        return is_blank or value in shape.defaults or folded(value) == "null"
     return value is None and not shape.takes_null
 
 

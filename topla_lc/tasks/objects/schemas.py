@@ -123,7 +123,8 @@ def _dialect_of(schema: Mapping[str, Any], name: str) -> str:
 def _validator_class(dialect: str, is_lax: bool) -> Any:
     base = validators.validator_for({"$schema": dialect})
     keywords = {**base.VALIDATORS, "multipleOf": _multiple_of, "patternProperties": _pattern_properties}
-    keywords |= {"format": None, "pattern": None} if is_lax else {"format": _format, "pattern": _pattern}
+    for name, check in (("format", _format), ("pattern", _pattern)):
+        keywords[name] = (lambda *_: ()) if is_lax else check
     keywords["$ref"] = partial(_followed_once, keywords["$ref"])
     for name in keywords.keys() & {"additionalProperties", "unevaluatedProperties"}:
         keywords[name] = partial(_other_properties, keywords[name])

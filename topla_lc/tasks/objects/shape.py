@@ -108,19 +108,14 @@ class Shape:
 
     def takes_text(self, text: str) -> bool:
         """By its options, its format and its pattern."""
-        return (
-            self._takes_anything
-            or text in self.choices
-            or any(
-                has_format(text, one.get("format")) and has_pattern(text, one.get("pattern", "")) for one in self._texts
-            )
-        )
+        if self._takes_anything or ("", "") in self._text_rules or text in self.choices:
+            return True
+        return any(has_format(text, name) and has_pattern(text, pattern) for name, pattern in self._text_rules)
 
     @cached_property
-    def _texts(self) -> list[Mapping[str, Any]]:
-        return [
-            one for one in self._branches if "string" in _listed(one.get("type")) and not one.keys() & {"enum", "const"}
-        ]
+    def _text_rules(self) -> list[tuple[str, str]]:
+        texts = (one for one in self._branches if "string" in _listed(one.get("type")))
+        return [(one.get("format", ""), one.get("pattern", "")) for one in texts if not one.keys() & {"enum", "const"}]
 
     def field(self, key: str) -> "Shape":
         if key in self._below:
