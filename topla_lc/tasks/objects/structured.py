@@ -175,7 +175,7 @@ class StructuredObject(JsonTask):
             fields, shares = self._fields_of(answers, number), []
             for field in fields.values():
                 backing = (sum(w for own, w in cast if own.get(name) == split[number][name]) for name in field.parts)
-                shares.append(round(min(backing, default=ballot.replied or 1) / (ballot.replied or 1), 12))
+                shares.append(round(min(backing, default=ballot.asked or 1) / (ballot.asked or 1), 12))
             for (path, field), share in zip(fields.items(), shares, strict=True):
                 # If the object is held back and no field is disputed, any may be the wrong one.
                 yield path, field, float(share), bool(verdict.objection) and (share < 1 or min(shares) == 1)
