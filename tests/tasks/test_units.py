@@ -140,7 +140,7 @@ def test_no_order_of_answers_joins_two_units(answers):
 
 @pytest.mark.parametrize("dozens", ["7 dozen", "seven dozen eggs", "7 doz.", r"$\boxed{7}$ dozen"])
 def test_a_dozen_is_twelve_unless_dozens_are_asked_for(dozens):
-    assert vote("7", dozens, "84", question="Eggs cost $2 a dozen. How many eggs?")["distribution"] == pytest.approx(
+    assert vote("7", dozens, "84", question="Eggs come in dozens. How many eggs?")["distribution"] == pytest.approx(
         {"84": 2 / 3, "7": 1 / 3}
     )
     assert vote("7", dozens, question="How many dozens of eggs?")["distribution"] == {"7": 1}

@@ -28,7 +28,11 @@ _PROSE = re.compile(r"(?<![\\a-zA-Z])(?!and |or )[a-zA-Z]{3,} ")
 _TOP_MARK = re.compile(r"(?<=[\d*]) ?/ ?(?:5|10|20|100)\b")
 _EITHER_SEPARATOR = re.compile(r"(?<![\d.,])[1-9]\d{0,2}[.,]\d{3}(?![.,]?\d)")
 _LIKE_THOUSANDS = r"(?: ?€| Euro|(?<=00) [^\W\d]{4})"
-_ASKS_FOR_DOZENS = re.compile(r"\b(?:how many|number of|in)(?: (?!an?\b|the\b)[a-z]+)? dozens?\b", re.IGNORECASE)
+_ASKS_FOR_DOZENS = re.compile(
+    r"\b(?:how many(?: (?!in\b|an?\b|per\b)[a-z]+)?|number of"
+    r"|(?:how|what|answer|express|give)\b[^.?!\n]{0,80} in) dozens?\b",
+    re.IGNORECASE,
+)
 _DOZEN = re.compile(r"(?:(?<=half) a |(?P<one>\ba ))?(?<![a-z])doz(?:ens?)?\b", re.IGNORECASE)
 _BEFORE_A_UNIT = re.compile(r'(?:[$*}]|\\[)\]])*(?:,\s*"units?":\s*")?')
 _ALTERNATIVES = re.compile(r"[a-z%] or \W?\d")

@@ -70,7 +70,7 @@ _LOOK_AHEAD = 60
 
 
 def _spellings() -> dict[str, str]:
-    spellings = {}
+    spellings: dict[str, str] = {}
     for symbol, prefixes, *names in map(str.split, _METRIC.split("|")):
         for prefix in (*prefixes, ""):
             spellings |= dict.fromkeys([prefix + symbol, *(_PREFIXES[prefix] + one for one in names)], prefix + symbol)
