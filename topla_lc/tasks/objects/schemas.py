@@ -56,7 +56,7 @@ def all_schemas(schema: dict[str, Any]) -> list[dict[str, Any]]:
 
 
 def too_deep() -> UsageError:
-    return UsageError(f"a schema may be nested {DEEPEST_SCHEMA} levels deep, and this one is deeper")
+    return UsageError(f"the schema is nested too deeply: the limit is {DEEPEST_SCHEMA} levels, and fewer for classes")
 
 
 def referred_to(reference: str, root: Any) -> Any:
