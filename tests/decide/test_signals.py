@@ -11,7 +11,7 @@ from scipy.special import expit, logit
 from topla_lc import UsageError
 from topla_lc.data import SAMPLE_SIGNALS, STUDENT, BallotTable, Call, Output, Sample, Votes, output_json
 from topla_lc.data.outputs import parse_outputs
-from topla_lc.decide import fit_calibration
+from topla_lc.decide.calibration import fit_calibration
 from topla_lc.decide.combiners import WeightedVote
 from topla_lc.decide.combiners.linear import VoteShape, VoteWeights, refined
 from topla_lc.decide.reader import option_features
