@@ -60,8 +60,11 @@ def test_every_setting_of_an_unfitted_copy_applies(changed, changes, key, value)
 
 def test_a_guarantee_goes_only_with_what_it_was_shown_for(fitted):
     assert "guarantee" in by_copy(fitted, tags=["x"], deadline=30, timeout=30).report
-    assert "guarantee" not in by_copy(fitted, min_confidence=0.999).report
-    assert "guarantee" not in by_copy(fitted, quorum=2).report and "guarantee" in fitted.report
+    assert "guarantee" in by_copy(fitted, min_confidence=0.999).report
+    stricter = by_copy(fitted, quorum=2)
+    assert "guarantee" in stricter.report
+    with pytest.raises(UsageError, match="a looser `quorum` would void"):
+        by_copy(stricter, quorum=1)
 
 
 @each_way

@@ -105,7 +105,7 @@ class Fields(Task):
         (["city=Oslo;pet=dog", "city=Rome;pet=dog", "city=Oslo"], "city=Oslo;pet=dog", 2 / 3),
         (["city=Rome", "city=oslo", "city=Paris", "city=Oslo"], "city=Oslo", 2 / 3),
         (["pet=cat", "pet=dog", "pet=dog"], "pet=dog", 2 / 3),
-        (["nonsense", "city=Rome"], "city=Rome", 1),
+        (["nonsense", "city=Rome"], "city=Rome", 1 / 2),
     ],
 )
 def test_parts_may_be_absent_or_unreadable(replies, answer, confidence):

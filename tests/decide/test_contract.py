@@ -77,7 +77,8 @@ def test_cross_validation_and_a_live_question_agree_even_on_ties(combiner, task)
         assert (
             live.answer == in_one_table[row].answer == (None if winner == NO_PICK else ballots[row].candidates[winner])
         )
-        assert winner == NO_PICK or live.confidence == pytest.approx(scores[winner])
+        cast = team.shares[row].sum()
+        assert winner == NO_PICK or live.confidence == pytest.approx(scores[winner] * cast / len(TEAM))
 
 
 def test_its_tensors_hold_all_that_it_learned(combiner, unseen):

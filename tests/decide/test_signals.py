@@ -104,11 +104,10 @@ def test_the_fit_of_a_refinement_solves_its_penalised_likelihood():
     assert (unknown, endless) == pytest.approx((expit(1), expit(0.1)))
 
 
-def test_only_a_refined_vote_needs_the_newer_format():
+def test_a_refined_vote_is_saved_with_its_terms():
     table, plain = one_voter([2, 4] * 10, [1, 1, 1, 0] * 5), VoteShape(3.0)
     old, new = (WeightedVote(one).fit(table) for one in (plain, replace(plain, refinements=("samples",))))
     loaded = WeightedVote.from_tensors(new.tensors())
-    assert (old.format_version, loaded.format_version) == (1, 2)
     assert loaded.scores(table).tolist() == new.scores(table).tolist() != old.scores(table).tolist()
 
 

@@ -75,7 +75,7 @@ def test_a_failure_costs_only_that_answer():
     def verifier(messages, answer):
         return {"1": lambda: 1 / 0, "2": release.wait, "3": lambda: None, "4": lambda: float("nan")}.get(answer, int)()
 
-    got = decided(["1", "1", "2", "3", "4", "5"], verifier, timeout=1)
+    got = decided(["1", "1", "2", "3", "4", "5", "5"], verifier, timeout=1)
     release.set()
     errors = [one["error"] for one in got["verifier"]]
     assert (got["answer"], errors[0], errors[4]) == ("5", "ZeroDivisionError: division by zero", None)

@@ -31,6 +31,19 @@ def assert_holds(now, then, path=""):
         assert now == (pytest.approx(then, abs=1e-7) if isinstance(then, float) else then), path
 
 
+def assert_decided_alike(now, then):
+    """Lost votes now count against the answer, so such a question may be less sure, or undecided. No other differs."""
+    members = [*then["members"].values(), *then.get("tool_vote", {}).get("members", {}).values()]
+    is_whole = not then["missing"] and not any(one["unreadable"] for one in members)
+    if is_whole and not ("tool_vote" in then and then["tool_vote"]["confidence"] < 1):
+        return assert_holds(now, then)
+    assert_holds(now, {key: then[key] for key in ("members", "missing", "calls", "cost")})
+    if "frequencies" not in then:  # A topic must now have its share of all the votes, so the set may be another.
+        assert now["confidence"] <= then["confidence"] + 1e-9
+        assert now["answer"] in (then["answer"], None)
+    return None
+
+
 @pytest.fixture
 def paid_server(monkeypatch):
     with ScriptedServer(program.serve) as server:
@@ -58,7 +71,8 @@ def test_a_saved_ensemble_decides_and_scores_as_it_did(topla, tmp_path, name, sa
         ChatEnsemble.load(folder).save(folder := tmp_path / "again")
         now, then = (json.loads((one / "ensemble.json").read_text()) for one in (folder, STORED / name))
         assert {key: now[key] for key in then} == then | {"format_version": 3}
-    assert_holds(read_jsonl(topla("predict", folder, rows)), THEN["decisions"][name])
+    for now, then in zip(read_jsonl(topla("predict", folder, rows)), THEN["decisions"][name], strict=True):
+        assert_decided_alike(now, then)
     # `left_out` counts the rows whose hashes are among those that it was fitted on.
     now, then = json.loads(topla("eval", folder, rows, "--json")), THEN["reports"][name]
     # The first release wrongly counted a row that a member was not asked against it.
@@ -66,8 +80,12 @@ def test_a_saved_ensemble_decides_and_scores_as_it_did(topla, tmp_path, name, sa
     for member, line in partly.items():
         was, key = then["members"][member], "accuracy" if "accuracy" in line else "f1"
         assert line["rows"] - line["missing"] == then["rows"] - was["missing"]
-        assert line[key] * line["rows"] == pytest.approx(was[key] * then["rows"])
-    assert_holds(now, then | {"members": {key: line for key, line in then["members"].items() if key not in partly}})
+        assert name == "topics" or line[key] * line["rows"] == pytest.approx(was[key] * then["rows"])
+    moved = {"members", "uncertainty", *(("ensemble", "vote", "without") if name == "topics" else ())}
+    assert_holds(now, {key: value for key, value in then.items() if key not in moved})
+    assert now["members"].keys() == then["members"].keys()
+    for member in then["members"].keys() - partly.keys() if name != "topics" else ():
+        assert_holds(now["members"][member], then["members"][member])
 
 
 @pytest.mark.parametrize("name", [name for name in THEN["live"] if name not in valid_votes.NAMES])
@@ -76,6 +94,8 @@ def test_a_live_call_gets_the_same_reply(name):
         if "answers are tied" in str(now):  # Answering a tie of three or more was a wrong result.
             assert now["ensemble"]["confidence"] == pytest.approx(then["ensemble"]["confidence"])
             assert then["ensemble"]["confidence"] <= 1 / 3 + 1e-9
+        elif name in ("text", "fused") and any(one["unreadable"] for one in then["ensemble"]["members"].values()):
+            assert_decided_alike(now["ensemble"], then["ensemble"])
         else:
             assert_holds(now, then)
 
@@ -85,7 +105,11 @@ def test_valid_calls_and_objects_get_the_same_reply(name):
     now, then = valid_votes.results(name), json.loads(gzip.decompress(valid_votes.STORED.read_bytes()))[name]
     for reply in (*now, *then) if name.endswith("by field") else ():  # A default may be spelt out, or left out.
         reply["content"] = reply["content"].replace(', "note": null', "")
-    assert_holds(now, then)
+    for new, old in zip(now, then, strict=True):
+        if name == "tools, fitted" and "tool_vote" in old["ensemble"]:  # A member that calls gives no number.
+            assert_decided_alike(new["ensemble"], old["ensemble"])
+        else:
+            assert_holds(new, old)
 
 
 @pytest.mark.parametrize("kept_in", ["samples", "records"])

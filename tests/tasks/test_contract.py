@@ -20,6 +20,7 @@ from topla_lc.decide import Decider, plain_combiner
 from topla_lc.fitting.graders import Grader
 from topla_lc.tasks.base import Part, Verbatim
 from topla_lc.tasks.choice import Choice
+from topla_lc.tasks.labels.renamed import Renamed
 from topla_lc.tasks.meaning.task import ByMeaning
 from topla_lc.tasks.number import Number
 from topla_lc.tasks.objects.calls import ToolCalls
@@ -97,7 +98,7 @@ def test_no_task_of_the_package_is_left_out():
 
     assert {kind for kind in concrete(Task) if not kind.__name__.startswith("_")} <= {
         type(case.task) for case in CASES.values()
-    } | {Part, Grader}
+    } | {Part, Grader, Renamed}
 
 
 @every_task

@@ -48,8 +48,10 @@ def standings(task: Task, verdict: Verdict, answer: str, question: str) -> dict[
         return Standing(chance, alike[-1], cast @ own - (cast * (1 - own)).max(), (own * (cast > 0)).max(), confidence)
 
     alike = np.array(task.likeness_to(answer, rivals, question))
-    chance = float(verdict.distribution @ alike[:-1]) * ballot.turnout
-    if not task.is_free_text:
+    chance = float(verdict.distribution @ alike[:-1])
+    if task.is_free_text:
+        chance *= ballot.turnout
+    else:
         chance = verdict.confidence if alike[-1] else min(chance, 1 - verdict.confidence)
     found = {WHOLE: standing(alike, chance, verdict.confidence)}
     marks = [task.grade_fields(answer, (rival,)) for rival in rivals]

@@ -21,7 +21,7 @@ def vote(aggregation, *members, threshold=None):
         str(number): Output([Sample("None" if one == "-" else ", ".join(one)) for one in samples.split()])
         for number, samples in enumerate(members)
     }
-    state = EnsembleState(TaskSpec(task), Decider(tuple(outputs), RuleVote()), {})
+    state = EnsembleState(TaskSpec(task), Decider(tuple(outputs), RuleVote()), dict.fromkeys(outputs, 1))
     return Question.of(state, task, []).decide(outputs).as_json()
 
 
