@@ -13,12 +13,11 @@ from itertools import combinations
 
 import numpy as np
 
-from benchmarks.objects import verdict_on
 from benchmarks.pools import SPLITS, data_folder, load, print_header, print_row, seen_and_unseen
-from topla_lc import ChatEnsemble
+from topla_lc import ChatEnsemble, UsageError
 from topla_lc.data.record_files import read_records
+from topla_lc.fitting.costs import estimate_missing_costs
 from topla_lc.fitting.examples import labelled
-from topla_lc.fitting.metrics import calibration_error
 from topla_lc.members.replay import recorded_members
 from topla_lc.tasks import Binding, TaskSpec
 
@@ -28,25 +27,17 @@ WITHIN = 0.005
 
 
 def priced(name: str) -> list[dict]:
-    """A missing cost is the model's mean or, with none, assumed: four characters to a token, at prices.json."""
-    prices, rows = json.loads((data_folder() / "prices.json").read_text()), []
-    usual: dict[str, list[float]] = {}
-    for model, output in (pair for record in load(name) for pair in record.fields["outputs"].items()):
-        if "cost" in output:
-            usual.setdefault(model, []).append(output["cost"])
-    means = {model: float(np.mean(costs)) for model, costs in usual.items()}
-    for record in load(name):
-        row, outputs = dict(record.fields), {}
-        read = len(row["question"] + "".join(row.get("choices", ()))) / 4
+    """Recordings with no costs at all get assumed ones: four characters to a token, at prices.json."""
+    prices, rows = json.loads((data_folder() / "prices.json").read_text()), [dict(one.fields) for one in load(name)]
+    if any("cost" in output for output in rows[0]["outputs"].values()):
+        return rows
+    for row in rows:
+        read, outputs = len(row["question"] + "".join(row.get("choices", ()))) / 4, {}
         for model, output in row["outputs"].items():
-            if "cost" not in output and model in means:
-                output = output | {"cost": means[model]}
-            elif "cost" not in output:
-                written = len(output["samples"][0] or "") / 4 if "samples" in output else TOKENS_OF_A_LOST_REPLY
-                kept = "samples" if name == "gsm8k" else "answers"
-                output = {kept: output[kept], "cost": float(np.dot(prices[model], (read, written))) / 1e6}
-            outputs[model] = output
-        rows.append(row | {"outputs": outputs})
+            written = len(output["samples"][0] or "") / 4 if "samples" in output else TOKENS_OF_A_LOST_REPLY
+            kept = "samples" if name == "gsm8k" else "answers"
+            outputs[model] = {kept: output[kept], "cost": float(np.dot(prices[model], (read, written))) / 1e6}
+        row["outputs"] = outputs
     return rows
 
 
@@ -60,7 +51,8 @@ class Singles:
         parts = [example.parts(self.names)[0] for example in examples]
         self.picks = np.array([part.ballot.picks for part in parts])
         self.right = np.array([np.append(part.credit, 0)[part.ballot.picks] for part in parts])
-        self.cost = np.array([[row["outputs"][name]["cost"] for name in self.names] for row in rows])
+        estimate_missing_costs(examples)
+        self.cost = np.array([[one.outputs[name].usage.cost for name in self.names] for one in examples])
         if task == "tools":
             self.right = np.array([[row["outputs"][name]["correct"][0] for name in self.names] for row in rows], float)
 
@@ -80,21 +72,15 @@ def cheapest(options: list, figures, least: float):
     return min(good, key=lambda one: figures(one)[1]) if good else max(options, key=lambda one: figures(one)[0])
 
 
-def measured(llm: ChatEnsemble, unseen: list[dict], task: str) -> list[float]:
-    if task != "tools":
-        report = llm.evaluate([only(row, llm.team) for row in unseen], progress=False)
-        line = report["ensemble"]
-        return [
-            line["accuracy"],
-            line["cost"],
-            line["calls"],
-            line["rounds"],
-            report["uncertainty"]["calibration_error"],
-        ]
-    decisions = list(llm.predict(unseen, progress=False))
-    right = np.array([verdict_on(one["tool_calls"], row) for one, row in zip(decisions, unseen, strict=True)])
-    *spent, confidence = np.array([[one[k] for k in ("cost", "calls", "rounds", "confidence")] for one in decisions]).T
-    return [right.mean(), *np.mean(spent, axis=1), calibration_error(confidence, right)]
+def measured(llm: ChatEnsemble, unseen: list[dict], task: str, **target) -> list[float]:
+    """With a cost that no point keeps to, there are no figures."""
+    try:
+        llm = llm.at(**target) if target else llm
+    except UsageError:
+        return [np.nan] * 5
+    report = llm.evaluate(unseen if task == "tools" else [only(row, llm.team) for row in unseen], progress=False)
+    line = report["ensemble"]
+    return [*(line[key] for key in ("accuracy", "cost", "calls", "rounds")), report["uncertainty"]["calibration_error"]]
 
 
 def only(row: dict, team: list[str]) -> dict:
@@ -115,10 +101,9 @@ def one_split(rows: list[dict], task: str, seed: int) -> tuple[dict[str, list[fl
         "Two cheap models, then the best": new.pair_then(
             *cheapest(pairs, lambda p: known.pair_then(*p, best), least), best
         ),
-        '`at(match="best")`': measured(fitted.at(match="best"), unseen, task),
+        '`at(match="best")`': measured(fitted, unseen, task, match="best"),
         **{
-            f"`at(cost=)`, {share:.0%}": measured(fitted.at(cost=share * price), unseen, task)
-            for share in (0.1, 0.3, 0.6)
+            f"`at(cost=)`, {share:.0%}": measured(fitted, unseen, task, cost=share * price) for share in (0.1, 0.3, 0.6)
         },
         "No target": measured(fitted, unseen, task),
     }

@@ -121,10 +121,6 @@ class Ballot:
     barred: Sequence[int] = ()
     """The options that a verifier did not pass. An open answer that it did not pass is no candidate."""
 
-    @property
-    def replied(self) -> int:
-        return self.asked
-
     def first_picked(self, tied: Bools) -> int:
         """The one of these candidates that wins a tie."""
         picked = int(earliest_pick(tied[None], self.picks[None])[0])

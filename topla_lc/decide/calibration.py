@@ -95,7 +95,7 @@ class Calibration:
         plain = cls(fit_calibration(seen, *np.array([row[1:] for row in as_they_came]).reshape(-1, 2).T))
         if not in_outages or not (short := [row for row in (*as_they_came, *in_outages) if any(row[0].ballot.lost)]):
             return plain
-        terms = np.array([absence_evidence(row[0], evidence(row[0]) @ plain.weights, skills) for row in short])
+        terms = np.array([absence_evidence(row[0], float(evidence(row[0]) @ plain.weights), skills) for row in short])
         credit, counts = np.array([row[1:] for row in short]).T
         absence = fit_logistic(terms, credit, counts, _TO_THE_BACKERS, _ABSENCE_PENALTY)[0]
         surest = float(expit(seen @ plain.weights).max()) if len(seen) else 1.0
