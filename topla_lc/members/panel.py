@@ -405,7 +405,8 @@ class _Asking:
             await asyncio.wait(late)
 
     async def _draw(self, call: _Call) -> None:
-        draw, request, error = call.draw, self._request, None
+        draw, request = call.draw, self._request
+        error: MemberError | None = None
         try:
             try:
                 if draw.name in self._down:
