@@ -22,7 +22,7 @@ from topla_lc.members.build import read_pool
 ROOT = Path(__file__).resolve().parents[1]
 MANUAL = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md")), ROOT / "cookbook/README.md"]
 # The examples of the other pages need data or servers that are not here, so only their links and flags are checked.
-PAGES = [*MANUAL, ROOT / "benchmarks/README.md", *sorted(ROOT.glob("integrations/**/README.md"))]
+PAGES = [*MANUAL, ROOT / "CHANGELOG.md", ROOT / "benchmarks/README.md", *sorted(ROOT.glob("integrations/**/README.md"))]
 REFERENCE = ROOT / "docs/reference.md"
 EXAMPLE = re.compile(r"^```(python|json|toml)\n(.*?)^```|^    (topla [^\n]*)", re.DOTALL | re.MULTILINE)
 PRINTED = {
