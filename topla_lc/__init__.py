@@ -3,6 +3,7 @@
 from topla_lc.chat.classifier import TopicClassifier
 from topla_lc.chat.core import ChatCoRE
 from topla_lc.chat.ensemble import ChatEnsemble
+from topla_lc.chat.results import Decision, decision_of
 from topla_lc.chat.runnable import RunnableEnsemble
 from topla_lc.chat.shares import shares
 from topla_lc.errors import (
@@ -24,6 +25,7 @@ __all__ = [
     "BudgetError",
     "ChatCoRE",
     "ChatEnsemble",
+    "Decision",
     "EnsembleError",
     "Labels",
     "Member",
@@ -37,5 +39,6 @@ __all__ = [
     "ToplaWarning",
     "UndecidedError",
     "UsageError",
+    "decision_of",
     "shares",
 ]

@@ -6,7 +6,7 @@ from copy import deepcopy
 from dataclasses import replace
 from functools import partial
 from pathlib import Path
-from typing import Any, Self, Unpack
+from typing import Any, Literal, Self, Unpack, overload
 
 from langchain_core.language_models import LanguageModelInput
 from langchain_core.messages import AIMessage
@@ -17,6 +17,7 @@ from pydantic import ValidationError
 from topla_lc.chat.assembly import MEMBER_DEFAULTS
 from topla_lc.chat.binding import as_a_tool, structure_for, with_structure, with_tools
 from topla_lc.chat.monitoring import FilePath, MonitoredEnsemble, Samples
+from topla_lc.chat.results import Parsed, Reviewed, WithRaw
 from topla_lc.chat.rows import LabelledRows, Reading, split_options
 from topla_lc.data.record_files import Source, read_records
 from topla_lc.decide import Abstention
@@ -47,11 +48,11 @@ _LONG_RUNS = ("collect", "prune", "fit", "evaluate", "tune", "predict", "drift",
 class ChatEnsemble(MonitoredEnsemble):
     """Asks its members side by side, and replies with the answer that wins.
 
-    The decision is in `response_metadata["ensemble"]`. Unfitted, it is a plain vote with equal members.
+    `decision_of` gives a reply's decision. Unfitted, it is a plain vote with equal members.
 
     Example:
         llm = ChatEnsemble(models=["openai/gpt-6-luna", "anthropic/claude-haiku-4-5"], task="number", k=3)
-        llm.invoke("What is 15% of 240?").response_metadata["ensemble"]["answer"]
+        decision_of(llm.invoke("What is 15% of 240?"))["answer"]
     """
 
     def __init__(self, **settings: Any) -> None:
@@ -106,6 +107,31 @@ class ChatEnsemble(MonitoredEnsemble):
         """
         options = {"tool_choice": tool_choice, "parallel_tool_calls": parallel_tool_calls, **kwargs}
         return with_tools(self, self._state, tools, strict, options)
+
+    @overload  # type: ignore[override]  # LangChain's own gives a dict or any BaseModel.
+    def with_structured_output(
+        self,
+        schema: type[Parsed],
+        *,
+        include_raw: Literal[False] = False,
+        review: Literal[False] = False,
+        **kwargs: Any,
+    ) -> Runnable[LanguageModelInput, Parsed]: ...
+
+    @overload
+    def with_structured_output(
+        self, schema: type[Parsed], *, include_raw: Literal[False] = False, review: Literal[True], **kwargs: Any
+    ) -> Runnable[LanguageModelInput, Reviewed[Parsed]]: ...
+
+    @overload
+    def with_structured_output(
+        self, schema: type[Parsed], *, include_raw: Literal[True], **kwargs: Any
+    ) -> Runnable[LanguageModelInput, WithRaw[Parsed]]: ...
+
+    @overload
+    def with_structured_output(
+        self, schema: dict[str, Any] | type | None = None, **kwargs: Any
+    ) -> Runnable[LanguageModelInput, Any]: ...
 
     def with_structured_output(
         self,
