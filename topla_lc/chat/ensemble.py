@@ -108,7 +108,7 @@ class ChatEnsemble(MonitoredEnsemble):
         options = {"tool_choice": tool_choice, "parallel_tool_calls": parallel_tool_calls, **kwargs}
         return with_tools(self, self._state, tools, strict, options)
 
-    @overload  # type: ignore[override]  # LangChain's own gives a dict or any BaseModel.
+    @overload
     def with_structured_output(
         self,
         schema: type[Parsed],

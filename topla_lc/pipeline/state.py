@@ -108,7 +108,7 @@ class EnsembleState:
             rules, rule = own.abstention, self.spec.kind.confidence_rule
             if "guarantee" in point.report:
                 least = getattr(rules, rule) if getattr(rules, rule) != getattr(now.abstention, rule) else 0.0
-                rules = rules.updated(**{rule: max(least, getattr(decider.abstention, rule))})
+                rules = rules.updated(**{rule: max(least or 0.0, getattr(decider.abstention, rule))})
             decider = replace(decider, quorum=own.quorum, abstention=rules)
         for miss in misses:
             warnings.warn(miss, ToplaWarning, stacklevel=3)
