@@ -160,14 +160,18 @@ def _by_params(member: Member, twins: Sequence[Member]) -> Iterator[Reach]:
         if leads_outside or (place < len(params) and not _HARMLESS.fullmatch(name)):
             text = value if isinstance(value, str) else json.dumps(value, separators=(",", ":"), default=str)
             entry = f"{name}={shown_address(text) if isinstance(value, str) else text}"
-            may_leak = leads_outside or "os.environ/" in text or _steers_the_client(name, text)
+            may_leak = leads_outside or "os.environ/" in text or _steers_the_client(name, value)
             yield Reach(f"pass {entry} to LiteLLM", (entry,), may_leak)
 
 
-def _steers_the_client(name: str, text: str) -> bool:
+def _steers_the_client(name: str, value: Any) -> bool:
     """LiteLLM puts a name that it does not know in the request's body. Its own can move a request, or log it."""
+    if isinstance(value, int | float):  # A number or a switch names no place.
+        return name.startswith(("ssl_", "use_"))
+    if name == "metadata" and isinstance(value, Mapping):  # LiteLLM also reads its loggers' settings from there.
+        return "://" in str(value) or any(_steers_the_client(*item) for item in value.items())
     if _WITHIN_A_PROVIDER.fullmatch(name):
-        return not re.fullmatch(r"[\w./-]+" if name == "base_model" else r"[\w-]+", text)
+        return not re.fullmatch(r"[\w./-]+" if name == "base_model" else r"[\w-]+", str(value))
     return bool(_OF_THE_CLIENT.search(name)) or name in load_litellm().types.utils.all_litellm_params
 
 

@@ -141,6 +141,8 @@ class Bill:
     cost: float | None = None
     replies: list[str] | None = None
     """None if none came."""
+    may_run_on: bool = True
+    """Whether the model may have gone on writing after the request failed."""
 
 
 @dataclass
@@ -181,7 +183,7 @@ class Meter:
         highest = budget.highest_cost.get(self.name)
         if cost is None:
             if bill.replies is None:
-                guess = max(int(seconds * _TOKENS_PER_SECOND), _UNSEEN_REPLY if highest is None else 0)
+                guess = max(int(seconds * _TOKENS_PER_SECOND), _UNSEEN_REPLY * (highest is None and bill.may_run_on))
                 written = samples * (self.tariff.max_tokens or guess)
             else:
                 written = sum(len(text.encode(errors="replace")) // _BYTES_PER_TOKEN + 1 for text in bill.replies)

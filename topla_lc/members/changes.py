@@ -6,7 +6,9 @@ from typing import Any
 from langchain_core.language_models import BaseChatModel
 
 from topla_lc._util import digest
-from topla_lc.members.spec import Member
+from topla_lc.members.code_hash import lasting_mark, marks_match
+from topla_lc.members.langchain import unbound
+from topla_lc.members.spec import Member, is_stand_in
 
 _SAMPLING = ("k", "temperature", "max_tokens", "system", "prompt")
 _OF_A_CHAT_MODEL = ("model", "model_name", "model_id", "temperature", "top_p", "max_tokens")
@@ -28,9 +30,16 @@ _OF_THE_CONNECTION = (
 
 def marks_of_objects(members: Mapping[str, Member]) -> dict[str, str]:
     """A file cannot describe a LangChain model, but a hash can show that it is another one."""
-    models = {name: one.model for name, one in members.items() if isinstance(one.model, BaseChatModel)}
-    settings = {name: [getattr(model, key, None) for key in _OF_A_CHAT_MODEL] for name, model in models.items()}
-    return {name: digest([one for one in own if isinstance(one, str | int | float)]) for name, own in settings.items()}
+    objects = {name: one for name, one in members.items() if not isinstance(one.model, str) and not is_stand_in(one)}
+    return {name: _mark_of(one.model) for name, one in objects.items()}
+
+
+def _mark_of(runnable: Any) -> str:
+    model, bound = unbound(runnable)
+    if not isinstance(model, BaseChatModel):
+        return lasting_mark(model)
+    settings = [bound.get(key, getattr(model, key, None)) for key in _OF_A_CHAT_MODEL]
+    return digest([one for one in settings if isinstance(one, str | int | float)])
 
 
 def shaping(described: Mapping[str, Any]) -> dict[str, Any]:
@@ -44,7 +53,7 @@ def shaping(described: Mapping[str, Any]) -> dict[str, Any]:
 def differences(saved: Mapping[str, Any], member: Member, marks: Mapping[str, str]) -> Iterator[str]:
     """The settings that shape its replies, and are not as they were saved."""
     was, now, name = shaping(saved), shaping(member.describe()), saved["name"]
-    model, mark = now.pop("model", None), marks_of_objects({name: member}).get(name)
-    if saved["model"] not in (model, str(model).partition("/")[2]) or (mark and mark != marks.get(name, mark)):
+    model, mark = now.pop("model", None), name in marks and marks_of_objects({name: member}).get(name)
+    if saved["model"] not in (model, str(model).partition("/")[2]) or (mark and not marks_match(mark, marks[name])):
         yield "model"
     yield from (key for key in dict.fromkeys((*_SAMPLING, "probabilities", *now)) if now.get(key) != was.get(key))

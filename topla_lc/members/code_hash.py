@@ -31,6 +31,7 @@ from topla_lc.members.spec import Member
 _PACKAGE = __name__.partition(".")[0]
 _CALLED_BY_OTHERS = {"__call__", "invoke", "ainvoke", "_generate", "_agenerate", "_call", "_acall", "_stream"}
 _NO_VALUE = (logging.Logger, logging.LoggerAdapter, io.IOBase, threading.Thread, count, type(os.environ))
+_UNSTABLE = re.compile(rf"^_|(^|_)id$|{NO_EFFECT.pattern}", re.IGNORECASE)
 _LARGE = 100
 _PLAIN = (str, bytes, int, float, type(None))
 
@@ -55,10 +56,14 @@ class Code:
         return _Walk(self._code, places, by_source).hashed(self._code) if places or not by_source else self._whole
 
 
-def verifier_mark(code: Any) -> str:
+def lasting_mark(code: Any) -> str:
     """Two hashes, of which one must match: a notebook may have no source, and another Python has other bytecode."""
     now = Code(code)
     return f"{now.without_state()}+{now.without_state(by_source=False)}"
+
+
+def marks_match(one: str, other: str) -> bool:
+    return not set(one.split("+")).isdisjoint(other.split("+"))
 
 
 def is_users_own(module: str) -> bool:
@@ -239,9 +244,7 @@ def _library_parts(value: Any, attributes: Mapping[str, Any]) -> list[Any]:
     within = [one for held in attributes.values() for one in _code_within(held)] if isinstance(value, Runnable) else []
     if " at 0x" not in (shown := repr(value)):
         return [shown, *within]
-    texts = {
-        name: one for name, one in attributes.items() if isinstance(one, str) and not re.search(r"^_|(^|_)id$", name)
-    }
+    texts = {name: one for name, one in attributes.items() if isinstance(one, str) and not _UNSTABLE.search(name)}
     return [texts, *within]
 
 

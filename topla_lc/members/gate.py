@@ -4,13 +4,14 @@ import asyncio
 from collections import deque
 from collections.abc import Awaitable, Callable, Iterator
 from contextlib import AsyncExitStack, contextmanager, nullcontext, suppress
+from copy import copy
 from dataclasses import dataclass, field
 from functools import partial
 from typing import TypeVar
 
-from tenacity import AsyncRetrying, retry_if_exception_type, stop_after_attempt, wait_random_exponential
+from tenacity import AsyncRetrying, RetryCallState, retry_if_exception_type, stop_after_attempt, wait_random_exponential
 
-from topla_lc._util import RenewedAtFork
+from topla_lc._util import RenewedAtFork, in_thread
 from topla_lc.errors import MemberError, OutageError
 from topla_lc.members.budget import metered
 from topla_lc.members.spec import Member
@@ -78,6 +79,7 @@ class _GatedCall:
     """The member's, when this call last looked."""
     began: float
     last_fault: TransientError | None = None
+    spared_attempts: int = 0
 
     @contextmanager
     def off_the_clock(self) -> Iterator[None]:
@@ -95,9 +97,13 @@ class Gate(RenewedAtFork):
     Args:
         member: Gives the limits.
         default_timeout: Seconds for a call if the member sets none. None is no limit.
+        limiter: Blocks until the model's own rate limit has room for a request.
     """
 
-    def __init__(self, member: Member, default_timeout: float | None) -> None:
+    def __init__(
+        self, member: Member, default_timeout: float | None, limiter: Callable[[], object] | None = None
+    ) -> None:
+        self._limiter = limiter
         self.timeout = default_timeout if member.timeout is None else member.timeout
         self._attempt_timeout = member.attempt_timeout
         self._at_once, self._per_minute = member.max_concurrency, member.requests_per_minute
@@ -143,9 +149,7 @@ class Gate(RenewedAtFork):
             async with call.clock:
                 if retry is None:
                     return await self._send(attempt, call)
-                policy = retry.copy(
-                    sleep=partial(_back_off, call), stop=lambda state: not self._is_in_line(call) and retry.stop(state)
-                )
+                policy = retry.copy(sleep=partial(_back_off, call), stop=partial(self._gives_up, call, retry))
                 return await policy(self._send, attempt, call)
         except TimeoutError:
             if not call.clock.expired():
@@ -153,15 +157,20 @@ class Gate(RenewedAtFork):
             last = f"; the last request failed: {call.last_fault}" if call.last_fault else ""
             raise OutageError(f"no reply within its timeout of {self.timeout:g} s{last}") from None
 
-    def _is_in_line(self, call: _GatedCall) -> bool:
-        """Whether a rate limit turned it away while others were served. Its turn will come, so it goes on trying."""
-        has_moved, call.successes = self._successes > call.successes, self._successes
-        return has_moved and isinstance(call.last_fault, RateLimitError)
+    def _gives_up(self, call: _GatedCall, retry: AsyncRetrying, state: RetryCallState) -> bool:
+        """A call that a rate limit turns away while others are served will have its turn, so its retries start anew."""
+        if self._successes > call.successes and isinstance(call.last_fault, RateLimitError):
+            call.spared_attempts = state.attempt_number
+        call.successes, counted = self._successes, copy(state)
+        counted.attempt_number -= call.spared_attempts
+        return retry.stop(counted)
 
     async def _send(self, attempt: Callable[[], Awaitable[T]], call: _GatedCall) -> T:
         async with AsyncExitStack() as held:
             with call.off_the_clock():
                 await held.enter_async_context(metered.get().reserved(call.samples))
+                if self._limiter:
+                    await in_thread(self._limiter)
             await self._wait_for_turn(call)
             while True:
                 try:

@@ -11,6 +11,7 @@ from typing import Any
 from langchain_core.globals import get_llm_cache
 from langchain_core.language_models import BaseChatModel, BaseLanguageModel
 from langchain_core.messages import AIMessage, BaseMessage
+from langchain_core.rate_limiters import BaseRateLimiter
 from langchain_core.runnables import Runnable, RunnableBinding, RunnableConfig, RunnableLambda, RunnableSequence
 from langchain_core.runnables.base import RunnableBindingBase
 from langchain_core.runnables.fallbacks import RunnableWithFallbacks
@@ -19,7 +20,7 @@ from pydantic import BaseModel
 
 from topla_lc._util import in_thread
 from topla_lc.data import Call, Request, Sample, ToolOffer, Usage, is_mid_tool_use, mean_logprob
-from topla_lc.errors import UndecidedError, one_line
+from topla_lc.errors import OutageError, UndecidedError, one_line
 from topla_lc.members.api.faults import foreign_error, may_be_billed
 from topla_lc.members.base import Backend, Keep, side_by_side
 from topla_lc.members.blocks import text_of
@@ -38,7 +39,9 @@ class LangChainBackend(Backend):
 
     def __init__(self, member: Member) -> None:
         super().__init__(member)
-        self._gate = Gate(member, default_timeout=None)
+        is_timed = member.timeout is not None or member.attempt_timeout is not None
+        self._model, limiter = _without_limiter(member.model) if is_timed else (member.model, None)
+        self._gate = Gate(member, None, limiter and limiter.acquire)
 
     def has_price(self) -> bool:
         return self.member.price is not None
@@ -47,7 +50,7 @@ class LangChainBackend(Backend):
         return Tariff(lambda read, written: self.member.cost_of(read, written) or 0.0, _max_tokens(self.member.model))
 
     async def draw(self, request: Request, slots: Sequence[int], keep: Keep) -> None:
-        runnables = [for_slot(self.member.model, slot) for slot in slots]
+        runnables = [for_slot(self._model, slot) for slot in slots]
         if offer := request.tools:
             try:
                 runnables = [_with_tools(runnable, offer, is_mid_tool_use(request.messages)) for runnable in runnables]
@@ -67,8 +70,10 @@ class LangChainBackend(Backend):
             try:
                 reply = await self._invoke(request, runnable)
             except Exception as error:
+                failure = foreign_error(error, one_line(redacted(f"{type(error).__name__}: {error}", runnable)))
                 bill.cost = None if may_be_billed(error) else 0.0
-                raise foreign_error(error, one_line(redacted(f"{type(error).__name__}: {error}", runnable))) from error
+                bill.may_run_on = isinstance(failure, OutageError)
+                raise failure from error
             sample = self._sample(reply)
             bill.cost, bill.replies = sample.usage.cost, [sample.text]
             return sample
@@ -170,7 +175,7 @@ def _next_seed(seed: object, slot: int) -> dict[str, int]:
     return {"seed": seed + slot} if isinstance(seed, int) and slot else {}
 
 
-def _unbound(model: Any) -> tuple[Any, dict[str, Any]]:
+def unbound(model: Any) -> tuple[Any, dict[str, Any]]:
     """The model inside any bindings, and the arguments that they give it."""
     bound: dict[str, Any] = {}
     while isinstance(model, RunnableBindingBase):
@@ -178,9 +183,19 @@ def _unbound(model: Any) -> tuple[Any, dict[str, Any]]:
     return model, bound
 
 
+def _without_limiter(model: Any) -> tuple[Any, BaseRateLimiter | None]:
+    """A chat model's limiter is taken out of it, so that waiting for it uses up no timeout."""
+    if isinstance(model, RunnableBinding):
+        bound, limiter = _without_limiter(model.bound)
+        return (model.model_copy(update={"bound": bound}) if limiter else model), limiter
+    if isinstance(model, BaseChatModel) and model.rate_limiter:
+        return model.model_copy(update={"rate_limiter": None}), model.rate_limiter
+    return model, None
+
+
 def _max_tokens(runnable: Any) -> int | None:
     """The limit on a reply that the user has set on a chat model."""
-    model, bound = _unbound(runnable)
+    model, bound = unbound(runnable)
     return model._get_ls_params(**bound).get("ls_max_tokens") if isinstance(model, BaseChatModel) else None
 
 
@@ -224,7 +239,7 @@ def _with_tools(runnable: Any, offer: ToolOffer, is_mid_use: bool) -> Any:
 
 def _has_dropped_the_choice(runnable: Any) -> bool:
     """Some models' `bind_tools` leaves out a forced choice that the model would refuse, with a warning at most."""
-    bound = _unbound(runnable)[1]
+    bound = unbound(runnable)[1]
     return "tools" in bound and not bound.get("tool_choice") and not bound.get("tool_config")
 
 

@@ -16,7 +16,8 @@ from topla_lc.data.record_files import RowOptions, Source, read_records
 from topla_lc.errors import ToplaWarning, UsageError, one_line
 from topla_lc.members.api.library import load_litellm
 from topla_lc.members.changes import differences
-from topla_lc.members.spec import Member
+from topla_lc.members.spec import Member, not_given
+from topla_lc.members.spec import is_stand_in as is_stand_in
 from topla_lc.members.stored import StoredName, disarmed
 from topla_lc.members.temperature import as_saved
 
@@ -193,15 +194,7 @@ def _described(record: Record, name: str) -> Member:
 
 def stand_in(described: Mapping[str, Any]) -> Member:
     """For a member that was a LangChain object."""
-    return Member.in_place_of(storable_settings(described), RunnableLambda(_not_given))
-
-
-def is_stand_in(member: Member) -> bool:
-    return getattr(member.model, "func", None) is _not_given
-
-
-def _not_given(_: object) -> None:
-    raise UsageError("it was recorded from a LangChain object, so it can only be replayed; pass that object to call it")
+    return Member.in_place_of(storable_settings(described), RunnableLambda(not_given))
 
 
 def storable_settings(described: Mapping[str, object], is_helper: bool = False) -> dict[str, object]:

@@ -269,3 +269,12 @@ def _reads_as_a_login(parts: SplitResult) -> bool:
 
 _TYPES: dict[str, Any] = {setting.name: (setting.type, ...) for setting in fields(Member)}
 _Checked = create_model("Member", __config__=ConfigDict(strict=True, regex_engine="python-re"), **_TYPES)
+
+
+def not_given(_: object) -> None:
+    """Stands in for a LangChain object, which a file cannot hold."""
+    raise UsageError("it was recorded from a LangChain object, so it can only be replayed; pass that object to call it")
+
+
+def is_stand_in(member: Member) -> bool:
+    return getattr(member.model, "func", None) is not_given

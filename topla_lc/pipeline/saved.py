@@ -19,7 +19,7 @@ from topla_lc.decide.combiners import COMBINERS
 from topla_lc.decide.reader import QuestionReader
 from topla_lc.errors import StorageError, ToplaError, UsageError, one_line
 from topla_lc.members.changes import differences
-from topla_lc.members.code_hash import verifier_mark
+from topla_lc.members.code_hash import lasting_mark, marks_match
 from topla_lc.members.replay import chosen, stand_in, storable_settings
 from topla_lc.members.spec import Member
 from topla_lc.members.stored import MANIFEST as MANIFEST
@@ -154,7 +154,7 @@ def save(saved: SavedEnsemble, folder: Path) -> None:
     weights = safetensors.numpy.save(tensors_of(saved.state))
     manifest = manifest_of(saved, weights)
     if isinstance(verifier := saved.state.spec.verifier, UsersVerifier):
-        manifest["verifier"]["mark"] = verifier_mark(verifier.code)
+        manifest["verifier"]["mark"] = lasting_mark(verifier.code)
     try:
         manifest |= {"format_version": FORMAT_VERSION, "as_saved": hashes_of(manifest)}
         text = json.dumps(manifest, indent=2) + "\n"
@@ -257,8 +257,7 @@ def _changed(
 
 def _is_marked(verifier: UsersVerifier, saved: str) -> bool:
     """Format 2 has one hash, of the bytecode."""
-    now = verifier_mark(verifier.code) if "+" in saved else verifier.mark
-    return not set(now.split("+")).isdisjoint(saved.split("+"))
+    return marks_match(lasting_mark(verifier.code) if "+" in saved else verifier.mark, saved)
 
 
 def _for_helpers(given: Mapping[str, Any], voters: Mapping[str, int]) -> dict[str, Any]:

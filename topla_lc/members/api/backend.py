@@ -14,7 +14,7 @@ from topla_lc.members.api.faults import Fault, FaultCause, diagnose
 from topla_lc.members.api.letters import ScoredToken, can_tell_apart, option_probabilities, shows_working
 from topla_lc.members.api.library import load_litellm, without_fallbacks
 from topla_lc.members.api.prices import Prices
-from topla_lc.members.api.raw import Body, by_chat_route, by_responses_route, mended
+from topla_lc.members.api.raw import Body, completed, mended
 from topla_lc.members.api.replies import (
     cut_at_stop,
     has_thought,
@@ -133,12 +133,13 @@ class LiteLLMBackend(Backend):
 
     def _takes_responses_route(self, offer: ToolOffer | None) -> bool:
         arguments, provider = self._endpoint.arguments, self._endpoint.provider
+        given = {**arguments, **(arguments.get("extra_body") or {})}
         facts, _ = self._litellm.main.responses_api_bridge_check(
             self.member.model.removeprefix(f"{provider}/"),
             provider,
             tools=offer and offer.tools,
-            reasoning_effort=arguments.get("reasoning_effort"),
             api_base=arguments.get("api_base"),
+            **{name: given.get(name) for name in ("reasoning_effort", "reasoning_summary", "web_search_options")},
         )
         return bool(facts.get("mode") == "responses")
 
@@ -250,8 +251,7 @@ class LiteLLMBackend(Backend):
             response = None
             try:
                 with self._redact.in_logs():
-                    send = by_responses_route if prompt.takes_responses_route else by_chat_route
-                    response = await send(self._litellm, arguments, body)
+                    response = await completed(self._litellm, arguments, body)
             except Exception as error:
                 fault = self._diagnose(error, optional, body)
             # Outside the handler, so that no error of ours is chained to one that may hold the key.

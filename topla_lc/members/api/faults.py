@@ -68,7 +68,7 @@ _SPENT_ALLOWANCE = _any_of(
     r"spend(ing)?[ _-](cap|limit)|(usage|credit|billing|budget)[ _-](limit|cap|threshold)",
     r"(credits?|balance|funds|budget)(\W\w+){0,3}[ _](exhausted|depleted|exceeded|used up)",
     r"(out of|no|not enough|used all)( \w+){0,2} (credits?|funds|balance)",
-    r"monthly|weekly|(per|/)[ _-]?(month|week)",
+    r"monthly|weekly|(per|/)[ _-]?(month|week)|\bquota_exceeded",
 )
 _NO_ALLOWANCE = _any_of(r"quota exceeded for metric.{0,200}\blimit: 0\b")
 # Gemini reports its per-minute limit as a spent quota, and names a short wait even for its daily one.

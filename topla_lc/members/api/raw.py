@@ -17,7 +17,7 @@ Choice = Mapping[str, Any]
 _WHOLE = (None, "stop", "tool_calls")
 
 
-async def by_chat_route(litellm: Any, arguments: Mapping[str, Any], body: Body) -> Any:
+async def completed(litellm: Any, arguments: Mapping[str, Any], body: Body) -> Any:
     """LiteLLM's response. `body` is filled with the provider's, if that is a JSON object, also when this raises."""
 
     def record(details: Mapping[str, Any]) -> None:
@@ -25,17 +25,14 @@ async def by_chat_route(litellm: Any, arguments: Mapping[str, Any], body: Body) 
         if users_own := arguments.get("logger_fn"):
             users_own(details)
 
-    return await litellm.acompletion(**{**arguments, "logger_fn": record})
-
-
-async def by_responses_route(litellm: Any, arguments: Mapping[str, Any], body: Body) -> Any:
-    """The same. Here LiteLLM calls no `logger_fn`, so the call gets a log of ours, as it would in LiteLLM's proxy."""
-    setup = ("acompletion", litellm.utils.Rules(), datetime.now())
-    log, arguments = litellm.utils.function_setup(*setup, **{"litellm_call_id": str(uuid4()), **arguments})
+    # On the Responses route LiteLLM calls no `logger_fn`, so the call gets a log of ours, as in LiteLLM's proxy.
+    given = {"litellm_call_id": str(uuid4()), **arguments, "logger_fn": record}
+    log, given = litellm.utils.function_setup("acompletion", litellm.utils.Rules(), datetime.now(), **given)
     try:
-        return await litellm.acompletion(**arguments, litellm_logging_obj=log)
+        return await litellm.acompletion(**given, litellm_logging_obj=log)
     finally:
-        _record(log.model_call_details, body)
+        if not body:
+            _record(log.model_call_details, body)
 
 
 def _record(details: Mapping[str, Any], body: Body) -> None:
