@@ -7,9 +7,9 @@ _OF_PYTHON = re.compile(r"\\(?:x[\da-f]{2}|U[\da-f]{8})")
 _CONTROLS = "bfnrt"
 # LaTeX's commands that begin as a control character does, and would leave no word after it.
 _SURE = re.compile(
-    r"\\(?:[bf][a-z]{2,}(?=\{)|frac|forall|flat|beta|bar|binom|big(?:g|cup|cap|oplus)?[lr]?|bmod|bullet|backslash"
-    r"|times|theta|tfrac|tilde|triangle|therefore|text(?:bf|it|rm|tt|sf)?(?=\{)|nabla|notin|neq(?= ?[\d\\$])"
-    r"|right(?:arrow|leftharpoons)?|rangle|rfloor|rceil|rho)(?![a-zA-Z])"
+    r"\\(?:f[a-z]{2,}(?=\{)|frac|forall|flat|b[a-z]+|(?:triangle|right)[a-z]*|text[a-z]*(?=\{)|text(?:style|degree)"
+    r"|times|theta|tfrac|tilde|therefore|tanh?(?=[(^])|tau(?! ?\w)|nabla|notin|n[lg]eq|neq(?= ?[\d\\$])"
+    r"|(?<=\S \\)(?:to|neq?)(?= [^\s=])|rangle|rfloor|rceil|rho)(?![a-zA-Z])"
 )
 # Outside a formula, these are a new line or a tab before a word.
 _LIKELY = re.compile(
@@ -17,10 +17,10 @@ _LIKELY = re.compile(
 )
 _OF_LATEX = re.compile(r"\\(?:[a-z]{2}|[(\[])")
 _FORMULA = re.compile(r"(?<![\w\\])\$[^$\s][^$;]*(?<!\s)(?<!\\[nrt])\$(?![\w{(?@#])")
-_WORD_BOUNDS = re.compile(r"\\b[\w(\[][^\s\\]{0,80}\\b")
+_WORD_BOUND = re.compile(r"\\b[\w(\[]")
 _STEP = r"\\[\w.$()~-][\w.$()~ -]*"
 _PATH = re.compile(rf"(?<![\w\\])(?:[A-Za-z]:|\.\.?|%\w+%)(?:{_STEP}(?=\\))*\\[\w.$()~-]+")
-_ONLY_A_PATH = re.compile(r".[C-H]:(?:\\[bfr][\w.-]+|(?:\\[\w.-]{2,}){2,}).")
+_ONLY_A_PATH = re.compile(r".[C-H]:(?:\\(?:[bfr][\w.-]|[nt][a-z]{2})[\w.-]*|(?:\\[\w.-]{2,}){2,}).")
 _ONE_WORD = re.compile(r".[\w.\\-]+.")
 
 
@@ -32,7 +32,7 @@ def with_meant_escapes(quoted: str) -> str:
     invalid = {at for at, letter in doubtful.items() if letter not in f"{_CONTROLS}'"}
     sure = {at for at in doubtful if _SURE.match(quoted, at)}
     literal = invalid | sure
-    if literal or any(_WORD_BOUNDS.match(quoted, at) for at in doubtful):  # Its writer does not double them.
+    if literal or any(_WORD_BOUND.match(quoted, at) for at in doubtful):  # Its writer does not double them.
         literal |= {at for at, letter in doubtful.items() if letter in "bf"}
     if sure or any(_OF_LATEX.match(quoted, at) for at in invalid):
         literal |= {at for at in doubtful if _LIKELY.match(quoted, at)}

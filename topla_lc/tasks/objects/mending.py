@@ -53,11 +53,18 @@ def without_other_keys(value: Any, shape: Shape) -> Any:
 
 
 def unread_keys(value: Any, shape: Shape, anywhere: bool) -> list[str]:
-    """The keys of an object that has only keys which mean nothing: the value itself, or one `anywhere` in it."""
+    """The keys of an object that has only keys which mean nothing: the value itself, or one `anywhere` in it.
+
+    With `anywhere`, also a key that means nothing but holds only fields that the object lacks.
+    """
     found: list[str] = []
 
     def note(one: dict[str, Any], at: Shape) -> dict[str, Any]:
-        found.extend(() if _known(one, at) else one)
+        if not (known := _known(one, at)):
+            found.extend(one)
+        for key in one if anywhere and len(known) < len(one) else ():
+            if key not in known and isinstance(held := one[key], dict) and held and held.keys() <= at.keys - {*known}:
+                found.append(key)
         return one if anywhere else {}
 
     _rewritten(value, shape, note)
@@ -102,7 +109,9 @@ def _unwrapped(value: dict[str, Any], shape: Shape, name: str) -> dict[str, Any]
         if inner and inner == shape.properties:  # Small models do, and it fits itself if no field is required.
             raise NoVote("fails_schema", "it repeats the schema in place of an object")
         inner = _unwrapped(inner, shape, name)
-        is_schema = key == "properties" and value.get("type") == "object"
+        is_schema = key == "properties" and (
+            value.get("type") == "object" or _letters(str(value.get("title"))) in names
+        )
         is_call = isinstance(value.get("name"), str) and _letters(value["name"]) in names
         envelope = ("type", "title", "description", "required") * is_schema + ("type", "name", "id") * is_call
         beside = {one: held for one, held in value.items() if one in shape.keys and one not in envelope}
