@@ -8,8 +8,9 @@ from typing import Any
 import numpy as np
 
 from topla_lc.data.columns import Columns
+from topla_lc.data.tables.extra_rows import rows_of_data
 from topla_lc.data.tables.records import with_json_read
-from topla_lc.data.tables.sheet import Sheet
+from topla_lc.data.tables.sheet import Sheet, filled
 from topla_lc.data.values import is_blank
 from topla_lc.errors import UsageError
 
@@ -28,11 +29,12 @@ def frame_rows(frame: Any, columns: Columns, with_blanks: bool) -> Iterator[tupl
         twice = frame.columns[frame.columns.duplicated()][0]
         raise UsageError(f"the data frame has the column `{twice}` twice; rename one")
     by_name = {str(name): _cells(column, columns.key_of(name)) for name, column in frame.items()}
-    for place, *cells in zip(places, *by_name.values(), strict=True):
+    header = {at: name for at, name in enumerate(by_name) if not name.startswith("Unnamed: ")}
+    rows = (((place, cells), filled(cells)) for place, *cells in zip(places, *by_name.values(), strict=True))
+    for (place, cells), _ in rows_of_data(header, rows):
         row = {name: cell for name, cell in zip(by_name, cells, strict=True) if not is_blank(cell)}
-        if row:
-            blanks = dict.fromkeys(by_name, "") if with_blanks else {}
-            yield f"the data frame's row {place}", blanks | with_json_read(row, columns)
+        blanks = dict.fromkeys(by_name, "") if with_blanks else {}
+        yield f"the data frame's row {place}", blanks | with_json_read(row, columns)
 
 
 def frame_sheet(frame: Any) -> Sheet:
@@ -44,11 +46,11 @@ def _cells(column: Any, key: str | None) -> list[Any]:
     cells = list(map(_plain, column.array))
     if key not in ("id", "gold", "group"):
         return cells
-    filled = [cell for cell in cells if cell is not None]
+    given = [cell for cell in cells if cell is not None]
     # One missing value turns a column of integers into floats.
-    if all(isinstance(cell, float) and cell.is_integer() for cell in filled):
+    if all(isinstance(cell, float) and cell.is_integer() for cell in given):
         return [None if cell is None else int(cell) for cell in cells]
-    if all(isinstance(cell, datetime) and cell.time() == time() for cell in filled):
+    if all(isinstance(cell, datetime) and cell.time() == time() for cell in given):
         return [cell and cell.date().isoformat() for cell in cells]
     return cells
 

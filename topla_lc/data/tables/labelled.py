@@ -5,6 +5,7 @@ from collections.abc import Container, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from hashlib import blake2b
 from typing import Any, NamedTuple, Self
+from unicodedata import normalize
 
 from topla_lc.data.conversation import folded
 from topla_lc.data.tables.cells import number_in, unguarded
@@ -140,6 +141,9 @@ class LabelledSheet:
             if texts := filled(values):
                 cells = Cells(*("" if place is None else unguarded(texts.get(place, "")) for place in places))
                 stamp = _STAMP.fullmatch(cells.stamp)
+                # Some programs save an accent apart from its letter, which is no correction.
+                if stamp and stamp[3] == short_hash([composed := normalize("NFC", cells.topics)], 3):
+                    cells = cells._replace(topics=composed)
                 yield LabelledRow(index, values, cells, Stamp(*stamp.groups()) if stamp else None, False)
 
     def error(self, row: LabelledRow, problem: object) -> UsageError:

@@ -17,7 +17,9 @@ from topla_lc.errors import UsageError
 _OF_A_COMMENT = ("question", "id", "group")
 _SPREADSHEET_ERROR = re.compile(r"#(DIV/0!|N/A|NAME\?|NULL!|NUM!|REF!|VALUE!)")
 _IN_BRACKETS = re.compile(r"\(\d+(\.\d+)?\)")
-_AMOUNT = re.compile(r"([-+−]?[$€£]?\s?-?)(\d[\d.,\s]*\d)(\s?[^\d\s.,]{0,12})")
+_AMOUNT = re.compile(
+    r"([-+−]?(?:[A-Z]{0,2}[$€£]|[A-Z]{3}(?=\s))?\s?-?)(\d[\d.,\s]*\d)(\s?(?:[^\d\s.,][^\d,]{0,30}[23]?)?)"
+)
 # Four groups with points could be an IP address.
 _DECIMAL_COMMA = re.compile(r"\d+([.\s]\d{3})*,\d+|[1-9]\d{0,2}(\.\d{3}){2}|[1-9]\d{0,2}(\.\d{3}){2,}\.000")
 _THOUSANDS_OR_DECIMALS = re.compile(r"([1-9]\d{0,2})[.,](\d{3})")
@@ -105,7 +107,7 @@ def _written_gold(text: str, delimiter: str, where: str) -> str:
         before, number, after = amount.groups()
         if parts := _THOUSANDS_OR_DECIMALS.fullmatch(number):
             whole, rest = parts.groups()
-            readings = f"{whole}{rest} or {whole}.{rest}0"
+            readings = f"{before}{whole}{rest}{after} or {before}{whole}.{rest}0{after}"
             raise UsageError(f"{where}: the gold answer {text} is ambiguous beside semicolons; write {readings}")
         if _DECIMAL_COMMA.fullmatch(number):
             return before + re.sub(r"[.\s]", "", number).replace(",", ".") + after
