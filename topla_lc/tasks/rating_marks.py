@@ -2,7 +2,8 @@
 
 import re
 from collections.abc import Iterable
-from math import inf
+from contextlib import suppress
+from math import inf, isfinite
 
 from topla_lc.tasks.prose.quotations import own_words
 from topla_lc.tasks.prose.reasoning import first_turn
@@ -15,7 +16,7 @@ _NUMBER = rf"(?:[-−+]?\d{{1,9}}(?:[.,]\d{{1,20}})?|(?:{'|'.join(_WORDS)})\b)"
 _VALUE = (
     rf"(?<![\w.,/])(?P<value>{_NUMBER})(?P<half> ?½| and a half| 1/2)?(?: stars?| points?)?"
     rf"(?P<hedge>(?:[-–]| to | or |, maybe ){_NUMBER}| [-–] {_NUMBER}(?! [a-z])|\+|(?:st|nd|rd|th)\b)?"
-    rf"(?:(?: ?/ ?|(?: \w+)? (?:out of|of|von|sur|de|su|em|из) (?:a possible )?)(?P<top>{_NUMBER})"
+    rf"(?:(?: ?/ ?|(?: \w+)? (?:\(?out of|of|von|sur|de|su|em|из) (?:a possible )?)(?P<top>{_NUMBER})"
     r"(?: stars?)?|(?P<percent> ?%| per ?cent))?(?![\w/])"
 )
 _NAME = r"(?:score|rating|grade|stars|verdict)"
@@ -88,6 +89,9 @@ def unmarked_rating(reply: str, scale: Scale) -> set[float | None]:
 
 def score_in(reply: str) -> tuple[float, float | None] | None:
     """The one rating that a reply gives on a scale of its own choice, and the top of that scale if it names one."""
+    with suppress(ValueError):
+        if isfinite(number := float(reply)):
+            return number, None
     text = _plain(reply)
     named = [*map(_top, _ANY_VALUE.finditer(text)), *_tops_in_words(text)]
     for top in (None, *dict.fromkeys(filter(None, named))):

@@ -14,11 +14,13 @@ _METRIC = """
     m pnμmcdk meter metre | g pnμmk gram gramme | L μmcdh liter litre | s nμm second sec | mol pnμm mole | M nμm molar
     | Eq m | W mkMGT watt | Wh kMGT watt-hour | J mkMG joule | cal k calorie | eV kMG electronvolt | N k newton
     | Pa hkMG pascal | V mk volt | A μm ampere amp | Ah m amp-hour | Ω kM ohm | Hz kMG hertz
-    | B kMGT byte | bit kMGT bit | bps kMG | Sv μm sievert | Gy mc | F pnμ farad"""
+    | B kMGT byte | bit kMGT bit | bps kMG | Sv μm sievert | Gy mc | F pnμ farad | Bq kMG becquerel"""
 # Each symbol, with its other spellings. A plural needs no entry.
 _OTHERS = """
     μg mcg ug | μL ul mcl | μm um micron | kg kilo | mL cc | kB KB | kbit Kb | Mbit Mb | Gbit Gb
-    | K kelvin | IU | t tonne | ton | mbar millibar
+    | K kelvin | IU | t tonne | ton | mbar millibar | bar | torr | stone | carat | grain | barrel | tablet | capsule
+    | nmi | ly lightyear | parsec | AU | Å angstrom | rpm | coulomb | tesla | henry | lux | lumen | BTU | N*m Nm
+    | KiB | MiB | GiB | TiB
     | in inch inches | ft foot feet | yd yard | mi mile | acre | ha hectare | lb | oz ounce | floz | pound
     | gal gallon | qt quart | pint | cup | tbsp tablespoon | tsp teaspoon | psi | atm atmosphere | mmHg
     | mi/h mph | km/h kph kmh kmph | mi/gal mpg | knot | ppm | ppb | dB decibel | hp horsepower
@@ -33,6 +35,9 @@ _PHRASES = {
     r"percentage points?": "pp",
     r"basis points?": "bp",
     r"fl(?:uid|\.)? ?(?:oz|ounces?)": "floz",
+    r"nautical miles?": "nmi",
+    r"light[- ]years?": "ly",
+    r"/ ?\((\w+)(?: ?\\cdot ?|[ *])(\w+)\)": r"/\1/\2",
     r"metric tons?": "tonne",
     r"pounds? sterling": "GBP",
     r"U\.?S\.? dollars?": "USD",
@@ -54,13 +59,14 @@ _POWERS = {"square": "^2", "sq": "^2", "cubic": "^3", "cu": "^3"}
 _SIGNS = "$€£¥₹₩₽¢"
 _MONEY = re.compile(rf"[{_SIGNS}]|[A-Z]{{3}}|pound|pence|peso")
 _TERM = re.compile(
-    r"[ -]?(?:(?:more|fewer|less|extra|additional|full|whole|total) )?(?:(?P<shape>square|sq|cubic|cu)\.? )?"
+    r"[ -]?(?:(?:more|fewer|less|extra|additional|full|whole|total|business|working) )?"
+    r"(?:(?P<shape>square|sq|cubic|cu)\.? )?"
     rf"(?P<word>[ap]\.m|b\.c|a\.d|[A-Z]{{0,2}}[{_SIGNS}]|[%‰]|°(?-i:[CF])?|[^\W\d_]+(?:-hours?)?)"
-    r"(?:\^\{?(?P<power>-?\d)\}?|(?P<squared> squared))?",
+    r"(?:(?:\^\{?|(?<=[mt])(?=[23]\b))(?P<power>-?\d)\}?|(?P<squared> squared))?",
     re.IGNORECASE,
 )
 _PER = re.compile(r" ?/ ?| (?:per|an?|each|every|pro|par|por) ")
-_TIMES = re.compile(r" ?(?:\\cdot|\*) ?| (?=[a-zA-Z]{1,3}\^\{?-)")
+_TIMES = re.compile(r" ?(?:\\cdot|\*) ?| (?=[a-zA-Z]{1,3}\^\{?-)|(?<=[Ng]) (?=[ms]\b)")
 _LIKE_A_SYMBOL = re.compile(r"[a-zμ]{1,2}[A-Z][a-zA-Z]{0,3}")
 _LEADING_CURRENCY = re.compile(rf"(\b[A-Z]{{1,2}}\$|[{_SIGNS}]|\b[A-Z]{{3}}|\bRs)\.? ?-?(?=[\d.]|\\frac)")
 _END_OF_A_VALUE = re.compile(r"(?:[\d})]|\\pi)(?![\d.,]?\d)")

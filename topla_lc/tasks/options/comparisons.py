@@ -8,7 +8,11 @@ from topla_lc.tasks.prose.sentences import caseless
 from topla_lc.tasks.prose.statements import UNCLEAR, Unclear
 
 _SIDE = r"(?:[A-Za-z]{3,12}[ _])?[A-Z1-9]\b"
-_SIGN = r" ?(>=|<=|>{1,3}|<{1,3}|==?|~=?|[≫≪]|\\(?:gg|ll|approx|[gl]e)) ?"
+_SIGN = r" ?([<>!]=|>{1,3}|<{1,3}|==?|~=?|[≫≪]|\\(?:gg|ll|approx|[gln]e)) ?"
+_IN_WORDS = {
+    "<": re.compile(r"\bis (?:\w+ly |much )?(?:worse than|weaker than|inferior to)\b"),
+    "=": re.compile(r"\bis (?:as good as|tied with)\b"),
+}
 _COMPARISON = re.compile(rf"[\s$\"'(\[]*({_SIDE}(?:{_SIGN}{_SIDE})+)")
 _MEANING = {">": ">", "≫": ">", "\\gg": ">", "<": "<", "≪": "<", "\\ll": "<", "=": "=", "~": "=", "\\approx": "="}
 _MIRRORED = str.maketrans("<>≪≫", "><≫≪")
@@ -20,6 +24,8 @@ _TIE_WORDS = 8
 
 def compared_option(text: str, index: OptionIndex) -> int | Unclear | None:
     """The better option, or the option for a tie. None if the text does not start with a comparison of options."""
+    for sign, words in _IN_WORDS.items():
+        text = words.sub(sign, text)
     if not (found := _COMPARISON.match(text)):
         return None
     chain = re.split(_SIGN, found[1])

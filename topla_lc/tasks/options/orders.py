@@ -11,7 +11,7 @@ _OPTIONS = r"(?:options?|choices?|answers?|alternatives?)"
 _ARE_RIGHT = r"(?: (?:is|are) (?:\w+ )?(?:correct|true|right|false|incorrect|wrong)| only| apply| applies)?"
 _TO_THE_OTHERS = caseless(
     r"\b(?:all|none|any|both|neither|either|each|one|two|some|more) (?:of )?(?:the )?(?:\w+ )?"
-    r"(?:above|below|preceding|previous|foregoing|following|listed|others?)(?: \w+ed)?"
+    r"(?:above|below|preceding|previous|foregoing|following|listed|mentioned|earlier|others?)(?: \w+ed| ones)?"
     rf"(?: {_OPTIONS}| statements?)?{_ARE_RIGHT}(?:$|[,:;(]| (?:is|are|can|may|except|but)\b)"
     rf"|^(?:all|none|any|both|neither|either|no) (?:of )?(?:the |these |those )?(?:\w+ )?{_OPTIONS}\b"
     rf"|\b(?:all|none|any|both|neither|either|one) of (?:these|those|them|the two){_ARE_RIGHT}$"

@@ -5,6 +5,8 @@ from collections.abc import Callable
 from itertools import islice
 from typing import NamedTuple
 
+import regex
+
 from topla_lc.tasks.prose.refusals import is_placeholder
 from topla_lc.tasks.prose.sentences import IS_ASIDE, caseless, split_sentences
 from topla_lc.tasks.prose.statements import find_statements
@@ -30,8 +32,8 @@ _GIVES = (
     r"gives|gave|gets|got|chooses|chose|pick(?:s|ed)|select(?:s|ed)|answer(?:s|ed)|report(?:s|ed)|arrive[sd]|reache[sd]"
     r"|finds|found|obtain(?:s|ed)|outputs|return(?:s|ed)|provide[sd]|contains|shows|boxe[sd]|submit(?:s|ted)"
 )
-_ATTRIBUTION = caseless(
-    rf"\b(?=(?:response|reply|submi|{_AUTHOR}|{_WORK}|it |they))(?<!my )(?<!our )(?<!final )(?:"
+_ATTRIBUTION = regex.compile(  # It takes less than half the time of `re` here.
+    rf"(?i)\b(?=response|reply|submi|{_AUTHOR}|{_WORK}|it |they)(?<!my |our |final |each |every |ing (?=it ))(?:"
     rf"(?:(?P<graded>response|reply|submission)|{_AUTHOR}|{_WORK}|it|they)"
     rf"(?: (?-i:[A-Z\d]))? (?:\w+ly |then |also )?(?:(?P<says>{_SAYS})|{_GIVES})\b"
     rf"|(?P<owner>response|reply|submission|{_AUTHOR})(?: (?-i:[A-Z\d]))?"
@@ -53,6 +55,8 @@ _MAY_GRADE = caseless(
     r"|(?:score|rating|overall)\W{0,3}:\W{0,3}\d|: \d+ ?/ ?(?:5|10)\b"
 )
 _AWAITS_THE_ANSWER = caseless(r"\b(?:answer|score|rating|grade|verdict|result|choice|option)(?: is)?[\s:*\]]*\Z")
+_is_a_mark = re.compile(r"\W\[\[[^\[\]]{1,30}\]\]\.?\W").fullmatch
+"""As "[[B]]", in the quotation marks that a judge's prompt had around it."""
 _IS_STYLED = re.compile(r"[\s>]*(?:\*\*|#{1,3} |[✅✔🎯👉])")
 _IS_DATA = re.compile(r"(?:```|~~~) ?(?:(?!text|txt|plain|markdown|md)[a-z]+\s|(?s:.*)[\"']\s*:)")
 
@@ -85,6 +89,8 @@ def own_words(reply: str, holds_answer: Callable[[str], object] = _states_an_ans
         words, after = reply[passage.start : passage.end], reply[passage.end : passage.end + _NEARBY_CHARS]
         if passage.is_surely_quoted or has_verdict or _GRADES.search(after):
             return True
+        if _is_a_mark(words):
+            return has_final_line
         if passage.is_attributed:
             around = reply[max(0, passage.start - _NEARBY_CHARS) : passage.start] + after
             return has_final_line or bool(_MAY_GRADE.search(around))
@@ -106,14 +112,15 @@ def _passages(reply: str, holds_answer: Callable[[str], object]) -> list[_Passag
         before = reply[max(0, one.start() - 30) : one.start()]
         if not _AWAITS_THE_ANSWER.search(before) and (not one["inline"] or holds_answer(_inside(one[0]))):
             is_in_a_sentence = one["inline"] and re.search(r"\w[,:]? \Z", before) and find_statements(_inside(one[0]))
-            found.append(_Passage(*one.span(), is_surely_quoted=bool(is_in_a_sentence)))
+            found.append(_Passage(*one.span(), is_surely_quoted=bool(is_in_a_sentence and not _is_a_mark(one[0]))))
     for source in islice(_ATTRIBUTION.finditer(reply), _MOST_PASSAGES):
         clause = _CLAUSE.match(reply, source.end())
         assert clause is not None
         is_named = bool(source["graded"] or source["owner"] or source["heading"])
         if within := [one for one in apart if clause.start() <= one.start() < clause.end()]:
             is_sure = is_named or (source["says"] and holds_answer(_inside(within[-1][0])))
-            found.append(_Passage(clause.start(), within[-1].end(), True, bool(is_sure)))
+            if source["says"] or not _is_a_mark(within[-1][0]):
+                found.append(_Passage(clause.start(), within[-1].end(), True, bool(is_sure)))
         elif source["says"] and holds_answer(clause["below"] or ""):
             found.append(_Passage(*clause.span(), True, True))
         # In "The response gets:" with "Score: 4" below it, the mark is the judge's.

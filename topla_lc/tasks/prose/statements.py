@@ -16,10 +16,12 @@ _MAX_KEYWORDS = 1_000
 Form = Literal["box", "field", "line"]
 
 _GAP = r"[ \t*_]{0,6}+"
-_COMPARISON = r"(?:\w{3,12} )?\w(?: ?[<>=~≈≫≪]{1,3} ?(?:\w{3,12} )?\w){1,5}"
+_COMPARISON = r"(?:\w{3,12} )?\w(?: ?[<>=~≈≫≪≠≤≥]{1,3} ?(?:\w{3,12} )?\w){1,5}"
 _IN_BRACKETS = (
     rf"\[\[ ?(?:\w[\w.]{{0,4}}(?: ?/ ?\d{{1,3}})?|[a-z]{{3,12}}(?: [a-z\d]|[ a-z]{{0,20}})|{_COMPARISON}) ?\]\]"
 )
+_MARKS = "score|rating|grade|verdict|result"
+_WHOSE = "overall|final|my|correctness|quality|evaluation"
 _KINDS = {
     "box": r"\\(?:boxed|fbox) ?\{|\x08oxed\{",
     "tag": r"<(?:final_?)?answer>|<\|begin_of_box\|>",
@@ -30,8 +32,8 @@ _KINDS = {
     rf"(?:\([a-z ]{{1,20}}\){_GAP})?(?:\}}?[:：=]|[-–—](?= )|(?:→|->))"
     rf"|^[ \t#*_]{{0,9}}+(?:final )?answer{_GAP}$|(?:答案|答え)[是为は]?[:：]?"
     r"|\b(?:respuesta|réponse|antwort|resposta|risposta|ответ)(?: finale?| correcta)?(?: ?:| (?:es|est|ist|é|è)\b:?)",
-    "score": rf"(?:^|(?<=[.!] ))[ \t#*_>-]{{0,9}}+(?:(?:overall|final|my) |(?<![\s\S]{{6}})(?!conf)\w{{1,14}} )?"
-    rf"(?:score|rating|grade|verdict|result){_GAP}(?:\([^()\n]{{1,20}}\){_GAP})?(?::|[=-](?= )|$)"
+    "score": rf"(?:^|(?<=[.!] ))[ \t#*_>-]{{0,9}}+(?:(?:{_WHOSE}) |(?<![\s\S]{{6}})(?!conf)\w{{1,14}} )?"
+    rf"(?:{_MARKS}){_GAP}(?:\([^()\n]{{1,20}}\){_GAP})?(?::|[=-](?= )|$)"
     rf"|(?<![a-z\[])(?<![a-z]\()(?<!= )(?={_IN_BRACKETS}(?!\]))\[|\[(?:result|score|rating|verdict)\]"
     r"|<(?:score|rating|verdict)>|\"(?:score|rating|verdict)\" ?:"
     r"|\b(?:the|my) (?:score|rating) is\b"
@@ -43,11 +45,12 @@ _KINDS = {
     rf"|appears to be)\b(?:,? (?:therefore|thus|then|indeed|still|actually|simply|clearly|definitely)\b,?)?{_GAP}:?",
 }
 _MARKER = re.compile("|".join(f"(?P<{kind}>{pattern})" for kind, pattern in _KINDS.items()), re.I | re.M)
+_MARK_WORDS = [case(one) for one in _MARKS.split("|") for case in (str.lower, str.title, str.upper)]
+# Each branch starts with a letter, so that `re` skips ahead to those letters.
 _KEYWORD = re.compile(
     r"ans(?:wer|\b)|Ans(?:wer|\b)|ANS|oxed|fbox|_box|####|option|Option|OPTION|choice|Choice|CHOICE|inal [RrVv]|答"
-    r"|(?:[Ss]core|[Rr]ating|[Gg]rade|[Vv]erdict|[Rr]esult|SCORE|RATING|GRADE|VERDICT|RESULT)"
-    r"(?=[ *_]{0,4}(?:[-=:(\]>\"\n]|is\b))|\[\["
-    r"|rate (?:it|this)|give (?:it|this)|espuesta|éponse|ntwort|esposta|isposta|твет"
+    r"|\[\[|rate (?:it|this)|give (?:it|this)|espuesta|éponse|ntwort|esposta|isposta|твет"
+    + "".join(rf"|{word}(?=[ *_]{{0,4}}(?:[-=:(\]>\"\n]|is\b))" for word in _MARK_WORDS)
 )
 _SUPPOSED = caseless(
     r"(?:^\W*(?:note\W+)?(?:but |however, |and )?(?:if|had|suppose|otherwise)\b(?! we\b)|\b(?:whether|if|assume|suppose"
@@ -56,7 +59,7 @@ _SUPPOSED = caseless(
     r"|\b(?:wrong|incorrect|tempting|naive|intuitive|common|previous|earlier|original|initial|first|student's|your)"
     r" (?:final )?$|\bwith [\"“](?:final )?$)"
 )
-_VERDICT = caseless(r"\[|\W*(?:score|rating|grade|verdict|final|overall|my|I)\b")
+_VERDICT = caseless(rf"\[|\W*(?:score|rating|grade|verdict|{_WHOSE}|I)\b")
 _BRACE = re.compile(r"\\.|[{}]")
 _BETWEEN_BOXES = re.compile(r"(?:\\text\{|\\q?quad|\\[()\[\] ]|[\s$}]|[a-z] ?=)*+(,? ?or|,? ?and|,)(?![a-z])")
 _AROUND_BOXES = re.compile(r"(?:\\q?quad|\\[()\[\] ]|[\s$}]|[a-z] ?=)*+")
