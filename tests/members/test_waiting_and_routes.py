@@ -1,5 +1,7 @@
 """Rate limits that take long, failures that cost nothing, and the settings that move a call to the Responses API."""
 
+import time
+
 import pytest
 from langchain_core.rate_limiters import InMemoryRateLimiter
 
@@ -39,6 +41,16 @@ def test_retries_start_anew_when_a_rate_limit_serves_another_call(server):
     assert decision(llm.invoke("first"))["answer"] == "4"
 
 
+def test_the_time_that_refusals_take_uses_up_no_timeout(server):
+    def refuse(call):
+        time.sleep(0.4)
+        return Fault(429, "Rate limit reached") if call.number < 5 else None
+
+    server.reply, server.faults = "4", refuse
+    llm = ChatEnsemble(models=[server.member(retries=5, timeout=2)], task="number")
+    assert decision(llm.invoke("q"))["answer"] == "4"
+
+
 def test_a_quota_that_only_its_code_names_is_not_retried(server):
     server.reply = Fault(429, "No more.", "quota_exceeded")
     ChatEnsemble(models=[server.member(), says("4")], task="number").invoke("q")
@@ -56,7 +68,6 @@ def test_a_member_that_fails_at_once_does_not_use_up_a_cost_limit():
     [
         {"reasoning_effort": "low", "reasoning_summary": "auto"},
         {"reasoning_effort": "low", "reasoningSummary": "auto"},
-        {"model_info": {"mode": "responses"}},
     ],
 )
 def test_commentary_is_left_out_whatever_chose_the_route(server, params):

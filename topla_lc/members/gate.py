@@ -81,6 +81,10 @@ class _GatedCall:
     last_fault: TransientError | None = None
     spared_attempts: int = 0
 
+    def give_back(self, seconds: float) -> None:
+        if (deadline := self.clock.when()) is not None and not self.clock.expired():
+            self.clock.reschedule(deadline + seconds)
+
     @contextmanager
     def off_the_clock(self) -> Iterator[None]:
         if self.clock.expired():  # Its cancellation is on the way.
@@ -173,6 +177,7 @@ class Gate(RenewedAtFork):
                     await in_thread(self._limiter)
             await self._wait_for_turn(call)
             while True:
+                sent_at = _now()
                 try:
                     return await self._within_attempt_timeout(attempt)
                 except Resend as resend:
@@ -180,6 +185,8 @@ class Gate(RenewedAtFork):
                         await self._wait_for_turn(call)
                 except TransientError as fault:
                     call.last_fault = fault
+                    if isinstance(fault, RateLimitError):  # Being turned away is a part of the wait.
+                        call.give_back(_now() - sent_at)
                     if fault.retry_after:
                         self._hold(fault.retry_after, fault)
                         self._check_hold_fits(call)

@@ -41,7 +41,7 @@ class LangChainBackend(Backend):
         super().__init__(member)
         is_timed = member.timeout is not None or member.attempt_timeout is not None
         self._model, limiter = _without_limiter(member.model) if is_timed else (member.model, None)
-        self._gate = Gate(member, None, limiter and limiter.acquire)
+        self._gate = Gate(member, None, limiter.acquire if limiter else None)
 
     def has_price(self) -> bool:
         return self.member.price is not None
