@@ -43,7 +43,7 @@ SETTINGS = {
     "mmlu_pro": Setting(lambda: recorded("mmlu_pro", MIDDLE_POOL)[::2], "choice", 0.2, {"max_models": 6}),
     "bfcl": Setting(lambda: recorded("bfcl", 5), "tools", 0.12),
     "sob_documents": Setting(lambda: recorded("sob_documents", 5), "object", 0.25, {"min_models": 4}),
-    "topics": Setting(lambda: simulated(5, 0), "labels", 0.45, {"min_models": 4, "read_question": False}),
+    "topics": Setting(lambda: simulated(5, 0), "labels", 0.7, {"min_models": 4, "read_question": False}),
 }
 
 
