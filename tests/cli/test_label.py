@@ -255,7 +255,7 @@ def outvoting_a(fault):
 
 @pytest.mark.parametrize("fault", [Fault(401, "Incorrect API key"), Fault(400, "too long")], ids=["key", "row"])
 @pytest.mark.parametrize(
-    ("quorum", "cells"), [((), ["Rents", "incomplete", "", ""]), (("--quorum", 2), ["", "error", "", ""])]
+    ("quorum", "cells"), [((), ["", "incomplete", "", ""]), (("--quorum", 2), ["", "error", "", ""])]
 )
 def test_rows_on_which_members_failed_are_marked_and_filled_later(
     topla, command, server, tmp_path, fault, quorum, cells

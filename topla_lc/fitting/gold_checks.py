@@ -13,15 +13,16 @@ _MOST_NAMED = 5
 _MOST_ROWS_OF_A_TYPO = 3
 _TIMES_AS_FREQUENT = 5
 _SHORTEST_WORD = 3
-_SAYS_TRUE_OR_FALSE = re.compile(r"^\W*(true|false)\b|\b(true|false)\W*$", re.IGNORECASE)
+_VERDICTS = ("true", "false", "yes", "no", "correct", "incorrect", "right", "wrong")
+_SAYS_TRUE_OR_FALSE = re.compile(rf"^\W*({'|'.join(_VERDICTS)})\b|\b({'|'.join(_VERDICTS)})\W*$", re.IGNORECASE)
 
 
 def refuse_verdicts(records: Sequence[Record], spec: TaskSpec) -> None:
     """A label of true or false mostly means that the answer was right or wrong. As a gold answer it would score 0."""
-    rows = [record for record in records if record.gold and record.gold[0].casefold() in ("true", "false")]
+    rows = [record for record in records if record.gold and record.gold[0].casefold() in _VERDICTS]
     spec = spec.with_choices_from(records) if rows else spec
     others = [row for row in rows if not spec.task_of(row).fixed_options and not _may_be_true_or_false(row)]
-    if 2 * len(others) > len(rows):
+    if 2 * len(others) > len(records):
         raise UsageError(
             f"the label of {others[0].id!r:.60} is true or false, but a label is the right answer itself, written as "
             "text or a number, and does not say whether an answer was right; such verdicts go in an output's `correct`"
