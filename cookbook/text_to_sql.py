@@ -59,8 +59,11 @@ class Query(Task):
 
 
 def finds_rows(messages, query):
-    """An exception, such as a syntax error, is recorded on that query, which then cannot win."""
-    return bool(rows_of(query))
+    """A query that fails is vetoed. An exception would mean that the check itself had failed."""
+    try:
+        return bool(rows_of(query))
+    except sqlite3.Error:
+        return False
 
 
 with folder:
@@ -68,6 +71,6 @@ with folder:
     decision = llm.invoke(f"{SCHEMA}\nWhich city has the highest total amount?").response_metadata["ensemble"]
     for one in decision["verifier"]:
         if not one["passed"]:
-            print(f"vetoed ({one['error'] or 'no rows'}): {one['answer']}")
+            print(f"vetoed: {one['answer']}")
     if query := decision["answer"]:
         print(f"{rows_of(query)} ({decision['confidence']:.2f}): {query}")

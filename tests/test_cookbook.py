@@ -253,7 +253,7 @@ def test_text_to_sql_with_api_models(with_api_models):
         "b": "SELECT city FROM (SELECT city, total(amount) t FROM orders GROUP BY 1) ORDER BY -t LIMIT 1",
     }
     assert with_api_models(lambda call: f"```sql\n{queries[call.model]}\n```") == [
-        "vetoed (DatabaseError: not authorized): DELETE FROM orders",
+        "vetoed: DELETE FROM orders",
         f"(('Oslo',),) (1.00): {queries['a']}",
     ]
 

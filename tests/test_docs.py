@@ -141,7 +141,7 @@ def test_the_references_commands_and_every_pages_flags_exist(topla):
     for command, arguments in usage:
         assert [flag for flag in re.findall(r"(?<!\w)--?[a-z][\w-]*", arguments) if flag not in helps[command]] == []
     scripts = [*ROOT.glob("benchmarks/*.py"), *ROOT.glob("integrations/*/*.py"), *ROOT.glob("cookbook/*.py")]
-    known = "".join([*helps.values(), *(path.read_text() for path in scripts)])
+    known = "".join([topla("--help"), *helps.values(), *(path.read_text() for path in scripts)])
     for page in PAGES:
         text = page.read_text()
         commands = " ".join(re.findall(r"^    (?:topla|python -m) (?:.*\\\n)*.*", text, re.MULTILINE))

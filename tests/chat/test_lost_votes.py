@@ -144,3 +144,9 @@ def test_a_veto_is_evidence():
 def test_a_check_by_one_member_of_four_is_not_sure(task):
     llm = ChatEnsemble(models=[says("7"), says(DOWN), says(DOWN), says(DOWN)], task=task)
     assert llm.check("Well?", "7")["confidence"] == pytest.approx(1 / 4)
+
+
+@pytest.mark.parametrize(("inner", "confidence"), [(["7", "7", DOWN], 1), (["7", DOWN, DOWN], 1 / 2)])
+def test_a_nested_ensemble_does_not_hide_its_outage(inner, confidence):
+    models = [ChatEnsemble(models=list(map(says, inner)), task="number"), says("7")]
+    assert decision(ChatEnsemble(models=models, task="number").invoke("Well?"))["confidence"] == confidence

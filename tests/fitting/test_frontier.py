@@ -52,10 +52,9 @@ def test_two_cheap_models_answer_unless_they_differ(fitted):
     assert fitted.at(match="best").team == fitted.at(match="large").team
 
 
-@pytest.mark.filterwarnings("ignore:the labels cannot support")
 @pytest.mark.parametrize("limit", [1e-4, 1e-3, 2.5e-3, 1])
 def test_a_cost_limit_bounds_what_is_really_spent(fitted, limit):
-    assert on_unseen(fitted.at(cost=limit))["ensemble"]["cost"] <= limit + 1e-12
+    assert on_unseen(fitted.without_error_bound().at(cost=limit))["ensemble"]["cost"] <= limit + 1e-12
 
 
 def test_a_limit_under_the_cost_of_asking_everyone_still_uses_the_expensive_member():
@@ -67,14 +66,15 @@ def test_a_limit_under_the_cost_of_asking_everyone_still_uses_the_expensive_memb
 def test_the_report_is_that_of_the_chosen_point(fitted):
     costs = [point["cost"] for point in fitted.frontier]
     assert costs[0] == pytest.approx(1e-4) and costs[-1] > 10 * costs[0]
-    with pytest.warns(ToplaWarning, match="error rate of 0.06 here, so the bound is withdrawn"):
-        cheap = fitted.at(cost=1e-4)
+    with pytest.raises(UsageError, match="no point with the error bound keeps to"):
+        fitted.at(cost=1e-4)
+    cheap = fitted.without_error_bound().at(cost=1e-4)
     (point,) = [point for point in cheap.frontier if point["chosen"]]
     assert point["team"] == cheap.team == cheap.report["team"] and len(cheap.team) == 1
     assert point["accuracy"] == cheap.report["ensemble"]["accuracy"] < fitted.report["ensemble"]["accuracy"]
     assert "guarantee" not in cheap.report and cheap.min_confidence is None
-    assert cheap.at().report == fitted.report
-    assert on_unseen(cheap.at())["uncertainty"]["error"] <= 0.06
+    assert fitted.at(match="junk").at().report == fitted.report
+    assert on_unseen(fitted.at(match="junk"))["uncertainty"]["error"] <= 0.06
 
 
 def test_the_test_rows_choose_nothing():
@@ -93,19 +93,19 @@ def _is_new_to(llm, row):
         return False
 
 
-@pytest.mark.filterwarnings("ignore:the labels cannot support")
 def test_a_target_out_of_reach_gets_the_nearest(fitted):
+    fitted = fitted.without_error_bound()
     with pytest.warns(ToplaWarning, match=r"no point reaches 100.0%; the nearest is expected to have 9\d"):
         assert "large" in fitted.at(accuracy=1).team
-    with pytest.warns(ToplaWarning, match=r"no point keeps to \$1e-06 a question; the cheapest needs \$0.0001"):
-        assert len(fitted.at(cost=1e-6).team) == 1
+    with pytest.raises(UsageError, match=r"no point keeps to \$1e-06 a question; the cheapest needs \$0.0001"):
+        fitted.at(cost=1e-6)
     with pytest.warns(ToplaWarning, match="no point within the cost limit matches large"):
         assert "large" not in fitted.at(match="best", cost=2e-4).team
 
 
-def test_ones_own_threshold_carries_over_and_ends_the_bound(fitted):
-    moved = fitted.with_abstention(min_confidence=0.2).at(match="best")
-    assert moved.min_confidence == 0.2 and "guarantee" not in moved.report
+def test_ones_own_threshold_carries_over_with_the_bound(fitted):
+    moved = fitted.with_abstention(min_confidence=0.97).at(match="best")
+    assert moved.min_confidence == 0.97 and "guarantee" in moved.report
 
 
 @pytest.mark.parametrize(
@@ -132,13 +132,12 @@ def test_only_an_adaptive_fit_has_a_frontier_and_only_a_priced_one_a_cost():
         fit(rows, adaptive=False, match="best")
 
 
-@pytest.mark.filterwarnings("ignore:the labels cannot support")
 def test_a_saved_frontier_gives_every_point_live_as_it_was_replayed(fitted, tmp_path):
     recorded = write_jsonl(tmp_path / "unseen.jsonl", UNSEEN[:25])
-    fitted.at(cost=1e-4).save(tmp_path / "saved")
+    fitted.at(match="junk").save(tmp_path / "saved")
     assert json.loads((tmp_path / "saved/ensemble.json").read_text())["format_version"] == 3
     loaded = ChatEnsemble.load(tmp_path / "saved", {name: f"recording:{recorded}#{name}" for name in SKILLS})
-    assert len(loaded.team) == 1 and loaded.at().frontier == fitted.frontier
+    assert loaded.frontier != fitted.frontier and loaded.at().frontier == fitted.frontier
     for row, line in zip(UNSEEN, fitted.predict(recorded, progress=False), strict=False):
         live = decision(loaded.at().invoke(row["question"]))
         assert all(live[key] == line[key] for key in ("answer", "status", "calls", "rounds", "confidence"))
@@ -243,7 +242,7 @@ def test_a_team_that_is_chosen_first_keeps_to_the_cost_limit_and_can_match_one_o
 
 @pytest.mark.filterwarnings("ignore::topla_lc.errors.ToplaWarning")
 def test_a_bound_does_not_come_back_after_the_sampling_has_changed(fitted):
-    assert "guarantee" not in fitted.at(cost=1e-4).model_copy(update={"temperature": 1.9}).at().report
+    assert "guarantee" not in fitted.at(match="junk").model_copy(update={"temperature": 1.9}).at().report
 
 
 def test_thresholds_are_as_good_as_the_best_of_all_pairs():

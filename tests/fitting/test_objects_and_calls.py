@@ -108,7 +108,12 @@ def test_a_fit_says_what_does_not_hold_for_another_schema(fitted):
 
     fitted.with_structured_output(Renamed)
     fitted.with_structured_output(Bill.model_json_schema())
-    with pytest.warns(ToplaWarning, match="differed in tax. Its weights still apply, .* error bound does not hold"):
+    with pytest.warns(
+        ToplaWarning, match="undecided, as the error bound was tested with `schema` that differed in tax"
+    ):
+        fitted.with_structured_output(Wider)
+    fitted = fitted.without_error_bound()
+    with pytest.warns(ToplaWarning, match="differed in tax. Its weights still apply, but its confidence is not"):
         fitted.with_structured_output(Wider)
     with pytest.warns(ToplaWarning, match="another `by_field`, so here its members count equally"):
         fitted.with_structured_output(Bill, by_field=False)

@@ -150,13 +150,13 @@ def test_stricter_rules_keep_the_bound(stricter, tmp_path):
 
 
 def test_a_looser_threshold_is_refused_until_the_bound_is_given_up():
-    llm = cheapest_match().at(match="d")
+    llm = ChatEnsemble.from_records(SEEN, ["c", "d"], task="number").fit(SEEN, method="vote", max_error=0.15, **QUIET)
     assert llm.min_confidence > 0.1
     for loosen in (
         lambda one: one.with_abstention(min_confidence=0.1),
         lambda one: one.model_copy(update={"min_confidence": None}),
     ):
-        with pytest.raises(UsageError, match=r"would void the error bound of 0.1.*without_error_bound"):
+        with pytest.raises(UsageError, match=r"would void the error bound of 0.15.*without_error_bound"):
             loosen(llm)
         assert "guarantee" not in loosen(llm.without_error_bound()).report
     assert llm.with_abstention(min_confidence=1).with_abstention(min_confidence=llm.min_confidence).report == llm.report

@@ -123,7 +123,9 @@ def test_max_error_holds_on_unseen_rows_after_saving(topla, tmp_path, method):
     assert len(right) > 400 and np.mean(right) >= 0.7
     report = json.loads(topla("eval", tmp_path / "saved", tmp_path / "u.jsonl", "--json"))["uncertainty"]
     assert (report["answered"], report["error"]) == pytest.approx((len(right) / 1000, 1 - np.mean(right)))
-    assert "guarantee" not in ChatEnsemble.load(tmp_path / "saved").with_abstention(min_confidence=0).report
+    lower = ("predict", tmp_path / "saved", write_jsonl(tmp_path / "few.jsonl", unseen[:40]), "--min-confidence", 0)
+    assert "would void the error bound of 0.3" in topla.refuses(*lower)
+    assert {line["status"] for line in read_jsonl(topla(*lower, "--without-error-bound"))} == {"answered"}
 
 
 def test_labels_that_cannot_support_a_rate_name_one_that_they_can():

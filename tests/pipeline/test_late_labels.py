@@ -46,7 +46,7 @@ def logged(tmp_path, reply, **settings):
 
 
 @pytest.mark.parametrize(("task", "reply"), [("number", "4"), ("short", "Yes"), ("text", "That is true of Oslo.")])
-@pytest.mark.parametrize("marks", [(True, True, False), ("TRUE", "FALSE", "TRUE"), (True, "4", "5")])
+@pytest.mark.parametrize("marks", [(True, True, False), ("TRUE", "FALSE", "TRUE"), (True, "4", "5"), ("correct",) * 3])
 def test_a_verdict_is_not_taken_for_the_answer(tmp_path, task, reply, marks):
     llm, log, ids = logged(tmp_path, reply, task=task)
     for method in (llm.evaluate, llm.fit):

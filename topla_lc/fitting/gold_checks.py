@@ -13,25 +13,30 @@ _MOST_NAMED = 5
 _MOST_ROWS_OF_A_TYPO = 3
 _TIMES_AS_FREQUENT = 5
 _SHORTEST_WORD = 3
-_VERDICTS = ("true", "false", "yes", "no", "correct", "incorrect", "right", "wrong")
-_SAYS_TRUE_OR_FALSE = re.compile(rf"^\W*({'|'.join(_VERDICTS)})\b|\b({'|'.join(_VERDICTS)})\W*$", re.IGNORECASE)
+_TRUE_OR_FALSE = ("true", "false")
+_VERDICTS = (_TRUE_OR_FALSE, ("yes", "no"), ("correct", "incorrect"), ("right", "wrong"))
 
 
 def refuse_verdicts(records: Sequence[Record], spec: TaskSpec) -> None:
     """A label of true or false mostly means that the answer was right or wrong. As a gold answer it would score 0."""
-    rows = [record for record in records if record.gold and record.gold[0].casefold() in _VERDICTS]
-    spec = spec.with_choices_from(records) if rows else spec
-    others = [row for row in rows if not spec.task_of(row).fixed_options and not _may_be_true_or_false(row)]
-    if 2 * len(others) > len(records):
-        raise UsageError(
-            f"the label of {others[0].id!r:.60} is true or false, but a label is the right answer itself, written as "
-            "text or a number, and does not say whether an answer was right; such verdicts go in an output's `correct`"
-        )
+    for words in _VERDICTS:
+        rows = [record for record in records if record.gold and record.gold[0].casefold() in words]
+        if not rows or (words != _TRUE_OR_FALSE and 2 * len(rows) <= len(records)):  # A few may be real answers.
+            continue
+        own = spec.with_choices_from(records)
+        others = [row for row in rows if not own.task_of(row).fixed_options and not _may_be_one_of(words, row)]
+        if 2 * len(others) > len(rows):
+            raise UsageError(
+                f"the label of {others[0].id!r:.60} is {' or '.join(words)}, but a label is the right answer itself, "
+                "written as text or a number, and does not say whether an answer was right; such verdicts go in an "
+                "output's `correct`"
+            )
 
 
-def _may_be_true_or_false(record: Record) -> bool:
+def _may_be_one_of(words: Sequence[str], record: Record) -> bool:
     if replies := [sample.text for output in record.outputs.values() for sample in output.samples]:
-        return any(map(_SAYS_TRUE_OR_FALSE.search, replies))
+        either = "|".join(words)
+        return any(re.search(rf"^\W*({either})\b|\b({either})\W*$", reply, re.IGNORECASE) for reply in replies)
     asked = " ".join([record.question or "", *(message.text for message in record.conversation)])
     return isinstance(record.fields["gold"], str) or "false" in asked.casefold()
 

@@ -4,7 +4,7 @@ import asyncio
 import contextvars
 import inspect
 import json
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import replace
 from typing import Any
 
@@ -96,7 +96,7 @@ class LangChainBackend(Backend):
         if not isinstance(value, BaseMessage):
             return Sample("" if value is None else str(value), usage=Usage(cost=None), value=value)
         metadata = value.response_metadata
-        if metadata.get("ensemble", {}).get("status") == "undecided":  # A nested ensemble's excuse is no answer.
+        if _casts_no_vote(metadata.get("ensemble", {})):
             return Sample(usage=self._usage(value))
         finish = "refusal" if value.additional_kwargs.get("refusal") else ending_of(self.member.name, metadata).finish
         if finish is None:  # No part of it is trusted, but it is paid for.
@@ -259,3 +259,9 @@ def _calls_in(message: BaseMessage) -> tuple[Call, ...]:
         return ()
     whole = [Call(call["name"], json.dumps(call["args"], default=str)) for call in message.tool_calls]
     return (*whole, *(Call(call["name"] or "", call["args"] or "") for call in message.invalid_tool_calls))
+
+
+def _casts_no_vote(nested: Mapping[str, Any]) -> bool:
+    """A nested ensemble's excuse is no answer. Nor may a few of its members pass for all, unseen by the outer one."""
+    replied = sum(bool(member["answers"]) for member in nested.get("members", {}).values())
+    return nested.get("status") == "undecided" or len(nested.get("missing", ())) > replied
