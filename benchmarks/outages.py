@@ -15,13 +15,13 @@ from typing import NamedTuple
 import numpy as np
 
 from benchmarks.pools import MIDDLE_POOL, SMALL_POOL, SPLITS, informed, load, print_header, print_row, seen_and_unseen
-from benchmarks.topic_teams import simulated
 from topla_lc import ChatEnsemble, UsageError
 from topla_lc.data.record_files import read_records
 from topla_lc.fitting.examples import labelled
 from topla_lc.fitting.outcomes import Outage, Outcome, outcomes_of
 
 SETS_OF_A_SIZE, MOST_ROWS, FEWEST_ANSWERS = 6, 600, 30
+TOPIC_POOL = ["gpt-4o-mini-2024-07-18", "claude-3-5-haiku-20241022", "gemini-2.0-flash", "llama3.3", "mistral-small"]
 
 
 class Setting(NamedTuple):
@@ -37,13 +37,27 @@ def recorded(name: str, models: list[str] | int) -> list[dict]:
     return [row | {"outputs": {one: row["outputs"][one] for one in names if one in row["outputs"]}} for row in rows]
 
 
+def as_topics() -> list[dict]:
+    """The models chose one topic each, by its letter."""
+
+    def named(row: dict, letter: str | None) -> str | None:
+        return letter and row["choices"][ord(letter) - ord("A")]
+
+    return [
+        row
+        | {"gold": [named(row, row["gold"])]}
+        | {"outputs": {name: {"answers": [named(row, one["answers"][0])]} for name, one in row["outputs"].items()}}
+        for row in recorded("policy_topics", TOPIC_POOL)
+    ]
+
+
 SETTINGS = {
     "gsm8k": Setting(lambda: recorded("gsm8k", SMALL_POOL), "number", 0.1),
     "gsm8k_cascade": Setting(lambda: recorded("gsm8k", SMALL_POOL), "number", 0.1, {"adaptive": True}),
     "mmlu_pro": Setting(lambda: recorded("mmlu_pro", MIDDLE_POOL)[::2], "choice", 0.2, {"max_models": 6}),
     "bfcl": Setting(lambda: recorded("bfcl", 5), "tools", 0.12),
     "sob_documents": Setting(lambda: recorded("sob_documents", 5), "object", 0.25, {"min_models": 4}),
-    "topics": Setting(lambda: simulated(5, 0), "labels", 0.7, {"min_models": 4, "read_question": False}),
+    "topics": Setting(as_topics, "labels", 0.4, {"min_models": 4, "read_question": False}),
 }
 
 
