@@ -29,6 +29,7 @@ from topla_lc.data.request import (
     Request,
     ToolMode,
     ToolOffer,
+    end_of_question,
     instructed,
     is_mid_tool_use,
     last_question,

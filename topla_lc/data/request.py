@@ -99,9 +99,7 @@ class Request:
         assert self.tools is not None
         if self.tools.otherwise:
             return self.without_tools("")
-        # It joins the user's last message. After a tool's result, some providers refuse a user's turn.
-        ends = [place + 1 for place, turn in enumerate(self.messages) if isinstance(turn, HumanMessage)]
-        end = ends[-1] if ends else len(self.messages)
+        end = end_of_question(self.messages)
         messages = [*instructed(self.messages[:end], after=_MUST_CALL), *self.messages[end:]]
         return replace(self, messages=messages, tools=replace(self.tools, mode="auto"))
 
@@ -109,6 +107,12 @@ class Request:
 def is_mid_tool_use(messages: Sequence[BaseMessage]) -> bool:
     """Whether the last assistant turn called a tool."""
     return next((bool(message.tool_calls) for message in reversed(messages) if isinstance(message, AIMessage)), False)
+
+
+def end_of_question(messages: Sequence[BaseMessage]) -> int:
+    """An instruction joins the user's last message. After a tool's result, some providers refuse a user's turn."""
+    ends = [place + 1 for place, turn in enumerate(messages) if isinstance(turn, HumanMessage)]
+    return ends[-1] if ends else len(messages)
 
 
 def last_question(messages: Sequence[BaseMessage]) -> str:

@@ -7,10 +7,8 @@ from functools import partial
 from operator import methodcaller
 from typing import Any
 
-from langchain_core.messages import HumanMessage
-
 from topla_lc._util import Floats
-from topla_lc.data import Ballot, Call, Output, Record, Request, Sample, Verdict, Votes
+from topla_lc.data import Ballot, Call, Output, Record, Request, Sample, Verdict, Votes, end_of_question
 from topla_lc.tasks.base import Gold, Handover, Task
 from topla_lc.tasks.objects.canonical import Respell
 from topla_lc.tasks.objects.json_task import JsonTask, gold_value
@@ -42,9 +40,7 @@ class ToolCalls(JsonTask):
     def build_request(self, messages: Sequence[Any], stop: Sequence[str] = ()) -> Request:
         plain, offer = super().build_request(messages, stop), self.toolbox.offer
         if self.in_words:
-            # The instruction joins the user's last message. After a tool's result, some providers refuse a user's turn.
-            ends = [index + 1 for index, turn in enumerate(messages) if isinstance(turn, HumanMessage)]
-            end = ends[-1] if ends else len(messages)
+            end = end_of_question(messages)
             plain = replace(plain, messages=[*self.in_words.build_request(messages[:end]).messages, *messages[end:]])
         if not offer.tools:  # A row may have none, and providers refuse an empty list.
             return plain
