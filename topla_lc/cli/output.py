@@ -48,8 +48,8 @@ def say(text: str = "") -> None:
     print(_inert(text), flush=True)
 
 
-def say_json(value: Any, indent: int | None = 2) -> None:
-    print(json.dumps(value, indent=indent), flush=True)
+def say_json(value: Any) -> None:
+    print(json.dumps(value, indent=2), flush=True)
 
 
 def note(text: str) -> None:
