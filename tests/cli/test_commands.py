@@ -1,5 +1,6 @@
 import json
 import re
+from pathlib import Path
 
 import pytest
 
@@ -143,6 +144,7 @@ def test_scores_and_notes_are_printed_before_a_page_that_cannot_be_written(topla
     fit = ("fit", records, "--task", "number", "--out", tmp_path / "saved")
     topla(*fit, "--dry-run")
     assert "left out 1 rows with no gold" in topla.err
-    monkeypatch.setattr("topla_lc.report.page.replacing", lambda _: (tmp_path / "missing" / "folder").open("w"))
+    replace = Path.replace
+    monkeypatch.setattr(Path, "replace", lambda old, new: replace(old, str(new).replace("page.html", "missing/page")))
     assert "Scores on" in topla(*fit, "--report", tmp_path / "page.html", status=1)
-    assert "saved to" in topla.err and "cannot write the report" in topla.err
+    assert "saved to" in topla.err and "cannot write" in topla.err

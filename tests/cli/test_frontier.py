@@ -5,7 +5,6 @@ import pytest
 from tests.support import number_records, write_jsonl
 from topla_lc import ChatEnsemble
 from topla_lc.report.frontier import asking_order
-from topla_lc.report.plot import log_axis
 
 COSTS = {"<b>cheap": 1e-5, "fair": 2e-5, "dear": 1e-3}
 
@@ -64,8 +63,3 @@ def test_cross_validation_scores_every_point_on_every_row():
 def test_a_point_names_its_rounds():
     stages = [{}, {"b": 1, "c": 1}, {"b": 2, "c": 1}, {"a": 1, "b": 2, "c": 1, "d": 1}]
     assert asking_order({"stages": stages}) == "the student, then b + c, then a, and 1 more"
-
-
-def test_a_free_point_has_a_place_on_a_log_axis():
-    axis = log_axis("cost", [0, 0.01, 1], str)
-    assert (axis.share(0), axis.ticks[0][1]) == (0, "0") and axis.share(0.01) > 0

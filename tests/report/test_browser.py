@@ -7,9 +7,8 @@ import pytest
 
 from tests.forms import INVOICE, invoice, records
 from tests.report.browser import Browser
-from tests.report.pools import fitted, voted
+from tests.report.pages import Pages
 from tests.support import number_records
-from topla_lc.report.page import write_page
 
 MARKUP = "\"'></title></svg><u id=planted>x</u><script>document.title='ran'</script>{{7*7}}"
 NAMES = [MARKUP[:40], "long-" + "W" * 400, "نموذج لغوي كبير", "模型" * 20, "flip\u202eped"]
@@ -47,13 +46,13 @@ def pages(tmp_path_factory):
         row["id"], row["question"] = MARKUP + row["id"], f"{MARKUP} {row['question']} {'q' * 3000}"
         for place, output in enumerate(row["outputs"].values()):
             output.update(samples=[f"{MARKUP} {'שלום ' * 400}\n\n{output['samples'][0]}"], cost=10.0 ** -(place + 3))
-    write_page(folder / "awkward.html", *fitted(awkward, method="paper"))
+    Pages(folder / "awkward.html").of_fit(awkward, method="paper")
     crowded = number_records(20, {f"provider/some-model-{n}": 0.5 + n / 250 for n in range(100)})
-    write_page(folder / "crowded.html", *voted(crowded))
+    Pages(folder / "crowded.html").of_vote(crowded)
     invoices = records(
-        lambda n, name=None: invoice(n, name) | {NAMES[1]: f"{MARKUP}{name}", MARKUP: n}, 12, schema=INVOICE
+        lambda n, name=None: invoice(n, name) | {NAMES[1]: f"{MARKUP}{name or 'gold'}", MARKUP: n}, 12, schema=INVOICE
     )
-    write_page(folder / "objects.html", *voted(invoices, "object", best="a"))
+    Pages(folder / "objects.html").of_vote(invoices, "object", best="a")
     return folder
 
 

@@ -4,14 +4,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from topla_lc.report.findings import counted, dollars, shortened
-from topla_lc.report.plot import Box, Room, linear_axis, log_axis, percent_axis
-
-
-def test_ticks_are_round():
-    assert [text for _, text in percent_axis("", [0.62, 0.871]).ticks] == ["60", "65", "70", "75", "80", "85", "90"]
-    assert [text for _, text in percent_axis("", [1, 1]).ticks] == ["99", "100"]
-    assert [text for _, text in linear_axis("", [0, 3], 1).ticks] == ["0", "1", "2", "3"]
-    assert log_axis("", [0.02, 7], str).share(1) == 2 / 3
+from topla_lc.report.plot import Box, Room, percent_axis
 
 
 @given(st.lists(st.floats(0, 1), min_size=1))

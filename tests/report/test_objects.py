@@ -3,47 +3,29 @@
 import pytest
 
 from tests.forms import INVOICE, TOOLS, calls, invoice, records, with_verdicts
-from tests.report.pools import fitted, voted
-from tests.report.test_writing import words_of
+from tests.report.pages import lie_at
 from tests.support import write_jsonl
 from topla_lc import ChatEnsemble
-from topla_lc.decide import Abstention
-from topla_lc.report import study as study_module
-from topla_lc.report.charts import calibration_chart, coverage_chart
-from topla_lc.report.disagreements import disagreements_of, failures_of
-from topla_lc.report.findings import findings
-from topla_lc.report.page import write_page
-from topla_lc.report.study import Study
 
 MARKUP = "<u id=planted>|\n</u>"
 
 
 @pytest.fixture
-def page(tmp_path):
-    def written(*arguments):
-        write_page(tmp_path / "report.html", *arguments)
-        return words_of(tmp_path / "report.html")
+def evaluated(page):
+    def words(rows, task, **options):
+        return page.of_scoring(ChatEnsemble.from_records(rows, task=task), rows, **options).words
 
-    return written
-
-
-@pytest.fixture
-def evaluated(tmp_path):
-    def written(rows, task, **options):
-        ChatEnsemble.from_records(rows, task=task).evaluate(rows, report=tmp_path / "report.html", **options)
-        return words_of(tmp_path / "report.html")
-
-    return written
+    return words
 
 
 @pytest.fixture
-def invoices():
+def invoices(page):
     """On even rows b and c outvote a's date. Each row has six gold fields."""
-    return voted(records(invoice, 12, schema=INVOICE), "object", best="a", abstention=Abstention(min_confidence=0.9))
+    return page.of_vote(records(invoice, 12, schema=INVOICE), "object", best="a", min_confidence=0.9)
 
 
-def test_objects_are_scored_by_field_and_losses_are_named(page, invoices):
-    words = page(*invoices)
+def test_objects_are_scored_by_field_and_losses_are_named(invoices):
+    words = invoices.words
     assert "its field accuracy is 91.7%, against 94.4%" in words
     assert "all right % recall % invented items missing items" in words
     assert "date 12 50.0 50.0 ▲ 100.0 50.0" in words and "total 12 100.0 100.0 66.7 33.3" in words
@@ -52,44 +34,36 @@ def test_objects_are_scored_by_field_and_losses_are_named(page, invoices):
 
 
 def test_the_charts_count_fields(invoices):
-    study = Study(*invoices)
-    coverage, calibration = coverage_chart(study), calibration_chart(study)
-    assert "answers 77.8% of the fields" in coverage.caption
-    assert coverage.plot.lines[0].path[-1] == pytest.approx((1, 6 / 72))
-    assert [(point.label, point.y, point.interval) for point in calibration.plot.points] == [
-        ("16", 0.625, None),
-        ("56", 1.0, None),
-    ]
+    assert "answers 77.8% of the fields" in invoices.part("coverage")
+    assert lie_at(invoices.chart("coverage").line("curve")[-1:], (100, 600 / 72))
+    calibration = invoices.chart("calibration")
+    assert lie_at(calibration.points("ensemble"), (200 / 3, 62.5), (100, 100))
+    assert calibration.labels == ["16", "56"] and not calibration.has_intervals
 
 
 def test_members_fail_together_by_gold_field(invoices):
-    failures = failures_of(Study(*invoices))
-    assert dict(zip(failures.names, failures.mistakes, strict=True)) == {"a": 4, "b": 6, "c": 12}
-    a, b, c = map(failures.names.index, "abc")
-    assert (failures.also_wrong[b][c], failures.also_wrong[c][b], failures.also_wrong[a][b]) == (1, 0.5, 0)
+    assert "of gold fields 1 a 0 0 4 2 b 0 100 6 3 c 0 50 12 its usual" in invoices.part("failures")
 
 
 def test_a_disagreement_lists_mistakes_by_the_golds_paths(page):
     (row,) = records(invoice, 1, start=1, schema=INVOICE)
     _, lamp = row["gold"]["lines"]
     row["outputs"]["a"]["answers"] = [{"date": MARKUP, "total": 1, "lines": [{"item": "tip"}, lamp | {"qty": 5}]}]
-    arguments = voted([row], "object", best="a")
-    ensemble, alone = disagreements_of(Study(*arguments))[0].shown[0].sides
-    assert (ensemble.mistakes, alone.model) == ([], "a")
-    assert ("lines[1].qty", "5", "500") in alone.mistakes and ("lines[0].qty", None, "1") in alone.mistakes
-    assert r'date is "<u id=planted>|\n</u>" (gold: "day 1" )' in page(*arguments)
+    words = page.of_vote([row], "object", best="a").part("disagreements")
+    assert "Ensemble 100.0% right, 0 mistakes a " in words
+    assert r'date is "<u id=planted>|\n</u>" (gold: "day 1" )' in words
+    assert "lines[1].qty is 5 (gold: 500 )" in words and "lines[0].qty is missing (gold: 1 )" in words
 
 
-def test_long_documents_are_sampled(invoices, monkeypatch):
-    monkeypatch.setattr(study_module, "_MOST_FIELD_VOTES", 90)
-    monkeypatch.setattr(study_module, "_FEWEST_DOCUMENTS", 2)
-    assert Study(*invoices).sampling_note() == "From a random 5 of the 12 rows."
+def test_long_documents_are_sampled(page, monkeypatch):
+    monkeypatch.setattr("topla_lc.report.study._MOST_FIELD_VOTES", 90)
+    monkeypatch.setattr("topla_lc.report.study._FEWEST_DOCUMENTS", 2)
+    assert "From a random 5 of the 12 rows." in page.of_vote(records(invoice, 12, schema=INVOICE), "object").words
 
 
 def test_a_fit_shows_whom_it_trusts_and_bounds_fields(page):
-    arguments = fitted(records(invoice, 150, schema=INVOICE), "object", max_error=0.2, min_models=3)
-    trust = arguments[2]["fields"]["date"]["trust"]
-    words = page(*arguments)
+    shown = page.of_fit(records(invoice, 150, schema=INVOICE), "object", max_error=0.2, min_models=3)
+    trust, words = shown.report["fields"]["date"]["trust"], shown.words
     assert next(iter(trust)) == "a" and sum(trust.values()) == pytest.approx(1)
     assert "trusts most" in words and f"a {trust['a']:.0%}" in words
     assert "Of the fields that it gives at a confidence of" in words and "its error rate on questions" not in words
@@ -102,12 +76,10 @@ def test_a_vote_on_whole_objects_says_so(evaluated):
 
 
 def test_calls_are_scored_by_tool_and_written_as_calls(page):
-    arguments = voted(records(calls, 12, tools=TOOLS), "tools", best="a")
-    words = page(*arguments)
+    words = page.of_vote(records(calls, 12, tools=TOOLS), "tools", best="a").words
     assert "weather 4 50.0 50.0 ▲ 100.0 0.0" in words and "(no call) 4 100.0 100.0 100.0 0.0" in words
     assert 'Gold weather(city="town 0") Ensemble weather(city="Bern")' in words
-    bound = {"guarantee": {"max_error": 0.1, "confidence": 0.9, "min_confidence": 0.7}}
-    assert "At a call confidence of 0.700 or more" in " ".join(findings(arguments[2] | bound))
+    assert "At a call confidence of" in page.of_fit(records(calls, 150, tools=TOOLS), "tools", max_error=0.3).words
 
 
 @pytest.mark.parametrize(

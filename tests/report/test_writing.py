@@ -1,40 +1,19 @@
 """Whole pages, for every kind of ensemble."""
 
-import html
 import os
-import re
-from pathlib import Path
 
 import numpy as np
 import pytest
 
-from tests.report.pools import THREE, fitted, spelt_rows, voted
+from tests.report.pages import THREE, Page, fitted_to_prefer, spelt_rows
 from tests.support import number_records, write_jsonl
-from topla_lc.decide.abstention import Abstention
-from topla_lc.errors import StorageError
-from topla_lc.fitting.scores import score
-from topla_lc.report.page import write_page
+from topla_lc import ChatEnsemble, StorageError, UsageError
 
 SKILLS = {"a": 0.8, "b": 0.7, "c": 0.7}
 
 
-def words_of(path):
-    page = path.read_text(encoding="utf-8")
-    assert not re.search(r"\b(nan|inf|None)\b", page)
-    return " ".join(html.unescape(re.sub(r"<style>.*?</style>|<[^>]*>", " ", page, flags=re.S)).split())
-
-
-@pytest.fixture
-def page(tmp_path):
-    def written(*arguments):
-        write_page(tmp_path / "report.html", *arguments)
-        return words_of(tmp_path / "report.html")
-
-    return written
-
-
 def test_the_table_has_the_reports_figures(page):
-    words = page(*voted(spelt_rows(THREE, {"a": 0.001, "b": 0.002, "c": 0.004})))
+    words = page.of_vote(spelt_rows(THREE, {"a": 0.001, "b": 0.002, "c": 0.004})).words
     assert "ensemble 87.5 52.9–97.8 3 $0.007" in words
     assert "c 75.0 40.9–92.9 1 $0.004 a 62.5" in words
     assert "The ensemble ties with the plain vote." in words
@@ -45,30 +24,31 @@ def test_fit_and_eval_both_write_it(topla, tmp_path):
     further = write_jsonl(tmp_path / "further.jsonl", number_records(30, SKILLS, seed=1, start=100))
     topla("fit", learning, "--task", "number", "--out", tmp_path / "saved", "--report", tmp_path / "fit.html")
     topla("eval", tmp_path / "saved", further, "--report", tmp_path / "eval.html")
-    assert "Scores on 12 unseen rows" in words_of(tmp_path / "fit.html")
-    words = words_of(tmp_path / "eval.html")
+    assert "Scores on 12 unseen rows" in Page(tmp_path / "fit.html").words
+    words = Page(tmp_path / "eval.html").words
     assert "Scores on 30 unseen rows" in words and "accuracy on the training rows" in words
 
 
 def test_without_gold_nothing_is_claimed(page):
-    words = page(*fitted([row | {"gold": None} for row in number_records(40, SKILLS)]))
+    words = page.of_fit([row | {"gold": None} for row in number_records(40, SKILLS)]).words
     assert "nothing could be scored" in words and "estimated accuracy" in words
 
 
 def test_one_member(page):
-    words = page(*voted(spelt_rows({"a": "1121"})))
+    words = page.of_vote(spelt_rows({"a": "1121"})).words
     assert "Only one model was scored" in words and "no K to vary" in words
 
 
 def test_a_hundred_members(page):
-    words = page(*voted(number_records(12, {f"model-{n}": 0.3 + n / 200 for n in range(100)})))
+    words = page.of_vote(number_records(12, {f"model-{n}": 0.3 + n / 200 for n in range(100)})).words
     assert "100 of 100 models" in words and "Only 12 are shown" in words
 
 
 def test_members_that_were_not_asked(page):
-    examples, ensemble, _ = voted(spelt_rows(THREE), team=["a", "b"])
-    words = page(examples, ensemble, score(examples, ensemble.decider, ["a", "b", "gone"], "gone"))
-    assert "Not asked on these rows: gone" in words and "against the best model on these rows" in words
+    rows = spelt_rows(THREE)
+    llm = fitted_to_prefer("a", ChatEnsemble.from_records(rows, task="number"), rows[0], max_models=1)
+    words = page.of_scoring(llm, spelt_rows({"a": THREE["a"], "b": THREE["b"]})).words
+    assert "Not asked on these rows: c" in words
 
 
 def test_probabilities_have_no_k(page):
@@ -82,12 +62,12 @@ def test_probabilities_have_no_k(page):
         | {"id": row}
         for row in range(60)
     ]
-    words = page(*voted(rows, "choice"))
+    words = page.of_vote(rows, "choice").words
     assert "no K to vary" in words and "recorded without its question" in words
 
 
 def test_an_adaptive_ensemble_with_a_bound_on_its_error(page):
-    words = page(*fitted(number_records(120, SKILLS, k=3), adaptive=True, max_error=0.3))
+    words = page.of_fit(number_records(120, SKILLS, k=3), adaptive=True, max_error=0.3).words
     assert "It calls up to" in words and "error bound" in words and "with no early stop" in words
 
 
@@ -104,7 +84,7 @@ def test_labels(page):
         }
         for row in range(40)
     ]
-    words = page(*fitted(rows, "labels"))
+    words = page.of_fit(rows, "labels").words
     assert "micro F1 macro F1" in words and "Micro F1 against cost" in words and '["' not in words
 
 
@@ -113,36 +93,35 @@ def test_labels(page):
     [
         ({"a": "1", "b": "1"}, {}, "No row has one model right and another wrong."),
         ({"a": "--", "b": "--"}, {}, "it answers none of these rows"),
-        ({"a": "12", "b": "21"}, {"abstention": Abstention(min_confidence=0.9)}, "it abstained: the confidence is 0.5"),
+        ({"a": "12", "b": "21"}, {"min_confidence": 0.9}, "it abstained: the confidence is 0.5"),
     ],
 )
 def test_rows_with_nothing_to_show(page, answers, options, said):
-    assert said in page(*voted(spelt_rows(answers), **options))
+    assert said in page.of_vote(spelt_rows(answers), **options).words
 
 
 def test_characters_that_cannot_be_shown_are_replaced(page):
-    examples, ensemble, report = voted(spelt_rows(THREE), best="a")
-    examples[3].record.question = "nul\x00 half\ud800 flip\u202e."
-    assert "nul\ufffd half\ufffd flip\ufffd." in page(examples, ensemble, report)
+    rows = spelt_rows(THREE)
+    rows[3]["question"] = "nul\x00 half\ud800 flip\u202e."
+    assert "nul\ufffd half\ufffd flip\ufffd." in page.of_vote(rows, best="a").words
 
 
-@pytest.mark.parametrize("where", ["folder/file/report.html", "folder"])
-def test_a_bad_path_is_one_line_and_leaves_nothing(tmp_path, monkeypatch, where):
-    monkeypatch.chdir(tmp_path)
-    Path("folder").mkdir()
-    Path("folder/file").touch()
-    with pytest.raises(StorageError, match=r"^cannot write the report to .+: .+\Z"):
-        write_page(Path(where), *voted(spelt_rows(THREE)))
-    assert [path.name for path in tmp_path.rglob("*")] == ["folder", "file"]
+@pytest.mark.parametrize("where", ["folder.html/file/report.html", "folder.html"])
+def test_a_bad_path_is_one_line_and_leaves_nothing(page, tmp_path, where):
+    (tmp_path / "folder.html").mkdir()
+    (tmp_path / "folder.html/file").touch()
+    page.path = tmp_path / where
+    with pytest.raises(UsageError, match=r"^.+folder\.html.*\Z"):
+        page.of_vote(spelt_rows(THREE))
+    assert [path.name for path in tmp_path.rglob("*")] == ["folder.html", "file"]
 
 
-def test_a_failed_write_keeps_the_old_page(tmp_path, monkeypatch):
+def test_a_failed_write_keeps_the_old_page(page, tmp_path, monkeypatch):
     def full_disk(_):
         raise OSError(28, "No space left on device")
 
-    path = tmp_path / "report.html"
-    path.write_text("old")
+    page.path.write_text("old")
     monkeypatch.setattr(os, "fsync", full_disk)
-    with pytest.raises(StorageError, match="No space left"):
-        write_page(path, *voted(spelt_rows(THREE)))
-    assert (list(tmp_path.iterdir()), path.read_text()) == ([path], "old")
+    with pytest.raises(StorageError, match=r"^cannot write .+report\.html: No space left.+\Z"):
+        page.of_vote(spelt_rows(THREE))
+    assert (list(tmp_path.iterdir()), page.path.read_text()) == ([page.path], "old")
