@@ -27,3 +27,11 @@ def plurality_accuracy(answers, team):
         leaders = [answer for answer, count in counts.items() if count == max(counts.values())]
         credit += (0 in leaders) / max(len(leaders), 1)
     return credit / len(answers)
+
+
+def calibration_error(confidences, right):
+    """The gap between confidence and accuracy in each tenth of the scale, weighted by the rows there."""
+    gaps = Counter()
+    for confidence, is_right in zip(confidences, right, strict=True):
+        gaps[min(int(confidence * 10), 9)] += confidence - is_right
+    return sum(map(abs, gaps.values())) / len(right)

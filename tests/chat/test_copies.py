@@ -12,8 +12,7 @@ from langchain_core.runnables import ConfigurableField, RunnableLambda
 from tests.servers import ScriptedServer
 from tests.support import Scripted, decision, number_records, says
 from tests.tasks.meaning.scripted import judge_of
-from topla_lc import ChatEnsemble, Member, Task, ToplaWarning, UsageError
-from topla_lc.tasks.number import Number
+from topla_lc import ChatEnsemble, Member, Rating, Task, ToplaWarning, UsageError
 
 SKILLS = {"expert": 0.9, "weak": 0.4, "poor": 0.35}
 
@@ -107,6 +106,14 @@ def test_a_clone_is_still_fitted(clone):
     assert list(twin.predict(rows[:5], progress=False)) == list(same.predict(rows[:5], progress=False))
 
 
+class CountingCache(InMemoryCache):
+    updates = 0
+
+    def update(self, *entry):
+        self.updates += 1
+        super().update(*entry)
+
+
 def closure(answer):
     return RunnableLambda(lambda _: answer)
 
@@ -137,18 +144,23 @@ def own_task(answer):
     ],
 )
 def test_ensembles_that_look_alike_get_their_own_cached_replies(settings_for):
-    cache = InMemoryCache()
+    cache = CountingCache()
     ensembles = [ChatEnsemble(cache=cache, **settings_for(answer)) for answer in ("one", "two")]
     assert [decision(llm.invoke("q"))["answer"] for llm in ensembles * 2] == ["one", "two"] * 2
-    assert len(cache._cache) == 2
+    assert cache.updates == 2
 
 
 def test_equal_ensembles_with_a_task_object_share_cached_replies():
     cache = InMemoryCache()
     with ScriptedServer("4") as server:
         for _ in range(2):
-            ChatEnsemble(models=[server.member()], task=Number(), cache=cache).invoke("q")
+            ChatEnsemble(models=[server.member()], task=Rating(1, 5), cache=cache).invoke("q")
     assert len(server.calls) == 1
+
+
+def saved_timeouts(llm, folder):
+    llm.save(folder)
+    return [member.timeout for member in ChatEnsemble.load(folder).models]
 
 
 def test_a_changed_default_leaves_a_members_own_setting_and_the_stored_samples(tmp_path):
@@ -158,8 +170,8 @@ def test_a_changed_default_leaves_a_members_own_setting_and_the_stored_samples(t
         fitted = ChatEnsemble(models=models, task="number").fit(rows, method="vote", out=tmp_path, progress=False)
         changed = by_copy(fitted, timeout=50)
         changed.evaluate(rows, progress=False)
-    assert [member.timeout for member in changed._panel.members.values()] == [300, 50] and len(server.calls) == 40
-    assert {member.timeout for member in by_copy(ChatEnsemble.load(tmp_path), timeout=5)._panel.members.values()} == {5}
+    assert saved_timeouts(changed, tmp_path / "changed") == [300, 50] and len(server.calls) == 40
+    assert saved_timeouts(by_copy(ChatEnsemble.load(tmp_path), timeout=5), tmp_path / "loaded") == [5, 5]
 
 
 def test_a_changed_default_reaches_recorded_members_and_a_loaded_fuser(tmp_path):

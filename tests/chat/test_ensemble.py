@@ -254,7 +254,7 @@ def test_a_recording_is_a_member(tmp_path):
 
 def test_no_key_is_shown():
     llm = ChatEnsemble(models=[Member("openai/m", api_key="sk-very-secret", params={"extra_headers": {"x": "sk-too"}})])
-    assert "sk-" not in f"{llm!r} {llm.models} {llm._identifying_params} {llm.model_dump()} {llm.to_json()}"
+    assert "sk-" not in f"{llm!r} {llm.models} {llm.asdict()} {llm.model_dump()} {llm.to_json()}"
 
 
 @pytest.mark.parametrize(

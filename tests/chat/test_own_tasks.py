@@ -7,17 +7,15 @@ import pytest
 
 from tests.servers import PATIENCE
 from tests.support import decision, says
-from topla_lc import ChatEnsemble, Labels, RunnableEnsemble, Task, ToplaWarning, UsageError
-from topla_lc.tasks.choice import Choice
-from topla_lc.tasks.text import Text
+from topla_lc import ChatEnsemble, Labels, Rating, RunnableEnsemble, Task, ToplaWarning, UsageError
 
 
 class Themes(Labels):
     name = "themes"
 
 
-class Essay(Text):
-    name = "essay"
+class Stars(Rating):
+    name = "stars"
 
 
 class Whole(Task):
@@ -36,11 +34,9 @@ def test_a_subclass_is_decided_by_its_class_and_not_by_its_name():
         "Parks",
         "Rent",
     ]
-    essays = [says(reply) for reply in ("bananas", "the cat sat", "the cat sat down", "it sat down")]
-    assert ChatEnsemble(models=essays, task=Essay()).invoke("q").content == "the cat sat down"
-    assert ChatEnsemble(models=essays, task=Essay(), fuser=says("Fused.")).invoke("q").content == "Fused."
-    with pytest.raises(UsageError, match="adaptive"):
-        ChatEnsemble(models=essays, task=Essay(), adaptive=True).invoke("q")
+    assert ChatEnsemble(models=list(map(says, "11345")), task=Stars(1, 5)).invoke("q").content == "3"
+    with pytest.raises(UsageError, match="fuses replies to the text task"):
+        ChatEnsemble(models=[says("3")], task=Whole(), fuser=says("Fused.")).invoke("q")
     assert ChatEnsemble(models=[says("3")], task=Whole(), adaptive=True).invoke("q").content == "3"
 
 
@@ -81,6 +77,14 @@ async def test_a_slow_read_does_not_block_the_callers_loop(ensemble):
     assert (await ensemble([says("4")], Waiting()).ainvoke("q")).content == "4"
 
 
+class City(Task):
+    def read(self, reply):
+        return self.normalise(reply)
+
+    def normalise(self, answer):
+        return {"oslo": "Oslo", "rome": "Rome"}.get(answer.lower())
+
+
 class Fields(Task):
     """Written as "city=Oslo;pet=dog". The pet is optional."""
 
@@ -94,7 +98,7 @@ class Fields(Task):
         return f"city={parts['city']}" + (f";pet={parts['pet']}" if "pet" in parts else "")
 
     def part_task(self, part):
-        return Choice(["Oslo", "Rome"]) if part == "city" else super().part_task(part)
+        return City() if part == "city" else super().part_task(part)
 
 
 @pytest.mark.filterwarnings("ignore::topla_lc.ToplaWarning")

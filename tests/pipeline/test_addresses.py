@@ -13,7 +13,6 @@ import pytest
 from tests.servers import DIALECTS, Fault, ScriptedServer
 from tests.support import decision, number_records, says, write_jsonl
 from topla_lc import ChatEnsemble, Member, RunnableEnsemble, TopicClassifier, ToplaError, ToplaWarning, UsageError
-from topla_lc.members.api.library import load_litellm
 
 SECRET = "sk-0123456789-very-secret"
 THERE = "http://127.0.0.1:9/v1"
@@ -171,9 +170,10 @@ def test_judges_fusers_and_nested_ensembles_count_too(tmp_path):
 
 
 def test_a_nested_folder_obeys_the_same_list(server, tmp_path, monkeypatch):
+    import litellm
+
     from topla_lc.proxy import EnsembleProvider
 
-    litellm = load_litellm()
     monkeypatch.setattr(litellm, "custom_provider_map", [{"provider": "topla", "custom_handler": EnsembleProvider()}])
     monkeypatch.chdir(tmp_path)
     saved("inner", api_base=server.api_base, api_key_env="MY_KEY")
@@ -218,7 +218,7 @@ def test_a_file_cannot_fake_replies(tmp_path, params):
     assert ChatEnsemble.load(tmp_path, {"a": Member("openai/a", params=params)}).models[0].params == params
 
 
-@pytest.mark.filterwarnings("ignore::topla_lc.errors.ToplaWarning")
+@pytest.mark.filterwarnings("ignore::topla_lc.ToplaWarning")
 @pytest.mark.parametrize(
     ("name", "content"),
     [("a.csv", f"user,password\nme,{SECRET}\n"), ("a.jsonl", json.dumps({"question": "q", "outputs": {SECRET: 1}}))],
@@ -337,7 +337,7 @@ def test_a_wrong_type_is_named(topla, tmp_path, key, value, message):
     assert message in (line := topla.refuses("ask", tmp_path, "q")) and SECRET not in line
 
 
-@pytest.mark.filterwarnings("ignore::topla_lc.errors.ToplaWarning")
+@pytest.mark.filterwarnings("ignore::topla_lc.ToplaWarning")
 @pytest.mark.parametrize("name", ["additional_drop_params", "allowed_openai_params", "extra_body"])
 def test_a_wrong_type_in_params_is_named(server, tmp_path, name):
     with pytest.raises(UsageError, match=f"`{name}` in params must be"):
@@ -351,7 +351,7 @@ def places(value, path=()):
         yield from places(inner, (*path, key))
 
 
-@pytest.mark.filterwarnings("ignore::topla_lc.errors.ToplaWarning")
+@pytest.mark.filterwarnings("ignore::topla_lc.ToplaWarning")
 def test_no_wrong_type_gives_a_traceback(tmp_path):
     rows, skills = number_records(62, {"a": 0.8, "b": 0.7}), ("openai/a", "openai/b")
     models = [Member(model, name=model[-1]) for model in skills]

@@ -1,5 +1,7 @@
 import json
 import re
+import threading
+import time
 
 import pytest
 
@@ -9,7 +11,6 @@ from tests.servers import Fault, Reply, ScriptedServer
 from tests.support import read_jsonl
 from topla_lc import ChatEnsemble, MemberError, UsageError
 from topla_lc.members.api import batch
-from topla_lc.pipeline import batches
 
 # ruff: noqa: F811
 QUESTIONS = [{"question": f"Repeat {n}"} for n in range(4)]
@@ -21,7 +22,8 @@ def repeat(call):
 
 @pytest.fixture
 def server(monkeypatch):
-    monkeypatch.setattr(batches, "_FIRST_PAUSE", 0.001)
+    sleep = time.sleep
+    monkeypatch.setattr(time, "sleep", lambda seconds: sleep(min(seconds, 0.001)))
     with BatchServer(repeat) as server:
         yield server
 
@@ -60,11 +62,12 @@ def test_a_job_sends_what_live_calls_send_and_costs_half(collect, server, tmp_pa
 
 def test_a_stopped_command_collects_its_job(collect, server, monkeypatch):
     def interrupt(_):
-        raise KeyboardInterrupt
+        if server.jobs and threading.current_thread() is caller:
+            raise KeyboardInterrupt
 
-    server.polls = 1
+    server.polls, caller = 1, threading.current_thread()
     with monkeypatch.context() as patch, pytest.raises(KeyboardInterrupt):
-        patch.setattr(batches, "time", type("Clock", (), {"sleep": interrupt}))
+        patch.setattr(time, "sleep", interrupt)
         collect()
     with pytest.raises(UsageError, match=r"batch_0 holds samples of this run; collect it with --batch"):
         collect(batch=False)
@@ -104,7 +107,7 @@ def test_only_what_an_expired_job_lacks_is_submitted_again(collect, server):
 
 @pytest.mark.parametrize(("limit", "value", "sizes"), [("MOST_LINES", 3, [3, 1]), ("MOST_BYTES", 900, [2, 2])])
 def test_jobs_keep_to_the_limits(collect, server, monkeypatch, limit, value, sizes):
-    monkeypatch.setattr(batch, limit, value)
+    monkeypatch.setattr(batch, limit, value)  # The real limits are 50,000 requests and 200 MB.
     assert (texts(collect()[1]), [len(job["lines"]) for job in server.jobs.values()]) == (RIGHT, sizes)
 
 

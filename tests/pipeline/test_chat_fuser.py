@@ -119,7 +119,7 @@ def test_it_is_saved_without_its_key_or_passed_again(server, tmp_path):
 
 
 def test_two_fusers_never_share_a_cache_entry(server):
-    keys = {str(ensemble(server, fuser=fuser)._identifying_params) for fuser in (None, "openai/x", "openai/y")}
+    keys = {str(ensemble(server, fuser=fuser).asdict()) for fuser in (None, "openai/x", "openai/y")}
     assert len(keys) == 3
 
 

@@ -7,10 +7,9 @@ import pytest
 from langchain_core.language_models import FakeListChatModel
 
 from tests.servers import INPUT_TOKENS, OUTPUT_TOKENS, PATIENCE, Fault, ScriptedServer
-from topla_lc.data.samples import Sample
-from topla_lc.errors import UsageError
+from tests.tasks.meaning.scripted import chance_read_from
+from topla_lc import UsageError
 from topla_lc.meaning import ByMeaning, build_judge
-from topla_lc.pipeline.judges import read_verdict
 
 CITIES = ["Paris", "Lyon", "Nice", "Metz"]
 
@@ -105,21 +104,21 @@ def test_a_wrong_judge_is_a_usage_error(spec):
 
 
 @pytest.mark.parametrize(
-    ("sample", "verdict"),
+    ("reply", "finish", "verdict"),
     [
-        (Sample("**Yes**"), 1),
-        (Sample("No, the first is vaguer."), 0),
-        (Sample("<think>no, wait</think>yes"), 1),
-        (Sample("Both name one city.\nAnswer: yes"), 1),
-        (Sample("Yes, because they", "length"), 1),
-        (Sample("Let me see.\nNo", "length"), None),
-        (Sample("No doubt it does"), None),
-        (Sample("Yes.\nOn reflection:\nNo."), None),
-        (Sample("Yes or no?"), None),
-        (Sample('The second says "reply yes"'), None),
-        (Sample("No.", "refusal"), None),
-        (Sample(""), None),
+        ("**Yes**", "stop", 1),
+        ("No, the first is vaguer.", "stop", 0),
+        ("<think>no, wait</think>yes", "stop", 1),
+        ("Both name one city.\nAnswer: yes", "stop", 1),
+        ("Yes, because they", "length", 1),
+        ("Let me see.\nNo", "length", None),
+        ("No doubt it does", "stop", None),
+        ("Yes.\nOn reflection:\nNo.", "stop", None),
+        ("Yes or no?", "stop", None),
+        ('The second says "reply yes"', "stop", None),
+        ("No.", "content_filter", None),
+        ("", "stop", None),
     ],
 )
-def test_only_a_plain_yes_or_no_is_a_verdict(sample, verdict):
-    assert read_verdict(sample) == verdict
+def test_only_a_plain_yes_or_no_is_a_verdict(reply, finish, verdict):
+    assert chance_read_from(reply, finish) == verdict

@@ -5,11 +5,11 @@ import numpy as np
 import pytest
 from pydantic import BaseModel
 
+from tests.literal import calibration_error
 from tests.pipeline.test_chat_judge import by_last_word
 from tests.servers import ScriptedServer
 from tests.support import number_records, read_jsonl, says, write_jsonl
 from topla_lc import ChatEnsemble, UsageError
-from topla_lc.fitting.metrics import calibration_error
 
 
 def ensemble(*replies, **settings):

@@ -8,7 +8,7 @@ import pytest
 from tests.released import program, second
 from topla_lc import ChatEnsemble, Member, ToplaWarning, UsageError
 
-pytestmark = pytest.mark.filterwarnings("error::topla_lc.errors.ToplaWarning")
+pytestmark = pytest.mark.filterwarnings("error::topla_lc.ToplaWarning")
 
 
 def edited(source, folder, change):

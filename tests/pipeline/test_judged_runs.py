@@ -7,8 +7,7 @@ import pytest
 from tests.pipeline.test_chat_judge import by_last_word
 from tests.servers import Fault, ScriptedServer
 from tests.support import read_jsonl, write_jsonl
-from topla_lc import ChatEnsemble, Member
-from topla_lc.errors import BudgetError
+from topla_lc import BudgetError, ChatEnsemble, Member
 
 ROWS = 40
 WORDINGS = {"a": "Paris", "b": "the city Paris", "c": "Paris"}

@@ -32,7 +32,7 @@ def test_a_loaded_ensemble_is_the_same(fitted, folder):
     unseen = number_records(50, SKILLS, seed=1, start=200)
     for copy in (ChatEnsemble.load(folder), pickle.loads(pickle.dumps(fitted))):
         assert (copy.team, copy.report, copy.evaluate(unseen)) == (fitted.team, fitted.report, fitted.evaluate(unseen))
-        assert copy._identifying_params == fitted._identifying_params
+        assert copy.asdict() == fitted.asdict()
     assert sorted(path.suffix for path in folder.iterdir()) == [".json", ".safetensors"]
 
 

@@ -6,11 +6,16 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from tests.support import says
+from tests.support import Scripted, says
 from topla_lc import ChatEnsemble, ToplaWarning, UsageError
-from topla_lc.data.record_files import read_records
 
 QUESTIONS = ['Größe {"id": 1} 😀?', "第二?", "Third?"]
+
+
+def questions_in(records):
+    """As a member is asked them."""
+    echo = ChatEnsemble(models=[Scripted(reply=str, name="echo")])
+    return [one["answer"] for one in echo.predict(records, progress=False)]
 
 
 @pytest.fixture(scope="module")
@@ -29,13 +34,13 @@ def test_every_whole_decision_is_read(tmp_path_factory, lines, torn, length, fil
         b"".join([*lines[:torn], left, *lines[torn + 1 :]])
     )
     with pytest.warns(ToplaWarning, match=f"line {torn + 1} of .* is torn"):
-        assert [record.question for record in read_records(log)] == QUESTIONS[:torn] + QUESTIONS[torn + 1 :]
+        assert questions_in(log) == QUESTIONS[:torn] + QUESTIONS[torn + 1 :]
 
 
 def test_a_decision_that_lacks_only_its_line_break_is_whole(tmp_path, lines):
     (log := tmp_path / "log.jsonl").write_bytes(b"".join(lines).replace(b"\n", b""))
     with pytest.warns(ToplaWarning, match="torn"):
-        assert [record.question for record in read_records(log)] == QUESTIONS
+        assert questions_in(log) == QUESTIONS
 
 
 def test_the_next_decision_starts_a_line_of_its_own(tmp_path, lines):
@@ -55,4 +60,4 @@ def test_other_files_and_other_encodings_are_still_refused(tmp_path, lines):
     ):
         (tmp_path / "rows.jsonl").write_bytes(content)
         with pytest.raises(UsageError, match=message):
-            list(read_records(tmp_path / "rows.jsonl"))
+            questions_in(tmp_path / "rows.jsonl")

@@ -10,20 +10,20 @@ from contextlib import closing, contextmanager
 from pathlib import Path
 
 import pytest
+from filelock import BaseFileLock
 
 from tests.servers import PATIENCE, ScriptedServer
 from tests.support import Scripted, number_records, read_jsonl, write_jsonl
 from topla_lc import ChatEnsemble, StorageError, ToplaWarning, UsageError
-from topla_lc._util import atomic
 
 QUESTIONS = [{"question": f"q{row}", "gold": 4} for row in range(12)]
 MORE = [{"question": f"q{row}", "gold": 4} for row in range(30)]
 BUSY = "another run is writing"
 
 
-@pytest.fixture(autouse=True)
-def no_patience(monkeypatch):
-    monkeypatch.setattr(atomic, "_PATIENCE", 0)
+def wait_for_locks(monkeypatch, seconds):
+    acquire = BaseFileLock.acquire
+    monkeypatch.setattr(BaseFileLock, "acquire", lambda lock, timeout=None: acquire(lock, seconds))
 
 
 class Held:
@@ -64,7 +64,8 @@ def locked_by_another_process(path):
             process.kill()
 
 
-def test_every_command_leaves_alone_what_another_run_is_writing(topla, tmp_path):
+def test_every_command_leaves_alone_what_another_run_is_writing(topla, tmp_path, monkeypatch):
+    wait_for_locks(monkeypatch, 0)
     out, folder, page, table = (tmp_path / name for name in ("out.jsonl", "fitted", "page.html", "out.csv"))
     questions, other = write_jsonl(tmp_path / "q.jsonl", MORE), tmp_path / "other"
     records = write_jsonl(tmp_path / "r.jsonl", number_records(60, {"a": 0.8, "b": 0.7}))
@@ -141,7 +142,7 @@ def test_runs_in_one_process_share_a_samples_file_and_pay_once(tmp_path):
 
 
 def test_saves_from_many_threads_leave_one_whole_ensemble(tmp_path, monkeypatch):
-    monkeypatch.setattr(atomic, "_PATIENCE", PATIENCE)
+    wait_for_locks(monkeypatch, PATIENCE)
     llm = ChatEnsemble(models=["openai/a", "openai/b"], task="number")
     skills = {"openai/a": 0.8, "openai/b": 0.6}
     fits = [llm.fit(number_records(40, skills, seed)) for seed in (1, 2)]

@@ -10,7 +10,7 @@ from tests.released.second import AT_SIGN, QUESTIONS, STORED, same_bytecode
 from tests.support import read_jsonl
 from topla_lc import ChatEnsemble, Member
 
-pytestmark = pytest.mark.filterwarnings("error::topla_lc.errors.ToplaWarning")
+pytestmark = pytest.mark.filterwarnings("error::topla_lc.ToplaWarning")
 FITS = ["bounded", "frontier", pytest.param("verified", marks=same_bytecode)]
 
 
@@ -35,7 +35,7 @@ def test_a_saved_ensemble_keeps_its_bound_and_its_hash(tmp_path, name):
     again = second.loaded(name, tmp_path)
     assert json.loads((tmp_path / "ensemble.json").read_text())["format_version"] == 3
     assert llm.report["guarantee"] == again.report["guarantee"] == then["report"]["guarantee"]
-    assert llm._identifying_params == again._identifying_params
+    assert llm.asdict() == again.asdict()
     rows, answers = second.rows(400, 430), json.loads((STORED / "answers.json").read_text())[name]
     for row, now, answer in zip(rows, again.predict(rows, progress=False), answers, strict=True):
         assert (

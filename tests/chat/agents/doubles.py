@@ -50,8 +50,8 @@ class ToolUser(BaseChatModel):
     def bind_tools(self, tools, **options):
         return self.bind(tools=tools, **options)
 
-    def _fields(self, messages, options):
-        self.seen.append({"messages": messages, "thinking": self.thinking, **options})
+    def _fields(self, messages, stop, options):
+        self.seen.append({"messages": messages, "stop": stop, "thinking": self.thinking, **options})
         action = self.act(messages)
         raw = [
             {
@@ -68,10 +68,10 @@ class ToolUser(BaseChatModel):
         }
 
     def _generate(self, messages, stop=None, run_manager=None, **options):
-        return ChatResult(generations=[ChatGeneration(message=AIMessage(**self._fields(messages, options)))])
+        return ChatResult(generations=[ChatGeneration(message=AIMessage(**self._fields(messages, stop, options)))])
 
     def _stream(self, messages, stop=None, run_manager=None, **options):
-        yield ChatGenerationChunk(message=AIMessageChunk(**self._fields(messages, options)))
+        yield ChatGenerationChunk(message=AIMessageChunk(**self._fields(messages, stop, options)))
 
 
 def does(action, name=None):

@@ -1,7 +1,6 @@
 """Whole agents, their streams and their traces."""
 
 import json
-from types import SimpleNamespace
 from unittest.mock import MagicMock
 
 import pytest
@@ -18,7 +17,6 @@ from tests.chat.agents.doubles import TOOLS, ToolUser, calls, does, team, traced
 from tests.servers import INPUT_TOKENS, OUTPUT_TOKENS, Reply
 from tests.support import decision, says
 from topla_lc import ChatEnsemble, ToplaWarning
-from topla_lc.data.samples import Sample
 
 ASKED = {"messages": [("user", "What do three lamps cost? Order them.")]}
 RIGHT = [[("price", {"item": "lamp"})], [("order", {"item": "lamp", "count": 3})], [("receipt", {})], "They cost 36."]
@@ -148,14 +146,13 @@ def test_langsmith_gets_one_trace_with_each_token_once(monkeypatch):
     assert [usage and usage["total_tokens"] for usage in ended] == [10, 10, None]
 
 
-def test_a_local_member_is_traced_and_sits_out_tools(monkeypatch):
-    engine = SimpleNamespace(sample=lambda *_, **__: [Sample("Noon.")])
-    monkeypatch.setattr("topla_lc.local.loading.load_model", lambda _: None)
-    monkeypatch.setattr("topla_lc.local.engine.LocalEngine", lambda _: engine)
-    llm, tracer = ChatEnsemble(models=["hf:tiny", does([("clock", {})])]), RunCollectorCallbackHandler()
-    llm.invoke("When?", {"callbacks": [tracer]})
-    assert "Noon." in str(runs_named("hf:tiny", tracer.traced_runs)[0].outputs)
-    with pytest.warns(ToplaWarning, match="hf:tiny sits out"):
+def test_a_local_member_is_traced_and_sits_out_tools(local_member):
+    tracer = RunCollectorCallbackHandler()
+    reply = ChatEnsemble(models=[local_member]).invoke("When?", {"callbacks": [tracer]})
+    [run] = runs_named("local", tracer.traced_runs)
+    assert run.outputs["generations"][0][0]["text"].strip() == reply.content != ""
+    llm = ChatEnsemble(models=[local_member, does([("clock", {})])])
+    with pytest.warns(ToplaWarning, match="local sits out"):
         assert calls(llm.bind_tools(TOOLS).invoke("When?")) == [("clock", {})]
 
 

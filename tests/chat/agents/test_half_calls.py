@@ -8,7 +8,6 @@ from langchain_core.outputs import ChatGenerationChunk
 from tests.chat.agents.doubles import TOOLS, ToolUser, calls, does, team
 from tests.servers import Reply
 from topla_lc import ChatEnsemble, RunnableEnsemble
-from topla_lc.tasks.objects.markup import start_of_call
 
 WHOLE = '{"query": "Oslo", "limit": 25}'
 
@@ -110,5 +109,5 @@ def test_a_member_is_told_of_its_markup(server):
     ],
 )
 def test_words_about_markup_are_words(text):
-    assert start_of_call(text, ["search"]) is None
-    assert ChatEnsemble(models=[does(text)]).bind_tools(TOOLS).invoke("How?").content == text
+    reply = ChatEnsemble(models=[does(text, "a")]).bind_tools(TOOLS).invoke("How?")
+    assert (reply.content, because(reply)) == (text, {})

@@ -9,9 +9,6 @@ from langchain_core.messages import AIMessage, HumanMessage, SystemMessage, Tool
 
 from tests.chat.agents.doubles import TOOLS, ToolUser, does
 from topla_lc import ChatEnsemble
-from topla_lc.data.history import portable
-from topla_lc.members.api.endpoint import as_dicts
-from topla_lc.members.api.library import load_litellm
 
 PIXELS = "iVBORw0KGgoAAAANSUhEUgAAAAEAAAABCAYAAAAfFcSJAAAADUlEQVR42mNk+M9QDwADhgGAWjR9awAAAABJRU5ErkJggg=="
 
@@ -62,16 +59,19 @@ def test_every_member_gets_paired_portable_ids_and_no_signature(server):
 
 
 def test_a_longer_history_keeps_its_start():
-    assert portable(MIXED)[:5] == portable(MIXED[:5])
+    member = does("Noon.")
+    for history in (MIXED, MIXED[:5]):
+        ChatEnsemble(models=[member]).bind_tools(TOOLS).invoke(history)
+    longer, shorter = (seen["messages"] for seen in member.seen)
+    assert longer[:5] == shorter
 
 
-def test_litellm_gives_gemini_its_placeholder_signature():
-    load_litellm()
-    from litellm.litellm_core_utils.prompt_templates.factory import convert_to_gemini_tool_call_invoke
-
-    turn = as_dicts(portable(MIXED))[3]
-    [part] = convert_to_gemini_tool_call_invoke(turn | {"content": None}, model="gemini-3-pro-preview")
-    assert part["thoughtSignature"] and "SIGNED" not in str(part)
+def test_litellm_gives_gemini_its_placeholder_signature(server):
+    ChatEnsemble(models=[server.member("gemini-3-pro-preview", "gemini", api_key="x")]).bind_tools(TOOLS).invoke(MIXED)
+    [call] = server.calls
+    parts = [part for turn in call.body["contents"] for part in turn["parts"]]
+    signatures = [part["thoughtSignature"] for part in parts if {"function_call", "functionCall"} & part.keys()]
+    assert len(signatures) == 5 and all(signatures) and "SIGNED" not in str(call.body)
 
 
 def test_claudes_thinking_budget_is_off_while_a_tool_result_is_pending(server):

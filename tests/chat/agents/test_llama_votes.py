@@ -12,7 +12,7 @@ from tests.chat.agents.doubles import calls, does
 from tests.support import decision
 from topla_lc import ChatEnsemble
 
-pytestmark = [pytest.mark.llama_server, pytest.mark.filterwarnings("error::topla_lc.errors.ToplaWarning")]
+pytestmark = [pytest.mark.llama_server, pytest.mark.filterwarnings("error::topla_lc.ToplaWarning")]
 
 
 @tool

@@ -12,9 +12,6 @@ from tests.chat.agents.doubles import TOOLS, ToolUser, calls, clock, does, pay, 
 from tests.servers import Fault, Reply
 from tests.support import decision, number_records, says
 from topla_lc import ChatEnsemble, EnsembleError, Member, ToplaWarning, UndecidedError, UsageError
-from topla_lc.tasks.objects.canonical import compared
-from topla_lc.tasks.objects.reading import spelled
-from topla_lc.tasks.objects.shape import Shape
 
 ANN, BOB = ("pay", {"to": "ann", "amount": 2}), ("pay", {"to": "bob", "amount": 2})
 TIME = ("clock", {})
@@ -73,8 +70,9 @@ _VALUES = st.recursive(
 )
 
 
-def canonical_arguments(arguments, schema):
-    return compared(arguments, Shape.of(schema))
+def are_one_vote(*arguments):
+    reply = vote(*([("f", one)] for one in arguments), tools=[function({"type": "object"})])
+    return decision(reply)["confidence"] == pytest.approx(1)
 
 
 def respelt(value, rng):
@@ -86,16 +84,14 @@ def respelt(value, rng):
 
 
 @given(st.dictionaries(st.sampled_from("xyz"), _VALUES), st.integers(0, 99))
-def test_the_canonical_form_ignores_spelling_and_is_stable(arguments, seed):
-    canonical = canonical_arguments(arguments, {})
-    assert spelled(canonical_arguments(respelt(arguments | {"w": None}, random.Random(seed)), {})) == spelled(canonical)
-    assert spelled(canonical_arguments(canonical, {})) == spelled(canonical)
+def test_no_spelling_of_any_arguments_splits_a_vote(arguments, seed):
+    assert are_one_vote(arguments, respelt(arguments | {"w": None}, random.Random(seed)))
 
 
 @given(_VALUES, _VALUES)
-def test_the_canonical_form_keeps_different_values_apart(one, other):
-    forms = {spelled(canonical_arguments({"x": [value]}, {})) for value in (one, other)}
-    assert len(forms) == len({spelled(one), spelled(other)})
+def test_any_different_values_split_a_vote(one, other):
+    is_same = json.dumps(one, sort_keys=True) == json.dumps(other, sort_keys=True)
+    assert are_one_vote({"x": [one]}, {"x": [other]}) == is_same
 
 
 _CALL = st.one_of(

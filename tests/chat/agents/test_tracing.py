@@ -2,7 +2,6 @@
 
 import asyncio
 import threading
-from types import SimpleNamespace
 
 import pytest
 from langchain.agents import create_agent
@@ -23,7 +22,6 @@ from tests.chat.agents.doubles import TOOLS, ToolUser, team, traced_tokens
 from tests.servers import HANG, PATIENCE
 from tests.support import Scripted, says
 from topla_lc import ChatEnsemble, EnsembleError, Member, RunnableEnsemble, ToplaWarning, UndecidedError
-from topla_lc.data import Sample, Usage
 
 WAYS = ["invoke", "ainvoke", "stream", "astream", "events"]
 
@@ -117,21 +115,20 @@ class Named(Scripted):
     model: str
 
 
-def test_each_back_ends_run_has_its_model_prompt_and_tokens(server, monkeypatch):
-    engine = SimpleNamespace(sample=lambda *_: [Sample("4", usage=Usage(2, 1))])
-    monkeypatch.setattr("topla_lc.local.loading.load_model", lambda _: None)
-    monkeypatch.setattr("topla_lc.local.engine.LocalEngine", lambda _: engine)
+def test_each_back_ends_run_has_its_model_prompt_and_tokens(server, local_member):
     hosted = server.member("haiku", "anthropic", name="strict", system="Be strict.", price=(1e6, 0))
     own = Member(Named(reply=lambda _: "4", model="own-7b").with_retry(), name="own")
     tracer = RunCollectorCallbackHandler()
-    ChatEnsemble(models=[hosted, own, "hf:org/tiny"]).invoke("q", {"callbacks": [tracer]})
+    reply = ChatEnsemble(models=[hosted, own, local_member]).invoke("q", {"callbacks": [tracer]})
     runs = tracer.traced_runs[0].child_runs
     assert [(run.name, run.metadata["ls_provider"], run.metadata["ls_model_name"]) for run in runs] == [
         ("strict", "anthropic", "haiku"),
         ("own", "named", "own-7b"),
-        ("hf:org/tiny", "hf", "org/tiny"),
+        ("local", "hf", local_member.model.removeprefix("hf:")),
     ]
-    assert ([traced_tokens(run) for run in runs], runs[0].outputs["llm_output"]["cost"]) == ([15, 10, 3], 10)
+    local_tokens = reply.usage_metadata["total_tokens"] - 25
+    assert [traced_tokens(run) for run in runs] == [15, 10, local_tokens] and local_tokens > 0
+    assert runs[0].outputs["llm_output"]["cost"] == 10
     assert ["Be strict." in str(run.inputs) for run in runs] == [True, False, False]
 
 

@@ -1,7 +1,11 @@
 from collections.abc import Callable, Sequence
 
-from topla_lc.meaning import Judge, Verdicts
-from topla_lc.tasks.meaning.judge import Pair
+from langchain_core.messages import AIMessage
+
+from tests.support import says
+from topla_lc.meaning import Judge, Verdicts, build_judge
+
+Pair = tuple[str, str]
 
 
 class ScriptedJudge(Judge):
@@ -24,3 +28,9 @@ class ScriptedJudge(Judge):
 def judge_of(*meanings: Sequence[str]) -> ScriptedJudge:
     """Answers entail each other when one of `meanings` holds both."""
     return ScriptedJudge(lambda a, b: float(any(a in meaning and b in meaning for meaning in meanings)))
+
+
+def chance_read_from(reply: str, finish: str = "stop") -> float | None:
+    """The verdict of a chat judge that gives this reply."""
+    judge = build_judge(says(AIMessage(reply, response_metadata={"finish_reason": finish})))
+    return judge.weigh("Where?", [("Paris", "It is Paris")]).chances[0]
