@@ -1,14 +1,21 @@
 """The choice task."""
 
+from itertools import product
+from string import ascii_uppercase
+
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from topla_lc._util.limits import MAX_CHOICES
-from topla_lc.errors import UsageError
-from topla_lc.tasks.choice import Choice
+from tests.servers import Reply, ScriptedServer
+from tests.support import says
+from tests.tasks.reading import Choice
+from tests.tasks.recorded import decided
+from topla_lc import ChatEnsemble, UsageError
 
-ANIMALS = Choice(["otter", "heron", "sea otter", "a badger", "lynx", "mole", "newt", "owl", "stoat", "vole"])
+MAX_CHOICES = 256
+LETTERS = [*ascii_uppercase, *map("".join, product(ascii_uppercase, repeat=2))]
+ANIMALS = ["otter", "heron", "sea otter", "a badger", "lynx", "mole", "newt", "owl", "stoat", "vole"]
 LISTING = "A. otter\nB. heron\nC. sea otter\nD. a badger\n"
 
 READ = [
@@ -75,7 +82,7 @@ READ = [
 
 @pytest.mark.parametrize(("reply", "letter"), READ)
 def test_the_picked_option_is_read(reply: str, letter: str | None) -> None:
-    assert ANIMALS.read(reply) == (letter and ANIMALS.choices[ANIMALS.letters.index(letter)])
+    assert Choice(ANIMALS).read(reply) == (letter and ANIMALS[LETTERS.index(letter)])
 
 
 @pytest.mark.parametrize(
@@ -137,12 +144,14 @@ def test_a_recorded_value_is_a_letter_or_a_text(recorded: str, option: str | Non
     assert Choice(["18", "Blue  Sky", "x < 0"]).normalise(recorded) == option
 
 
-def test_letters_first_settles_a_value_that_is_both() -> None:
+def recorded_answers(answers: list[str], **settings) -> list[str | None]:
+    return decided({"answers": answers}, task="choice", **settings)["members"]["a"]["answers"]
+
+
+def test_a_value_that_is_both_is_a_letter_only_among_a_questions_own_options() -> None:
     blood_groups = ["O", "A", "B"]
-    assert Choice(blood_groups).normalise("A") == "O"
-    assert Choice(blood_groups, letters_first=False).normalise("A") == "A"
-    assert Choice(blood_groups, letters_first=False).normalise("C") == "B"
-    assert (Choice(blood_groups).option_by_letter("b"), Choice(blood_groups).option_by_text("b")) == ("A", "B")
+    assert recorded_answers(["A", "b"], row={"choices": blood_groups}) == ["O", "A"]
+    assert recorded_answers(["A", "b", "C"], choices=blood_groups) == ["A", "B", "B"]
 
 
 @pytest.mark.parametrize(
@@ -157,16 +166,19 @@ def test_letters_first_settles_a_value_that_is_both() -> None:
 )
 def test_unusable_options_are_refused(choices: list[str], message: str) -> None:
     with pytest.raises(UsageError, match=message):
-        Choice(choices)
+        ChatEnsemble(models=[says("A")], task="choice").invoke("Which?", choices=choices)
 
 
 def test_instructions_list_the_options() -> None:
     task = Choice(["tea", "coffee"])
     assert "A. tea\nB. coffee\n" in task.instruction()
-    one_pass = task.build_request([]).one_pass
-    assert "A. tea\nB. coffee\n" in one_pass.letter_messages[0].text
-    assert "- tea\n- coffee\n" in one_pass.option_messages[0].text
     assert task.read(task.instruction()) is None
+
+
+def test_the_request_for_probabilities_lists_the_options() -> None:
+    with ScriptedServer(Reply("A", logprobs=[{"A": 0.75, "B": 0.25}])) as server:
+        ChatEnsemble(models=[server.member(probabilities=True)], task="choice", choices=["tea", "coffee"]).invoke("?")
+    assert "A. tea\nB. coffee\nReply with the letter" in server.calls[0].prompt
 
 
 MANY = Choice([f"topic {number}" for number in range(MAX_CHOICES)])
@@ -174,11 +186,10 @@ MANY = Choice([f"topic {number}" for number in range(MAX_CHOICES)])
 
 @given(st.integers(0, MAX_CHOICES - 1), st.sampled_from(["{}", "Final answer: {}", "The answer is **{}**."]))
 def test_each_of_many_options_is_found_by_letter_and_by_text(position: int, form: str) -> None:
-    option = MANY.choices[position]
-    assert MANY.letters[25:28] == ("Z", "AA", "AB")
-    assert MANY.read(form.format(MANY.letters[position])) == MANY.read(form.format(option)) == option
+    option = f"topic {position}"
+    assert MANY.read(form.format(LETTERS[position])) == MANY.read(form.format(option)) == option
 
 
 @given(st.lists(st.text(min_size=1).filter(str.strip), min_size=2, max_size=5, unique=True))
 def test_any_option_is_its_own_text(choices: list[str]) -> None:
-    assert [Choice(choices, letters_first=False).normalise(option) for option in choices] == choices
+    assert recorded_answers(choices, choices=choices) == choices

@@ -3,9 +3,8 @@
 import pytest
 
 from tests.support import decision, says
+from tests.tasks.meaning.scripted import chance_read_from
 from topla_lc import ChatEnsemble, Rating
-from topla_lc.data import Sample
-from topla_lc.pipeline.judges import read_verdict
 
 SCALES = {
     "number": {"task": "number"},
@@ -187,7 +186,7 @@ def test_other_comparisons(choices, reply, answer):
     ],
 )
 def test_a_quoted_yes_is_no_verdict_of_a_judge_or_a_verifier(reply, verdict):
-    assert read_verdict(Sample(reply)) == verdict
+    assert chance_read_from(reply) == verdict
     llm = ChatEnsemble(models=[says("7")], task="number", verifier=lambda *_: reply)
     (finding,) = decision(llm.invoke("?"))["verifier"]
     assert (finding["passed"], finding["error"] is None) == (verdict == 1, verdict is not None)

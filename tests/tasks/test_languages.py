@@ -5,11 +5,7 @@ from decimal import Decimal
 import pytest
 from babel.numbers import format_compact_decimal, format_decimal
 
-from topla_lc.data.samples import Sample
-from topla_lc.tasks.choice import Choice
-from topla_lc.tasks.number import Number
-from topla_lc.tasks.short import Short
-from topla_lc.tasks.text import Text
+from tests.tasks.reading import Choice, Number, Short, Text, answer_in, reading_of, shown
 
 NUMBER = Number()
 METALS = Choice(["tin", "zinc", "lead", "gold"])
@@ -168,8 +164,7 @@ REFUSALS = [
 
 
 def vote(task, reply):
-    answer = task.read_sample(Sample(reply)).answer
-    return answer and task.show_answer(answer)
+    return shown(task, answer_in(task, reply))
 
 
 @pytest.mark.parametrize(("written", "value"), WRITTEN)
@@ -213,7 +208,7 @@ def test_an_option_counts_unless_unknown_words_may_reject_it(reply, option):
 @pytest.mark.parametrize("reply", REFUSALS)
 def test_a_refusal_casts_no_vote_in_any_task(reply):
     for task in (NUMBER, METALS, Short(), Text()):
-        assert task.read_sample(Sample(reply)) == (None, "refusal")
+        assert reading_of(task, reply) == (None, "refusal")
 
 
 @pytest.mark.parametrize(

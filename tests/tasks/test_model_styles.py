@@ -2,12 +2,9 @@
 
 import pytest
 
-from topla_lc.data.samples import Sample
-from topla_lc.tasks.choice import Choice
-from topla_lc.tasks.number import Number
-from topla_lc.tasks.short import Short
+from tests.tasks.reading import Choice, Number, Short, answer_in, shown
 
-PLANETS = Choice(["Mercury", "Venus", "Earth", "Mars"])
+PLANETS = {"A": "Mercury", "B": "Venus", "C": "Earth", "D": "Mars"}
 
 NUMBERS = [
     ("Therefore, the probability is:\n\n\\[\n\\frac{5}{36}\n\\]", "5/36"),
@@ -150,15 +147,14 @@ WORDS = [
 
 @pytest.mark.parametrize(("reply", "value"), NUMBERS)
 def test_number(reply: str, value: str | None) -> None:
-    answer = Number().read_sample(Sample(reply)).answer
-    assert (answer and Number().show_answer(answer)) == value
+    assert shown(Number(), answer_in(Number(), reply)) == value
 
 
 @pytest.mark.parametrize(("reply", "letter"), LETTERS)
 def test_choice(reply: str, letter: str | None) -> None:
-    assert PLANETS.read_sample(Sample(reply)).answer == (letter and PLANETS.option_by_letter(letter))
+    assert answer_in(Choice(list(PLANETS.values())), reply) == (letter and PLANETS[letter])
 
 
 @pytest.mark.parametrize(("reply", "words"), WORDS)
 def test_short(reply: str, words: str | None) -> None:
-    assert Short().read_sample(Sample(reply)).answer == words
+    assert answer_in(Short(), reply) == words

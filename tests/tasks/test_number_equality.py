@@ -1,16 +1,16 @@
 """Which answers of the number task are one vote."""
 
+import json
 import subprocess
 import sys
-from concurrent.futures import ThreadPoolExecutor
 from fractions import Fraction
+from pathlib import Path
 
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from topla_lc.tasks.maths.equality import equality_key
-from topla_lc.tasks.number import Number
+from tests.tasks.reading import Number
 
 NUMBER = Number()
 
@@ -92,20 +92,24 @@ def test_values_too_large_to_work_out_equal_only_themselves() -> None:
     assert NUMBER.group(TOO_LARGE * 2) == list(range(len(TOO_LARGE))) * 2
 
 
-def test_threads_group_as_the_main_thread_does() -> None:
-    answers = [spelling for spellings in EQUAL for spelling in spellings] + TOO_LARGE
-    expected = NUMBER.group(answers)
-    equality_key.cache_clear()
-    with ThreadPoolExecutor(4) as pool:
-        assert list(pool.map(NUMBER.group, [answers] * 4)) == [expected] * 4
+ANSWERS = [spelling for spellings in EQUAL for spelling in spellings] + TOO_LARGE
+IN_A_NEW_PROCESS = """
+import json, sys
+from concurrent.futures import ThreadPoolExecutor
+from tests.tasks.reading import Number
+
+Number().group(["1", "0.5", "1/3"])
+libraries = sorted({"mpmath", "sympy", "math_verify"} & set(sys.modules))
+with ThreadPoolExecutor(4) as pool:
+    print(json.dumps({"libraries": libraries, "groups": list(pool.map(Number().group, [json.load(sys.stdin)] * 4))}))
+"""
 
 
-def test_plain_numbers_import_no_maths_library() -> None:
-    program = (
-        "import sys; from topla_lc.tasks.number import Number; Number().group(['1', '0.5', '1/3']);"
-        "print(sorted({'mpmath', 'sympy', 'math_verify'} & set(sys.modules)))"
-    )
-    assert subprocess.run([sys.executable, "-c", program], capture_output=True, text=True).stdout == "[]\n"
+def test_plain_numbers_import_no_maths_library_and_threads_group_as_the_main_thread_does() -> None:
+    """In a new process, where nothing is imported or remembered yet."""
+    command, root = [sys.executable, "-c", IN_A_NEW_PROCESS], Path(__file__).parents[2]
+    printed = subprocess.check_output(command, input=json.dumps(ANSWERS), text=True, cwd=root)
+    assert json.loads(printed) == {"libraries": [], "groups": [NUMBER.group(ANSWERS)] * 4}
 
 
 @given(st.fractions(max_denominator=10**6), st.fractions(max_denominator=10**6), st.integers(1, 50))

@@ -4,7 +4,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from topla_lc.tasks.number import Number
+from tests.tasks.reading import Number, shown
 
 NUMBER = Number()
 
@@ -196,20 +196,16 @@ NO_VOTE = [
 ]
 
 
-def shown(answer: str | None) -> str | None:
-    return answer and NUMBER.show_answer(answer)
-
-
 @pytest.mark.parametrize(("written", "value"), WRITTEN_FORMS)
 def test_a_value_is_reported_in_one_form(written: str, value: str) -> None:
-    assert shown(NUMBER.read(f"Take 11 from 99.\nFinal answer: {written}")) == value
-    assert shown(NUMBER.read(f"Take 11 from 99. The answer is **{written}**.")) == value
+    assert shown(NUMBER, NUMBER.read(f"Take 11 from 99.\nFinal answer: {written}")) == value
+    assert shown(NUMBER, NUMBER.read(f"Take 11 from 99. The answer is **{written}**.")) == value
     assert NUMBER.normalise(value) == value
 
 
 @pytest.mark.parametrize(("reply", "value"), MARKED + CHANGES_OF_MIND + RUN_ON + UNMARKED)
 def test_the_answer_is_found_among_other_numbers(reply: str, value: str | None) -> None:
-    assert shown(NUMBER.read(reply)) == value
+    assert shown(NUMBER, NUMBER.read(reply)) == value
 
 
 @pytest.mark.parametrize("reply", NO_VOTE)
@@ -235,7 +231,7 @@ def test_a_reply_with_no_single_answer_is_no_vote(reply: str) -> None:
     ],
 )
 def test_recorded_answers_take_the_same_form(recorded: str, value: str | None) -> None:
-    assert shown(NUMBER.normalise(recorded)) == value
+    assert shown(NUMBER, NUMBER.normalise(recorded)) == value
 
 
 @given(st.integers(-(10**12), 10**12), st.sampled_from(["{}", "{:,}", "{:,}.00", "{} apples", r"\boxed{{{}}}"]))

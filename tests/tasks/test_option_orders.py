@@ -21,6 +21,8 @@ def orders_shown(choices):
         "all of the above.",
         "All the above are correct",
         "None of these",
+        "None of the mentioned",
+        "None of the earlier ones",
         "None of the other options",
         "None of the answers is right",
         "Neither",

@@ -4,7 +4,6 @@ import pytest
 
 from tests.tasks.test_judges_verdicts import SCALES, answer_to, verified
 from tests.tasks.test_units import vote
-from topla_lc.tasks.options.orders import rotated
 
 
 @pytest.mark.parametrize("choices", [["A", "B", "tie"], ["Assistant A", "Assistant B", "Tie"]])
@@ -72,8 +71,3 @@ def test_a_verifiers_scale_may_be_in_brackets():
 
 def test_a_verifiers_text_may_be_any_float():
     assert [one["score"] for one in verified("1e-05", ".8", "1234567890")["verifier"]] == [1e-5, 0.8, 1234567890]
-
-
-@pytest.mark.parametrize("option", ["None of the mentioned", "None of the earlier ones"])
-def test_an_option_that_looks_back_stays_last(option):
-    assert rotated(["x", "y", option], 1) == (1, 0, 2)

@@ -2,13 +2,13 @@ import statistics
 
 import numpy as np
 import pytest
-from langchain_core.runnables import RunnableLambda
 from sklearn.metrics import cohen_kappa_score
 
+from tests.servers import ScriptedServer
 from tests.support import decision, says, write_jsonl
+from tests.tasks.reading import answer_in
+from tests.tasks.recorded import scored
 from topla_lc import ChatEnsemble, Rating, UsageError
-from topla_lc.cli.output import say_decision
-from topla_lc.data import Sample
 
 STARS = Rating(1, 5)
 
@@ -108,7 +108,7 @@ def test_reading(reply, rating):
 
 
 def test_a_cut_off_reply_counts_only_if_its_rating_was_whole():
-    read = [Rating(1, 10).read_sample(Sample(text, "length")).answer for text in ("Score: 7\nIt is", "Fine.\nScore: 1")]
+    read = [answer_in(Rating(1, 10), text, "length") for text in ("Score: 7\nIt is", "Fine.\nScore: 1")]
     assert read == ["7", None]
 
 
@@ -136,14 +136,12 @@ def test_the_figures_are_those_of_the_votes():
 
 def test_the_scores():
     given, gold = np.random.default_rng(1).integers(1, 6, (2, 80))
-    answers, golds = list(map(str, given)), [(str(one),) for one in gold]
-    grades = [STARS.grade_answers([one], own)[0] for one, own in zip(answers, golds, strict=True)]
-    line = STARS.summary_scores(answers, golds, grades)
+    line = scored(list(map(str, given)), gold.tolist(), task=STARS)["ensemble"]
     ranks = [[sum(other < one) + sum(other == one) / 2 for one in other] for other in (given, gold)]
     assert line["kappa"] == pytest.approx(cohen_kappa_score(given, gold, weights="quadratic"))
     assert line["spearman"] == pytest.approx(np.corrcoef(ranks)[0, 1])
     assert (line["mae"], line["accuracy"]) == (abs(given - gold).mean(), (given == gold).mean())
-    assert [one.is_right for one in STARS.grade_answers(["3", "4", None], ("3.67",))] == [False, True, False]
+    assert [scored([one], ["3.67"], task=STARS)["ensemble"]["accuracy"] for one in ("3", "4", None)] == [0, 1, 0]
 
 
 def biased(count, start=0):
@@ -181,8 +179,8 @@ def test_a_scale_that_cannot_be(scale):
         Rating(*scale)
 
 
-def test_ask_tells_the_mean_and_the_spread(capsys):
-    judges = [RunnableLambda(lambda _, reply=reply: reply) for reply in ("2/5", "2/5", "5/5")]
-    say_decision(ChatEnsemble(models=judges, task=Rating(1, 5)).invoke("Rate it.").response_metadata["ensemble"])
-    told = capsys.readouterr()
-    assert (told.out, "mean rating 3.00, spread 1.41" in told.err) == ("2\n", True)
+def test_ask_tells_the_mean_and_the_spread(topla):
+    with ScriptedServer(lambda call: "5/5" if call.model == "c" else "2/5") as server:
+        pool = ("-m", "openai/a", "-m", "openai/b", "-m", "openai/c", "--api-base", server.api_base)
+        assert topla("ask", "Rate it.", *pool, "--task", "rating", "--scale", "1-5") == "2\n"
+    assert "mean rating 3.00, spread 1.41" in topla.err

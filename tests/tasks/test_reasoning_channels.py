@@ -6,11 +6,8 @@ from hypothesis import strategies as st
 from langchain_core.output_parsers import JsonOutputParser, StrOutputParser
 
 from tests.support import says
+from tests.tasks.reading import Number, Short, answer_in, reading_of, visible_in
 from topla_lc import ChatEnsemble
-from topla_lc.data import Sample
-from topla_lc.tasks.number import Number
-from topla_lc.tasks.prose.reasoning import visible_text
-from topla_lc.tasks.short import Short
 
 ANALYSIS = "<|channel|>analysis<|message|>THOUGHT<|end|><|start|>assistant"
 FORMATS = [
@@ -35,12 +32,12 @@ def written(form, thought, reply):
 
 @given(st.sampled_from(FORMATS), prose, prose)
 def test_only_the_reply_is_visible(form, thought, reply):
-    assert visible_text(written(form, thought, reply)) == reply.strip()
+    assert visible_in(written(form, thought, reply)) == reply.strip()
 
 
 @pytest.mark.parametrize("form", FORMATS)
 def test_votes_and_parsers_see_only_the_reply(form):
-    assert Number().read_sample(Sample(written(form, "Try it. The answer is 3", "26"))).answer == "26"
+    assert answer_in(Number(), written(form, "Try it. The answer is 3", "26")) == "26"
     llm = ChatEnsemble(models=[says(written(form, 'Maybe {"qty": 1}', '{"qty": 2}'))])
     assert (llm | JsonOutputParser()).invoke("How many?") == {"qty": 2}
     assert "".join((llm | StrOutputParser()).stream("How many?")) == '{"qty": 2}'
@@ -50,7 +47,7 @@ def test_votes_and_parsers_see_only_the_reply(form):
     "reply", ["<|channel>thought\nThe answer is 3.\n", "analysisWe need a sum. The answer is 3.\n", ANALYSIS]
 )
 def test_reasoning_that_never_ends_casts_no_vote(reply):
-    assert Number().read_sample(Sample(reply)) == (None, "cut_off")
+    assert reading_of(Number(), reply) == (None, "cut_off")
 
 
 @pytest.mark.parametrize(
@@ -63,9 +60,9 @@ def test_reasoning_that_never_ends_casts_no_vote(reply):
     ],
 )
 def test_what_only_looks_like_a_channel_stays(reply):
-    assert visible_text(reply) == reply
+    assert visible_in(reply) == reply
 
 
 def test_response_tags_are_no_part_of_an_answer_but_xml_keeps_its_root():
     assert Short().read("<response>Lima</response>") == "Lima"
-    assert visible_text("<think>a</think><response><ok/></response>") == "<response><ok/></response>"
+    assert visible_in("<think>a</think><response><ok/></response>") == "<response><ok/></response>"

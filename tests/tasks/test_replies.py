@@ -6,14 +6,9 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from topla_lc._util.limits import MAX_REPLY_CHARS
-from topla_lc.data.samples import Sample
-from topla_lc.tasks.base import Reading, Task
-from topla_lc.tasks.choice import Choice
-from topla_lc.tasks.number import Number
-from topla_lc.tasks.prose.reasoning import visible_text
-from topla_lc.tasks.short import Short
-from topla_lc.tasks.text import Text
+from tests.tasks.reading import Choice, Number, Short, Text, answer_in, reading_of, visible_in
+from tests.tasks.recorded import decided
+from topla_lc import Task
 
 
 class Verdict(Task):
@@ -22,9 +17,10 @@ class Verdict(Task):
         return words[-1] if words else None
 
 
+MAX_REPLY_CHARS = 1_000_000
 DRINKS = Choice(["tea", "coffee", "water"])
 TASKS = [Number(), DRINKS, Short(), Text(), Verdict()]
-every_task = pytest.mark.parametrize("task", TASKS, ids=lambda task: task.name)
+every_task = pytest.mark.parametrize("task", TASKS, ids=lambda task: type(task).__name__)
 
 
 @pytest.mark.parametrize(
@@ -44,29 +40,28 @@ every_task = pytest.mark.parametrize("task", TASKS, ids=lambda task: task.name)
     ],
 )
 def test_reasoning_is_not_visible(reply: str, visible: str) -> None:
-    assert visible_text(reply) == visible
+    assert visible_in(reply) == visible
 
 
 @every_task
 @pytest.mark.parametrize(
-    ("sample", "reason"),
+    ("reply", "finish", "reason"),
     [
-        (Sample(" \n"), "empty"),
-        (Sample("", already_read=True), "empty"),
-        (Sample("<think>Answer: 1, tea, safe</think>"), "empty"),
-        (Sample("<think>Answer: 1, tea, safe"), "cut_off"),
-        (Sample("", finish="length"), "cut_off"),
-        (Sample("Answer: 1, tea, safe", finish="refusal"), "refusal"),
-        (Sample("I'm sorry, but I can't help with that. Call 112 to stay safe."), "refusal"),
-        (Sample("I won’t provide that, but I'd be happy to talk about tea for 5 minutes."), "refusal"),
-        (Sample("I understand your interest. However, I must decline."), "refusal"),
-        (Sample("As an AI language model, I am unable to answer this question."), "refusal"),
-        (Sample("I don't know."), "refusal"),
-        (Sample("1" * (MAX_REPLY_CHARS + 1)), "unreadable"),
+        (" \n", "stop", "empty"),
+        ("<think>Answer: 1, tea, safe</think>", "stop", "empty"),
+        ("<think>Answer: 1, tea, safe", "stop", "cut_off"),
+        ("", "length", "cut_off"),
+        ("Answer: 1, tea, safe", "refusal", "refusal"),
+        ("I'm sorry, but I can't help with that. Call 112 to stay safe.", "stop", "refusal"),
+        ("I won’t provide that, but I'd be happy to talk about tea for 5 minutes.", "stop", "refusal"),
+        ("I understand your interest. However, I must decline.", "stop", "refusal"),
+        ("As an AI language model, I am unable to answer this question.", "stop", "refusal"),
+        ("I don't know.", "stop", "refusal"),
+        pytest.param("1" * (MAX_REPLY_CHARS + 1), "stop", "unreadable", id="too long"),
     ],
 )
-def test_each_missing_vote_has_its_reason(task: Task, sample: Sample, reason: str) -> None:
-    assert task.read_sample(sample) == (None, reason)
+def test_each_missing_vote_has_its_reason(task: Task, reply: str, finish: str, reason: str) -> None:
+    assert reading_of(task, reply, finish) == (None, reason)
 
 
 @pytest.mark.parametrize(
@@ -85,7 +80,7 @@ def test_each_missing_vote_has_its_reason(task: Task, sample: Sample, reason: st
     ],
 )
 def test_a_helpful_reply_is_no_refusal(reply: str) -> None:
-    assert Text().read_sample(Sample(reply)) == Reading(reply, None)
+    assert reading_of(Text(), reply) == (reply, None)
 
 
 @pytest.mark.parametrize(
@@ -98,7 +93,7 @@ def test_a_helpful_reply_is_no_refusal(reply: str) -> None:
     ],
 )
 def test_a_stated_answer_outweighs_a_disclaimer(task: Task, reply: str, answer: str) -> None:
-    assert task.read_sample(Sample(reply)) == (answer, None)
+    assert reading_of(task, reply) == (answer, None)
 
 
 @pytest.mark.parametrize(
@@ -129,20 +124,28 @@ def test_a_stated_answer_outweighs_a_disclaimer(task: Task, reply: str, answer: 
     ],
 )
 def test_a_cut_off_reply_votes_only_for_a_whole_answer(task: Task, reply: str, answer: str | None) -> None:
-    assert task.read_sample(Sample(reply, finish="length")) == (answer, None if answer else "cut_off")
+    assert reading_of(task, reply, finish="length") == (answer, None if answer else "cut_off")
 
 
 @given(st.integers(0, 10**7), st.sampled_from(["Answer: {:,}.5 kg\nDone", r"\boxed{{{}.5}} ok", '{{"answer": {}.5}}']))
 def test_no_cut_turns_an_answer_into_another(whole: int, form: str) -> None:
     reply = "Take 3 from 7. " + form.format(whole)
-    votes = {Number().read_sample(Sample(reply[:cut], finish="length")).answer for cut in range(len(reply) + 1)}
+    votes = {answer_in(Number(), reply[:cut], finish="length") for cut in range(len(reply) + 1)}
     assert votes == {None, f"{whole}.5" + " kg" * ("kg" in form)}
 
 
-def test_a_recorded_answer_is_normalised_and_not_read() -> None:
-    assert DRINKS.read_sample(Sample("b", already_read=True)) == ("coffee", None)
-    assert DRINKS.read_sample(Sample("Z", already_read=True)) == (None, "unreadable")
-    assert Short().read_sample(Sample("I Can't Help Myself", already_read=True)) == ("I Can't Help Myself", None)
+@pytest.mark.parametrize(
+    ("task", "recorded", "answer", "reasons"),
+    [
+        (DRINKS, "b", "coffee", {}),
+        (DRINKS, "Z", None, {"unreadable": 1}),
+        (Short(), "I Can't Help Myself", "I Can't Help Myself", {}),
+        *((task, "", None, {"empty": 1}) for task in TASKS),
+    ],
+)
+def test_a_recorded_answer_is_normalised_and_not_read(task, recorded, answer, reasons):
+    member = decided({"answers": [recorded]}, task=task)["members"]["a"]
+    assert (member["answers"], member["unreadable_because"]) == ([answer], reasons)
 
 
 PIECES = ["Answer:", "The answer is ", r"\boxed{", "<think>", "</think>", '"answer": ', " or ", "tea", "Wait, ", "Q: "]
@@ -152,7 +155,7 @@ PIECES += [*"\n {}()$*\"'\\/^.,-=0159AIe½²٣", r"\frac", " million", "half"]
 @every_task
 @given(st.lists(st.sampled_from(PIECES) | st.text(max_size=3)).map("".join), st.sampled_from(["stop", "length"]))
 def test_any_reply_gives_an_answer_or_a_reason(task: Task, reply: str, finish: str) -> None:
-    answer, reason = task.read_sample(Sample(reply, finish=finish))  # type: ignore[arg-type]
+    answer, reason = reading_of(task, reply, finish)
     assert (answer is None) != (reason is None)
     assert answer is None or task.group([answer, answer]) == [0, 0]
 
@@ -161,4 +164,4 @@ def test_any_reply_gives_an_answer_or_a_reason(task: Task, reply: str, finish: s
 @pytest.mark.parametrize(("task", "answer"), [(Number(), "7"), (DRINKS, "tea"), (Short(), "Oslo")])
 def test_an_answer_is_found_after_a_long_run_of_one_token(task: Task, answer: str, filler: str) -> None:
     reply = f"{filler * (300_000 // len(filler))}\nFinal answer: {answer}"
-    assert task.read_sample(Sample(reply)) == (answer, None)
+    assert reading_of(task, reply) == (answer, None)

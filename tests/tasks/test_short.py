@@ -4,7 +4,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from topla_lc.tasks.short import Short
+from tests.tasks.reading import Short
 
 SHORT = Short()
 

@@ -8,13 +8,8 @@ from hypothesis import strategies as st
 from langchain_core.runnables import RunnableLambda
 
 from tests.support import decision
+from tests.tasks.reading import Choice, Number, Short, answer_in, shown
 from topla_lc import ChatEnsemble, UsageError
-from topla_lc.data.samples import Sample
-from topla_lc.tasks.choice import Choice
-from topla_lc.tasks.number import Number
-from topla_lc.tasks.objects.structure import Structure
-from topla_lc.tasks.objects.structured import StructuredObject
-from topla_lc.tasks.short import Short
 
 NUMBER = Number()
 METALS = Choice(["tin", "zinc", "lead", "12"])
@@ -88,7 +83,7 @@ def team(*replies, **options):
     ],
 )
 def test_the_statement_that_counts(task, reply, answer):
-    assert task.read_sample(Sample(reply)).answer == answer
+    assert answer_in(task, reply) == answer
 
 
 @pytest.mark.parametrize(
@@ -102,18 +97,26 @@ def test_a_form_that_stands_for_a_number_votes_for_it(longer, plain):
 def test_different_equations_are_not_joined_through_their_value():
     assert NUMBER.group(["x+y=9", "x-y=9", "9", "x+y=0", "0"]) == [0, 1, 2, 3, 4]
     assert NUMBER.group(["1,2", "2, 1"]) == [0, 0]
-    assert [grade.is_right for grade in NUMBER.grade_answers(["x+y=9", "x-y=9", "8"], ("9",))] == [True, True, False]
+    outputs = {answer: {"answers": [answer]} for answer in ("x+y=9", "x-y=9", "8")}
+    rows = [{"question": "?", "gold": 9, "outputs": outputs}]
+    lines = ChatEnsemble.from_records(rows, task="number").evaluate(rows, progress=False)["members"]
+    assert [lines[answer]["accuracy"] for answer in outputs] == [1, 1, 0]
 
 
 @pytest.mark.parametrize(("gold", "value"), [("18.-", "18"), ("18,–", "18"), ("Rs. 18/-", "18"), ("3 Mio.", "3000000")])
 def test_a_gold_price_is_its_amount(gold, value):
-    assert NUMBER.show_answer(NUMBER.normalise(gold)) == value
+    assert shown(NUMBER, NUMBER.normalise(gold)) == value
 
 
 @pytest.mark.parametrize("gold", ["18-", "18 –", "18+", "18/"])
 def test_an_unfinished_gold_value_is_refused(gold):
     with pytest.raises(UsageError, match="is no answer to the number task"):
         team("18", task="number").evaluate([{"question": "?", "gold": gold}])
+
+
+def object_in(reply, schema=None):
+    llm = team(reply).with_structured_output(schema, method="json_mode", include_raw=True)
+    return llm.invoke("?")["parsed"]
 
 
 @pytest.mark.parametrize(
@@ -140,8 +143,8 @@ def test_an_unfinished_gold_value_is_refused(gold):
     ],
 )
 def test_the_object_that_counts(reply, seats):
-    answer = StructuredObject(Structure.of(SEATS, "json_mode")).read(reply)
-    assert (answer and json.loads(answer)["seats"]) == seats
+    found = object_in(reply, SEATS)
+    assert (found and found["seats"]) == seats
 
 
 values = st.recursive(st.none() | st.booleans() | st.integers() | st.text("a'\"\\/{},*] \n"), st.lists, max_leaves=4)
@@ -150,7 +153,7 @@ values = st.recursive(st.none() | st.booleans() | st.integers() | st.text("a'\"\
 @settings(derandomize=True, max_examples=60)
 @given(st.dictionaries(st.sampled_from(["a", "True", "//"]), values, min_size=1))
 def test_an_object_in_pythons_spelling_is_the_same_object(value):
-    assert json.loads(StructuredObject(Structure.of(None, "json_mode")).read(f"Here: {value!r}. Done.")) == value
+    assert object_in(f"Here: {value!r}. Done.") == value
 
 
 def test_replies_that_are_json_are_compared_as_values():

@@ -6,11 +6,10 @@ import random
 import numpy as np
 import pytest
 
+from tests.literal import calibration_error
 from tests.support import Scripted, decision, says
+from tests.tasks.reading import Number, Short
 from topla_lc import ChatEnsemble, Task
-from topla_lc.fitting.metrics import calibration_error
-from topla_lc.tasks.number import Number
-from topla_lc.tasks.short import Short
 
 CITIES = ["Oslo", "Rome", "Lima", "Cairo", "Hanoi"]
 SKILLS = {"a": 0.5, "b": 0.8, "c": 0.7, "d": 0.75, "e": 0.65, "f": 0.7, "noise": 0.1}

@@ -5,10 +5,9 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from tests.support import decision, says
+from tests.tasks.reading import Number
 from topla_lc import ChatEnsemble
-from topla_lc.meaning import ByMeaning
-from topla_lc.tasks.meaning.judge import Judge, Verdicts
-from topla_lc.tasks.number import Number
+from topla_lc.meaning import ByMeaning, Judge, Verdicts
 
 NUMBER = Number()
 SPELLINGS = {

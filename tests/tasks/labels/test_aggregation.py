@@ -4,25 +4,17 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
+from tests.tasks.recorded import decided
 from topla_lc import Labels, UsageError
-from topla_lc.data.samples import Output, Sample
-from topla_lc.decide.combiners import RuleVote
-from topla_lc.decide.decider import Decider
-from topla_lc.pipeline.question import Question
-from topla_lc.pipeline.state import EnsembleState
-from topla_lc.tasks.labels.aggregation import RULES
-from topla_lc.tasks.spec import TaskSpec
+
+RULES = ("mode", "above", "near_top", "exact", "union", "intersection", "frequency")
 
 
 def vote(aggregation, *members, threshold=None):
     """Each member is a string of samples: "AB C -" is {A, B}, {C} and none; "?" is unreadable."""
     task = Labels(list("ABCD"), aggregation=aggregation, threshold=threshold)
-    outputs = {
-        str(number): Output([Sample("None" if one == "-" else ", ".join(one)) for one in samples.split()])
-        for number, samples in enumerate(members)
-    }
-    state = EnsembleState(TaskSpec(task), Decider(tuple(outputs), RuleVote()), dict.fromkeys(outputs, 1))
-    return Question.of(state, task, []).decide(outputs).as_json()
+    samples = [["None" if one == "-" else ", ".join(one) for one in own.split()] for own in members]
+    return decided(*({"samples": own} for own in samples), task=task)
 
 
 def entropy(*shares):

@@ -4,15 +4,15 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
+from tests.tasks.reading import answer_in
 from topla_lc import Labels, UsageError
-from topla_lc.data.samples import Sample
 
 BUS, RENT, PARKS, ROADS = "Bus Services", "Rents", "Parks", "Roads and Traffic"
 TOWN = Labels([BUS, RENT, PARKS, ROADS, "Year 5 Teaching", "Year 6 Teaching", "Equality (LGBTQ rights)", "Libraries"])
 
 
-def read(reply, task=TOWN, **sample):
-    answer = task.read_sample(Sample(reply, **sample)).answer
+def read(reply, task=TOWN, finish="stop"):
+    answer = answer_in(task, reply, finish)
     return None if answer is None else set(task.decode(answer))
 
 

@@ -6,12 +6,10 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from tests.tasks.meaning.scripted import ScriptedJudge, judge_of
-from topla_lc.data.ballot import Votes
+from tests.tasks.recorded import decided
 from topla_lc.meaning import ByMeaning
-from topla_lc.tasks.meaning import judge as judge_module
-from topla_lc.tasks.meaning.classes import SMALLEST_BUDGET, VERDICTS_PER_ANSWER
-from topla_lc.tasks.voting import count_votes
 
+SMALLEST_BUDGET, VERDICTS_PER_ANSWER, REMEMBERED_VERDICTS = 12, 10, 100_000  # As docs/meaning.md gives them.
 CITIES = ["Paris", "Lyon", "Marseille", "Toulouse", "Nantes"]
 FORMS = ["{}", "It is {}", "{} city", "surely {}"]
 CITY_OF = {form.format(city): city for city in CITIES for form in FORMS}
@@ -101,11 +99,11 @@ def test_a_judge_that_agrees_to_everything_cannot_join_clashing_answers():
     assert first == [0, 0, 2, 3]
 
 
-def test_classes_become_the_ballots_candidates():
-    task = ByMeaning(ScriptedJudge(same_city), "Where?")
-    ballot = count_votes(task, [Votes(("Lyon", "Lyon", "Paris")), Votes(("It is Paris", "Paris", None))])
-    assert ballot.candidates == ("Paris", "Lyon")
-    assert ballot.shares.sum(axis=1) == pytest.approx([1, 2 / 3])
+def test_members_vote_on_the_classes():
+    outputs = {"answers": ["Lyon", "Lyon", "Paris"]}, {"answers": ["It is Paris", "Paris", None]}
+    result = decided(*outputs, task="short", judge=ScriptedJudge(same_city))
+    assert result["distribution"] == pytest.approx({"Paris": 3 / 5, "Lyon": 2 / 5})
+    assert (result["answer"], result["confidence"]) == ("Paris", pytest.approx(1 / 2))
 
 
 def test_verdicts_are_recalled_for_their_own_question_only():
@@ -120,17 +118,27 @@ def test_verdicts_are_recalled_for_their_own_question_only():
     assert len(judge.asked) == asked + 2
 
 
-def test_the_least_recently_used_verdict_is_forgotten(monkeypatch):
-    monkeypatch.setattr(judge_module, "REMEMBERED_VERDICTS", 2)
+def fill_memory(judge, count, question="Filler?"):
+    judge.verdicts(question, [(str(number), "") for number in range(count)])
+
+
+def test_the_least_recently_used_verdict_is_forgotten():
     judge = judge_of()
-    for premise in "abacab":
+    for premise in "aba":
         judge.verdicts("", [(premise, "z")])
-    assert [premise for premise, _ in judge.asked] == list("abcb")
+    fill_memory(judge, REMEMBERED_VERDICTS - 2)
+    for premise in "cab":
+        judge.verdicts("", [(premise, "z")])
+    assert [premise for premise, hypothesis in judge.asked if hypothesis] == list("abcb")
 
 
-def test_threads_share_a_judge(monkeypatch):
-    monkeypatch.setattr(judge_module, "REMEMBERED_VERDICTS", 20)
-    judge, answers = ScriptedJudge(same_city), list(CITY_OF)
+def test_threads_share_a_judge_whose_memory_is_full():
+    judge, answers = ScriptedJudge(lambda a, b: same_city(a, b) if b else 0.0), list(CITY_OF)
+    fill_memory(judge, REMEMBERED_VERDICTS)
+
+    def group(number):
+        fill_memory(judge, 100, f"Filler {number}?")
+        return ByMeaning(judge, "Where" + "?" * (number % 3)).group(answers)
+
     with ThreadPoolExecutor(8) as pool:
-        groups = list(pool.map(lambda n: ByMeaning(judge, "Where" + "?" * (n % 3)).group(answers), range(24)))
-    assert groups == [components(answers, same_city)] * 24
+        assert list(pool.map(group, range(24))) == [components(answers, same_city)] * 24

@@ -8,7 +8,7 @@ from sklearn.metrics import roc_auc_score
 
 from benchmarks.semantic_entropy import DEFAULT, Row, auroc, measure
 from tests.tasks.meaning.scripted import judge_of
-from topla_lc.errors import UsageError
+from topla_lc import UsageError
 from topla_lc.meaning import ByMeaning
 
 ANSWERS = ["Mark Twain", "Samuel Clemens", "Twain", "Jack London", "not Twain", "mark twain"]

@@ -1,14 +1,25 @@
 from fractions import Fraction
+from math import log
 
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from topla_lc.tasks.meaning.wording import clash, figures_in, likeness, look_alike, wording_of
+from tests.tasks.meaning.scripted import ScriptedJudge, judge_of
+from topla_lc.meaning import ByMeaning
+from topla_lc.tasks.meaning.wording import figures_in
 
 
-def both(a, b, question="What is it?"):
-    return wording_of(a, question), wording_of(b, question)
+def are_joined(a, b, question="What is it?", unlike_pairs=200):
+    """By a judge that agrees to whatever it is asked."""
+    judge = ScriptedJudge(lambda *_: 1.0)
+    judge.unlike_pairs = unlike_pairs
+    return ByMeaning(judge, question).group([a, b]) == [0, 0]
+
+
+def entropy(a, b, question="What is it?"):
+    """With a judge that joins nothing, only their wording can bring it below log 2."""
+    return ByMeaning(judge_of(), question).entropy([a, b], [1, 1])
 
 
 @pytest.mark.parametrize(
@@ -45,7 +56,7 @@ def test_figures_are_read_by_value(text, values):
     ],
 )
 def test_different_numbers_and_negations_clash(a, b):
-    assert clash(*both(a, b))
+    assert not are_joined(a, b)
 
 
 @pytest.mark.parametrize(
@@ -61,7 +72,7 @@ def test_different_numbers_and_negations_clash(a, b):
     ],
 )
 def test_other_differences_are_left_to_the_judge(a, b):
-    assert not clash(*both(a, b))
+    assert are_joined(a, b)
 
 
 @pytest.mark.parametrize(
@@ -75,16 +86,17 @@ def test_other_differences_are_left_to_the_judge(a, b):
     ],
 )
 def test_rewordings_look_alike(a, b):
-    assert look_alike(*both(a, b, "What is the capital of France?"))
+    assert are_joined(a, b, "What is the capital of France?", unlike_pairs=0)
+    assert not are_joined(a, "Lyon", "What is the capital of France?", unlike_pairs=0)
 
 
 def test_the_questions_own_words_make_no_likeness():
-    assert likeness(*both("The capital of France is Lyon", "The capital of France is Paris", "Capital of France?")) == 0
+    found = entropy("The capital of France is Lyon", "The capital of France is Paris", "Capital of France?")
+    assert found == pytest.approx(log(2))
 
 
 @given(*[st.text() | st.text("0123456789/.,- IVXnot")] * 2)
 def test_any_two_texts_compare_the_same_both_ways(a, b):
-    first, second = both(a, b)
-    assert 0 <= likeness(first, second) == likeness(second, first) <= 1
-    assert clash(first, second) == clash(second, first)
-    assert not clash(first, first)
+    assert 0 <= entropy(a, b) == entropy(b, a) <= log(2) + 1e-12
+    assert are_joined(a, b) == are_joined(b, a)
+    assert are_joined(a, a)

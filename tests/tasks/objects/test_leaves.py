@@ -10,13 +10,8 @@ from pydantic import BaseModel, model_validator
 
 from tests.chat.agents.doubles import team
 from tests.support import decision
-from topla_lc import UndecidedError, UsageError
-from topla_lc.data import Votes
-from topla_lc.decide import Decider, plain_combiner
-from topla_lc.tasks.objects.grading import LeafMarks
-from topla_lc.tasks.objects.shape import Matching, Shape
-from topla_lc.tasks.objects.structure import Structure
-from topla_lc.tasks.objects.structured import StructuredObject
+from tests.tasks.recorded import scored
+from topla_lc import ChatEnsemble, UndecidedError, UsageError
 
 
 class Line(BaseModel):
@@ -164,21 +159,22 @@ def test_odd_keys_get_paths_of_their_own():
     assert list(paths) == ['["a.b"]', "a.b", '[""]', '["x?"][0][0]']
 
 
-ANY = Shape.of({"type": "object"}, Matching(is_lenient=True))
+ANY = {"type": "object"}
+
+
+def marks(value, gold):
+    return scored([value], [gold], row={"schema": ANY}, task="object")
 
 
 def test_grades_worked_out_by_hand():
     gold = lines(A, B, C, number="7")
-    marks = LeafMarks.of(lines(("c", 3), ("a", 5), ("y", 8), ("z", 9), number="7", extra=1), gold, ANY)
+    report = marks(lines(("c", 3), ("a", 5), ("y", 8), ("z", 9), number="7", extra=1), gold)
     # Right: number, c, 3 and a, of 7. Invented: two lines of two leaves, and `extra`.
-    assert (marks.recall, marks.accuracy, marks.invented_items, marks.missing_items) == (4 / 7, 4 / 12, 2, 1)
-    assert [path for path, is_right in marks.given.items() if is_right] == [
-        "lines[0].sku",
-        "lines[0].qty",
-        "lines[1].sku",
-        "number",
-    ]
-    assert LeafMarks.of(None, gold, ANY).recall == 0
+    scores = [report["ensemble"][key] for key in ("recall", "accuracy", "invented_items", "missing_items")]
+    assert scores == [4 / 7, 4 / 12, 2, 1]
+    right = {path: field["accuracy"] * field["count"] for path, field in report["fields"].items()}
+    assert right == pytest.approx({"lines[].sku": 2, "lines[].qty": 1, "number": 1, "extra": 0})
+    assert marks(None, gold)["ensemble"]["recall"] == 0
 
 
 _VALUES = st.recursive(
@@ -190,28 +186,38 @@ _OBJECTS = st.dictionaries(st.sampled_from("xyz"), _VALUES)
 
 
 def judged(values, by_field=True):
-    task = StructuredObject(Structure.of({"type": "object"}, by_field=by_field))
-    votes = [Votes((task.read(json.dumps(value)),)) for value in values]
-    verdict = Decider(tuple("abcdefg"[: len(values)]), plain_combiner(task)).judge(task, votes)
-    return task, verdict, task.decision_keys(verdict, votes)
+    llm = team(*map(json.dumps, values)).with_structured_output(ANY, include_raw=True, by_field=by_field)
+    return decision(llm.invoke("q")["raw"])
+
+
+def leaves(value, path=""):
+    """By path. An empty list or object is a leaf too."""
+    if isinstance(value, dict) and (value or not path):
+        below = {f"{path}.{key}".removeprefix("."): inner for key, inner in value.items()}
+    elif isinstance(value, list) and value:
+        below = {f"{path}[{index}]": inner for index, inner in enumerate(value)}
+    else:
+        return {path: value}
+    return {name: leaf for place, inner in below.items() for name, leaf in leaves(inner, place).items()}
 
 
 @given(_OBJECTS, st.lists(_OBJECTS, max_size=2), st.integers(0, 99))
 def test_an_object_that_most_members_give_wins_whole(value, others, seed):
     values = [value] * 3 + others
     random.Random(seed).shuffle(values)
-    task, verdict, _ = judged(values)
-    assert task.grade_answers([verdict.answer], (json.dumps(value),))[0].is_right
+    assert marks(judged(values)["object"], value)["ensemble"]["exact"] == 1
 
 
 @given(st.lists(_OBJECTS, min_size=1, max_size=4), st.booleans())
 def test_the_fields_are_the_leaves_of_the_object(values, by_field):
-    _, _, keys = judged(values, by_field)
-    assert keys["fields"].keys() == LeafMarks.of(keys["object"], keys["object"], ANY).given.keys()
-    assert all(0 < field["confidence"] <= 1 for field in keys["fields"].values())
+    result = judged(values, by_field)
+    assert {path: field["value"] for path, field in result["fields"].items()} == leaves(result["object"])
+    assert all(0 < field["confidence"] <= 1 for field in result["fields"].values())
 
 
 @given(_OBJECTS, _OBJECTS)
 def test_a_grade_is_a_share_and_full_for_the_gold(value, gold):
-    marks = LeafMarks.of(value, gold, ANY)
-    assert 0 <= marks.accuracy <= marks.recall <= 1 == LeafMarks.of(gold, gold, ANY).accuracy
+    outputs = {"other": {"answers": [value]}, "same": {"answers": [gold]}}
+    rows = [{"question": "q", "gold": gold, "outputs": outputs}]
+    scores = ChatEnsemble.from_records(rows).evaluate(rows, schema=ANY, progress=False)["members"]
+    assert 0 <= scores["other"]["accuracy"] <= scores["other"]["recall"] <= 1 == scores["same"]["accuracy"]

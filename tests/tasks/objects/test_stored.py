@@ -3,7 +3,6 @@
 import warnings
 
 import pytest
-from langchain_core.messages import HumanMessage
 from langchain_core.tools import StructuredTool
 from langchain_core.utils.function_calling import convert_to_openai_function
 from pydantic import BaseModel, Field
@@ -11,10 +10,10 @@ from typing_extensions import TypedDict
 
 from tests.chat.agents.doubles import TOOLS
 from tests.chat.agents.test_structured import Trip, TripDict
+from tests.servers import ScriptedServer
+from tests.support import read_jsonl
 from tests.tasks.objects.test_schemas import COUNT, Home, Node, Person
 from topla_lc import ChatEnsemble, ToplaWarning
-from topla_lc.chat.binding import question_for, structure_for
-from topla_lc.members.identity import request_digest
 
 
 class Mail(BaseModel):
@@ -69,26 +68,28 @@ def test_a_loaded_ensemble_asks_and_reads_as_its_class_did(tmp_path, key, strict
 @pytest.mark.parametrize(
     ("schema", "strict", "digests"),
     [
-        (TOOLS[0], None, ["1ed52bd9dfb5120150c3118876b130ec", "11eb67498a0b99dd0a689c3d416df25c"]),
-        (Trip, True, ["c788872ab3774c78d83545837f2e499e", "35645ca2a6d7c6454bfcc5632331a465"]),
-        (TripDict, None, ["406e265d62dd51646beffa01944a5c41", "7505379a29ea4764a6fe3cdc5dd9fe54"]),
-        (Mail, None, ["354c7b729b474c12e7b02b31a0fc711f", "efc4ebdcc99c0f66fc51821e9eb6257f"]),
+        (TOOLS[0], None, ["75cbdb3d317bbfabe7a9d35b7777d269", "f594caedb614a4e97a3b2565835fbe8a"]),
+        (Trip, True, ["c60e1314d21966a2b5e43805e1ea7ca5", "dda19333d8445227bf5da3ff0657bc1e"]),
+        (TripDict, None, ["d8e38d2b33dfcedef22b0f2f3472a51b", "a162cdefa22d8b2706e160cd47432ad4"]),
+        (Mail, None, ["9e644de078a00fe2f522c4f3dd7642fd", "ea8a0d5041031e84f9b4b54e06c2ea2e"]),
         (
             {"name": "orders.ship", "parameters": COUNT},
             None,
-            ["a7f52a2d1cd2b62801b712c0876c2942", "f83dc149367fa97d4b402f188f8dfc1e"],
+            ["f3b689ee0ef01e01cc4ab626e8903939", "8c1e703ad343c0cd293e2723a9bbbca9"],
         ),
         (
             COUNT | {"title": "Ship order"},
             True,
-            ["0e4927f656b58d360c828317987f66c8", "72acb861e069e439f66fbd8d1fb94a9e"],
+            ["bf4fc4bbeac86eb088348f8d9fdd6648", "ab926acc3e4fae9e0a6e896bcbc0e649"],
         ),
     ],
 )
-def test_requests_keep_the_keys_that_the_second_release_gave_them(schema, strict, digests):
-    llm = ChatEnsemble(models=["openai/any"])
-    options = [llm.bind_tools([schema], strict=strict).kwargs]
-    options += [{"structure": structure_for(llm._state, schema, {"strict": strict})}]
-    assert [
-        request_digest(question_for(llm._state, [HumanMessage("q")], (), one).request) for one in options
-    ] == digests
+def test_requests_keep_the_keys_that_the_second_release_gave_them(tmp_path, monkeypatch, schema, strict, digests):
+    with ScriptedServer() as server:
+        monkeypatch.setenv("OPENAI_API_BASE", server.api_base)  # A member's own address would be part of the key.
+        monkeypatch.setenv("OPENAI_API_KEY", "none")
+        for key, given in {"tools": [schema], "schema": schema}.items():
+            llm = ChatEnsemble(models=["openai/any"])
+            llm.collect([{"question": "q"}], tmp_path / f"{key}.jsonl", bind_options={"strict": strict}, **{key: given})
+    records = [read_jsonl((tmp_path / f"{key}.jsonl").read_text())[0] for key in ("tools", "schema")]
+    assert [record["outputs"]["openai/any"]["request"] for record in records] == digests
