@@ -7,7 +7,7 @@ import sys
 
 from pydantic import BaseModel
 
-from topla_lc import ChatEnsemble, Member
+from topla_lc import ChatEnsemble, Member, decision_of
 
 
 class Person(BaseModel):
@@ -22,5 +22,5 @@ extract = llm.with_structured_output(Person, method="json_schema", by_field=True
 
 result = extract.invoke("Maria is 34 years old and lives in Oslo.")
 print(result["parsed"] or result["parsing_error"])
-for field, share in result["raw"].response_metadata["ensemble"]["agreement"].items():
+for field, share in decision_of(result["raw"])["agreement"].items():
     print(f"  {field}: {share:.0%} agree")

@@ -10,7 +10,7 @@ from langchain_core.prompts import ChatPromptTemplate
 from langchain_core.runnables import RunnablePassthrough
 from rapidfuzz import fuzz, process, utils
 
-from topla_lc import ChatEnsemble
+from topla_lc import ChatEnsemble, decision_of
 
 CITIES = ["Lisbon", "Oslo", "Prague", "Vienna"]
 COLOURS = ["red", "blue", "green", "white", "black", "yellow"]
@@ -37,5 +37,5 @@ for name, line in {**report["members"], "plain vote": report["vote"], "ensemble"
     print(f"{name:30} {line['accuracy']:.0%} of {report['rows']} unseen rows")
 
 chain = prompt | fitted
-decision = chain.invoke({"question": "Which warehouse ships the red lamp?"}).response_metadata["ensemble"]
+decision = decision_of(chain.invoke({"question": "Which warehouse ships the red lamp?"}))
 print(f"{decision['answer']} (confidence {decision['confidence']:.2f})")

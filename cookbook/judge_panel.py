@@ -5,7 +5,7 @@ python cookbook/judge_panel.py MODEL MODEL [MODEL ...]
 
 import sys
 
-from topla_lc import ChatEnsemble, Rating
+from topla_lc import ChatEnsemble, Rating, decision_of
 
 if len(sys.argv) < 3:
     print(__doc__.splitlines()[-1].replace("python", "usage: python"))
@@ -18,11 +18,11 @@ REPLIES = ["Run `git reset --soft HEAD~1`. The changes stay staged.", "Delete th
 rater = ChatEnsemble(models=sys.argv[1:], task=Rating(1, 5))
 for reply in REPLIES:
     rated = rater.invoke(f"Rate how helpful this reply is.\nQuestion: {QUESTION}\nReply: {reply}")
-    decision = rated.response_metadata["ensemble"]
+    decision = decision_of(rated)
     print(f"{decision['answer']} (mean {decision['mean']:.1f}, spread {decision['spread']:.1f}): {reply}")
 
 # The replies are the options, so with k=2 every judge sees them in both orders.
 comparer = ChatEnsemble(models=sys.argv[1:], task="choice", permute=True, k=2, probabilities=False)
-decision = comparer.invoke(f"Which is the better reply to: {QUESTION}", choices=REPLIES).response_metadata["ensemble"]
+decision = decision_of(comparer.invoke(f"Which is the better reply to: {QUESTION}", choices=REPLIES))
 print(f"better ({decision['confidence']:.2f}): {decision['answer']}")
 print("swayed by the order:", [name for name, judge in decision["members"].items() if judge["flips"]])

@@ -12,7 +12,7 @@ from pathlib import Path
 
 from langchain_core.runnables import RunnableLambda
 
-from topla_lc import ChatEnsemble, Member
+from topla_lc import ChatEnsemble, Member, decision_of
 
 skills = {"large": 0.95, "medium": 0.7, "small": 0.65, "new": 0.95}
 
@@ -41,9 +41,7 @@ with tempfile.TemporaryDirectory() as folder:
         print(f"week {week}: drifted {found['drifted']}, members {found['members']}")
 
     # A person would fill in the sheet that `out=` writes.
-    truth = {
-        reply.response_metadata["ensemble"]["id"]: row["gold"] for reply, row in zip(replies, traffic, strict=True)
-    }
+    truth = {decision_of(reply)["id"]: row["gold"] for reply, row in zip(replies, traffic, strict=True)}
     labels = [row | {"gold": truth[row["id"]]} for row in fitted.suggest_labels(log, n=80, progress=False)]
 
     # Only the new member is asked: the log has the others' replies.

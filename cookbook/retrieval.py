@@ -9,7 +9,7 @@ from langchain_core.prompts import ChatPromptTemplate
 from langchain_core.runnables import RunnablePassthrough
 from rapidfuzz import fuzz, process, utils
 
-from topla_lc import ChatEnsemble, Member
+from topla_lc import ChatEnsemble, Member, decision_of
 
 HANDBOOK = {
     "returns": "Customers may return an order within 30 days.",
@@ -32,7 +32,7 @@ prompt = ChatPromptTemplate([("user", "{context}\n\nQuestion: {question}")])
 chain = retrieve | RunnablePassthrough.assign(reply=prompt | llm)
 
 result = chain.invoke("From which city are orders shipped?")
-decision = result["reply"].response_metadata["ensemble"]
+decision = decision_of(result["reply"])
 print(
     f"{decision['answer'] or result['reply'].text} ({decision['confidence']:.0%} of the vote; see {result['source']})"
 )

@@ -12,7 +12,7 @@ from contextlib import closing
 from functools import lru_cache
 from pathlib import Path
 
-from topla_lc import ChatEnsemble, Task
+from topla_lc import ChatEnsemble, Task, decision_of
 
 if len(sys.argv) < 2:
     print(__doc__.splitlines()[-1].replace("python", "usage: python"))
@@ -68,7 +68,7 @@ def finds_rows(messages, query):
 
 with folder:
     llm = ChatEnsemble(models=sys.argv[1:], task=Query(), k=2, verifier=finds_rows)
-    decision = llm.invoke(f"{SCHEMA}\nWhich city has the highest total amount?").response_metadata["ensemble"]
+    decision = decision_of(llm.invoke(f"{SCHEMA}\nWhich city has the highest total amount?"))
     for one in decision["verifier"]:
         if not one["passed"]:
             print(f"vetoed: {one['answer']}")

@@ -12,6 +12,8 @@ import pytest
 from langchain_core.tools import tool
 from pydantic import BaseModel
 
+import topla_lc
+from scripts import reference
 from tests.local.summary.tiny import save_base
 from tests.servers import Reply, ScriptedServer
 from tests.support import write_jsonl
@@ -133,15 +135,20 @@ def test_the_examples_run(page, tmp_path, monkeypatch, topla, capsys):
         assert sum(any(message in call.prompt for message in DESKS) for call in server.calls) == 648
 
 
-def test_the_references_commands_and_every_pages_flags_exist(topla):
-    usage = re.findall(r"^    topla (\w+)(.*(?:\n {5,}.*)*)", REFERENCE.read_text(), re.MULTILINE)
-    helps = {command: topla(command, "--help") for command, _ in usage}
-    assert set(helps) == set(re.findall(r"^  (\w+)  ", topla("--help"), re.MULTILINE))
+def test_the_reference_is_current():
+    assert REFERENCE.read_text() == reference.current_page(), "run `python -m scripts.reference`"
+
+
+def test_the_reference_names_all_that_is_public():
+    words = set(re.findall(r"\w+", REFERENCE.read_text()))
+    assert {*topla_lc.__all__, *topla_lc.Decision.__annotations__} - words == set()
+
+
+def test_every_pages_flags_exist(topla):
     assert "...\n" not in topla("--help").partition("Commands:")[2]
-    for command, arguments in usage:
-        assert [flag for flag in re.findall(r"(?<!\w)--?[a-z][\w-]*", arguments) if flag not in helps[command]] == []
+    helps = [topla(command, "--help") for command in re.findall(r"^  (\w+)  ", topla("--help"), re.MULTILINE)]
     scripts = [*ROOT.glob("benchmarks/*.py"), *ROOT.glob("integrations/*/*.py"), *ROOT.glob("cookbook/*.py")]
-    known = "".join([topla("--help"), *helps.values(), *(path.read_text() for path in scripts)])
+    known = "".join([topla("--help"), *helps, *(path.read_text() for path in scripts)])
     for page in PAGES:
         text = page.read_text()
         commands = " ".join(re.findall(r"^    (?:topla|python -m) (?:.*\\\n)*.*", text, re.MULTILINE))
