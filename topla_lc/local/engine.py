@@ -18,8 +18,6 @@ from topla_lc.local.prompts import answer_prompt, default_max_tokens, encode, pr
 from topla_lc.local.request import ReplyRequest
 from topla_lc.local.scoring import OptionScorer, repeated, scored_sample
 
-_MEMORY_ADVICE = "shorten the prompt or lower max_tokens"
-
 
 class LocalEngine:
     def __init__(self, loaded: LoadedModel) -> None:
@@ -29,19 +27,19 @@ class LocalEngine:
     def sample(self, request: ReplyRequest, seeds: Sequence[int | None]) -> list[Sample]:
         """One reply for each seed, drawn as one batch if memory allows."""
         loaded = self._loaded
-        with using([loaded], _MEMORY_ADVICE):
+        with using([loaded]):
             text = prompt_text(loaded, request.messages)
             prompt, opening = encode(loaded, text), reply_opening(loaded, text)
             max_tokens = min(request.max_tokens or default_max_tokens(loaded, text), self._room_after(prompt, needed=1))
             draw = partial(_draw_replies, loaded, prompt, replace(request, max_tokens=max_tokens))
             # A state of the model's own making may mix up its rows, as RWKV's does.
-            samples = in_batches(draw, seeds, None if loaded.model._supports_default_dynamic_cache() else 1)
+            samples = in_batches(draw, seeds, 1 if loaded.has_own_state else None)
         samples[0] = replace(samples[0], usage=samples[0].usage + Usage(len(prompt)))
         return [replace(sample, text=opening + sample.text) for sample in samples]
 
     def score_options(self, messages: Sequence[BaseMessage], options: Sequence[str]) -> Sample:
         """A sample whose `probs` say how likely each option is as the whole reply."""
-        with using([self._loaded], _MEMORY_ADVICE):
+        with using([self._loaded]):
             prompt, endings = self._scorer.encode(answer_prompt(self._loaded, messages), options)
             self._room_after(prompt, needed=max(map(len, endings)))
             return scored_sample(self._scorer.log_likelihoods(prompt, endings), prompt, endings)

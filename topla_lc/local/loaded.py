@@ -1,6 +1,7 @@
 """A model with its tokenizer, and the facts about them that decoding relies on."""
 
 import inspect
+import re
 from collections.abc import Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field
@@ -17,6 +18,7 @@ from topla_lc.local.thin_layers import with_thin_layers
 from topla_lc.local.thinking import tags_among
 
 _SOME_REPLY = "Zanzibar"
+_WITH_OWN_STATE = re.compile(r"minimax(?!_m[23])|reformer|rwkv|xlnet|xlstm")
 
 
 @dataclass(eq=False)
@@ -51,10 +53,15 @@ class LoadedModel:
         """Those that a forward pass takes."""
         return frozenset(inspect.signature(self.model.forward).parameters)
 
+    @property
+    def has_own_state(self) -> bool:
+        """Whether it does without the cache that transformers' other models share."""
+        return bool(_WITH_OWN_STATE.search(self.model.config.model_type))
+
     @cached_property
     def cache_layers(self) -> list[type]:
         """The kind of each layer's cache. There are none if the model keeps its state in a way of its own."""
-        if not ({"cache", "logits_to_keep"} <= self.arguments and self.model._supports_default_dynamic_cache()):
+        if self.has_own_state or not {"cache", "logits_to_keep"} <= self.arguments:
             return []
         if inspect.signature(self.model.forward).return_annotation is CausalLMOutput:  # It has no `cache`.
             return []

@@ -38,10 +38,14 @@ def best_device() -> str:
 
 
 @contextmanager
-def using(models: Sequence[LoadedModel], advice: str) -> Iterator[None]:
-    """Gives this thread the only use of the models, for inference. `advice` is for when memory runs out."""
+def using(models: Sequence[LoadedModel]) -> Iterator[None]:
+    """Gives this thread the only use of the models, for inference."""
     devices = " and ".join(sorted({str(loaded.device) for loaded in models}))
-    with ExitStack() as held, torch.inference_mode(), reporting_memory(devices, f"; {advice}"):
+    with (
+        ExitStack() as held,
+        torch.inference_mode(),
+        reporting_memory(devices, "; shorten the prompt or lower max_tokens"),
+    ):
         # All callers lock in one order, so that two cannot deadlock.
         for lock in sorted({loaded.lock for loaded in models}, key=id):
             held.enter_context(lock)

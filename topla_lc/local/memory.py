@@ -1,8 +1,9 @@
-"""Running out of memory: a smaller batch where there is one, and otherwise a clear error."""
+"""Batches that fit in memory: a smaller one when it runs out, and a clear error if there is none."""
 
 import re
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
+from math import inf
 from typing import TypeVar
 
 import torch
@@ -32,6 +33,21 @@ def reporting_memory(place: object, advice: str) -> Iterator[None]:
         if not is_out_of_memory(error):
             raise
         raise UsageError(f"not enough memory on {place}{advice}") from error
+
+
+def by_length(lengths: Mapping[int, int], most_tokens: int, most_ratio: float = inf) -> Iterator[list[int]]:
+    """The inputs' indices, in batches that have at most so many tokens with their padding.
+
+    A batch's longest input is at most `most_ratio` times as long as its shortest.
+    """
+    batch: list[int] = []
+    for at in sorted(lengths, key=lengths.__getitem__):
+        if batch and ((len(batch) + 1) * lengths[at] > most_tokens or lengths[at] > most_ratio * lengths[batch[0]]):
+            yield batch
+            batch = []
+        batch.append(at)
+    if batch:
+        yield batch
 
 
 def in_batches(

@@ -9,6 +9,7 @@ import transformers
 
 from topla_lc._util import ForkSafeLock
 from topla_lc.local.loading import best_device, reading, shared, source_of
+from topla_lc.local.memory import by_length
 
 _BATCH_TOKENS = 1024
 _LONGEST_PAIR = 512
@@ -29,7 +30,8 @@ class Classifier:
         with self._working, torch.inference_mode():
             encoded = [self.tokenizer(*map(self._as_plain_text, pair), verbose=False) for pair in texts]
             lengths = {at: len(pair["input_ids"]) for at, pair in enumerate(encoded)}
-            for batch in _batches({at: length for at, length in lengths.items() if length <= self._longest}):
+            fitting = {at: length for at, length in lengths.items() if length <= self._longest}
+            for batch in by_length(fitting, _BATCH_TOKENS, most_ratio=1.5):
                 inputs = self.tokenizer.pad([encoded[at] for at in batch], return_tensors="pt").to(self.model.device)
                 with _near_positions_only(self.model, inputs["input_ids"].shape[1]):
                     probs = self.model(**inputs).logits.softmax(-1)[:, self.label]
@@ -42,18 +44,6 @@ class Classifier:
         for token in self.tokenizer.all_special_tokens:
             text = text.replace(token, f"{token[0]} {token[1:]}")
         return text
-
-
-def _batches(lengths: Mapping[int, int]) -> Iterator[list[int]]:
-    """The inputs' indices, in batches of similar length to reduce padding."""
-    batch: list[int] = []
-    for at in sorted(lengths, key=lengths.__getitem__):
-        if batch and ((len(batch) + 1) * lengths[at] > _BATCH_TOKENS or lengths[at] > 1.5 * lengths[batch[0]]):
-            yield batch
-            batch = []
-        batch.append(at)
-    if batch:
-        yield batch
 
 
 @contextmanager

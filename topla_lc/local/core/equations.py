@@ -86,7 +86,10 @@ def most_added(rival: float, assistants: int, method: FusionMethod) -> float:
 def is_safe(best: float, rival: float, assistants: int, method: FusionMethod) -> bool:
     """Whether the main model's token of probability `best` surely beats all those of at most `rival`.
 
-    Then no assistants, whatever they say, can change the greedy token. docs/core.md has the derivation.
+    Then no assistants, whatever they say, can change the greedy token. The main model's weight is at least w, so its
+    token leads by at least w (best - rival), and the assistants add at most (1 - w) `most_added` to a rival. With
+    `keep_main_prefix`, a prefix or an extension of the best token is no rival. Sampling and `deepen` have no
+    such bound.
     """
     main_weight = method.main_weight_floor if method.consistency in ("both", "model") else 1 / (assistants + 1)
     return main_weight * (best - rival) > (1 - main_weight) * most_added(rival, assistants, method) + _ROUNDING

@@ -62,7 +62,7 @@ class BatchReader:
         self._cache = RowCache(rows, len(layers))
         self._can_pad = "position_ids" in loaded.arguments
         # A fork needs attention that obeys the mask alone: windows and ALiBi count slots instead.
-        obeys_mask = model._supports_attention_backend and model.config._attn_implementation in ("sdpa", "eager")
+        obeys_mask = model.is_backend_compatible() and model.config._attn_implementation in ("sdpa", "eager")
         self._can_fork = self._can_pad and obeys_mask and set(layers) == {DynamicLayer}
         self.passes = 0
 

@@ -1,13 +1,12 @@
 """Loads a fusion on first use, and joins calls that arrive together, from threads or tasks, into one batch."""
 
-import os
 import threading
 from collections.abc import Iterator, Sequence
 from concurrent.futures import Future
 from contextlib import contextmanager
 from typing import TYPE_CHECKING, Any
 
-from topla_lc._util import ForkSafeLock, require_local
+from topla_lc._util import ForkSafeLock, RenewedAtFork, require_local
 from topla_lc.local.core.settings import FusionSettings
 from topla_lc.local.request import FusedReply, ReplyRequest
 
@@ -19,7 +18,7 @@ _PATIENCE = 0.003
 _PATIENCE_WHEN_EXPECTING = 0.1
 
 
-class FusionRunner:
+class FusionRunner(RenewedAtFork):
     """Runs the fusion that has these `FusionSettings` arguments. Its thread lives only while there is work.
 
     What it has loaded is no part of a chat model's value, so all runners are equal and a deep copy starts empty.
@@ -29,7 +28,7 @@ class FusionRunner:
         self.settings, self._batch_size = settings, settings["batch_size"]
         self._engine: FusionEngine | None = None
         self._loading = ForkSafeLock()
-        self._start_afresh()
+        super().__init__()
 
     def __reduce__(self) -> tuple[Any, ...]:
         return FusionRunner, (self.settings,)
@@ -46,8 +45,7 @@ class FusionRunner:
                 self._engine = FusionEngine.load(FusionSettings(**self.settings))
             return self._engine
 
-    def _start_afresh(self) -> None:
-        self._process = os.getpid()
+    def _renew(self) -> None:
         self._changed = threading.Condition()
         self._waiting: list[tuple[ReplyRequest, Future[FusedReply]]] = []
         self._expected = 0
@@ -63,8 +61,6 @@ class FusionRunner:
             self._expected = 0
 
     def submit(self, job: ReplyRequest) -> Future[FusedReply]:
-        if self._process != os.getpid():  # A forked child has the queue but not its thread.
-            self._start_afresh()
         future: Future[FusedReply] = Future()
         with self._changed:
             self._waiting.append((job, future))

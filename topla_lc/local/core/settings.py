@@ -53,17 +53,22 @@ class FusionMethod(_Validated):
     kernel: KernelName = "rbf"
     """Turns disparity d into consistency: exp(-d / sigma), alpha (1 - d)^beta or 1 - sigmoid(gamma (d - 0.5))."""
     sigma: _Positive = 0.5
+    """The constant of the "rbf" kernel."""
     alpha: _Positive = 1.0
+    """The factor of the "power" kernel."""
     beta: _Positive = 1.0
+    """The exponent of the "power" kernel."""
     gamma: _Positive = 1.0
+    """The slope of the "sigmoid" kernel."""
     consistency: Consistency = "both"
-    """Which of the token filter and the model weights to use. "none" is the plain average."""
+    """With "token" only the token filter is used, with "model" only the weights, and "none" is the plain average."""
     entropy_term: bool = True
     """Whether a model's weight is divided by its entropy."""
     main_weight_floor: Annotated[float, Field(strict=True, ge=0, le=1)] = 0.5
+    """The main model's minimum weight. It does not apply when the weights are equal."""
     top_k: _Count | None = 10
-    """Each distribution is cut to this many tokens before alignment. None keeps them all."""
-    sum_over_support: bool = True
+    """Each distribution is cut to this many tokens before alignment and sampling. None keeps them all."""
+    sum_over_support: bool = True  # A sum over the whole vocabulary is nearly the same for every model.
     """Whether a model's consistency is summed only over tokens to which it or the main model gives mass."""
     main_ends_text: bool = True
     """Whether the text ends when the main model alone would end it."""
@@ -75,9 +80,13 @@ class ReplyOptions(_Validated):
     """The settings that one call may override."""
 
     max_tokens: _Count = DEFAULT_MAX_TOKENS
+    """The longest reply, in the main model's tokens. It is 8,192 by default if that model thinks."""
     temperature: Annotated[float, Field(strict=True, ge=0, le=1e6)] = 0.0
+    """0 is greedy decoding."""
     seed: Annotated[int, Field(strict=True, ge=0, lt=2**63)] | None = None
+    """Gives the same text on the same kind of device."""
     stop: list[Annotated[str, Field(min_length=1)]] | None = None
+    """Strings that end the reply. They are left out of it."""
     trace: bool = False
     """Puts each token's weights, and who overturned it, in `response_metadata["trace"]`."""
 
@@ -88,10 +97,11 @@ class FusionSettings(FusionMethod, ReplyOptions):
     main: str
     """The hub name or folder of the model in whose tokens the reply is written."""
     assistants: list[str] = Field(default_factory=list)
+    """The other models. With none, the main model writes alone."""
     alignment: AlignmentName = "unite"
     """How an assistant's tokens are mapped to the main model's."""
     batch_size: _Count = 8
-    """The largest number of calls that are decoded together."""
+    """The most calls that are decoded together. Concurrent calls are batched too, but streams are not."""
     device: str | dict[str, str] | None = None
     """One for all models, or by model name. The default is a GPU if there is one."""
     device_map: str | dict[str, str | dict[str, int | str]] | None = None
@@ -103,6 +113,7 @@ class FusionSettings(FusionMethod, ReplyOptions):
     chat_template_kwargs: dict[str, JsonValue] | None = None
     """Variables for the models' chat templates, such as `enable_thinking`."""
     trust_remote_code: bool = False
+    """Lets a model run code from its repository. It is never saved or loaded."""
 
     def __init__(self, **settings: Any) -> None:
         assistants = settings.get("assistants")

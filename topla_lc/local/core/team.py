@@ -21,8 +21,6 @@ from topla_lc.local.loaded import LoadedModel
 from topla_lc.local.loading import using
 from topla_lc.local.prompts import answer_prompt, encode, prompt_text, reply_opening
 
-_MEMORY_ADVICE = "shorten the prompt or lower max_tokens"
-
 
 @dataclass(frozen=True)
 class TeamPrompt:
@@ -65,7 +63,7 @@ class FusionTeam:
             if loaded.is_seq2seq:
                 raise UsageError(f"{loaded.name} is an encoder-decoder model, and fusion needs causal ones")
         device = models[0].device
-        with using(models, _MEMORY_ADVICE):
+        with using(models):
             vocabularies = vocabularies or [Vocabulary.of(loaded) for loaded in models]
             embeddings = [loaded.model.get_input_embeddings().weight for loaded in models]
             if alignment in ("eva", "deepen") and any(rows.is_meta for rows in embeddings):
@@ -80,7 +78,7 @@ class FusionTeam:
 
     def working(self) -> AbstractContextManager[None]:
         """Locks the models for this thread. Call the methods below only inside it."""
-        return using(self.models, _MEMORY_ADVICE)
+        return using(self.models)
 
     def readers(self, rows: int) -> list[LogitsReader]:
         return [make_reader(loaded, rows) for loaded in self.models]

@@ -4,6 +4,8 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
+from topla_lc.local.memory import by_length
+
 # A token with global attention attends to the whole input, so a long question has it only at its two ends.
 MOST_GLOBAL_TOKENS = 256
 FEWEST_TOKENS_OF_A_REPLY = 16
@@ -24,14 +26,7 @@ class Laid(NamedTuple):
 
 def in_passes(inputs: Sequence[Laid]) -> Iterator[list[int]]:
     """The inputs' indices, in groups of similar length that each fit in memory."""
-    rows: list[int] = []
-    for row in sorted(range(len(inputs)), key=lambda row: len(inputs[row].tokens)):
-        if rows and (len(rows) + 1) * len(inputs[row].tokens) > _TOKENS_OF_A_PASS:
-            yield rows
-            rows = []
-        rows.append(row)
-    if rows:
-        yield rows
+    return by_length({row: len(one.tokens) for row, one in enumerate(inputs)}, _TOKENS_OF_A_PASS)
 
 
 def fair_shares(needs: Sequence[int], room: int) -> list[int]:
