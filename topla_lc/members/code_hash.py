@@ -7,13 +7,15 @@ import json
 import logging
 import os
 import re
+import sys
 import threading
 from collections import ChainMap, UserDict, UserList, deque
-from collections.abc import Collection, Iterator, Mapping, Set
+from collections.abc import Callable, Collection, Iterator, Mapping, Set
 from contextlib import suppress
 from enum import Enum
 from functools import cached_property, partial
-from itertools import count
+from itertools import chain, count
+from operator import itemgetter
 from types import BuiltinFunctionType, FunctionType, MappingProxyType, MethodType, ModuleType, SimpleNamespace
 from typing import Any
 
@@ -25,15 +27,17 @@ from pydantic import BaseModel
 from topla_lc._util import digest
 from topla_lc.members.code_state import Place, State, Variable, attributes_of, variables_of
 from topla_lc.members.code_text import bytecode_hash, codes_in, source_hash
-from topla_lc.members.fingerprint import DEEPEST, NO_EFFECT, is_users
 from topla_lc.members.spec import Member
 
+DEEPEST = 40
+# A new key, or another listener, changes no reply.
+NO_EFFECT = re.compile(r"(api|access|secret)_?(key|token)$|password$|token_provider$|^callbacks$", re.IGNORECASE)
 _PACKAGE = __name__.partition(".")[0]
 _CALLED_BY_OTHERS = {"__call__", "invoke", "ainvoke", "_generate", "_agenerate", "_call", "_acall", "_stream"}
+_SPECIAL_METHODS = ("__call__", "__getitem__", "__contains__")
 _NO_VALUE = (logging.Logger, logging.LoggerAdapter, io.IOBase, threading.Thread, count, type(os.environ))
 _UNSTABLE = re.compile(rf"^_|(^|_)id$|{NO_EFFECT.pattern}", re.IGNORECASE)
 _LARGE = 100
-_PLAIN = (str, bytes, int, float, type(None))
 
 
 class Code:
@@ -42,7 +46,7 @@ class Code:
     def __init__(self, code: Any) -> None:
         self._code = code
         walk = _Walk(code, ())
-        self._whole, self._state = walk.hashed(code), walk.state()
+        self._whole, self._state = walk.hash, walk.state()
 
     def with_caches(self) -> str:
         """Without its counters and logs, which it writes and never reads."""
@@ -53,7 +57,7 @@ class Code:
         return self._without(self._state.written, by_source)
 
     def _without(self, places: Collection[Place], by_source: bool = True) -> str:
-        return _Walk(self._code, places, by_source).hashed(self._code) if places or not by_source else self._whole
+        return _Walk(self._code, places, by_source).hash if places or not by_source else self._whole
 
 
 def lasting_mark(code: Any) -> str:
@@ -66,33 +70,50 @@ def marks_match(one: str, other: str) -> bool:
     return not set(one.split("+")).isdisjoint(other.split("+"))
 
 
+def is_users(module: str) -> bool:
+    path = getattr(sys.modules.get(module), "__file__", None) or ""
+    is_library = module.partition(".")[0] in sys.stdlib_module_names or "-packages" in path
+    return module == "__main__" or not is_library
+
+
 def is_users_own(module: str) -> bool:
     return is_users(module) and module.partition(".")[0] != _PACKAGE
+
+
+def llm_string(model: BaseChatModel) -> str:
+    """A chat model's settings. Kept samples' keys hold this very text, which LangChain gives under no public name."""
+    return str(getattr(model, "_lasting_llm_string", model._get_llm_string)())
+
+
+def tree_hash(root: Any, parts_of: Callable[[Any], list[Any]], kind_name: str = "__name__") -> str:
+    """Of a value and, at any depth, of its parts. They may form cycles."""
+    seen: dict[int, tuple[Any, str]] = {}
+
+    def hashed(value: Any, depth: int) -> str:
+        if isinstance(value, str | bytes | int | float | None):
+            return repr(value)
+        if id(value) not in seen and depth < DEEPEST:
+            seen[id(value)] = value, "(cycle)"  # Holding the value keeps its id from being used again.
+            parts = [hashed(part, depth + 1) for part in parts_of(value)]
+            kind = getattr(type(value), kind_name)
+            seen[id(value)] = value, digest(kind, sorted(parts) if isinstance(value, Set) else parts)
+        return seen.get(id(value), (value, "(deep)"))[1]
+
+    return hashed(root, 0)
 
 
 class _Walk:
     def __init__(self, root: Any, left_out: Collection[Place], by_source: bool = True) -> None:
         self._left_out, self._by_source = left_out, by_source
-        self._seen: dict[int, tuple[Any, str]] = {}
         self._calls: list[tuple[Any, ...]] = []
         self._objects: list[Any] = []
-        while isinstance(root, partial | RunnableLambda):
-            root = getattr(root, "func", None) or getattr(root, "afunc", None)
+        inner = root
+        while isinstance(inner, partial | RunnableLambda):
+            inner = getattr(inner, "func", None) or getattr(inner, "afunc", None)
         # The user's application may be installed like a library.
-        module = "" if isinstance(root, Runnable) else getattr(root, "__module__", None) or ""
+        module = "" if isinstance(inner, Runnable) else getattr(inner, "__module__", None) or ""
         self._home = None if module.startswith(("lang", _PACKAGE)) else module
-
-    def hashed(self, value: Any, depth: int = 0) -> str:
-        if isinstance(value, _PLAIN):
-            return repr(value)
-        if id(value) not in self._seen and depth < DEEPEST:
-            self._seen[id(value)] = value, "(cycle)"  # Holding the value keeps its id from being used again.
-            parts = [] if id(value) in self._left_out else [self.hashed(one, depth + 1) for one in self._parts(value)]
-            self._seen[id(value)] = (
-                value,
-                digest(type(value).__name__, sorted(parts) if isinstance(value, Set) else parts),
-            )
-        return self._seen.get(id(value), (value, "(deep)"))[1]
+        self.hash = tree_hash(root, lambda value: [] if id(value) in left_out else self._parts(value))
 
     def state(self) -> State:
         """A method counts only if the code names it. A setter that only the user calls changes a setting."""
@@ -119,11 +140,7 @@ class _Walk:
             for name, value in vars(base).items():
                 inner = value.func if isinstance(value, cached_property) else getattr(value, "fget", value)
                 inner = inner.__func__ if isinstance(inner, staticmethod | classmethod) else inner
-                is_internal = name.startswith(("__", "_abc_")) and name not in (
-                    "__call__",
-                    "__getitem__",
-                    "__contains__",
-                )
+                is_internal = name.startswith(("__", "_abc_")) and name not in _SPECIAL_METHODS
                 if not is_internal and (id(base), name) not in self._left_out:
                     yield name, inner
 
@@ -154,20 +171,15 @@ class _Walk:
                 self._calls.append((function, *given))
             return [function, *given, getattr(value, "keywords", None)]
         if isinstance(value, type):
-            is_model = (
-                issubclass(value, BaseModel) and not issubclass(value, Runnable) and self._is_users(value.__module__)
-            )
-            schema = (
-                [value.__doc__, getattr(value, "model_fields", None)] if is_model else []
-            )  # A model may be sent it.
-            return [
-                value.__name__,
-                *schema,
-                *(part for pair in sorted(self._definitions(value), key=_first) for part in pair),
-            ]
+            return self._class_parts(value)
         if isinstance(value, ModuleType):
             return [] if self._is_users(value.__name__) else [value.__name__]
         return [] if isinstance(value, _NO_VALUE) else self._object_parts(value)
+
+    def _class_parts(self, kind: type) -> list[Any]:
+        is_schema = issubclass(kind, BaseModel) and not issubclass(kind, Runnable) and self._is_users(kind.__module__)
+        schema = [kind.__doc__, getattr(kind, "model_fields", None)] if is_schema else []  # A model may be sent it.
+        return [kind.__name__, *schema, *chain(*sorted(self._definitions(kind), key=itemgetter(0)))]
 
     def _function_parts(self, function: FunctionType) -> list[Any]:
         variables, code = variables_of(function), function.__code__
@@ -179,13 +191,8 @@ class _Walk:
         for name, (_, module) in list(variables.items()):
             variables |= self._of_module(name, module, names)
         own = (self._by_source and source_hash(function)) or bytecode_hash(code)
-        return [
-            own,
-            function.__defaults__,
-            function.__kwdefaults__,
-            *self._named(variables),
-            *self._named(attributes_of(function)),
-        ]
+        values = [*self._named(variables), *self._named(attributes_of(function))]
+        return [own, function.__defaults__, function.__kwdefaults__, *values]
 
     def _of_module(self, path: str, module: Any, names: Set[str]) -> dict[str, Variable]:
         """What a function takes from a module of the user's, as in `settings.prompts.SYSTEM`."""
@@ -208,18 +215,12 @@ class _Walk:
         if is_own := self._is_users(kind.__module__):
             self._objects.append(value)
         if isinstance(value, BaseChatModel):  # A library's fields may hold clients, or count its calls.
-            theirs = next(
-                base for base in kind.__mro__ if issubclass(base, BaseChatModel) and not self._is_users(base.__module__)
-            )
+            bases = (base for base in kind.__mro__ if issubclass(base, BaseChatModel))
+            theirs = next(base for base in bases if not self._is_users(base.__module__))
             inherited = {*theirs.model_fields, *theirs.__private_attributes__}
             kept = {name: one for name, one in own.items() if name not in inherited or isinstance(one.value, str)}
-            within = [
-                one
-                for name in theirs.model_fields
-                if not NO_EFFECT.search(name)
-                for one in _code_within(vars(value).get(name))
-            ]
-            return [kind, getattr(value, "_lasting_llm_string", value._get_llm_string)(), *self._named(kept), *within]
+            fields = [vars(value).get(name) for name in theirs.model_fields if not NO_EFFECT.search(name)]
+            return [kind, llm_string(value), *self._named(kept), *_code_within(fields)]
         if is_own or isinstance(value, SimpleNamespace):
             return [kind, *self._named(own)]
         if isinstance(value, BaseModel):
@@ -241,7 +242,7 @@ def _library_parts(value: Any, attributes: Mapping[str, Any]) -> list[Any]:
         return [value.to_dict()]
     if isinstance(value, Iterator) and type(value).__module__ in ("builtins", "itertools"):
         return [one for one in gc.get_referents(value) if isinstance(one, list | tuple | Iterator | str)]
-    within = [one for held in attributes.values() for one in _code_within(held)] if isinstance(value, Runnable) else []
+    within = list(_code_within(list(attributes.values()))) if isinstance(value, Runnable) else []
     if " at 0x" not in (shown := repr(value)):
         return [shown, *within]
     texts = {name: one for name, one in attributes.items() if isinstance(one, str) and not _UNSTABLE.search(name)}
@@ -261,7 +262,3 @@ def _code_within(part: Any) -> Iterator[Any]:
         yield part
     elif type(part).__module__.startswith(f"{_PACKAGE}.pipeline"):  # A fit's verifier, judge, reader or fuser.
         yield from _code_within([getattr(part, name, None) for name in ("code", "member")])
-
-
-def _first(pair: tuple[str, Any]) -> str:
-    return pair[0]

@@ -15,7 +15,7 @@ from topla_lc.members.templates import UNSAVED, saved_prompt
 class _Mark(NamedTuple):
     own: str
     released: str | None
-    """The hash under which the second release kept its samples."""
+    """The hash under which release 0.1.0 kept its samples."""
 
 
 _by_object: dict[int, tuple[str, _Mark]] = {}
@@ -51,10 +51,8 @@ class CodeMarks:
 
     def _mark(self, code: Any, is_code: bool) -> _Mark | None:
         if id(code) not in self._marks:
-            self._marks[id(code)] = (
-                code,
-                None if is_code and saved_prompt(code) != UNSAVED else _mark_now(code, is_code),
-            )
+            is_text = is_code and saved_prompt(code) != UNSAVED
+            self._marks[id(code)] = code, None if is_text else _mark_now(code, is_code)
         return self._marks[id(code)][1]
 
 

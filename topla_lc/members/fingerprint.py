@@ -1,11 +1,9 @@
-"""The second release's hash of a user's code. Stored samples, names and marks hold it, so it must never change.
+"""What release 0.1.0 saw of a user's code. Stored samples, names and marks hold its hash, so it must never change.
 
 `code_hash` sees more, and does not depend on the version of Python.
 """
 
 import dis
-import re
-import sys
 from collections.abc import Iterator, Mapping, Set
 from functools import partial
 from itertools import pairwise
@@ -16,18 +14,15 @@ from langchain_core.language_models import BaseChatModel
 from langchain_core.runnables import Runnable, RunnableLambda
 from pydantic import BaseModel
 
-from topla_lc._util import digest
+from topla_lc.members.code_hash import DEEPEST, NO_EFFECT, is_users, llm_string, tree_hash
 from topla_lc.members.spec import Member
 
-DEEPEST = 40
-# A new key, or another listener, changes no reply.
-NO_EFFECT = re.compile(r"(api|access|secret)_?(key|token)$|password$|token_provider$|^callbacks$", re.IGNORECASE)
 _LOADS = ("LOAD_DEREF", "LOAD_GLOBAL")
 
 
 def fingerprint(code: Any) -> str:
     """It cannot see what the code reads from a file, a server or the inside of another library's object."""
-    return _hashed(code, {}, 0)
+    return tree_hash(code, _parts, kind_name="__qualname__")
 
 
 def fingerprint_within(model: Any) -> str | None:
@@ -47,16 +42,6 @@ def _code_in(part: Any, depth: int = 0) -> Iterator[Any]:
         yield part
     for one in inner if depth < DEEPEST else ():
         yield from _code_in(one, depth + 1)
-
-
-def _hashed(value: Any, seen: dict[int, tuple[Any, str]], depth: int) -> str:
-    if isinstance(value, str | bytes | int | float | None):
-        return repr(value)
-    if id(value) not in seen and depth < DEEPEST:
-        seen[id(value)] = value, "(cycle)"  # Holding the value keeps its id from being used again.
-        parts = [_hashed(part, seen, depth + 1) for part in _parts(value)]
-        seen[id(value)] = value, digest(type(value).__qualname__, sorted(parts) if isinstance(value, Set) else parts)
-    return seen.get(id(value), (value, "(deep)"))[1]
 
 
 def _parts(value: Any) -> list[Any]:
@@ -82,7 +67,7 @@ def _parts(value: Any) -> list[Any]:
         return [value.__qualname__, fields, *(part for names in own for part in _definitions(names))]
     if isinstance(value, BaseChatModel):  # Its other fields may hold clients, or count its calls.
         plain = {key: one for key, one in vars(value).items() if isinstance(one, str) and not NO_EFFECT.search(key)}
-        return [getattr(value, "_lasting_llm_string", value._get_llm_string)(), plain, *_code_in(value)]
+        return [llm_string(value), plain, *_code_in(value)]
     if isinstance(value, BaseModel):
         return [type(value), *(getattr(value, name, None) for name in type(value).model_fields)]
     if is_users(type(value).__module__) and hasattr(value, "__dict__"):
@@ -129,9 +114,3 @@ def _definitions(names: Mapping[str, Any]) -> list[Any]:
         if name in ("__call__", "__doc__") or not name.startswith(("__", "_abc_"))
     )
     return [getattr(value, "__func__", None) or getattr(value, "fget", value) for value in kept]
-
-
-def is_users(module: str) -> bool:
-    path = getattr(sys.modules.get(module), "__file__", None) or ""
-    is_library = module.partition(".")[0] in sys.stdlib_module_names or "-packages" in path
-    return module == "__main__" or not is_library

@@ -10,6 +10,7 @@ from pydantic import BaseModel
 
 from topla_lc._util import digest, files_behind
 from topla_lc.data import Request
+from topla_lc.members.code_hash import llm_string
 from topla_lc.members.credentials import without_secret_names
 from topla_lc.members.fingerprint import fingerprint
 from topla_lc.members.spec import Member
@@ -69,7 +70,7 @@ def _model_state(member: Member) -> Any:
     if isinstance(model, BaseChatModel):
         own = {key: value for key, value in vars(model).items() if key not in getattr(model, "unhashed_fields", ())}
         plain = {key: value for key, value in own.items() if isinstance(value, str | int | float)}
-        return type(model).__qualname__, getattr(model, "_lasting_llm_string", model._get_llm_string)(), plain
+        return type(model).__qualname__, llm_string(model), plain
     if not isinstance(model, str):
         return repr(model)
     if member.is_api:
