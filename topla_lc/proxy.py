@@ -8,7 +8,6 @@ Importing this imports LiteLLM.
 import asyncio
 from collections.abc import AsyncIterator, Iterator, Mapping
 from contextlib import contextmanager
-from contextvars import ContextVar
 from typing import TYPE_CHECKING, Any
 
 from langchain_core.messages import AIMessage, BaseMessage, convert_to_messages, convert_to_openai_messages
@@ -16,7 +15,7 @@ from langchain_core.messages import AIMessage, BaseMessage, convert_to_messages,
 from topla_lc._util import ForkSafeLock
 from topla_lc.chat.ensemble import ChatEnsemble
 from topla_lc.errors import EnsembleError, UndecidedError, UsageError, one_line
-from topla_lc.members.api.library import load_litellm
+from topla_lc.members.api.library import is_served, load_litellm
 from topla_lc.members.stored import ALLOW_KEY, AllowList
 
 _litellm = load_litellm()
@@ -59,13 +58,13 @@ class EnsembleProvider(CustomLLM):
 
     def _reply(self, model: str, messages: Any, call: Mapping[str, Any]) -> AIMessage:
         ensemble = self._ensemble(model, _allowed(call))
-        with _as_http_errors(model), _members_unlogged():
+        with _serving(model):
             return ensemble.invoke(_conversation(messages), **_options(call["optional_params"]))
 
     async def _areply(self, model: str, messages: Any, call: Mapping[str, Any]) -> AIMessage:
         key = model, _allowed(call)
         ensemble = self._given.get(model) or self._loaded.get(key) or await asyncio.to_thread(self._ensemble, *key)
-        with _as_http_errors(model), _members_unlogged():
+        with _serving(model):
             return await ensemble.ainvoke(_conversation(messages), **_options(call["optional_params"]))
 
     def _ensemble(self, model: str, allow: AllowList | None) -> ChatEnsemble:
@@ -88,28 +87,16 @@ def _allowed(call: Mapping[str, Any]) -> AllowList | None:
 
 
 @contextmanager
-def _members_unlogged() -> Iterator[None]:
-    """The ensemble's reply includes its members' usage, so LiteLLM would bill it twice if it logged their calls too.
-
-    The switch is private to LiteLLM, whose public `no-log` does not stop the proxy's billing. It is a context variable,
-    so no other call sees it.
-    """
-    switch: Any = getattr(getattr(_litellm, "_internal_context", None), "is_internal_call", ContextVar("absent"))
-    token = switch.set(True)
-    try:
-        yield
-    finally:
-        switch.reset(token)
-
-
-@contextmanager
-def _as_http_errors(model: str) -> Iterator[None]:
+def _serving(model: str) -> Iterator[None]:
+    token = is_served.set(True)
     try:
         yield
     except (UsageError, UndecidedError) as error:  # Clients do not retry a 4xx, so no second vote is paid for.
         raise _litellm.BadRequestError(str(error), model=model, llm_provider="topla") from None
     except EnsembleError as error:
         raise _litellm.ServiceUnavailableError(str(error), model=model, llm_provider="topla") from None
+    finally:
+        is_served.reset(token)
 
 
 def _conversation(messages: Any) -> list[BaseMessage]:
@@ -151,7 +138,7 @@ def _response(reply: AIMessage, response: Any) -> Any:
     response.usage = _litellm.Usage(**_usage(reply))
     response.ensemble = decision
     if decision["cost"] is not None:
-        response._hidden_params["response_cost"] = decision["cost"]
+        response.hidden_params["response_cost"] = decision["cost"]
     return response
 
 

@@ -36,4 +36,4 @@ def server(monkeypatch: pytest.MonkeyPatch) -> Iterator[ScriptedServer]:
 
 @pytest.fixture
 def no_backoff(monkeypatch: pytest.MonkeyPatch) -> None:
-    monkeypatch.setattr(gate, "wait_random_exponential", lambda **_: lambda _: 0)
+    monkeypatch.setattr(gate, "_FIRST_BACKOFF", 0)

@@ -160,14 +160,10 @@ def test_a_cancelled_draw_keeps_nothing_and_the_next_question_is_answered(subjec
     assert not kept
 
 
-def test_a_member_has_its_back_ends_abilities(subject):
-    assert backend_for(subject.member).abilities is subject.member.abilities
-
-
-def test_takes_tools_is_true(subject):
+def test_only_a_model_in_this_process_cannot_use_tools(subject):
     backend, offer = subject.backend(), ToolOffer([TOOL])
     drawn = draw(backend, 1, asking(QUESTION, tools=offer))
-    if not backend.abilities.takes_tools:
+    if subject.member.abilities.in_process:
         assert isinstance(drawn.error, NoToolsError)
         drawn = draw(backend, 1, asking(QUESTION, tools=replace(offer, otherwise=asking(QUESTION))))
     elif not isinstance(backend, RecordingBackend):
@@ -190,7 +186,7 @@ def test_scores_options_is_true(subject):
         subject.backend(), 4, asking(QUESTION, one_pass=OnePass(("loaves", "seals"), ("A", "B"), messages, messages))
     )
     totals = [sample.probs and sum(sample.probs) for sample in drawn.samples.values()]
-    assert totals == ([pytest.approx(1)] if subject.member.abilities.scores_options else [None] * 4)
+    assert totals == ([pytest.approx(1)] if subject.member.scores_options else [None] * 4)
 
 
 def test_in_process_and_has_address_are_true(subject, server):

@@ -11,7 +11,7 @@ from tests.members.drawing import draw, prepared
 from tests.servers import Fault, Reply
 from tests.support import says
 from topla_lc import ChatEnsemble, ToplaWarning
-from topla_lc.members.endings import ending_of
+from topla_lc.members.replies import ending_of
 
 pytestmark = pytest.mark.filterwarnings("error::topla_lc.errors.ToplaWarning")
 

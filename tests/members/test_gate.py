@@ -6,7 +6,7 @@ import selectors
 import pytest
 
 from topla_lc.errors import MemberError
-from topla_lc.members.gate import Gate, Resend, TransientError, jittered_retries
+from topla_lc.members.gate import Gate, Resend, TransientError
 from topla_lc.members.spec import Member
 
 FOREVER = 1e6
@@ -36,9 +36,8 @@ def now():
 class Service:
     """A gate in front of attempts that follow `script`, a list of seconds and outcome. Its last entry repeats."""
 
-    def __init__(self, *script, retries=None, **limits):
-        self.gate = Gate(Member("openai/x", **limits), default_timeout=None)
-        self.retry = None if retries is None else jittered_retries(retries)
+    def __init__(self, *script, retries=0, **limits):
+        self.gate = Gate(Member("openai/x", **limits), default_timeout=None, retries=retries)
         self.script, self.starts, self.in_flight, self.peak = script, [], 0, 0
 
     async def attempt(self):
@@ -56,7 +55,7 @@ class Service:
 
     async def call(self, after=0):
         await asyncio.sleep(after)
-        return await self.gate.call(self.attempt, self.retry)
+        return await self.gate.call(self.attempt)
 
     def run(self, *delays):
         """Make one call after each delay. Gives their outcomes, and the time at which the last ended."""
@@ -139,7 +138,7 @@ def test_a_silent_attempt_is_sent_again_within_the_timeout():
 
 def test_the_timeout_covers_retries_and_names_the_last_fault():
     [error], end = Service((1, TransientError("overloaded")), timeout=5, retries=100).run(0)
-    assert end == 5
+    assert end == pytest.approx(5)
     assert "timeout of 5 s" in str(error)
     assert "overloaded" in str(error)
 

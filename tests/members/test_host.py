@@ -32,10 +32,11 @@ def test_a_users_litellm_callback_hears_of_members_calls(server, logged):
     assert "heard" in logged
 
 
-def test_the_proxy_hides_only_its_own_members_calls(server, logged):
+@pytest.mark.parametrize("dialect", ["openai", "anthropic", "responses"])
+def test_the_proxy_hides_only_its_own_members_calls(server, logged, dialect):
     from topla_lc.proxy import EnsembleProvider
 
-    provider = EnsembleProvider({"e": ChatEnsemble(models=[server.member("inner")])})
+    provider = EnsembleProvider({"e": ChatEnsemble(models=[server.member("inner", dialect)])})
     messages = [{"role": "user", "content": "Why?"}]
 
     async def call_both():
@@ -43,7 +44,8 @@ def test_the_proxy_hides_only_its_own_members_calls(server, logged):
         await load_litellm().acompletion("openai/own", messages, api_base=server.api_base, api_key="x")
 
     background.run(call_both())
-    assert "inner" not in takewhile(lambda model: model != "own", logged)
+    assert not [model for model in takewhile(lambda model: model != "own", logged) if "inner" in model]
+    assert "no-log" not in str(server.calls[0].body)
 
 
 def test_loading_litellm_leaves_the_choice_of_price_list_to_the_program(monkeypatch):

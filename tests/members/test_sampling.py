@@ -1,6 +1,7 @@
 """K samples are K samples, whatever the server does with `n`."""
 
 import threading
+from http.server import BaseHTTPRequestHandler
 
 import pytest
 
@@ -190,3 +191,10 @@ def test_cost_is_unknown_where_the_server_counts_no_tokens(server):
     server.reply = Fault(200, body=b'{"choices": [{"message": {"content": "4"}, "finish_reason": "stop"}]}')
     drawn = draw(prepared(server.member(price=(1, 1))))
     assert (drawn.texts, drawn.usage.cost) == (["4"], None)
+
+
+def test_llama_server_is_known_by_its_header_and_then_gets_no_n(server, monkeypatch):
+    monkeypatch.setattr(BaseHTTPRequestHandler, "version_string", lambda _: "llama.cpp")
+    backend = prepared(server.member())
+    assert [len(draw(backend, 2).samples) for _ in range(2)] == [2, 2]
+    assert [call.param("n") for call in server.calls] == [2, None, None]

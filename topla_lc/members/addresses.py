@@ -172,7 +172,7 @@ def _steers_the_client(name: str, value: Any) -> bool:
         return "://" in str(value) or any(_steers_the_client(*item) for item in value.items())
     if _WITHIN_A_PROVIDER.fullmatch(name):
         return not re.fullmatch(r"[\w./-]+" if name == "base_model" else r"[\w-]+", str(value))
-    return bool(_OF_THE_CLIENT.search(name)) or name in load_litellm().types.utils.all_litellm_params
+    return bool(_OF_THE_CLIENT.search(name)) or name in load_litellm().all_litellm_params
 
 
 def _provider_of(member: Member) -> str:

@@ -3,20 +3,17 @@
 import asyncio
 from abc import ABC, abstractmethod
 from collections.abc import Awaitable, Callable, Iterable, Sequence
-from typing import ClassVar
 
 from topla_lc.data import Request, Sample
 from topla_lc.errors import MemberError
 from topla_lc.members.budget import Tariff
-from topla_lc.members.spec import Abilities, Member
+from topla_lc.members.spec import Member
 
 Keep = Callable[[int, Sample], None]
 
 
 class Backend(ABC):
     """Draws samples from one member. Its coroutines run on the package's background loop."""
-
-    abilities: ClassVar[Abilities]
 
     def __init__(self, member: Member) -> None:
         self.member = member

@@ -61,7 +61,7 @@ def model_name(model: Any) -> str:
 def _filled(member: Member, defaults: dict[str, Any]) -> Member:
     if isinstance(member.model, FusionSettings):
         member = _as_named_fusion(member)
-    if member.is_local and (misplaced := [key for key in _SAMPLING if key in member.params]):
+    if member.abilities.in_process and (misplaced := [key for key in _SAMPLING if key in member.params]):
         raise UsageError(f"{misplaced[0]} is a setting of the member {member.name} itself, not one of its params")
     if not isinstance(member.model, str):
         if ignored := [setting for setting in _OWN_SETTINGS if getattr(member, setting) is not None]:

@@ -1,15 +1,12 @@
 """A member's limits: calls in flight, requests per minute, timeouts and the waits that a server asks for."""
 
 import asyncio
+import random
 from collections import deque
-from collections.abc import Awaitable, Callable, Iterator
-from contextlib import AsyncExitStack, contextmanager, nullcontext, suppress
-from copy import copy
+from collections.abc import AsyncIterator, Awaitable, Callable, Iterator
+from contextlib import AsyncExitStack, asynccontextmanager, contextmanager, nullcontext, suppress
 from dataclasses import dataclass, field
-from functools import partial
 from typing import TypeVar
-
-from tenacity import AsyncRetrying, RetryCallState, retry_if_exception_type, stop_after_attempt, wait_random_exponential
 
 from topla_lc._util import RenewedAtFork, in_thread
 from topla_lc.errors import MemberError, OutageError
@@ -24,6 +21,7 @@ _MINUTE = 61.0
 _LONGEST_HOLD = 3600.0
 # How long a call waits for a rate limit while the member serves nobody.
 _LONGEST_WAIT = 300.0
+_FIRST_BACKOFF, _LONGEST_BACKOFF = 0.5, 20.0
 
 
 class TransientError(OutageError):
@@ -48,16 +46,6 @@ class Resend(Exception):
         self.sent = sent
 
 
-def jittered_retries(retries: int) -> AsyncRetrying:
-    """A policy that sends again after a TransientError, with random waits that double."""
-    return AsyncRetrying(
-        retry=retry_if_exception_type(TransientError),
-        stop=stop_after_attempt(retries + 1),
-        wait=wait_random_exponential(multiplier=0.5, min=0.1, max=20),
-        reraise=True,
-    )
-
-
 @dataclass
 class _Outage:
     """Shared by all calls since the member's last outage. When the next one begins, those still queued fail too."""
@@ -75,11 +63,8 @@ class _GatedCall:
     outage: _Outage
     clock: asyncio.Timeout
     samples: int
-    successes: int
-    """The member's, when this call last looked."""
     began: float
     last_fault: TransientError | None = None
-    spared_attempts: int = 0
 
     def give_back(self, seconds: float) -> None:
         if (deadline := self.clock.when()) is not None and not self.clock.expired():
@@ -94,6 +79,10 @@ class _GatedCall:
         yield
         self.clock.reschedule(None if deadline is None else deadline + _now() - paused_at)
 
+    async def sleep(self, seconds: float, reason: TransientError | None) -> None:
+        with self.off_the_clock() if isinstance(reason, RateLimitError) else nullcontext():
+            await asyncio.sleep(seconds)
+
 
 class Gate(RenewedAtFork):
     """Every request to one member passes through here. Use it on one event loop only.
@@ -101,13 +90,18 @@ class Gate(RenewedAtFork):
     Args:
         member: Gives the limits.
         default_timeout: Seconds for a call if the member sets none. None is no limit.
+        retries: How often a request is sent again after a TransientError.
         limiter: Blocks until the model's own rate limit has room for a request.
     """
 
     def __init__(
-        self, member: Member, default_timeout: float | None, limiter: Callable[[], object] | None = None
+        self,
+        member: Member,
+        default_timeout: float | None,
+        retries: int = 0,
+        limiter: Callable[[], object] | None = None,
     ) -> None:
-        self._limiter = limiter
+        self._retries, self._limiter = retries, limiter
         self.timeout = default_timeout if member.timeout is None else member.timeout
         self._attempt_timeout = member.attempt_timeout
         self._at_once, self._per_minute = member.max_concurrency, member.requests_per_minute
@@ -121,9 +115,7 @@ class Gate(RenewedAtFork):
         self._rate = None if self._per_minute is None else _RateLimit(self._per_minute)
         self._outage = _Outage()
 
-    async def call(
-        self, attempt: Callable[[], Awaitable[T]], retry: AsyncRetrying | None = None, samples: int = 1
-    ) -> T:
+    async def call(self, attempt: Callable[[], Awaitable[T]], samples: int = 1) -> T:
         """The result of `attempt`, which sends one request for so many `samples` each time that it is called.
 
         Raises:
@@ -134,9 +126,10 @@ class Gate(RenewedAtFork):
         async with self._places:
             outage.check()
             successes = self._successes
-            call = _GatedCall(outage, asyncio.timeout(self.timeout), samples, successes, _now())
+            call = _GatedCall(outage, asyncio.timeout(self.timeout), samples, _now())
             try:
-                result = await self._within_timeout(attempt, retry, call)
+                async with _timed(call.clock, lambda: self._timed_out(call)):
+                    result = await self._with_retries(attempt, call)
             except MemberError as error:
                 seems_dead = isinstance(error, OutageError) and self._successes == successes
                 if (error.permanent or seems_dead) and outage.cause is None:
@@ -146,28 +139,26 @@ class Gate(RenewedAtFork):
             self._successes, self._served_at = self._successes + 1, _now()
             return result
 
-    async def _within_timeout(
-        self, attempt: Callable[[], Awaitable[T]], retry: AsyncRetrying | None, call: _GatedCall
-    ) -> T:
-        try:
-            async with call.clock:
-                if retry is None:
-                    return await self._send(attempt, call)
-                policy = retry.copy(sleep=partial(_back_off, call), stop=partial(self._gives_up, call, retry))
-                return await policy(self._send, attempt, call)
-        except TimeoutError:
-            if not call.clock.expired():
-                raise
-            last = f"; the last request failed: {call.last_fault}" if call.last_fault else ""
-            raise OutageError(f"no reply within its timeout of {self.timeout:g} s{last}") from None
+    def _timed_out(self, call: _GatedCall) -> OutageError:
+        last = f"; the last request failed: {call.last_fault}" if call.last_fault else ""
+        return OutageError(f"no reply within its timeout of {self.timeout:g} s{last}")
 
-    def _gives_up(self, call: _GatedCall, retry: AsyncRetrying, state: RetryCallState) -> bool:
+    def _fell_silent(self) -> TransientError:
+        return TransientError(f"no reply within its attempt_timeout of {self._attempt_timeout:g} s")
+
+    async def _with_retries(self, attempt: Callable[[], Awaitable[T]], call: _GatedCall) -> T:
         """A call that a rate limit turns away while others are served will have its turn, so its retries start anew."""
-        if self._successes > call.successes and isinstance(call.last_fault, RateLimitError):
-            call.spared_attempts = state.attempt_number
-        call.successes, counted = self._successes, copy(state)
-        counted.attempt_number -= call.spared_attempts
-        return retry.stop(counted)
+        failures, successes, longest = 0, self._successes, _FIRST_BACKOFF
+        while True:
+            try:
+                return await self._send(attempt, call)
+            except TransientError as fault:
+                failures = 0 if isinstance(fault, RateLimitError) and self._successes > successes else failures + 1
+                if failures > self._retries:
+                    raise
+            successes = self._successes
+            await call.sleep(random.uniform(_FIRST_BACKOFF / 5, longest), call.last_fault)
+            longest = min(2 * longest, _LONGEST_BACKOFF)
 
     async def _send(self, attempt: Callable[[], Awaitable[T]], call: _GatedCall) -> T:
         async with AsyncExitStack() as held:
@@ -179,7 +170,8 @@ class Gate(RenewedAtFork):
             while True:
                 sent_at = _now()
                 try:
-                    return await self._within_attempt_timeout(attempt)
+                    async with _timed(asyncio.timeout(self._attempt_timeout), self._fell_silent):
+                        return await attempt()
                 except Resend as resend:
                     if resend.sent:
                         await self._wait_for_turn(call)
@@ -192,21 +184,11 @@ class Gate(RenewedAtFork):
                         self._check_hold_fits(call)
                     raise
 
-    async def _within_attempt_timeout(self, attempt: Callable[[], Awaitable[T]]) -> T:
-        clock = asyncio.timeout(self._attempt_timeout)
-        try:
-            async with clock:
-                return await attempt()
-        except TimeoutError:
-            if not clock.expired():
-                raise
-            raise TransientError(f"no reply within its attempt_timeout of {self._attempt_timeout:g} s") from None
-
     async def _wait_for_turn(self, call: _GatedCall) -> None:
         while True:
             while (wait := self._held_until - _now()) > 0:
                 self._check_hold_fits(call)
-                await _sleep(call, wait, self._hold_reason)
+                await call.sleep(wait, self._hold_reason)
             if self._rate is None:
                 return
             with call.off_the_clock():
@@ -235,13 +217,16 @@ class Gate(RenewedAtFork):
             )
 
 
-async def _back_off(call: _GatedCall, seconds: float) -> None:
-    await _sleep(call, seconds, call.last_fault)
-
-
-async def _sleep(call: _GatedCall, seconds: float, reason: TransientError | None) -> None:
-    with call.off_the_clock() if isinstance(reason, RateLimitError) else nullcontext():
-        await asyncio.sleep(seconds)
+@asynccontextmanager
+async def _timed(clock: asyncio.Timeout, error: Callable[[], MemberError]) -> AsyncIterator[None]:
+    """A TimeoutError of the member's own passes through."""
+    try:
+        async with clock:
+            yield
+    except TimeoutError:
+        if not clock.expired():
+            raise
+        raise error() from None
 
 
 class _RateLimit:

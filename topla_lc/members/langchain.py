@@ -4,8 +4,11 @@ import asyncio
 import contextvars
 import inspect
 import json
+import os
+import threading
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import replace
+from functools import cache
 from typing import Any
 
 from langchain_core.globals import get_llm_cache
@@ -13,35 +16,32 @@ from langchain_core.language_models import BaseChatModel, BaseLanguageModel
 from langchain_core.messages import AIMessage, BaseMessage
 from langchain_core.rate_limiters import BaseRateLimiter
 from langchain_core.runnables import Runnable, RunnableBinding, RunnableConfig, RunnableLambda, RunnableSequence
-from langchain_core.runnables.base import RunnableBindingBase
+from langchain_core.runnables.base import RunnableBindingBase, RunnableSerializable
 from langchain_core.runnables.fallbacks import RunnableWithFallbacks
 from langsmith import tracing_context
 from pydantic import BaseModel
 
-from topla_lc._util import in_thread
+from topla_lc._util import background, in_thread
 from topla_lc.data import Call, Request, Sample, ToolOffer, Usage, is_mid_tool_use, mean_logprob
-from topla_lc.errors import OutageError, UndecidedError, one_line
+from topla_lc.errors import OutageError, UndecidedError
 from topla_lc.members.api.faults import foreign_error, may_be_billed
 from topla_lc.members.base import Backend, Keep, side_by_side
-from topla_lc.members.blocks import text_of
 from topla_lc.members.budget import Tariff, metered
-from topla_lc.members.endings import ending_of
 from topla_lc.members.gate import Gate
-from topla_lc.members.redact import redacted
-from topla_lc.members.spec import LANGCHAIN, Member
+from topla_lc.members.redact import shown_error
+from topla_lc.members.replies import ending_of, text_of
+from topla_lc.members.spec import Member
 from topla_lc.members.streamed_calls import StreamedCalls
 
 
 class LangChainBackend(Backend):
     """Calls the user's object, which keeps its own temperature, token limit and retries."""
 
-    abilities = LANGCHAIN
-
     def __init__(self, member: Member) -> None:
         super().__init__(member)
         is_timed = member.timeout is not None or member.attempt_timeout is not None
         self._model, limiter = _without_limiter(member.model) if is_timed else (member.model, None)
-        self._gate = Gate(member, None, limiter.acquire if limiter else None)
+        self._gate = Gate(member, None, limiter=limiter.acquire if limiter else None)
 
     def has_price(self) -> bool:
         return self.member.price is not None
@@ -70,7 +70,7 @@ class LangChainBackend(Backend):
             try:
                 reply = await self._invoke(request, runnable)
             except Exception as error:
-                failure = foreign_error(error, one_line(redacted(f"{type(error).__name__}: {error}", runnable)))
+                failure = foreign_error(error, shown_error(error, runnable))
                 bill.cost = None if may_be_billed(error) else 0.0
                 bill.may_run_on = isinstance(failure, OutageError)
                 raise failure from error
@@ -126,10 +126,20 @@ async def invoked(
 ) -> Any:
     """Runs a user's object on the caller's loop, or else in a thread. Without a config, no callback sees it."""
     context = _unobserved() if config is None else contextvars.copy_context()
-    if loop is None or _only_blocks(runnable):
+    if _only_awaits(runnable):
+        loop = loop or _spare_loop(os.getpid())
+    elif loop is None or _only_blocks(runnable):
         return await in_thread(lambda: context.run(runnable.invoke, value, config, **options))
     call = runnable.ainvoke(value, config, **options)
     return await asyncio.wrap_future(context.run(asyncio.run_coroutine_threadsafe, call, loop))
+
+
+@cache
+def _spare_loop(process: int) -> asyncio.AbstractEventLoop:
+    """For a sync caller's async code. On the members' own loop, one blocking call in it would stop them all."""
+    loop = background._new_loop()
+    threading.Thread(target=loop.run_forever, name="topla-users-loop", daemon=True).start()
+    return loop
 
 
 def _unobserved() -> contextvars.Context:
@@ -205,6 +215,17 @@ def _takes_stop(runnable: Any) -> bool:
     if isinstance(runnable, RunnableWithFallbacks):
         return all(map(_takes_stop, runnable.runnables))
     return isinstance(runnable, BaseLanguageModel)
+
+
+def _only_awaits(part: Any) -> bool:
+    """Whether it holds an async function, which `invoke` cannot run."""
+    if isinstance(part, RunnableLambda):
+        return not hasattr(part, "func")
+    if isinstance(part, list | tuple | dict):
+        return any(map(_only_awaits, part.values() if isinstance(part, dict) else part))
+    return (
+        isinstance(part, RunnableSerializable) and not isinstance(part, BaseLanguageModel) and _only_awaits(vars(part))
+    )
 
 
 def _only_blocks(runnable: Any) -> bool:

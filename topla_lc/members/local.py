@@ -14,7 +14,7 @@ from topla_lc.local import FUSION_PREFIX, LOCAL_PREFIX
 from topla_lc.local.core.settings import FusionSettings
 from topla_lc.local.request import ReplyRequest
 from topla_lc.members.base import Backend, Keep
-from topla_lc.members.spec import LOCAL, Member
+from topla_lc.members.spec import Member
 
 if TYPE_CHECKING:
     from topla_lc.local.core.engine import FusionEngine
@@ -27,7 +27,6 @@ _LOADING_PARAMS = ("device", "device_map", "dtype", "revision", "chat_template_k
 class _LocalBackend(Backend, RenewedAtFork):
     """Draws from the engine that a subclass loads in `prepare`, for one question at a time."""
 
-    abilities = LOCAL
     _engine: "LocalEngine | FusionEngine"
 
     def __init__(self, member: Member) -> None:

@@ -11,9 +11,9 @@ from langchain_core.runnables.base import coerce_to_runnable
 
 from topla_lc.data import Request
 from topla_lc.data.history import with_portable_names
-from topla_lc.errors import MemberError, one_line
+from topla_lc.errors import MemberError
 from topla_lc.members.langchain import invoked
-from topla_lc.members.redact import redacted
+from topla_lc.members.redact import shown_error
 from topla_lc.members.spec import Member
 from topla_lc.members.templates import placeholder_of
 
@@ -45,17 +45,14 @@ async def _rewritten(member: Member, messages: Sequence[BaseMessage], request: R
     if name := placeholder_of(member.prompt):
         value = {name: value}
     runnable = coerce_to_runnable(member.prompt)
-    only_awaits = hasattr(runnable, "afunc") and not hasattr(runnable, "func")
-    loop = request.caller_loop or (asyncio.get_running_loop() if only_awaits else None)
     try:
         async with asyncio.timeout(member.timeout):
-            result = await invoked(runnable, value, loop)
+            result = await invoked(runnable, value, request.caller_loop)
         if not result:
             raise ValueError("it returned no messages")
         return convert_to_messages([result] if isinstance(result, str | BaseMessage) else result)
     except Exception as error:
-        cause = one_line(redacted(f"{type(error).__name__}: {error}", runnable))
-        raise MemberError(f"its prompt failed: {cause}") from error
+        raise MemberError(f"its prompt failed: {shown_error(error, runnable)}") from error
 
 
 def _with_one_system(messages: Sequence[BaseMessage]) -> list[BaseMessage]:

@@ -9,14 +9,12 @@ from topla_lc.data.conversation import is_asked_in
 from topla_lc.data.record_files import read_records
 from topla_lc.errors import MemberError, UsageError
 from topla_lc.members.base import Backend, Keep
-from topla_lc.members.spec import RECORDING, RECORDING_PREFIX
+from topla_lc.members.spec import RECORDING_PREFIX
 from topla_lc.members.stored import StoredName
 
 
 class RecordingBackend(Backend):
     """Named "recording:FILE#NAME". It finds a question by its text, its choices, and the conversation around it."""
-
-    abilities = RECORDING
 
     def prepare(self) -> None:
         path, _, name = self.member.model.removeprefix(RECORDING_PREFIX).rpartition("#")

@@ -13,6 +13,7 @@ from urllib.parse import parse_qsl, quote, unquote, urlsplit
 
 from pydantic import SecretStr
 
+from topla_lc.errors import one_line
 from topla_lc.members.credentials import HIDDEN, storable
 
 _SECRET_VARIABLE = re.compile(r"(KEY|TOKEN|SECRET|PASSWORD)(_ID)?$", re.IGNORECASE)
@@ -62,6 +63,11 @@ def redacted(text: str, holder: object = None) -> str:
     fields = getattr(holder, "__dict__", {})
     keys = {name: value.get_secret_value() for name, value in fields.items() if isinstance(value, SecretStr)}
     return Redactor({"keys": keys})(text)
+
+
+def shown_error(error: BaseException, holder: object = None) -> str:
+    """One line about an exception of a user's code, redacted in the same way."""
+    return one_line(redacted(f"{type(error).__name__}: {error}", holder))
 
 
 _active: ContextVar[Redactor | None] = ContextVar("topla_redactor", default=None)

@@ -14,7 +14,7 @@ from langchain_core.runnables import RunnableLambda
 from topla_lc.data import Output, Record
 from topla_lc.data.record_files import RowOptions, Source, read_records
 from topla_lc.errors import ToplaWarning, UsageError, one_line
-from topla_lc.members.api.library import load_litellm
+from topla_lc.members.api.library import listed
 from topla_lc.members.changes import differences
 from topla_lc.members.spec import Member, not_given
 from topla_lc.members.spec import is_stand_in as is_stand_in
@@ -106,16 +106,10 @@ def with_list_prices(members: Iterable[Member], records: Sequence[Record]) -> li
     priced = []
     for member in members:
         outputs = (record.outputs[member.name] for record in records if member.name in record.outputs)
-        if (
-            member.abilities.has_address
-            and member.price is None
-            and any(output.usage.cost is None for output in outputs)
-        ):
-            listed = load_litellm().model_cost
-            entry = listed.get(member.model) or listed.get(member.model.partition("/")[2]) or {}
-            if "input_cost_per_token" in entry:
-                price = (1e6 * entry["input_cost_per_token"], 1e6 * entry.get("output_cost_per_token", 0))
-                member = replace(member, price=price)
+        is_unpriced = member.is_api and member.price is None and any(one.usage.cost is None for one in outputs)
+        if is_unpriced and "input_cost_per_token" in (entry := listed(member.model)):
+            price = (1e6 * entry["input_cost_per_token"], 1e6 * entry.get("output_cost_per_token", 0))
+            member = replace(member, price=price)
         priced.append(member)
     return priced
 

@@ -1,9 +1,10 @@
-"""Tells from a provider's finish reason whether a reply is whole. Only the reasons that are known to say so count."""
+"""What any provider's reply says, and whether it is whole. Only finish reasons that are known to say so count."""
 
 import re
 import warnings
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from enum import Enum
+from itertools import groupby
 from typing import Any, NamedTuple
 
 from topla_lc.data import Finish
@@ -58,3 +59,19 @@ def _reasons_in(account: Mapping[str, Any]) -> Iterator[str]:
         if isinstance(reason, Enum):
             reason = reason.value if isinstance(reason.value, str) else reason.name
         yield str(reason).lower().replace("-", "_")
+
+
+def text_of(blocks: Sequence[Any], has_calls: bool) -> str:
+    """Without the commentary that OpenAI's models write before their answer, unless it is all that goes with calls.
+
+    Blocks with different ids are different messages, which must not run together: "42" and "42" are not 4242.
+    """
+    blocks = [{"type": "text", "text": block} if isinstance(block, str) else block for block in blocks]
+    texts = [block for block in blocks if block.get("type") in ("text", "output_text") and block.get("text")]
+    answers = [block for block in texts if _phase(block) != "commentary"]
+    messages = groupby(answers or (texts if has_calls else ()), key=lambda block: (block.get("id"), _phase(block)))
+    return "\n\n".join("".join(str(block["text"]) for block in parts) for _, parts in messages)
+
+
+def _phase(block: Mapping[str, Any]) -> object:
+    return block.get("phase") or (block.get("extras") or {}).get("phase")

@@ -4,14 +4,14 @@ import re
 from collections.abc import Mapping
 from dataclasses import KW_ONLY, dataclass, field, fields, replace
 from typing import Annotated, Any
-from urllib.parse import SplitResult, parse_qsl, urlencode, urlsplit
+from urllib.parse import SplitResult, urlsplit
 
 from pydantic import BeforeValidator, ConfigDict, Field, InstanceOf, ValidationError, create_model
 
 from topla_lc._util import MAX_K
 from topla_lc.errors import UsageError, shown_value
 from topla_lc.local import FUSION_PREFIX, LOCAL_PREFIX
-from topla_lc.members.credentials import shown_variable, storable
+from topla_lc.members.credentials import shown_address, shown_variable, storable
 from topla_lc.members.stored import StoredName
 from topla_lc.members.temperature import saved_mark
 from topla_lc.members.templates import UNSAVED, checked_prompt, saved_prompt
@@ -42,24 +42,14 @@ _Price = Annotated[
 
 @dataclass(frozen=True, kw_only=True)
 class Abilities:
-    takes_tools: bool = False
-    """It can be asked a question that offers tools. A particular model or server may still refuse them."""
     takes_sampling: bool = False
     """The member's `temperature`, `max_tokens` and `seed` decide how it samples."""
-    scores_options: bool = False
-    """It can always score the options of a `choice` question in one pass. An API can only if it gives logprobs."""
     in_process: bool = False
-    """Its model is loaded into this process, so it costs nothing and works on one question at a time."""
+    """Its model is loaded into this process, so it costs nothing, takes one question at a time, and scores options."""
     has_address: bool = False
     """It calls a server: `api_base` and a key apply, and the provider may have a list price."""
     reads_messages: bool = True
     """Its reply depends on the messages that it is sent, so it can have a prompt and be told of an error."""
-
-
-API = Abilities(takes_tools=True, takes_sampling=True, has_address=True)
-LANGCHAIN = Abilities(takes_tools=True)
-LOCAL = Abilities(takes_sampling=True, scores_options=True, in_process=True)
-RECORDING = Abilities(takes_tools=True, reads_messages=False)
 
 
 class _Default(int):
@@ -148,10 +138,12 @@ class Member:
     def abilities(self) -> Abilities:
         """What its back end can do. Reading this loads nothing."""
         if not isinstance(self.model, str):
-            return LANGCHAIN
+            return Abilities()
         if self.model.startswith((LOCAL_PREFIX, FUSION_PREFIX)):
-            return LOCAL
-        return RECORDING if self.model.startswith(RECORDING_PREFIX) else API
+            return Abilities(takes_sampling=True, in_process=True)
+        if self.model.startswith(RECORDING_PREFIX):
+            return Abilities(reads_messages=False)
+        return Abilities(takes_sampling=True, has_address=True)
 
     @property
     def is_api(self) -> bool:
@@ -159,14 +151,9 @@ class Member:
         return self.abilities.has_address
 
     @property
-    def is_local(self) -> bool:
-        """Whether it runs in this process."""
-        return self.abilities.in_process
-
-    @property
     def scores_options(self) -> bool:
         """Whether a `choice` question always takes one pass, and not K samples."""
-        return self.abilities.scores_options and self.probabilities is not False
+        return self.abilities.in_process and self.probabilities is not False
 
     @property
     def has_own_prompt(self) -> bool:
@@ -226,10 +213,7 @@ class Member:
         if self.api_key_env:
             described["api_key_env"] = shown_variable(self.api_key_env)
         if self.api_base:
-            address = urlsplit(self.api_base)
-            # Any other part of a query could be a credential.
-            query = urlencode([pair for pair in parse_qsl(address.query) if pair[0] == "api-version"])
-            described["api_base"] = address._replace(netloc=address.netloc.rpartition("@")[2], query=query).geturl()
+            described["api_base"] = shown_address(str(self.api_base))
         if params := storable(self.params):
             described["params"] = params
         return described | saved_mark(self.model, self.temperature)

@@ -11,10 +11,9 @@ from typing import Any, NamedTuple
 
 from topla_lc.data import OnePass, Request, Sample
 from topla_lc.errors import MemberError, one_line
-from topla_lc.members.api.backend import LiteLLMBackend, _ApiRequest, _Attempt
+from topla_lc.members.api.backend import LiteLLMBackend, Prompt
 from topla_lc.members.api.faults import Fault, FaultCause
 from topla_lc.members.api.raw import mended
-from topla_lc.members.api.replies import cut_at_stop, has_thought, read_samples, read_tokens
 
 CHAT_ROUTE, RESPONSES_ROUTE = "/v1/chat/completions", "/v1/responses"
 _BRIDGE = "litellm.completion_extras.litellm_responses_transformation.transformation"
@@ -76,24 +75,19 @@ class BatchBackend(LiteLLMBackend):
         """LiteLLM's other batch providers need a storage bucket or a special deployment, or cannot be submitted to."""
         return self._endpoint.provider == "openai"
 
-    def wants_letter(self, request: Request, slots: Sequence[int]) -> bool:
-        one_pass = None if request.tools or self.member.probabilities is False else request.one_pass
-        return one_pass is not None and (0 in slots or bool(request.order)) and self._can_score(one_pass)
-
     def lines(self, key: str, request: Request, slots: Sequence[int], by_letter: bool) -> Iterator[tuple[Line, Any]]:
         """Each with its request's body."""
-        request = self._as_it_can_be_asked(request)
-        one_pass = request.one_pass if by_letter else None
-        prompt = self._prompt(Request(one_pass.letter_messages, stop=request.stop) if one_pass else request, one_pass)
+        prompt = self._prompt(request, by_letter)
+        one_pass = prompt.one_pass
         left = list(slots[:1] if one_pass else slots)
         while left:
             optional, body = self._body(prompt, left)
             group, left = left[: optional.get("n", 1)], left[optional.get("n", 1) :]
             brief = {name: True if isinstance(value, dict | list) else value for name, value in optional.items()}
             scored = (one_pass.letters, one_pass.options) if one_pass else ((), ())
-            yield Line(key, group, brief, prompt.stop, prompt.tools is not None, *scored, request.order), body
+            yield Line(key, group, brief, prompt.stop, "tools" in optional, *scored, request.order), body
 
-    def _body(self, prompt: _ApiRequest, slots: Sequence[int]) -> tuple[dict[str, Any], dict[str, Any]]:
+    def _body(self, prompt: Prompt, slots: Sequence[int]) -> tuple[dict[str, Any], dict[str, Any]]:
         optional = self._optional_parameters(prompt, slots)
         if (form := json.dumps(optional)) not in self._translated:
             try:
@@ -115,7 +109,7 @@ class BatchBackend(LiteLLMBackend):
 
     def _in_providers_words(self, arguments: dict[str, Any]) -> dict[str, Any]:
         """As LiteLLM would send them, without its own settings."""
-        own = {*self._litellm.types.utils.all_litellm_params, *_NOT_IN_BODY} - {"allowed_openai_params", "drop_params"}
+        own = {*self._litellm.all_litellm_params, *_NOT_IN_BODY} - {"allowed_openai_params", "drop_params"}
         given = {name: value for name, value in arguments.items() if name not in own}
         sent = self._litellm.get_optional_params(model=self._model, custom_llm_provider="openai", **given)
         sent |= sent.pop("extra_body", None) or {}
@@ -136,16 +130,13 @@ class BatchBackend(LiteLLMBackend):
         body = (mended(body, len(line.slots)) or body) if isinstance(body, dict) else {}
         if not body.get("choices") or (reply := self._response_from(body)) is None:
             raise Fault(FaultCause.MALFORMED, "it is no chat completion").as_error()
-        samples = read_samples(reply, body, self.member.name, line.has_tools)[: len(line.slots)]
-        self._support.learn_count(len(line.slots), len(reply.choices))
-        if "stop" not in line.optional:
-            samples = [cut_at_stop(sample, line.stop) for sample in samples]
         usage = self._prices.usage(reply, body)
-        samples[0] = replace(samples[0], usage=replace(usage, cost=usage.cost and usage.cost * _DISCOUNT))
+        usage = replace(usage, cost=usage.cost and usage.cost * _DISCOUNT)
+        samples = self._read(reply, body, usage, line.optional, line.stop)
         if not line.letters:
             return samples
-        attempt = _Attempt(samples, read_tokens(reply), has_thought=has_thought(reply, usage))
-        return list(filter(None, [self._score(attempt, OnePass(tuple(line.options), tuple(line.letters), (), ()))]))
+        scored = self._scored(samples[0], reply, usage, OnePass(tuple(line.options), tuple(line.letters), (), ()))
+        return [scored] if scored else []
 
     def _failed(self, line: Line, fault: Fault) -> list[Sample]:
         if fault.cause is FaultCause.FILTERED:

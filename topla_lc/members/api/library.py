@@ -2,7 +2,9 @@
 
 import importlib
 import warnings
+from collections.abc import Mapping
 from contextlib import suppress
+from contextvars import ContextVar
 from functools import cache
 from importlib.metadata import version
 from typing import Any
@@ -11,6 +13,8 @@ from topla_lc._util import ForkSafeLock
 from topla_lc.errors import MemberError
 
 _lock = ForkSafeLock()
+is_served = ContextVar("topla_is_served", default=False)
+"""Whether LiteLLM asked the ensemble. It logs that call with the members' usage, so their own calls go unlogged."""
 
 
 def load_litellm() -> Any:
@@ -19,16 +23,23 @@ def load_litellm() -> Any:
         return _import()
 
 
-def without_fallbacks(litellm: Any) -> dict[str, Any]:
-    """Arguments that turn the program's fallback models off for one call. Older releases have none that do."""
+def listed(model: str) -> Mapping[str, Any]:
+    """What LiteLLM's list says of it, with or without its provider."""
+    known = load_litellm().model_cost
+    return known.get(model) or known.get(model.partition("/")[2]) or {}
+
+
+def isolating_arguments(litellm: Any) -> dict[str, Any]:
+    """They keep one call from the program's fallback models and, if the ensemble is served, from its loggers."""
+    arguments: dict[str, Any] = {"no-log": True} if is_served.get() else {}
     if litellm.model_fallbacks is None:
-        return {}  # In those releases, even an empty list hides the call from the program's callbacks.
+        return arguments  # In older releases, even an empty list hides the call from the program's callbacks.
     if tuple(map(int, version("litellm").split(".")[:2])) < (1, 115):
         raise MemberError(
             "litellm.model_fallbacks would let another model vote for it: unset that, or install litellm>=1.115",
             permanent=True,
         )
-    return {"fallbacks": []}
+    return arguments | {"fallbacks": []}
 
 
 @cache

@@ -32,14 +32,14 @@ class Prices:
     def put_on(self, response: Any) -> None:
         """For a response that did not pass through LiteLLM."""
         with suppress(Exception):
-            response._hidden_params["response_cost"] = self._litellm.completion_cost(response, **self._listed_as)
+            response.hidden_params["response_cost"] = self._litellm.completion_cost(response, **self._listed_as)
 
     def usage(self, response: Any, body: Body) -> Usage:
         """Some servers count reasoning only in the total. It is billed as output."""
         usage, price = getattr(response, "usage", None), self._member.price
         read, shown = (usage.prompt_tokens or 0, usage.completion_tokens or 0) if usage else (0, 0)
         written = max(shown, _count(usage_in(body) or {}, "total_tokens") - read) if read else shown
-        cost = response._hidden_params.get("response_cost") if price is None else self.of(read, written)
+        cost = response.hidden_params.get("response_cost") if price is None else self.of(read, written)
         if price is None and cost and written > shown and not getattr(usage, "cost", None):
             cost += self.of(read, written) - self.of(read, shown)
         tokens_unreported = not read and not written and (price is None or any(price))

@@ -10,14 +10,14 @@ from datetime import datetime
 from typing import Any
 from uuid import uuid4
 
-from topla_lc.members.blocks import text_of
+from topla_lc.members.replies import text_of
 
 Body = dict[str, Any]
 Choice = Mapping[str, Any]
 _WHOLE = (None, "stop", "tool_calls")
 
 
-async def completed(litellm: Any, arguments: Mapping[str, Any], body: Body) -> Any:
+async def completed(litellm: Any, arguments: Mapping[str, Any], body: Body, takes_responses_route: bool) -> Any:
     """LiteLLM's response. `body` is filled with the provider's, if that is a JSON object, also when this raises."""
 
     def record(details: Mapping[str, Any]) -> None:
@@ -25,8 +25,11 @@ async def completed(litellm: Any, arguments: Mapping[str, Any], body: Body) -> A
         if users_own := arguments.get("logger_fn"):
             users_own(details)
 
-    # On the Responses route LiteLLM calls no `logger_fn`, so the call gets a log of ours, as in LiteLLM's proxy.
-    given = {"litellm_call_id": str(uuid4()), **arguments, "logger_fn": record}
+    given = {**arguments, "logger_fn": record}
+    if not takes_responses_route:
+        return await litellm.acompletion(**given)
+    # There LiteLLM calls no `logger_fn` and has no other hook for one call, so it gets a log of ours, as in its proxy.
+    given.setdefault("litellm_call_id", str(uuid4()))
     log, given = litellm.utils.function_setup("acompletion", litellm.utils.Rules(), datetime.now(), **given)
     try:
         return await litellm.acompletion(**given, litellm_logging_obj=log)

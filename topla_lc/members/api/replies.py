@@ -9,7 +9,7 @@ from topla_lc.data import Call, Finish, Sample, Usage, mean_logprob
 from topla_lc.members.api.faults import Fault, FaultCause
 from topla_lc.members.api.letters import ScoredToken
 from topla_lc.members.api.raw import Body, choice_in
-from topla_lc.members.endings import ending_of
+from topla_lc.members.replies import ending_of
 from topla_lc.tasks.prose.reasoning import has_reasoning
 
 _NO_REPLY = Fault(FaultCause.MALFORMED, "it holds no reply")
@@ -49,7 +49,7 @@ def read_tokens(response: Any) -> list[ScoredToken]:
 
 
 def is_from_llama_server(response: Any) -> bool:
-    return (getattr(response, "_response_headers", None) or {}).get("server") == "llama.cpp"
+    return (response.hidden_params.get("additional_headers") or {}).get("llm_provider-server") == "llama.cpp"
 
 
 def cut_at_stop(sample: Sample, stop: Sequence[str]) -> Sample:

@@ -42,6 +42,7 @@ class ServerSupport:
         self.most_per_request = 1 if "n" in self._refused else _MOST_PER_REQUEST
         self.top_logprobs = _TOP_LOGPROBS[0]
         self.thinks = False
+        self.wants_reasoning = False
         self.has_scored = False
 
     def takes(self, parameter: str) -> bool:
@@ -62,9 +63,12 @@ class ServerSupport:
     def why_no_tools(self) -> str | None:
         return self._refused.get("tools")
 
-    @property
-    def forces_calls(self) -> bool:
-        return "tool_choice" not in self._refused and "required" not in self._refused_modes
+    def takes_offer(self, offer: ToolOffer) -> bool:
+        forces_calls = "tool_choice" not in self._refused and "required" not in self._refused_modes
+        return not self.why_no_tools and (offer.mode != "required" or forces_calls)
+
+    def give_up(self, parameter: str, reason: str) -> None:
+        self._warn(parameter, self._refused.setdefault(parameter, reason))
 
     def warn_of_lost_seed(self) -> None:
         self._warn("seed", "the Responses API has no such parameter")
