@@ -60,7 +60,7 @@ def half_precision(device: torch.device) -> torch.dtype | None:
     """The type for mixed precision, where the hardware has one."""
     if device.type == "cuda":
         return torch.bfloat16 if torch.cuda.is_bf16_supported(including_emulation=False) else torch.float16
-    capabilities = getattr(torch.cpu, "get_capabilities", dict)()  # Older releases of torch do not tell.
+    capabilities: Any = getattr(torch.cpu, "get_capabilities", dict)()  # Older releases of torch do not tell.
     return torch.bfloat16 if device.type == "cpu" and capabilities.get("avx512_bf16") else None
 
 

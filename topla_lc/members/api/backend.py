@@ -317,7 +317,7 @@ class LiteLLMBackend(Backend):
             raise Resend(sent=fault.status is not None)
         if fault.cause is FaultCause.FILTERED:
             return _Attempt([Sample(finish="refusal")] * asked)
-        suspects = [name for name in ("response_format", "logprobs") if name in optional]
+        suspects: list[str] = [name for name in ("response_format", "logprobs") if name in optional]
         if fault.cause is FaultCause.REJECTED and (suspects := suspects if self._support.has_given(asked) else ["n"]):
             return _Attempt(suspect=suspects[0], reason=fault.detail)
         raise fault.as_error()
