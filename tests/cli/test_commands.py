@@ -126,6 +126,18 @@ def test_a_mistake_is_one_line(topla, records, tmp_path, arguments, message):
     assert not (tmp_path / "out").exists()
 
 
+@pytest.mark.parametrize("command", ["fit", "prune", "tune"])
+def test_late_labels_are_joined_and_verdicts_are_refused(topla, tmp_path, command):
+    rows = number_records(40, SKILLS)
+    log = write_jsonl(tmp_path / "log.jsonl", [row | {"gold": None} for row in rows])
+    labels = write_jsonl(tmp_path / "labels.jsonl", [{"id": row["id"], "gold": row["gold"]} for row in rows])
+    options = ("--task", "number", *(("--out", tmp_path / "saved") if command == "fit" else ()))
+    whole = topla(command, write_jsonl(tmp_path / "whole.jsonl", rows), *options)
+    assert topla(command, log, "--labels", labels, *options) == whole
+    write_jsonl(labels, [{"id": row["id"], "gold": True} for row in rows])
+    assert "a label is the right answer itself" in topla.refuses(command, log, "--labels", labels, *options)
+
+
 def test_a_recording_that_lacks_the_team_on_a_row_fails_only_that_row(topla, records, tmp_path):
     topla("fit", records, "--task", "number", "--out", tmp_path / "saved", "--models", "a")
     rows = [{"gold": 1, "outputs": {name: {"answers": [1]}}} for name in "ba"]

@@ -4,7 +4,7 @@ import pytest
 
 from tests.support import number_records, write_jsonl
 from topla_lc import ChatEnsemble
-from topla_lc.report.frontier import asking_order
+from topla_lc.report.tables import asking_order
 
 COSTS = {"<b>cheap": 1e-5, "fair": 2e-5, "dear": 1e-3}
 

@@ -14,8 +14,8 @@ SKILLS = {"a": 0.8, "b": 0.7, "c": 0.7}
 
 def test_the_table_has_the_reports_figures(page):
     words = page.of_vote(spelt_rows(THREE, {"a": 0.001, "b": 0.002, "c": 0.004})).words
-    assert "ensemble 87.5 52.9–97.8 3 $0.007" in words
-    assert "c 75.0 40.9–92.9 1 $0.004 a 62.5" in words
+    assert "ensemble 87.5 52.9-97.8 3 $0.007" in words
+    assert "c 75.0 40.9-92.9 1 $0.004 a 62.5" in words
     assert "The ensemble ties with the plain vote." in words
 
 

@@ -43,23 +43,28 @@ def _options(
     pass
 
 
-app.command()(learning.demo)
-app.command()(with_groups(asking.ask))
-app.command()(with_groups(asking.check, without=["gold_column"]))
-app.command()(with_groups(asking.collect, without=["free_text", "judge", "reader", "allow"]))
-app.command()(with_groups(learning.prune, without=learning.ONLY_FOR_ASKING))
-app.command()(with_groups(learning.fit, without=["without_error_bound"]))
-app.command()(with_groups(learning.frontier, without=["api_base", "timeout", "allow"]))
-app.command()(with_groups(asking.predict, without=["free_text"]))
-app.command("eval")(with_groups(learning.evaluate, without=["free_text"]))
-app.command()(with_groups(learning.tune, without=["temperature"]))
-app.command()(with_groups(monitoring.drift, without=["free_text", "gold_column"]))
-app.command()(with_groups(monitoring.compare, without=["free_text"]))
-app.command()(with_groups(monitoring.suggest, without=["judge", "reader", "permute", "free_text"]))
-app.command()(with_groups(labelling.label, without=["probabilities", "min_call_confidence"]))
-app.command()(shares.shares)
-for command in app.registered_commands:  # Otherwise the list of commands cuts each summary at the end of a line.
-    command.short_help = (command.callback.__doc__ or "").partition(". ")[0].removesuffix(".") + "."
+_ONLY_FOR_ASKING = ("models", "api_base", "temperature", "max_tokens", "timeout", "probabilities", "dry_run")
+# Each command's name, its function, and the options of its groups that it lacks.
+for name, command, without in (
+    ("demo", learning.demo, ()),
+    ("ask", asking.ask, ()),
+    ("check", asking.check, ("gold_column", "labels")),
+    ("collect", asking.collect, ("free_text", "judge", "reader", "allow", "labels")),
+    ("prune", learning.prune, _ONLY_FOR_ASKING),
+    ("fit", learning.fit, ("without_error_bound",)),
+    ("frontier", learning.frontier, ("api_base", "timeout", "allow")),
+    ("predict", asking.predict, ("free_text", "labels")),
+    ("eval", learning.evaluate, ("free_text",)),
+    ("tune", learning.tune, ("temperature",)),
+    ("drift", monitoring.drift, ("free_text", "gold_column", "labels")),
+    ("compare", monitoring.compare, ("free_text",)),
+    ("suggest", monitoring.suggest, ("judge", "reader", "permute", "free_text")),
+    ("label", labelling.label, ("probabilities", "min_call_confidence")),
+    ("shares", shares.shares, ()),
+):
+    # By default the list of commands cuts each summary at the end of a line.
+    summary = (command.__doc__ or "").partition(". ")[0].removesuffix(".") + "."
+    app.command(name, short_help=summary)(with_groups(command, without))
 
 
 def run(arguments: Sequence[str]) -> int:

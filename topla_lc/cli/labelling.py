@@ -11,7 +11,8 @@ from topla_lc.chat.classifier import topics_of
 from topla_lc.chat.ensemble import ChatEnsemble
 from topla_lc.chat.labelling import Labelling
 from topla_lc.cli import options as opt
-from topla_lc.cli.output import accounted_run, note, say, say_table
+from topla_lc.cli.output import note, say, say_table
+from topla_lc.cli.rows import Spending
 from topla_lc.cli.topic_options import Topics
 from topla_lc.data.tables.labelled import OPEN
 from topla_lc.errors import UsageError
@@ -30,7 +31,7 @@ def label(
     out: Annotated[Path, Option(help="The table to write: .csv, .tsv or .xlsx.")],
     members: opt.Members,
     policy: opt.Policy,
-    spending: opt.Spending,
+    spending: Spending,
     labels: Topics,
     quorum: Annotated[
         int | None, Option(min=1, help="The fewest members that must vote, or a comment gets no topics.")
@@ -48,11 +49,7 @@ def label(
 ) -> None:
     """Add topics to a table of comments. Run it again to resume; your corrections are kept."""
     if ensemble is not None:
-        fixed: dict[str, object] = {"-m": members.models, "-k": members.k}
-        fixed |= {"--temperature": members.temperature, "--max-tokens": members.max_tokens}
-        if given := labels.given + [option for option, value in fixed.items() if value is not None]:
-            raise UsageError(f"a saved ensemble has its own topics, models and aggregation; leave out {given[0]}")
-        llm = members.load(ensemble)
+        llm = members.load_fixed(ensemble, dict.fromkeys(labels.given, True))
     elif labels.topics is None:
         raise UsageError("name the topics with --topics FILE, or a saved ensemble with --ensemble DIR")
     else:
@@ -64,10 +61,9 @@ def label(
     if labels.topics and out.resolve() == labels.topics.resolve():
         raise UsageError(f"--out would overwrite {labels.topics}; name another file")
 
-    with accounted_run(spending, out, llm.deadline) as run:
-        done = Labelling(source, column, out, where or (), sample, sheet, encoding, batch, renamed=renamed).run(
-            llm, run
-        )
+    with spending.run(out, llm.deadline) as run:
+        labelling = Labelling(source, column, out, where or (), sample, sheet, encoding, batch, renamed=renamed)
+        done = labelling.run(llm, run)
 
     _say_counts(done)
     note(f"wrote {out}, with the columns {', '.join(done['columns'])} added")

@@ -7,10 +7,10 @@ from typer import Argument, Exit, Option
 
 from topla_lc.chat.ensemble import ChatEnsemble
 from topla_lc.cli import options as opt
-from topla_lc.cli.learning import Records
-from topla_lc.cli.output import accounted_run, dollars, log_or, note, say, say_json, say_table
-from topla_lc.data.record_files import read_records
-from topla_lc.report.findings import percent
+from topla_lc.cli.output import note, say, say_json, say_table
+from topla_lc.cli.recorded import Records
+from topla_lc.cli.rows import Reading, Spending, log_or
+from topla_lc.report.findings import dollars, percent
 
 Log = Annotated[Path, Argument(metavar="RECORDS", help="A log, or other records. They need no labels.")]
 
@@ -19,16 +19,15 @@ def drift(
     folder: opt.Folder,
     source: Log,
     connection: opt.Connection,
-    spending: opt.Spending,
-    reading: opt.Reading,
-    binding: opt.Binding,
+    spending: Spending,
+    reading: Reading,
     reference: Annotated[Path | None, Option(help="Records to compare with, in place of the fit's baseline.")] = None,
     as_json: opt.AsJson = False,
 ) -> None:
     """Compare the ensemble's behaviour on these records with that at its fit. The exit status is 1 if it drifted."""
     ensemble = connection.load(folder)
-    with accounted_run(spending, folder, ensemble.deadline) as run:
-        found = ensemble.drift(source, reference=reference, samples=run, **vars(reading), **binding.arguments())
+    with spending.run(folder, ensemble.deadline) as run:
+        found = ensemble.drift(source, reference=reference, samples=run, **reading.arguments())
     if as_json:
         say_json(found)
     else:
@@ -49,15 +48,14 @@ def compare(
     second: opt.Folder,
     source: Records,
     connection: opt.Connection,
-    spending: opt.Spending,
-    reading: opt.LabelReading,
-    binding: opt.Binding,
+    spending: Spending,
+    reading: Reading,
     as_json: opt.AsJson = False,
 ) -> None:
     """Score two ensembles on the same rows. The exit status is 1 if the second is worse beyond noise."""
     old, new = connection.load(first, shares_pool=True), connection.load(second, shares_pool=True)
-    with accounted_run(spending, log_or(source, second), old.deadline) as run:
-        found = old.compare(new, source, samples=run, **vars(reading), **binding.arguments())
+    with spending.run(log_or(source, second), old.deadline) as run:
+        found = old.compare(new, source, samples=run, **reading.arguments())
     if as_json:
         say_json(found)
     else:
@@ -81,17 +79,14 @@ def suggest(
     task: opt.TaskName,
     out: Annotated[Path, Option(help="The sheet to write: a new .csv, .tsv or .xlsx file.")],
     answers: opt.Answers,
-    reading: opt.LabelReading,
-    binding: opt.Binding,
+    reading: Reading,
     count: Annotated[int, Option("-n", min=1, help="How many rows to draw.")] = 50,
     seed: Annotated[int, Option(min=0, help="Fixes the draw.")] = 0,
 ) -> None:
     """Write a sheet of random rows to label. Fill its `gold` column, and give it to fit as --labels."""
-    options = dict(vars(reading))
-    labels = options.pop("labels")
-    records = list(read_records(source, **options))
+    records = reading.records(source)
     # No member is called, so any name will do for rows that have no outputs.
     names = list(dict.fromkeys(name for record in records for name in record.outputs)) or ["none"]
     ensemble = ChatEnsemble(models=names, **answers.settings(task, opt.Members()))
-    rows = ensemble.suggest_labels(records, count, out=out, seed=seed, labels=labels, **binding.arguments())
+    rows = ensemble.suggest_labels(records, count, out=out, seed=seed, **reading.beyond_the_file())
     note(f"wrote {len(rows)} rows to {out}; fill its `gold` column, and pass it to `topla fit` as --labels")

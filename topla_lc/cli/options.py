@@ -1,8 +1,8 @@
-"""Options that several commands share. Those that go together are the fields of a dataclass, an option group."""
+"""Options that several commands share. Those that go together are a group: the fields of a dataclass."""
 
 import re
-from collections.abc import Callable, Collection
-from dataclasses import dataclass, fields, is_dataclass, replace
+from collections.abc import Callable, Collection, Iterator, Mapping
+from dataclasses import dataclass, is_dataclass, replace
 from functools import wraps
 from inspect import Parameter, Signature, signature
 from pathlib import Path
@@ -11,7 +11,6 @@ from typing import Annotated, Any
 from typer import Argument, Option
 
 from topla_lc.chat.ensemble import ChatEnsemble
-from topla_lc.cli.binding_files import read_schema, read_tools
 from topla_lc.decide import THRESHOLDS, Abstention
 from topla_lc.errors import UsageError
 from topla_lc.members.addresses import ANYTHING
@@ -38,22 +37,27 @@ _UNDECIDED = "Leave a question undecided"
 
 
 def with_groups(command: Callable[..., None], without: Collection[str] = ()) -> Callable[..., None]:
-    """`command` as typer needs it: each option group is replaced by its fields, except those named in `without`."""
-    own = signature(command).parameters
-    groups: dict[str, Any] = {name: one.annotation for name, one in own.items() if is_dataclass(one.annotation)}
+    """`command` as typer needs it: each group is replaced by its fields, except those named in `without`."""
 
     @wraps(command)
     def flat(**given: Any) -> None:
-        for name, group in groups.items():
-            given[name] = group(**{key.name: given.pop(key.name) for key in fields(group) if key.name not in without})
-        command(**given)
+        _called(command, given)
 
-    expanded: list[Parameter] = []
-    for name, parameter in own.items():
-        expanded += signature(groups[name]).parameters.values() if name in groups else [parameter]
-    offered = [one.replace(kind=Parameter.KEYWORD_ONLY) for one in expanded if one.name not in without]
+    offered = [one for one in _options_of(command) if one.name not in without]
+    offered.sort(key=lambda one: one.default is not one.empty)  # The help lists the required ones first.
     flat.__signature__ = Signature(offered)  # type: ignore[attr-defined]
     return flat
+
+
+def _options_of(taker: Any) -> Iterator[Parameter]:
+    for one in signature(taker).parameters.values():
+        yield from _options_of(one.annotation) if is_dataclass(one.annotation) else [one.replace(kind=one.KEYWORD_ONLY)]
+
+
+def _called(taker: Any, given: Mapping[str, Any]) -> Any:
+    own = signature(taker).parameters
+    groups = {name: _called(one.annotation, given) for name, one in own.items() if is_dataclass(one.annotation)}
+    return taker(**{name: given[name] for name in own if name in given} | groups)
 
 
 @dataclass(frozen=True)
@@ -100,6 +104,14 @@ class Members(Connection):
         if not members:
             raise UsageError("name the models with -m MODEL or --pool FILE.toml")
         return [one.with_defaults(api_base=self.api_base) if one.abilities.has_address else one for one in members]
+
+    def load_fixed(self, folder: Path, others: Mapping[str, object], task: str | None = None) -> ChatEnsemble:
+        """Refuses the options that would describe another ensemble: the members', and these others."""
+        own = {"-m": self.models, "-k": self.k, "--temperature": self.temperature, "--max-tokens": self.max_tokens}
+        for option, value in {**own, "--probabilities": self.probabilities, **others}.items():
+            if value is not None:
+                raise UsageError(f"a saved ensemble has its own models and settings; leave out {option}")
+        return self.load(folder, task)
 
     def helper(self, name: str | None) -> Member | None:
         """A chat model as the fuser or the judge, with the settings of the pool's member of that name, if any."""
@@ -170,42 +182,3 @@ class Policy:
         ensemble = ensemble.without_error_bound() if self.without_error_bound else ensemble
         thresholds = Abstention(**{rule: getattr(self, rule) for rule in THRESHOLDS})
         return ensemble.model_copy(update=thresholds.settings() | {"deadline": self.deadline or ensemble.deadline})
-
-
-@dataclass(frozen=True)
-class Reading:
-    column: Annotated[str | None, Option(help="The column that holds the question, if it is not `question`.")] = None
-    gold_column: Annotated[str | None, Option(help="The column that holds the answer, if it is not `gold`.")] = None
-    encoding: Encoding = None
-    sheet: SheetName = None
-
-
-@dataclass(frozen=True)
-class LabelReading(Reading):
-    labels: Annotated[Path | None, Option(help="Rows with an `id` and `gold`, which are joined to the records.")] = None
-
-
-@dataclass(frozen=True)
-class Binding:
-    """What the application binds. Without it, rows bring their own, or a saved ensemble has that of its fit."""
-
-    schema: Annotated[Path | None, Option(metavar="FILE", help="For object: the JSON Schema of an answer.")] = None
-    tools: Annotated[Path | None, Option(metavar="FILE", help="For tools: a JSON list of the tools.")] = None
-    free_text: Annotated[
-        list[str] | None,
-        Option(metavar="PATH", help="A field, or TOOL.ARGUMENT, at which other words are no disagreement. Repeatable."),
-    ] = None
-
-    def arguments(self) -> dict[str, Any]:
-        """For a method that takes rows."""
-        schema, of_schema = read_schema(self.schema) if self.schema else (None, {})
-        tools, of_tools = read_tools(self.tools) if self.tools else (None, {})
-        options = of_schema | of_tools | ({"free_text": self.free_text} if self.free_text else {})
-        return {"schema": schema, "tools": tools, "bind_options": options}
-
-
-@dataclass(frozen=True)
-class Spending:
-    samples: Annotated[Path | None, Option(help="The file that keeps each sample as it arrives.")] = None
-    max_cost: Annotated[float | None, Option(min=0, help="Stop before spending more than these dollars.")] = None
-    dry_run: Annotated[bool, Option("--dry-run", help="Say how many calls the run would make, and make none.")] = False

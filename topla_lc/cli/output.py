@@ -7,36 +7,18 @@ import warnings
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from functools import cache
-from pathlib import Path
 from typing import Any
 
-from typer import Exit
-
-from topla_lc.cli.options import Spending
-from topla_lc.data.record_files import is_log
 from topla_lc.errors import ToplaWarning
-from topla_lc.pipeline.collecting import samples_beside
-from topla_lc.pipeline.runs import DryRunResult, Plan, Run
 from topla_lc.report.breakdown import Breakdown, breakdown_of
-from topla_lc.report.findings import as_written, calls_written, findings, per_thousand, percent, shortened
-from topla_lc.report.frontier import a_few_of, about_the_frontier, accuracy_title, asking_order
-from topla_lc.report.terms import (
-    OBJECT_SCORES,
-    decides_fields,
-    measure_of,
-    plain_figures,
-    two_places,
-    vote_title,
-    what_is_scored,
-)
-from topla_lc.tasks.text_scores import TITLES
+from topla_lc.report.findings import as_written, calls_written, dollars, findings, percent, shortened
+from topla_lc.report.tables import Table, about_the_frontier, estimate_table, frontier_table, score_table
+from topla_lc.report.terms import decides_fields, what_is_scored
 
 # Models' and users' text must not move the cursor or recolour the terminal.
 _CONTROL = re.compile(r"[\x00-\x08\x0b-\x1f\x7f-\x9f]")
-# The interval is that of the first one that a report has.
-_TITLES = (
-    {"accuracy": "accuracy %", "micro_f1": "micro F1", "macro_f1": "macro F1", "f1": "F1"} | TITLES | OBJECT_SCORES
-)
+_MARKED = {"team": "{} *", "chosen": "* {}"}
+_FEW_POINTS = 6
 _MOST_SECTIONS = 20
 
 
@@ -75,10 +57,8 @@ def say_table(header: Sequence[str], rows: Sequence[Sequence[str]]) -> None:
         say(f"| {' | '.join(cells)} |")
 
 
-def dollars(cost: float | None) -> str:
-    if cost is None:
-        return "unknown"
-    return f"${cost:.{6 if cost >= 1e-5 else 10}f}".rstrip("0").rstrip(".")
+def say_rows(table: Table) -> None:
+    say_table(table.header, [[_MARKED.get(row.kind, "{}").format(row.title), *row.cells] for row in table.rows])
 
 
 def say_decision(decision: Mapping[str, Any]) -> None:
@@ -126,76 +106,35 @@ def _answer_of(decision: Mapping[str, Any]) -> str | None:
     return letter + ("\n".join(answer) if isinstance(answer, list) else str(answer))
 
 
-def _say_plan(plan: Plan) -> None:
-    say(f"{plan.to_draw.total()} calls to make, at most; {plan.held} samples are already kept")
-    for name, calls in plan.to_draw.items():
-        say(f"  {name}: {calls}")
-    if plan.second_tries:
-        say(f"Up to {plan.second_tries} second tries come on top, for the questions to which no reply is valid")
-    for role, name in plan.paid_helpers.items():
-        say(f"The {role} {name} is asked besides, as often as the replies need it; --max-cost limits it too")
-
-
-def log_or(source: Path, folder: Path) -> Path:
-    """What to keep samples beside. Every command on a log lacks the same ones, whichever ensemble it is about."""
-    return source if is_log(source) else folder
-
-
-@contextmanager
-def accounted_run(spending: Spending, beside: Path, deadline: float | None = None) -> Iterator[Run]:
-    """However it ends, the run says what it paid for and where that is kept. A dry run says its plan."""
-    samples = spending.samples or samples_beside(beside)
-    run = Run(samples, spending.max_cost, deadline, spending.dry_run)
-    run.note = note
-    try:
-        with run:
-            yield run
-    except DryRunResult as result:
-        _say_plan(result.plan)
-        raise Exit from None
-    finally:
-        if run.drawn or run.used:
-            reused = f", {run.used - run.drawn} reused" if run.used > run.drawn else ""
-            note(f"{run.drawn} samples drawn (cost {dollars(run.spent.cost)}){reused}; they are kept in {samples}")
-
-
 def say_report(report: Mapping[str, Any]) -> None:
     if "estimates" in report:
-        rows = [[name, percent(one["accuracy"]), f"{one['weight']:.3f}"] for name, one in report["estimates"].items()]
-        say_table(["", "estimated accuracy %", "weight"], rows)
+        say_rows(estimate_table(report))
         say()
     elif report["rows"]:
-        _say_scores(report)
+        say(f"Scores on {report['rows']} unseen rows; calls and cost are per question; * is in the team.")
+        for sentence in what_is_scored(report):
+            say(sentence)
+        say()
+        say_rows(score_table(report))
         say()
         if breakdown := breakdown_of(report):
             _say_breakdown(breakdown)
             say()
         if points := report.get("frontier"):
-            say_frontier(report, a_few_of(points))
+            spread = {round(at * (len(points) - 1) / (_FEW_POINTS - 1)) for at in range(_FEW_POINTS)}
+            say_frontier(report, [point for at, point in enumerate(points) if at in spread or point["chosen"]])
             say()
     for sentence in findings(report):
         say(sentence)
 
 
 def say_frontier(report: Mapping[str, Any], points: Sequence[Mapping[str, Any]]) -> None:
-    """A price is per 1,000 questions here, where the points' prices differ by fractions of a cent."""
     say(about_the_frontier(report))
     if len(points) < len(report["frontier"]):
         say(f"These are {len(points)} of its {len(report['frontier'])} points; `topla frontier` lists them all.")
     say()
-    is_priced = any(point["cost"] for point in points)
-    rows = [
-        [
-            f"{'* ' * point['chosen']}{asking_order(point)}",
-            percent(point["accuracy"]),
-            "-".join(map(percent, point["interval"])),
-            *(f"{point[key]:.2f}" for key in ("calls", "rounds")),
-            *([per_thousand(point["cost"])] if is_priced else []),
-        ]
-        for point in points
-    ]
-    figures = [accuracy_title(report), "95% interval", "calls", "rounds", *["per 1,000"] * is_priced]
-    say_table(["asks in turn; * is chosen", *figures], rows)
+    (first, *others), rows = frontier_table(report, points)
+    say_rows(Table([f"{first}; * is chosen", *others], rows))
 
 
 def say_coverage(report: Mapping[str, Any]) -> None:
@@ -204,27 +143,6 @@ def say_coverage(report: Mapping[str, Any]) -> None:
     rows = [[f"{point['min_confidence']:.3f}", percent(point["answered"]), percent(point[key])] for point in points]
     say()
     say_table(["least confidence", f"{'fields ' * decides_fields(report)}answered %", title], rows)
-
-
-def _say_scores(report: Mapping[str, Any]) -> None:
-    members, team = report["members"], report["team"]
-    lines = {f"{name}{' *' if name in team else ''}": line for name, line in members.items()}
-    lines |= {f"{vote_title(report)} of {len(members)}": report["vote"], "ensemble": report["ensemble"]}
-    titles = {key: title for key, title in _TITLES.items() if key in report["ensemble"]}
-    first, *others = titles
-    measure, name = measure_of(report)
-    titles, counts = titles | ({measure: f"{name} %"} if measure == "accuracy" else {}), plain_figures(report)
-    rows = []
-    for name, line in lines.items():
-        scores = [percent(line[first]), "-".join(map(percent, line["interval"])), *(percent(line[k]) for k in others)]
-        scores += [two_places(line[key]) for key in counts]
-        rows.append([name, *scores, f"{round(line['calls'], 2):g}", dollars(line["cost"])])
-    say(f"Scores on {report['rows']} unseen rows; calls and cost are per question; * is in the team.")
-    for sentence in what_is_scored(report):
-        say(sentence)
-    say()
-    further = [*(titles[key] for key in others), *counts.values()]
-    say_table(["", titles[first], "95% interval", *further, "calls", "cost"], rows)
 
 
 def _say_breakdown(breakdown: Breakdown) -> None:

@@ -10,8 +10,8 @@ from typer import Argument, Option
 from topla_lc.chat.shares import shares as shares_of
 from topla_lc.cli import options as opt
 from topla_lc.cli.labelling import Where
-from topla_lc.cli.output import note, say, say_json, say_table
-from topla_lc.report.findings import counted, percent
+from topla_lc.cli.output import note, say, say_json, say_rows
+from topla_lc.report.tables import about_the_shares, share_table
 
 _SUMMARY_SUFFIXES = {".xlsx": ".xlsx", ".xlsm": ".xlsx", ".tsv": ".tsv", ".txt": ".txt"}
 
@@ -47,19 +47,7 @@ def shares(
 
 
 def _say(title: str, part: Mapping[str, Any]) -> None:
-    if part.get("too_small"):
-        say(f"{title}{counted(part['rows'], 'comment')}, too few to give shares")
-        return
-    basis = f"corrected from {counted(part['checked'], 'checked row')}" if part["corrected"] else "uncorrected"
-    say(f"{title}{counted(part['rows'], 'comment')}, {basis}\n")
-    others = ("uncorrected", "precision", "recall")
-    rows = [
-        [
-            topic,
-            percent(one["share"]),
-            "-".join(map(percent, one["interval"] or [None])),
-            *(percent(one[key]) for key in others),
-        ]
-        for topic, one in part["shares"].items()
-    ]
-    say_table(["topic", "share %", "95% interval", *(f"{key} %" for key in others)], rows)
+    say(title + about_the_shares(part))
+    if not part.get("too_small"):
+        say()
+        say_rows(share_table(part))

@@ -8,9 +8,11 @@ from typing import Annotated
 from typer import Option
 
 from topla_lc.chat.sheet_samples import best_match, files_near
-from topla_lc.cli.options import Spending
 from topla_lc.cli.output import note
+from topla_lc.cli.recorded import Recorded
+from topla_lc.cli.rows import Spending
 from topla_lc.data import Record
+from topla_lc.data.late_labels import with_labels
 from topla_lc.errors import UsageError
 from topla_lc.members.panel import Panel
 from topla_lc.members.spec import Member
@@ -51,17 +53,11 @@ class Topics:
         return name or Labels.name
 
     def as_labelled(
-        self,
-        name: str,
-        source: Path,
-        encoding: str | None,
-        records: Sequence[Record],
-        pool: Sequence[Member],
-        spending: Spending,
+        self, recorded: Recorded, records: Sequence[Record], pool: Sequence[Member], spending: Spending
     ) -> tuple[str | Task, Spending]:
         """The task and the samples file for a fit. What the options leave open is as it was for `label`."""
-        if self.topics is None:
-            return name, spending
+        encoding, labels = recorded.reading.encoding, recorded.reading.labels
+        records = with_labels(records, labels) if labels else records
         own, is_open = self.task(encoding), self.aggregation is None and not self.multi
         # Without samples to tell, it takes several topics if a row has several.
         golds = own.read_golds([(record, own) for record in records])
@@ -71,7 +67,7 @@ class Topics:
             for multi in ((has_several, not has_several) if is_open else (self.multi,))
             for orders in ((None, 1) if self.orders is None else (self.orders,))
         ]
-        files = [spending.samples] if spending.samples else files_near(source)
+        files = [spending.samples] if spending.samples else files_near(recorded.source)
         if found := best_match(files, ways, Panel(pool), records):
             return found[1].task, replace(spending, samples=found[0])
         if any(file.exists() for file in files):

@@ -1,1 +1,1 @@
-"""A report in words, and as one HTML page. docs/report.md says what each chart shows."""
+"""A report in words, and as one HTML page. docs/fitting.md describes the page."""

@@ -1,21 +1,16 @@
 """The page's charts: accuracy against cost and diversity, coverage, calibration, and the effect of more calls."""
 
-from collections.abc import Callable, Mapping, Sequence
-from dataclasses import replace
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 import numpy as np
 
 from topla_lc._util import Bools, Floats, wilson_interval
-from topla_lc.decide import Decider, plain_combiner
-from topla_lc.fitting.examples import Example
 from topla_lc.fitting.metrics import coverage_curve, reliability
-from topla_lc.fitting.scores import Fold
 from topla_lc.report.findings import counted, dollars, per_thousand, percent, shortened
-from topla_lc.report.frontier import asking_order
 from topla_lc.report.plot import Axis, Chart, Line, Plot, Point, linear_axis, log_axis, percent_axis
-from topla_lc.report.study import Marks, Study, sample_of
-from topla_lc.tasks import TaskSpec
+from topla_lc.report.study import Study, sample_of
+from topla_lc.report.tables import asking_order
 
 _RATIO_FOR_LOG = 30
 # More labels than this are hard to trace to their points.
@@ -37,28 +32,18 @@ def cost_chart(study: Study) -> Chart:
     lines += [(name, "team" if name in study.team else "other", study.members[name]) for name in names]
     costs = [line["cost"] for _, _, line in lines] + [one["cost"] for one in report.get("frontier", ())]
     is_priced = None not in costs and any(costs)
+
+    def point(line: Mapping[str, Any], kind: str, name: str, label: str = "") -> Point:
+        tip = f"{name}: {percent(line[measure])}%, {counted(line['calls'], 'call')}, cost {dollars(line['cost'])}"
+        return Point(line["cost" if is_priced else "calls"], line[measure], kind, tip, label)
+
     points = [
-        Point(
-            line["cost" if is_priced else "calls"],
-            line[measure],
-            kind,
-            f"{shortened(name)}: {percent(line[measure])}%, {counted(line['calls'], 'call')}, "
-            f"cost {dollars(line['cost'])}",
-            _short_name(name, names) if place < _MOST_NAMES else "",
-        )
+        point(line, kind, shortened(name), _short_name(name, names) if place < _MOST_NAMES else "")
         for place, (name, kind, line) in enumerate(lines)
     ]
-    frontier = [
-        Point(
-            one["cost" if is_priced else "calls"],
-            score,
-            "frontier",
-            f"{percent(score)}%, {counted(one['calls'], 'call')}, cost {dollars(one['cost'])}: " + asking_order(one),
-        )
-        for one, score in zip(report.get("frontier", ()), _frontier_scores(study), strict=True)
-    ]
+    frontier = [point(one, "frontier", asking_order(one)) for one in study.frontier]
     points += frontier
-    spent = [point.x for point in points]
+    spent = [one.x for one in points]
     x = _dollar_axis(spent) if is_priced else linear_axis("calls per question", [0, *spent], 1)
     level = study.members[study.baseline][measure]
     key = {"ensemble": "the chosen point" if frontier else "ensemble", "frontier": "the frontier"}
@@ -69,15 +54,9 @@ def cost_chart(study: Study) -> Chart:
         caption += f" {'A price is unknown' if None in costs else 'These calls are free'}, so calls stand for cost."
     curves = [Line([(x.low, level), (x.high, level)], "guide")]
     if frontier:
-        curves.append(Line(sorted((point.x, point.y) for point in frontier), "frontier"))
+        curves.append(Line(sorted((one.x, one.y) for one in frontier), "frontier"))
     plot = Plot(x, study.measure_name, points, curves, key)
     return Chart(f"{study.measure_name[0].upper()}{study.measure_name[1:]} against cost", caption, plot)
-
-
-def _frontier_scores(study: Study) -> list[float]:
-    """In the report's measure, of which the listed points have only the accuracy."""
-    points = study.state.require_frontier().points if "frontier" in study.report else ()
-    return [point.report["ensemble"][study.measure] for point in points]
 
 
 def _short_name(name: str, names: Sequence[str]) -> str:
@@ -92,13 +71,9 @@ def _dollar_axis(costs: Sequence[float]) -> Axis:
     return linear_axis("cost per 1,000 questions", [0, *costs], 1e-9, per_thousand, steps=4)
 
 
-def teams_weighed(study: Study) -> Sequence[Mapping[str, Any]]:
-    return study.report.get("teams") or study.state.report.get("teams") or ()
-
-
 def teams_chart(study: Study) -> Chart:
     title = f"Diversity against {study.team_measure_name}"
-    teams = [team for team in teams_weighed(study) if len(team["models"]) > 1]
+    teams = [team for team in study.teams_weighed if len(team["models"]) > 1]
     if not teams:
         return Chart(title, "No teams of two or more were weighed when this ensemble was made.")
     measure = study.team_measure
@@ -118,13 +93,13 @@ def teams_chart(study: Study) -> Chart:
         "The teams weighed at fitting, each with its size. Further right, they fail together less. "
         "These figures are from the training rows, not the table's."
     )
-    caption += " They are those of the members' own replies, without the fuser." * bool(study.state.decider.fuser)
+    caption += " They are those of the members' own replies, without the fuser." * study.has_fuser
     if study.scores_fields:
         voted_on = "fields and list items" if study.claim == "field" else "whole objects"
         caption += f" Accuracy here is that of the votes on {voted_on}."
     chosen = next((point for point in points if point.kind == "ensemble"), None)
     if chosen and any(point.y > chosen.y for point in points):
-        by_paper = study.state.report.get("method") in ("paper", "summary")
+        by_paper = study.fit_report.get("method") in ("paper", "summary")
         caption += f" The choice also weighs {'diversity' if by_paper else 'cost, and how much of a lead may be luck'}."
     return Chart(title, caption, Plot(x, f"{study.team_measure_name} on the training rows", points, [], key))
 
@@ -176,7 +151,7 @@ def calibration_chart(study: Study) -> Chart:
     caption = [
         "Is it right as often as it says? Below the diagonal it is too sure.",
         "Bars are 95% intervals." * has_bars,
-        f"This ensemble is not calibrated: its confidence is {plain}." * (not study.state.decider.is_calibrated),
+        f"This ensemble is not calibrated: its confidence is {plain}." * (not study.is_calibrated),
         study.what_is_right,
         study.sampling_note(),
     ]
@@ -201,39 +176,23 @@ def _steps(most: int) -> list[int]:
     return sorted({round(step) for step in np.geomspace(1, most, _MOST_STEPS).tolist()})
 
 
-def _with_first(row: Example, k: int, spec: TaskSpec) -> Example:
-    # A judge could charge for comparing answers that it has not yet seen side by side.
-    task = replace(spec, judge=None).task_of(row.record) if spec.judge else row.task
-    return replace(row, task=task, votes={name: cast.first(k) for name, cast in row.votes.items()})
-
-
 def _k_chart(study: Study, most: int) -> Chart:
-    rows = sample_of(study.rows, _MOST_ROWS_FOR_K)
-    deciders: dict[str, Callable[[Fold], Decider]] = {
-        "ensemble": lambda fold: replace(
-            fold.decider, stopping=None, calibration=None, part_calibration=None, fuser=None
-        )
-    }
-    if study.team != (study.baseline,):
-        deciders["team"] = lambda _: Decider((study.baseline,), plain_combiner(rows[0].task))
-    key = {"ensemble": "ensemble", "team": study.baseline_title}
-    points = []
+    rows, points = sample_of(study.rows, _MOST_ROWS_FOR_K), []
+    key = {"ensemble": "ensemble"} | ({"team": study.baseline_title} if study.team != (study.baseline,) else {})
     for k in _steps(most):
-        cut = [_with_first(row, k, study.state.spec) for row in rows]
-        for kind, decider in deciders.items():
-            marks = Marks.of([outcome.grade for outcome in study.replayed(cut, decider)])
+        for kind, marks in zip(key, study.with_first_samples(rows, k), strict=False):
             has_bar = kind == "ensemble" and not study.scores_overlap
-            interval = wilson_interval(int(marks.right.sum()), len(cut)) if has_bar else None
+            interval = wilson_interval(int(marks.right.sum()), len(rows)) if has_bar else None
             tip = f"{key[kind]}, K = {k}: {percent(marks.score)}%"
             points.append(Point(k, marks.score, kind, tip, interval=interval))
-    lines = [Line([(point.x, point.y) for point in points if point.kind == kind], kind) for kind in deciders]
+    lines = [Line([(point.x, point.y) for point in points if point.kind == kind], kind) for kind in key]
     x = linear_axis("K, samples of each member", [0, most], 1)
     caption = [
         "Each member is cut to its first K samples. The ensemble is not fitted again.",
         "Bars are 95% intervals." * (not study.scores_overlap),
-        "Here every sample is asked for, with no early stop." * (study.state.decider.stopping is not None),
-        "Here the team votes, without the fuser." * (study.state.decider.fuser is not None),
-        "Here answers are equal by spelling, without the judge." * (study.state.spec.judge is not None),
+        "Here every sample is asked for, with no early stop." * study.is_adaptive,
+        "Here the team votes, without the fuser." * study.has_fuser,
+        "Here answers are equal by spelling, without the judge." * study.has_judge,
         study.sampling_note(len(rows)),
     ]
     return Chart("The effect of K", _joined(caption), Plot(x, study.measure_name, points, lines, key))
@@ -245,7 +204,7 @@ def _members_chart(study: Study) -> Chart:
     curve = [(size, (study.plain_vote(study.ranked[:size]) if size < count else study.vote).score) for size in sizes]
     points = [Point(size, score, "vote", f"{counted(size, 'model')}: {percent(score)}%") for size, score in curve]
     score, size = study.ensemble.score, len(study.team)
-    asked = study.report["ensemble"]["calls"] if study.state.decider.stopping else size
+    asked = study.report["ensemble"]["calls"] if study.is_adaptive else size
     points.insert(0, Point(asked, score, "ensemble", f"ensemble of {size}: {percent(score)}%"))
     x = linear_axis("number of models", [0, len(study.members)], 1)
     caption = (

@@ -144,7 +144,7 @@ def _on_the_fuser(report: Mapping[str, Any]) -> Iterator[str]:
 def _on_the_helpers(report: Mapping[str, Any]) -> Iterator[str]:
     for role, work in (("judge", "verdicts"), ("reader", "readings")):
         if (own := report.get(role, {})).get("calls"):
-            cost = "" if own["cost"] is None else f" (${own['cost']:.3g})"
+            cost = "" if own["cost"] is None else f" ({dollars(own['cost'])})"
             yield f"The table leaves out the {role}, which took {own['calls']:.3g} calls a row{cost} for all its lines."
         if own.get("failed"):
             yield f"The {role}'s {work} are incomplete on {own['failed']} rows. The first: {own['first_error']}"
@@ -207,9 +207,10 @@ def shortened(text: str, limit: int = LONGEST_NAME) -> str:
 
 
 def dollars(cost: float | None) -> str:
+    """To three digits, or to the cent."""
     if cost is None:
         return "unknown"
-    return "$" + np.format_float_positional(cost, precision=3, fractional=False, trim="-")
+    return "$" + np.format_float_positional(cost, precision=2 if cost >= 1 else 3, fractional=cost >= 1, trim="-")
 
 
 def per_thousand(cost: float | None) -> str:

@@ -1,7 +1,7 @@
 """Fills the page's template, and writes it."""
 
 from base64 import b64encode
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from hashlib import sha256
 from pathlib import Path
 from typing import Any
@@ -13,31 +13,13 @@ from topla_lc.errors import StorageError, UsageError, one_line
 from topla_lc.fitting.examples import Example
 from topla_lc.fitting.scores import Fold
 from topla_lc.pipeline.state import EnsembleState
+from topla_lc.report import charts, tables
 from topla_lc.report.breakdown import breakdown_of
-from topla_lc.report.charts import (
-    calibration_chart,
-    cost_chart,
-    coverage_chart,
-    growth_chart,
-    teams_chart,
-    teams_weighed,
-)
 from topla_lc.report.disagreements import disagreements_of, failures_of
-from topla_lc.report.findings import (
-    LONGEST_NAME,
-    counted,
-    dollars,
-    findings,
-    per_thousand,
-    percent,
-    shortened,
-    showable,
-)
-from topla_lc.report.frontier import about_the_frontier, accuracy_title, asking_order
+from topla_lc.report.findings import LONGEST_NAME, counted, findings, percent, shortened, showable
 from topla_lc.report.study import Study
-from topla_lc.report.terms import OBJECT_SCORES, plain_figures, two_places, what_is_scored
+from topla_lc.report.terms import what_is_scored
 from topla_lc.report.verdict import conclusion_of
-from topla_lc.tasks.text_scores import TITLES
 
 _TEMPLATES = Environment(
     loader=PackageLoader("topla_lc.report"),
@@ -46,8 +28,9 @@ _TEMPLATES = Environment(
     trim_blocks=True,
     lstrip_blocks=True,
 )
-_TEMPLATES.filters.update(percent=percent, dollars=dollars, shortened=shortened, counted=counted)
-_TEMPLATES.filters.update(per_thousand=per_thousand, asking_order=asking_order)
+_TEMPLATES.filters.update(percent=percent, shortened=shortened, counted=counted)
+_TEMPLATES.globals.update(charts=charts, tables=tables, breakdown_of=breakdown_of, what_is_scored=what_is_scored)
+_TEMPLATES.globals.update(conclusion_of=conclusion_of, disagreements_of=disagreements_of, failures_of=failures_of)
 
 
 def write_page(
@@ -57,7 +40,12 @@ def write_page(
 
     The file is written whole or not at all.
     """
-    save_page(path, render(examples, state, report, folds))
+    sentences = [_with_short_names(sentence, state.pool) for sentence in findings(report)]
+    shared = {"report": report, "task": state.spec.name, "findings": sentences}
+    if "estimates" in report:
+        save_page(path, filled_template("estimates.html", **shared))
+    else:
+        save_page(path, filled_template("scores.html", **shared, study=Study(examples, state, report, folds)))
 
 
 def save_page(path: Path, page: str) -> None:
@@ -76,37 +64,6 @@ def check_page_path(path: Path) -> Path:
     return path
 
 
-def render(
-    examples: Sequence[Example], state: EnsembleState, report: Mapping[str, Any], folds: Sequence[Fold] = ()
-) -> str:
-    shared = {
-        "report": report,
-        "task": state.spec.name,
-        "findings": [_with_short_names(sentence, state) for sentence in findings(report)],
-    }
-    if "estimates" in report:
-        return filled_template("estimates.html", **shared)
-    study = Study(examples, state, report, folds)
-    return filled_template(
-        "scores.html",
-        **shared,
-        study=study,
-        conclusion=conclusion_of(study),
-        breakdown=breakdown_of(report),
-        what_is_scored=what_is_scored(report),
-        object_scores=OBJECT_SCORES if study.scores_fields else {},
-        plain_figures=plain_figures(report),
-        two_places=two_places,
-        cost=cost_chart(study),
-        about_the_frontier=about_the_frontier(report),
-        accuracy_title=accuracy_title(report),
-        teams=teams_chart(study),
-        teams_weighed=teams_weighed(study),
-        disagreements=disagreements_of(study),
-        **({"text_scores": TITLES} if study.is_free_text else _of_right_and_wrong(study)),
-    )
-
-
 def filled_template(name: str, /, **values: Any) -> str:
     style = _TEMPLATES.get_template("style.css").render()
     # The page's policy allows this one style sheet, and nothing else at all.
@@ -114,17 +71,8 @@ def filled_template(name: str, /, **values: Any) -> str:
     return showable(_TEMPLATES.get_template(name).render(values, style=style, style_hash=style_hash))
 
 
-def _of_right_and_wrong(study: Study) -> dict[str, Any]:
-    return {
-        "failures": failures_of(study),
-        "coverage": coverage_chart(study),
-        "calibration": calibration_chart(study),
-        "growth": growth_chart(study),
-    }
-
-
-def _with_short_names(sentence: str, state: EnsembleState) -> str:
-    for name in sorted(state.pool, key=len, reverse=True):
+def _with_short_names(sentence: str, names: Iterable[str]) -> str:
+    for name in sorted(names, key=len, reverse=True):
         if len(name) > LONGEST_NAME:
             sentence = sentence.replace(name, shortened(name))
     return sentence

@@ -1,14 +1,17 @@
-"""A report together with its rows, replayed once for all parts of the page."""
+"""A report together with its rows, replayed once for all parts of the page.
+
+No other part of the page knows how an ensemble decides.
+"""
 
 from collections.abc import Callable, Collection, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Any
 
 import numpy as np
 
 from topla_lc._util import Bools, Floats
-from topla_lc.decide import Decider
+from topla_lc.decide import Decider, plain_combiner
 from topla_lc.fitting.examples import Example
 from topla_lc.fitting.outcomes import Claim, Outcome, outcomes_of
 from topla_lc.fitting.plain_votes import PlainVotes
@@ -66,9 +69,12 @@ class Study:
     ) -> None:
         self._folds = folds or [Fold(examples, state.decider, report["best_member"])]
         self._fold_of = {id(example.record): fold for fold in self._folds for example in fold.examples}
-        self.state, self.report = state, report
+        self._state, self.report, self.fit_report = state, report, state.report
+        decider = state.decider
+        self.is_adaptive, self.is_calibrated = decider.stopping is not None, decider.is_calibrated
+        self.has_fuser, self.has_judge = decider.fuser is not None, state.spec.judge is not None
         self.members: Mapping[str, Mapping[str, Any]] = report["members"]
-        self.team = state.decider.team
+        self.team, self.pool = decider.team, list(state.pool)
         self.is_free_text = "f1" in report["ensemble"]
         self.measure, self.measure_name = measure_of(report)
         self.scores_overlap = (
@@ -100,7 +106,7 @@ class Study:
             self.baseline_title, self.recalibrated = "model to match", None
         votes_per_row = max(1, round(report["vote"]["calls"]))
         affordable = _MOST_VOTES // (
-            votes_per_row + _VOTES_PER_REPLAY * len(self.members) * (state.decider.combiner.rule is not None)
+            votes_per_row + _VOTES_PER_REPLAY * len(self.members) * (decider.combiner.rule is not None)
         )
         # A member that failed must not look wrong. If such rows are many, only the baseline's are left out.
         heard = [one for one in examples if one.has_reply_of([self.baseline])] or examples
@@ -113,17 +119,43 @@ class Study:
 
     @cached_property
     def outcomes(self) -> list[Outcome]:
-        return self.replayed(self.rows)
+        return self._replayed(self.rows, lambda decider: decider)
 
-    def replayed(
-        self, rows: Sequence[Example], changed: Callable[[Fold], Decider] = lambda fold: fold.decider
-    ) -> list[Outcome]:
+    def _replayed(self, rows: Sequence[Example], changed: Callable[[Decider], Decider]) -> list[Outcome]:
         """Each row is decided by the fit that did not see it."""
         found: dict[Example, Outcome] = {}
         for fold in self._folds:
             own = [row for row in rows if self._fold_of[id(row.record)] is fold]
-            found.update(zip(own, outcomes_of(changed(fold), own), strict=True))
+            found.update(zip(own, outcomes_of(changed(fold.decider), own), strict=True))
         return [found[row] for row in rows]
+
+    def with_first_samples(self, rows: Sequence[Example], k: int) -> tuple[Marks, Marks]:
+        """The team's and the baseline's marks if each member gave only K samples, and all of those were asked for."""
+        # A judge could charge for comparing answers that it has not yet seen side by side.
+        spec = replace(self._state.spec, judge=None)
+        cut = [
+            replace(
+                row,
+                task=spec.task_of(row.record) if self.has_judge else row.task,
+                votes={name: cast.first(k) for name, cast in row.votes.items()},
+            )
+            for row in rows
+        ]
+        bare: dict[str, Any] = dict.fromkeys(("stopping", "calibration", "part_calibration", "fuser"))
+        team = self._replayed(cut, lambda decider: replace(decider, **bare))
+        alone = outcomes_of(Decider((self.baseline,), plain_combiner(rows[0].task)), cut)
+        return Marks.of([one.grade for one in team]), Marks.of([one.grade for one in alone])
+
+    @property
+    def frontier(self) -> list[Mapping[str, Any]]:
+        """The report's points, each with its measure, of which they list only the accuracy."""
+        points = self._state.require_frontier().points if "frontier" in self.report else ()
+        scores = ({self.measure: point.report["ensemble"][self.measure]} for point in points)
+        return [point | score for point, score in zip(self.report.get("frontier", ()), scores, strict=True)]
+
+    @property
+    def teams_weighed(self) -> Sequence[Mapping[str, Any]]:
+        return self.report.get("teams") or self.fit_report.get("teams") or ()
 
     @cached_property
     def best_of_each_fold(self) -> Marks:

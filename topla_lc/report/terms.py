@@ -3,10 +3,7 @@
 from collections.abc import Mapping
 from typing import Any
 
-OBJECT_SCORES = {"exact": "all right %", "recall": "recall %"}
 _FEW_ROWS = 200
-_ITEM_COUNTS = {"invented_items": "invented items", "missing_items": "missing items"}
-_OF_RATINGS = {"mae": "mean error", "kappa": "kappa", "spearman": "rank correlation"}
 
 
 def measure_of(report: Mapping[str, Any]) -> tuple[str, str]:
@@ -44,16 +41,10 @@ def decides_fields(report: Mapping[str, Any]) -> bool:
     return "fields" in report["uncertainty"]
 
 
-def plain_figures(report: Mapping[str, Any]) -> dict[str, str]:
-    """The titles of the scores that are no percentages, by key. Counts of list items are shown if there are any."""
-    if "mae" in report["ensemble"]:
-        return _OF_RATINGS
+def counts_items(report: Mapping[str, Any]) -> bool:
+    """Whether any line has invented or missed an item of a list."""
     lines = (report["ensemble"], report["vote"], *report["members"].values())
-    return _ITEM_COUNTS if any(line.get(key) for line in lines for key in _ITEM_COUNTS) else {}
-
-
-def two_places(figure: float | None) -> str:
-    return "-" if figure is None else f"{figure:.2f}"
+    return any(line.get("invented_items") or line.get("missing_items") for line in lines)
 
 
 def _is_scored(report: Mapping[str, Any]) -> bool:
@@ -74,7 +65,7 @@ def what_is_scored(report: Mapping[str, Any]) -> list[str]:
     if scores_fields(report):
         sentences.append(
             "Field accuracy is a row's right fields over its gold and invented ones, and recall over its gold ones. "
-            f"Both are means over the rows{', as are the counts of list items' * bool(plain_figures(report))}."
+            f"Both are means over the rows{', as are the counts of list items' * counts_items(report)}."
         )
     if "mae" in report["ensemble"]:
         sentences.append("Accuracy counts exact ratings. In the other scores, no rating counts as the scale's middle.")

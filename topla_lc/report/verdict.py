@@ -65,7 +65,7 @@ def conclusion_of(study: Study) -> Conclusion:
         reasons.append("It calls only one model, so the gain comes from what it learned from the labels.")
     if (alone := study.recalibrated) and alone["accuracy"] >= ensemble["accuracy"]:
         reasons.append(f"One model, recalibrated alone, scores {percent(alone['accuracy'])}%.")
-    if study.is_free_text and "training" in study.state.report:
+    if study.is_free_text and "training" in study.fit_report:
         reasons.append("Much of a trained fuser's gain can be the gold answers' length and style.")
     reasons += [
         f"It loses {percent(-other.gap)} points to {other.rival}, which is more than noise."
@@ -76,7 +76,7 @@ def conclusion_of(study: Study) -> Conclusion:
 
 
 def _is_one_model(study: Study) -> bool:
-    return len(study.team) == 1 and not study.state.decider.fuser
+    return len(study.team) == 1 and not study.has_fuser
 
 
 def _on_agreement(study: Study) -> Conclusion:

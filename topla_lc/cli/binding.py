@@ -1,8 +1,11 @@
-"""Reads a schema or tools from a JSON file, bare or as part of a saved request."""
+"""The options that bind a schema or tools. Their JSON file may hold them bare or as part of a saved request."""
 
 import json
+from dataclasses import dataclass
 from pathlib import Path
-from typing import Any
+from typing import Annotated, Any
+
+from typer import Option
 
 from topla_lc.data.text_files import text_lines
 from topla_lc.errors import UsageError
@@ -14,7 +17,26 @@ _WRAPPER_KEYS = ("schema", "function", "parameters", "input_schema", "inputSchem
 _TOOL_OPTIONS = ("tool_choice", "parallel_tool_calls")
 
 
-def read_schema(path: Path) -> tuple[Any, dict[str, Any]]:
+@dataclass(frozen=True)
+class Binding:
+    """What the application binds. Without it, rows bring their own, or a saved ensemble has that of its fit."""
+
+    schema: Annotated[Path | None, Option(metavar="FILE", help="For object: the JSON Schema of an answer.")] = None
+    tools: Annotated[Path | None, Option(metavar="FILE", help="For tools: a JSON list of the tools.")] = None
+    free_text: Annotated[
+        list[str] | None,
+        Option(metavar="PATH", help="A field, or TOOL.ARGUMENT, at which other words are no disagreement. Repeatable."),
+    ] = None
+
+    def arguments(self) -> dict[str, Any]:
+        """For a method that takes rows."""
+        schema, of_schema = _read_schema(self.schema) if self.schema else (None, {})
+        tools, of_tools = _read_tools(self.tools) if self.tools else (None, {})
+        options = of_schema | of_tools | ({"free_text": self.free_text} if self.free_text else {})
+        return {"schema": schema, "tools": tools, "bind_options": options}
+
+
+def _read_schema(path: Path) -> tuple[Any, dict[str, Any]]:
     """The schema, and the options of `with_structured_output` that the file implies."""
     found, options = _json_in(path), dict[str, Any]()
     if isinstance(found, dict):
@@ -27,7 +49,7 @@ def read_schema(path: Path) -> tuple[Any, dict[str, Any]]:
     return found, options
 
 
-def read_tools(path: Path) -> tuple[list[Any], dict[str, Any]]:
+def _read_tools(path: Path) -> tuple[list[Any], dict[str, Any]]:
     """The tools, and the options of `bind_tools` that the file has."""
     found, options = _json_in(path), {}
     if isinstance(found, dict):

@@ -1,0 +1,81 @@
+"""The options of the commands that take rows: how they are read, and what may be spent on them."""
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Annotated, Any
+
+from typer import Exit, Option
+
+from topla_lc.cli.binding import Binding
+from topla_lc.cli.options import Encoding, SheetName
+from topla_lc.cli.output import note, say
+from topla_lc.data import Record
+from topla_lc.data.record_files import is_log, read_records
+from topla_lc.pipeline.collecting import samples_beside
+from topla_lc.pipeline.runs import DryRunResult, Plan, Run
+from topla_lc.report.findings import dollars
+
+
+@dataclass(frozen=True)
+class Spending:
+    samples: Annotated[Path | None, Option(help="The file that keeps each sample as it arrives.")] = None
+    max_cost: Annotated[float | None, Option(min=0, help="Stop before spending more than these dollars.")] = None
+    dry_run: Annotated[bool, Option("--dry-run", help="Say how many calls the run would make, and make none.")] = False
+
+    @contextmanager
+    def run(self, beside: Path, deadline: float | None = None) -> Iterator[Run]:
+        """However it ends, the run says what it paid for and where that is kept. A dry run says its plan."""
+        samples = self.samples or samples_beside(beside)
+        run = Run(samples, self.max_cost, deadline, self.dry_run)
+        run.note = note
+        try:
+            with run:
+                yield run
+        except DryRunResult as result:
+            _say_plan(result.plan)
+            raise Exit from None
+        finally:
+            if run.drawn or run.used:
+                reused = f", {run.used - run.drawn} reused" if run.used > run.drawn else ""
+                note(f"{run.drawn} samples drawn (cost {dollars(run.spent.cost)}){reused}; they are kept in {samples}")
+
+
+def _say_plan(plan: Plan) -> None:
+    say(f"{plan.to_draw.total()} calls to make, at most; {plan.held} samples are already kept")
+    for name, calls in plan.to_draw.items():
+        say(f"  {name}: {calls}")
+    if plan.second_tries:
+        say(f"Up to {plan.second_tries} second tries come on top, for the questions to which no reply is valid")
+    for role, name in plan.paid_helpers.items():
+        say(f"The {role} {name} is asked besides, as often as the replies need it; --max-cost limits it too")
+
+
+def log_or(source: Path, folder: Path) -> Path:
+    """What to keep samples beside. Every command on a log lacks the same ones, whichever ensemble it is about."""
+    return source if is_log(source) else folder
+
+
+@dataclass(frozen=True)
+class Reading:
+    binding: Binding
+    column: Annotated[str | None, Option(help="The column that holds the question, if it is not `question`.")] = None
+    gold_column: Annotated[str | None, Option(help="The column that holds the answer, if it is not `gold`.")] = None
+    encoding: Encoding = None
+    sheet: SheetName = None
+    labels: Annotated[Path | None, Option(help="Rows with an `id` and `gold`, which are joined to the records.")] = None
+
+    def arguments(self) -> dict[str, Any]:
+        """For a method that is given the file."""
+        return self._of_the_file() | self.beyond_the_file()
+
+    def records(self, source: Path) -> list[Record]:
+        return list(read_records(source, **self._of_the_file()))
+
+    def beyond_the_file(self) -> dict[str, Any]:
+        """For a method that is given the `records`."""
+        return {"labels": self.labels, **self.binding.arguments()}
+
+    def _of_the_file(self) -> dict[str, Any]:
+        return {key: getattr(self, key) for key in ("column", "gold_column", "encoding", "sheet")}
