@@ -9,8 +9,8 @@ import pytest
 from tests.members.drawing import QUESTION, adraw, draw, prepared
 from tests.servers import DIALECTS, DISCONNECT, HANG, INPUT_TOKENS, PATIENCE, Fault
 from topla_lc._util import background
+from topla_lc.members.api.faults import retry_after
 from topla_lc.members.api.library import load_litellm
-from topla_lc.members.api.waits import retry_after
 from topla_lc.members.spec import Member
 
 pytestmark = pytest.mark.usefixtures("no_backoff")

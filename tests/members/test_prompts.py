@@ -19,7 +19,6 @@ from tests.support import decision, read_jsonl, says, write_jsonl
 from topla_lc import ChatEnsemble, Member, RunnableEnsemble, ToplaWarning, UsageError
 from topla_lc._util import digest
 from topla_lc.local.loading import load_model
-from topla_lc.members.fingerprint import fingerprint
 from topla_lc.members.identity import member_digest
 
 SHOT = [("system", "Be {{brief}}."), ("human", "1 + 1?"), ("ai", "2"), ("placeholder", "{messages}")]
@@ -222,16 +221,20 @@ prompt = template | RunnableLambda(partial(lambda value, step: step(value.messag
 """
 
 
-def fingerprint_of(program):
+def name_with(prompt):
+    return ChatEnsemble(models=[Member("openai/m", prompt=prompt)]).team[0]
+
+
+def name_for(program):
     names = {"__name__": "__main__"}
     exec(program, names)
-    before = fingerprint(names["prompt"])
+    before = name_with(names["prompt"])
     names["prompt"].invoke({"messages": [AIMessage("a")]})
-    assert fingerprint(names["prompt"]) == before
+    assert name_with(names["prompt"]) == before
     return before
 
 
-def test_any_edit_to_code_or_its_values_changes_its_fingerprint():
+def test_any_edit_to_code_or_its_values_changes_the_members_name():
     words = (
         "global",
         "described",
@@ -245,15 +248,16 @@ def test_any_edit_to_code_or_its_values_changes_its_fingerprint():
         "z",
     )
     edited = [PROGRAM.replace(f'"{word}"', f'"new {word}"') for word in words] + [PROGRAM.replace("min(", "max(")]
-    assert len(set(map(fingerprint_of, [PROGRAM, *edited]))) == len(edited) + 1
-    assert fingerprint_of(f"# A comment.\n{PROGRAM}") == fingerprint_of(PROGRAM)
-    assert fingerprint(partial(max, 1)) != fingerprint(partial(min, 1))
+    assert len(set(map(name_for, [PROGRAM, *edited]))) == len(edited) + 1
+    assert name_for(f"# A comment.\n{PROGRAM}") == name_for(PROGRAM)
+    assert name_with(partial(max, 1)) != name_with(partial(min, 1))
 
 
-def test_a_fingerprint_is_the_same_in_another_process():
-    program = f"{PROGRAM}\nfrom topla_lc.members.fingerprint import fingerprint\nprint(fingerprint(prompt))"
+def test_that_name_is_the_same_in_another_process():
+    naming = "print(ChatEnsemble(models=[Member('openai/m', prompt=prompt)]).team[0])"
+    program = f"{PROGRAM}\nfrom topla_lc import ChatEnsemble, Member\n{naming}"
     printed = subprocess.run([sys.executable, "-c", program], capture_output=True, text=True, check=True).stdout
-    assert printed.strip() == fingerprint_of(PROGRAM)
+    assert printed.strip() == name_for(PROGRAM)
 
 
 def test_text_and_plain_templates_are_saved(server, tmp_path):

@@ -1,6 +1,7 @@
 """What particular providers do, scripted after their documentation and their users' reports."""
 
 import json
+from dataclasses import replace
 from importlib.metadata import version
 
 import pytest
@@ -12,12 +13,11 @@ from packaging.version import Version
 
 from tests.members.drawing import CHOICE, draw, prepared
 from tests.servers import INPUT_TOKENS, Fault, Reply
-from topla_lc import ChatEnsemble, Member, ToplaWarning
+from topla_lc import ChatEnsemble, Member, ToplaError, ToplaWarning
 from topla_lc.data import Request, ToolOffer
+from topla_lc.members.api.faults import retry_after
 from topla_lc.members.api.library import load_litellm
-from topla_lc.members.api.waits import retry_after
-from topla_lc.members.gate import Gate
-from topla_lc.members.langchain import LangChainBackend
+from topla_lc.members.build import backend_for
 
 pytestmark = pytest.mark.usefixtures("no_backoff")
 
@@ -57,12 +57,13 @@ def from_upstream(status, raw, sent_as=None):
         ("openrouter", from_upstream(429, gemini_limit().body.decode())),
     ],
 )
-def test_a_wait_in_the_body_holds_the_member(server, monkeypatch, dialect, fault):
-    holds = []
-    monkeypatch.setattr(Gate, "_hold", lambda _, seconds, reason: holds.append(seconds))
-    server.faults = [fault]
-    assert draw(prepared(server.member(dialect=dialect, api_key="none"))).texts == ["reply 1.0"]
-    assert holds == [26]
+def test_a_wait_in_the_body_holds_the_member(server, dialect, fault):
+    server.faults = [replace(fault, body=fault.body.replace(b"26s", b"926s"))]
+    llm = ChatEnsemble(models=[server.member(dialect=dialect, api_key="none")])
+    for _ in range(2):
+        with pytest.raises(ToplaError, match=r"asks to wait 9[012]\d\.\d s"):
+            llm.invoke("q")
+    assert len(server.calls) == 1
 
 
 def test_geminis_daily_quota_is_not_waited_for(server):
@@ -144,7 +145,7 @@ def test_nor_is_it_for_a_langchain_member(status, message, permanent):
     def refuse(_):
         raise type("StatusError", (Exception,), {"status_code": status})(message)
 
-    assert draw(LangChainBackend(Member(RunnableLambda(refuse), name="a"))).error.permanent is permanent
+    assert draw(backend_for(Member(RunnableLambda(refuse), name="a"))).error.permanent is permanent
 
 
 def test_one_image_does_not_end_a_run(server, tmp_path):

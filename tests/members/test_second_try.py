@@ -1,17 +1,15 @@
 """When no sample is valid, the members are told the error and asked once more."""
 
+import json
 import threading
 
 import pytest
 from langchain_core.callbacks import get_usage_metadata_callback
-from langchain_core.messages import HumanMessage
 
 from tests.chat.agents.test_tracing import Watcher
 from tests.servers import PATIENCE, Fault, Reply
 from tests.support import Scripted, decision, read_jsonl, says, write_jsonl
 from topla_lc import BudgetError, ChatEnsemble, Member, Task, ToplaWarning
-from topla_lc.data import Call, Request
-from topla_lc.members.corrections import Correction
 
 ROWS = [{"question": f"Order {n}"} for n in range(4)]
 A_DOLLAR_A_REQUEST = (1e5, 0)
@@ -151,13 +149,12 @@ def test_another_error_is_another_request(server, tmp_path):
         assert (row["answer"], len(server.calls)) == (answer, calls)
 
 
-def test_every_call_gets_the_error_as_its_result():
-    calls = (Call("pay", '{"amount": "x"}'), Call("", "{broken"), Call("pay", "[1]"))
-    _, turn, *results = Correction("", calls, "pay.amount: no number").after(Request([HumanMessage("q")])).messages
-    assert [(call["name"], call["args"]) for call in turn.tool_calls] == [
-        ("pay", {"amount": "x"}),
-        ("unknown", {}),
-        ("pay", {}),
-    ]
-    assert [result.tool_call_id for result in results] == [call["id"] for call in turn.tool_calls]
-    assert all("pay.amount: no number" in result.text for result in results)
+def test_every_call_gets_the_error_as_its_result(server):
+    amount = {"type": "object", "properties": {"amount": {"type": "number"}}, "required": ["amount"]}
+    server.reply = Reply(calls=[("pay", {"amount": "x"}), ("", "{broken"), ("pay", "[1]")])
+    ChatEnsemble(models=[server.member()]).bind_tools([{"name": "pay", "parameters": amount}]).invoke("q")
+    _, turn, *results = server.calls[1].body["messages"]
+    made = [(call["function"]["name"], json.loads(call["function"]["arguments"])) for call in turn["tool_calls"]]
+    assert made == [("pay", {"amount": "x"}), ("unknown", {}), ("pay", {})]
+    assert [result["tool_call_id"] for result in results] == [call["id"] for call in turn["tool_calls"]]
+    assert all("not valid" in result["content"] and "amount" in result["content"] for result in results)

@@ -210,11 +210,10 @@ def _max_tokens(runnable: Any) -> int | None:
 
 
 def _takes_stop(runnable: Any) -> bool:
-    if isinstance(runnable, RunnableBindingBase):
-        return _takes_stop(runnable.bound)
-    if isinstance(runnable, RunnableWithFallbacks):
-        return all(map(_takes_stop, runnable.runnables))
-    return isinstance(runnable, BaseLanguageModel)
+    model = unbound(runnable)[0]
+    if isinstance(model, RunnableWithFallbacks):
+        return all(map(_takes_stop, model.runnables))
+    return isinstance(model, BaseLanguageModel)
 
 
 def _only_awaits(part: Any) -> bool:

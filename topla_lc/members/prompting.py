@@ -22,7 +22,7 @@ async def prompted(member: Member, request: Request) -> Request:
     """The request as this member is to get it, in every form that its back end may send."""
     if member.abilities.reads_messages:
         request = with_portable_names(request)
-    if member.system is None and member.prompt is None:
+    if not member.has_own_prompt:
         return request
 
     async def own(messages: Sequence[BaseMessage]) -> list[BaseMessage]:

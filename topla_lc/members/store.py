@@ -66,15 +66,12 @@ class SampleStore:
             original.close()
         return copy
 
-    def held(self, request: str) -> dict[int, Sample]:
-        """Earlier releases did not see every change in a function, so what they kept goes to the first that asks."""
-        return self._held(request, inherits=True)
-
     def peek(self, request: str) -> dict[int, Sample]:
         """What `held` would give. It writes nothing."""
-        return self._held(request, inherits=False)
+        return self.held(request, inherits=False)
 
-    def _held(self, request: str, inherits: bool) -> dict[int, Sample]:
+    def held(self, request: str, inherits: bool = True) -> dict[int, Sample]:
+        """Earlier releases did not see every change in a function, so what they kept goes to the first that asks."""
         if self._connection is None and not (self.path and self.path.exists()):
             return {}
         (own, earlier), texts = _keys(request), dict[int, str]()

@@ -29,7 +29,7 @@ from topla_lc.members.budget import Tariff, metered
 from topla_lc.members.gate import Gate, Resend
 from topla_lc.members.redact import Redactor
 from topla_lc.members.spec import Member
-from topla_lc.members.temperature import DefaultTemperature, temperature_to_send
+from topla_lc.members.temperature import DefaultTemperature
 
 DEFAULT_TIMEOUT = 120.0
 _LETTER_ALONE = (
@@ -45,6 +45,7 @@ class Prompt:
     request: Request
     messages: list[dict[str, Any]]
     arguments: Mapping[str, Any] = field(repr=False)
+    max_tokens: int | None
     stop: tuple[str, ...]
     one_pass: OnePass | None
     """Set if it asks for the option's letter alone."""
@@ -80,16 +81,16 @@ class LiteLLMBackend(Backend):
         self._support = ServerSupport(member.name or member.model, endpoint.lacks, unmissed, endpoint.dropped)
         self._redact = Redactor(endpoint.arguments, self._litellm)
         self._prices = Prices(member, endpoint, self._litellm)
-        self._listed = listed(member.model)
-        if self._listed.get("supports_forced_tool_use") is False:  # With `drop_params`, nothing else would tell.
+        if (
+            listed(member.model).get("supports_forced_tool_use") is False
+        ):  # With `drop_params`, nothing else would tell.
             self._support.learn_refusal("tool_choice", "required", "")
 
     def has_price(self) -> bool:
         return self._prices.are_known
 
     def tariff(self) -> Tariff:
-        max_tokens = self.member.max_tokens or self._endpoint.arguments.get("max_completion_tokens")
-        return Tariff(self._prices.of, max_tokens, self._listed.get("max_output_tokens"))
+        return self._prices.tariff
 
     async def draw(self, request: Request, slots: Sequence[int], keep: Keep) -> None:
         prompt = self._prompt(request)
@@ -116,6 +117,7 @@ class LiteLLMBackend(Backend):
             request,
             as_dicts(request.messages),
             endpoint.arguments_for(request.messages),
+            self.member.max_tokens,
             tuple(dict.fromkeys((*request.stop, *endpoint.stop))),
             one_pass,
             response_format,
@@ -273,8 +275,8 @@ class LiteLLMBackend(Backend):
             self._support.warn_of_lost_seed()
         optional = self._support.accepted(
             {
-                "temperature": temperature_to_send(self.member.model, self.member.temperature),
-                "max_tokens": self.member.max_tokens,
+                "temperature": self._endpoint.temperature,
+                "max_tokens": prompt.max_tokens,
                 "seed": None if seed is None else seed + slots[0],
                 "stop": None if prompt.takes_responses_route else list(prompt.stop) or None,
             }

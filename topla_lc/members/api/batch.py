@@ -35,6 +35,7 @@ class Line(NamedTuple):
     """The parameters that the server may refuse, with True in place of a long value."""
     stop: Sequence[str]
     has_tools: bool
+    """`optional` tells it too, but stored jobs list these fields by their places."""
     letters: Sequence[str]
     """With `options`, for a request for option probabilities."""
     options: Sequence[str]

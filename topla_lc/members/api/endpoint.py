@@ -13,6 +13,7 @@ from topla_lc.members.credentials import without_login
 from topla_lc.members.providers import key_for
 from topla_lc.members.spec import Member
 from topla_lc.members.stored import ALLOW_KEY
+from topla_lc.members.temperature import temperature_to_send
 
 OLLAMA = ("ollama", "ollama_chat")
 _KEY_IN_OWN_HEADER = ("anthropic", "azure", "gemini")
@@ -56,6 +57,7 @@ class Endpoint:
     provider: str
     arguments: dict[str, Any]
     """What every call passes to `acompletion`."""
+    temperature: float | None
     seed: int | None
     stop: tuple[str, ...]
     lacks: frozenset[str]
@@ -104,6 +106,7 @@ def resolve(member: Member, litellm: Any, timeout: float) -> Endpoint:
     return Endpoint(
         provider=provider,
         arguments=arguments,
+        temperature=temperature_to_send(member.model, member.temperature),
         seed=seed,
         stop=(stop,) if isinstance(stop, str) else tuple(stop),
         lacks=frozenset(_OPTIONAL_PARAMETERS).difference(supported, params.get("allowed_openai_params") or ()),

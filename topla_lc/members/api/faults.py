@@ -1,20 +1,24 @@
-"""Says what a failed LiteLLM call means.
+"""Says what a failed call means, and how long the server asks to wait.
 
 LiteLLM's classes and statuses are guesses from the text (a missing key is a 500), so this reads the server's own
 response where there was one.
 """
 
 import json
+import math
 import re
+import time
 from collections.abc import Callable, Collection, Iterator, Mapping
+from contextlib import suppress
 from dataclasses import dataclass
+from datetime import UTC
+from email.utils import parsedate_to_datetime
 from enum import Enum
 from typing import Any
 
 from langchain_core.exceptions import ModelAuthenticationError, ModelError, ModelNotFoundError
 
 from topla_lc.errors import MemberError, OutageError, UndecidedError, one_line
-from topla_lc.members.api.waits import retry_after
 from topla_lc.members.gate import RateLimitError, TransientError
 
 
@@ -108,6 +112,9 @@ _NO_TOOLS = _any_of(
     r"requires --(jinja|enable-auto-tool-choice)",
 )
 _NO_REASONING = _any_of(r"reasoning_content.{0,60}(passed back|missing|required)", r"missing.{0,20}reasoning_content")
+_SPAN = re.compile(r"(\d{1,9}(?:\.\d{1,12})?) ?(ms|millisecond|h|m|s)(?:econd|ec|inute|in|our)?s?(?![a-z]) ?")
+_WAIT = re.compile(rf"(?:retry_?delay\W{{1,9}}|(?:retry|try again) (?:in|after) )((?:{_SPAN.pattern})+)")
+_SECONDS_IN = {"ms": 0.001, "millisecond": 0.001, "s": 1.0, "m": 60.0, "h": 3600.0}
 _PARAMETER_NAMES = {
     "n": _any_of(
         r"(?<![\w\\/'-])n(?![\w/-])|'n'",
@@ -208,6 +215,31 @@ def foreign_error(error: Exception, message: str) -> MemberError:
 def may_be_billed(error: Exception) -> bool:
     """For the same exceptions."""
     return _may_have_run(_status_of(error), _kinds(error))
+
+
+def retry_after(headers: Mapping[str, str], body: str = "") -> float | None:
+    """In seconds. A header gives milliseconds, seconds or a date. Gemini and some others say it only in the body."""
+    headers = {name.lower(): value for name, value in headers.items()}
+    for name, unit in (("retry-after-ms", 0.001), ("retry-after", 1.0)):
+        with suppress(KeyError, ValueError):
+            if math.isfinite(seconds := float(headers[name]) * unit):
+                return max(0.0, seconds)
+    with suppress(KeyError, ValueError, OverflowError):
+        now = time.time()
+        with suppress(KeyError, ValueError):
+            now = _timestamp(headers["date"])  # The server's clock may differ from ours.
+        return max(0.0, _timestamp(headers["retry-after"]) - now)
+    # The longest, because Gemini rounds its `retryDelay` down and has the exact wait in the message.
+    return max((_seconds(wait[1]) for wait in _WAIT.finditer(body.lower())), default=None)
+
+
+def _seconds(spans: str) -> float:
+    return sum(float(count) * _SECONDS_IN[unit] for count, unit in _SPAN.findall(spans))
+
+
+def _timestamp(http_date: str) -> float:
+    moment = parsedate_to_datetime(http_date)
+    return moment.replace(tzinfo=moment.tzinfo or UTC).timestamp()
 
 
 def _may_have_run(status: int | None, kinds: set[str]) -> bool:

@@ -6,7 +6,9 @@ from typing import Any
 
 from topla_lc.data import Usage
 from topla_lc.members.api.endpoint import Endpoint
+from topla_lc.members.api.library import listed
 from topla_lc.members.api.raw import Body, usage_in
+from topla_lc.members.budget import Tariff
 from topla_lc.members.spec import Member
 
 _RATES = ("input_cost_per_token", "output_cost_per_token")
@@ -18,6 +20,8 @@ class Prices:
         self.are_known = member.price is not None or endpoint.has_list_price
         rates = {name: arguments.get(name, 0.0) for name in _RATES} if _RATES[0] in arguments else None
         self._listed_as = {"model": member.model, "custom_cost_per_token": rates}
+        max_tokens = member.max_tokens or arguments.get("max_completion_tokens")
+        self.tariff = Tariff(self.of, max_tokens, listed(member.model).get("max_output_tokens"))
 
     def of(self, read: int, written: int) -> float:
         """Dollars for one request, with no discount for a cache."""
