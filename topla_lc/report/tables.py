@@ -29,25 +29,29 @@ class Table(NamedTuple):
 
 
 def score_table(report: Mapping[str, Any], with_cost: bool = True) -> Table:
-    """The members, their plain vote and the ensemble. The interval is that of the first score."""
+    """The members, their plain vote and the ensemble."""
     members, (measure, _) = report["members"], measure_of(report)
     lines = [(name, "team" if name in report["team"] else "other", line) for name, line in members.items()]
     if alone := report.get("recalibrated"):
         lines.append((f"{alone['name']} recalibrated alone", "alone", alone))
     lines.append((f"{vote_title(report)} of {len(members)}", "vote", report["vote"]))
     lines.append(("ensemble", "ensemble", report["ensemble"]))
-    titles = {"accuracy": _accuracy_title(report), **_OF_TOPICS, "f1": "F1", **TITLES, **_OF_OBJECTS}
-    first, *others = (key for key in titles if key in report["ensemble"])
+    titles = {**_OF_TOPICS, "accuracy": _accuracy_title(report), "f1": "F1", **TITLES, **_OF_OBJECTS}
+    titles = {key: title for key, title in titles.items() if key in report["ensemble"]}
+    with_interval = "f1" if measure == "f1" else "accuracy"
+    after = list(titles).index(with_interval) + 1
     plain = _OF_RATINGS if "mae" in report["ensemble"] else _ITEM_COUNTS if counts_items(report) else {}
 
     def row(title: str, kind: str, line: Mapping[str, Any]) -> Row:
-        cells = [percent(line[first]), _span(line["interval"]), *(percent(line.get(key)) for key in others)]
+        cells = [percent(line.get(key)) for key in titles]
+        cells.insert(after, _span(line["interval"]))
         cells += ["-" if line.get(key) is None else f"{line[key]:.2f}" for key in plain]
         cells += [f"{round(line['calls'], 2):g}", *[dollars(line["cost"])] * with_cost]
-        return Row(title, cells, kind, [line[measure], *(line["interval"] if measure == first else ())])
+        return Row(title, cells, kind, [line[measure], *(line["interval"] if measure == with_interval else ())])
 
-    header = ["", titles[first], "95% interval", *(titles[key] for key in others), *plain.values(), "calls"]
-    return Table(header + ["cost"] * with_cost, [row(*line) for line in lines])
+    header = [*titles.values(), *plain.values(), "calls", *["cost"] * with_cost]
+    header.insert(after, "95% interval")
+    return Table(["", *header], [row(*line) for line in lines])
 
 
 def estimate_table(report: Mapping[str, Any]) -> Table:
