@@ -9,8 +9,7 @@ from openpyxl import Workbook, load_workbook
 from openpyxl.styles import Font
 
 from tests.servers import Fault, ScriptedServer
-from topla_lc import TopicClassifier, UsageError
-from topla_lc.tasks.labels.topics_file import read_topics
+from topla_lc import TopicClassifier
 
 ADDED = ["topics", "status", "confidence", "entropy", "checked", "to_check", "stamp"]
 PARKS = ["Parks", "answered", "1.0", "0.0"]
@@ -224,9 +223,14 @@ def test_a_saved_ensemble_with_a_threshold(topla, server, tmp_path):
         ("t.json", '{"Parks": "greens: all", "Arts, Music": null}'),
     ],
 )
-def test_topic_files(tmp_path, name, content):
+def test_topic_files(topla, command, server, tmp_path, name, content):
     (tmp_path / name).write_bytes(content.encode())
-    assert read_topics(tmp_path / name) == {"Parks": "greens: all", "Arts, Music": ""}
+    counts = topla(*command("comment\nparks\n", "--topics", tmp_path / name))
+    assert [line.split("|")[1].strip() for line in counts.partition("\n\n")[0].splitlines()[2:]] == [
+        "Parks",
+        "Arts, Music",
+    ]
+    assert "Parks: greens: all\n" in server.calls[0].prompt and "Arts, Music:" not in server.calls[0].prompt
 
 
 @pytest.mark.parametrize(
@@ -239,10 +243,9 @@ def test_topic_files(tmp_path, name, content):
         ("t.json", "[1]", "a list of names"),
     ],
 )
-def test_bad_topic_files(tmp_path, name, content, message):
+def test_bad_topic_files(topla, command, tmp_path, name, content, message):
     (tmp_path / name).write_text(content)
-    with pytest.raises(UsageError, match=message):
-        read_topics(tmp_path / name)
+    assert message in topla.refuses(*command("comment\nparks\n", "--topics", tmp_path / name))
 
 
 OTHERS = ("-m", "openai/b", "-m", "openai/c")

@@ -6,12 +6,9 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from topla_lc import UsageError
-from topla_lc.data.outputs import output_json
-from topla_lc.data.record import parse_record
+from tests.support import read_jsonl, write_jsonl
+from topla_lc import ChatEnsemble, Member, UsageError
 from topla_lc.data.record_files import read_records
-from topla_lc.data.samples import Output, Sample, Usage
-from topla_lc.members.build import read_pool
 
 CLEAN = 'question,gold\n"One, two; three?",é\nNext,18\n'
 
@@ -113,30 +110,36 @@ def test_a_bad_file_gets_its_line_and_cause(tmp_path, name, content, message):
 
 
 def test_answers_win_over_samples():
-    record = parse_record({"outputs": {"m": {"samples": ["1", "2"], "answers": ["3", None]}}}, "here", 1)
-    assert [(sample.text, sample.already_read) for sample in record.outputs["m"].samples] == [("3", True), ("", True)]
+    rows = [{"outputs": {"m": {"samples": ["1", "1"], "answers": ["3", None]}}}]
+    (decision,) = ChatEnsemble.from_records(rows, task="number").predict(rows, progress=False)
+    assert (decision["answer"], decision["members"]["m"]["unreadable"]) == ("3", 1)
 
 
-def test_an_output_survives_its_json():
-    output = Output([Sample("a", usage=Usage(10, 7, 0.5)), Sample("b", "length"), Sample("", "refusal")])
-    copy = parse_record({"outputs": {"m": output_json(output)}}, "here", 1).outputs["m"]
-    assert [(sample.text, sample.finish) for sample in copy.samples] == [
-        ("a", "stop"),
-        ("b", "length"),
-        ("", "refusal"),
-    ]
-    assert copy.usage == output.usage
+@pytest.mark.parametrize(
+    "entry",
+    [
+        {"samples": ["a", "b", ""], "finish": ["stop", "length", "refusal"], "output_tokens": 7, "cost": 0.75},
+        {"answers": ["1", "2"], "samples": ["It is 1.", ""]},
+        {"samples": ["", "No."], "tool_calls": [[{"name": "ship", "arguments": '{"city": '}], []]},
+    ],
+)
+def test_an_output_survives_the_records_and_the_kept_samples(tmp_path, entry):
+    source = write_jsonl(tmp_path / "r.jsonl", [{"question": "a", "outputs": {"m": entry}}])
+    llm = ChatEnsemble(models=[Member(f"recording:{source}#m", k=len(entry["samples"]))])
+    for name in ("drawn.jsonl", "kept.jsonl"):
+        llm.collect([{"question": "a"}], tmp_path / name, samples=tmp_path / "samples.db", progress=False)
+        (row,) = read_jsonl((tmp_path / name).read_text())
+        assert {key: row["outputs"]["m"][key] for key in entry} == entry
 
 
-def test_a_pool_file(tmp_path):
-    path = tmp_path / "pool.toml"
-    path.write_text(
-        '\ufeffk = 3\n[[members]]\nmodel = "openai/a"\nprice = [1, 2]\n[[members]]\nmodel = "hf:b"\nk = 1\n'
-    )
-    assert [(m.model, m.k, m.price) for m in read_pool(path)] == [("openai/a", 3, (1, 2)), ("hf:b", 1, None)]
+def test_a_pool_file(topla, tmp_path):
+    path, questions = tmp_path / "pool.toml", write_jsonl(tmp_path / "q.jsonl", [{"question": "a"}])
+    dry_run = ("collect", questions, "--task", "number", "--pool", path, "--out", tmp_path / "r.jsonl", "--dry-run")
+    tables = '[[members]]\nmodel = "openai/a"\nprice = [1, 2]\n[[members]]\nmodel = "openai/b"\nk = 1\n'
+    path.write_text(f"\ufeffk = 3\n{tables}", "utf-8")
+    assert "openai/a: 3\n  openai/b: 1\n" in topla(*dry_run)
     path.write_text('[[members]]\nmodel = "openai/a"\ntempreature = 1\n')
-    with pytest.raises(UsageError, match="member 1: unknown member setting 'tempreature'"):
-        read_pool(path)
+    assert "member 1: unknown member setting 'tempreature'" in topla.refuses(*dry_run)
 
 
 def test_a_decimal_comma_with_spaced_thousands_is_one_number(tmp_path):

@@ -1,7 +1,6 @@
 """Rows with conversations, objects, calls and verdicts read the same from every kind of source."""
 
 import json
-from dataclasses import replace
 
 import numpy as np
 import pandas as pd
@@ -11,10 +10,7 @@ from pydantic import BaseModel
 
 from tests.support import read_jsonl, write_jsonl
 from topla_lc import ChatEnsemble, Member, UsageError
-from topla_lc.data import Call, Sample, output_json
 from topla_lc.data.record_files import read_records
-from topla_lc.members.replay import recorded_outputs
-from topla_lc.members.store import SampleStore
 
 TOOLS = [{"type": "function", "function": {"name": "ship", "parameters": {"type": "object", "required": []}}}]
 SCHEMA = {"type": "object", "additionalProperties": False}
@@ -197,22 +193,12 @@ def test_a_sample_has_both_its_recorded_answer_and_its_words():
     assert [one.text for one in samples_of({"answers": ["A", "B"], "samples": ["one reply"]})] == ["A", "B"]
 
 
-@pytest.mark.parametrize(
-    "entry",
-    [
-        {"answers": [[], CALLS], "samples": ["I cannot.", None]},
-        {"samples": ["", "No."], "tool_calls": [[{"name": "ship", "arguments": '{"city": '}], []]},
-        {"tool_calls": [CALLS, [{"id": "1", "type": "function", "function": {"name": "ship", "arguments": "{}"}}]]},
-    ],
-)
-def test_calls_and_words_survive_records_and_the_store(entry):
-    output, store = only({"outputs": {"a": entry}}).outputs["a"], SampleStore(None)
-    assert any(sample.words or sample.tool_calls for sample in output.samples)
-    assert samples_of(json.loads(json.dumps(output_json(output)))) == output.samples
-    for slot, sample in enumerate(output.samples):
-        store.add("request", slot, sample)
-    assert list(store.held("request").values()) == output.samples
-    store.close()
+def test_calls_may_be_recorded_as_langchain_or_openai_write_them():
+    as_openai = {"id": "1", "type": "function", "function": {"name": "ship", "arguments": json.dumps(CALLS[0]["args"])}}
+    outputs = {"a": {"tool_calls": [CALLS[:1]]}, "b": {"tool_calls": [[as_openai]]}, "c": {"answers": [CALLS[:1]]}}
+    rows = [{"question": "Go", "tools": TOOLS, "outputs": outputs}]
+    (decision,) = ChatEnsemble.from_records(rows, task="tools").predict(rows, progress=False)
+    assert ([call["args"] for call in decision["tool_calls"]], decision["confidence"]) == ([CALLS[0]["args"]], 1)
 
 
 def test_a_recording_replays_its_calls_for_the_tools_that_were_offered(tmp_path):
@@ -226,12 +212,11 @@ def test_a_recording_replays_its_calls_for_the_tools_that_were_offered(tmp_path)
 
 
 def test_verdicts_stay_on_samples_that_are_priced_or_cut_to_k():
-    entry = {"tool_calls": [CALLS[:1]] * 3, "correct": [False, None, True], "input_tokens": 30}
-    member = Member("a", k=2, price=(1, 1))
-    first, second = recorded_outputs(only({"outputs": {"a": entry}}), {"a": member})["a"].samples
-    call = Call("ship", json.dumps(CALLS[0]["args"]))
-    assert first == Sample(usage=first.usage, tool_calls=(call,), is_correct=False) == replace(second, is_correct=False)
-    assert (second.is_correct, first.usage.cost) == (None, pytest.approx(1e-5))
+    entry = {"tool_calls": [CALLS[:1], CALLS[:1], CALLS[1:]], "correct": [True, None, False], "input_tokens": 30}
+    rows = [{"question": "Go", "tools": TOOLS, "outputs": {"a": entry}}]
+    llm = ChatEnsemble(models=[Member("openai/a", name="a", k=2, price=(1, 1))], task="tools")
+    line = llm.evaluate(rows, progress=False)["members"]["a"]
+    assert (line["accuracy"], line["calls"], line["cost"]) == (1, 2, pytest.approx(2e-5))
 
 
 def test_predict_reads_neither_gold_nor_verdicts():

@@ -13,10 +13,10 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 from openpyxl import Workbook
 
-from topla_lc import UsageError
+from tests.support import says
+from topla_lc import TopicClassifier, UsageError
 from topla_lc.data.record_files import read_records
 from topla_lc.data.tables.cells import shown_value
-from topla_lc.data.tables.files import read_table, write_table
 
 FORMATS = [("t.csv", ","), ("t.csv", ";"), ("t.tsv", "\t"), ("t.CSV.gz", ","), ("t.xlsx", None)]
 
@@ -36,10 +36,13 @@ def save(path, rows, delimiter=None, gold_format=None):
     return path
 
 
-def on_both_paths(path):
-    questions = [record.question for record in read_records(path)]
-    assert questions == [text for _, text in read_table(path, "question").texts("question")]
-    return questions
+def label(path, out):
+    TopicClassifier([says("Parks")], ["Parks", "Rents"]).label(path, out, column="question", progress=False)
+    return out
+
+
+def questions_in(path):
+    return [record.question for record in read_records(path)]
 
 
 @pytest.mark.parametrize(("name", "delimiter"), FORMATS)
@@ -54,7 +57,7 @@ def on_both_paths(path):
 )
 def test_a_sheet_as_people_save_it(tmp_path, name, delimiter, rows):
     path = save(tmp_path / name, rows, delimiter)
-    assert on_both_paths(path) == ["a, b", "7"]
+    assert questions_in(path) == questions_in(label(path, tmp_path / "out.csv")) == ["a, b", "7"]
     assert [record.gold for record in read_records(path)] == [("1",), ("2",)]
 
 
@@ -65,7 +68,7 @@ texts = st.text(st.characters(categories=["L", "N", "P"], include_characters=' \
 @given(st.lists(texts.filter(bool), min_size=1, max_size=4), st.sampled_from(FORMATS))
 def test_any_text_is_read_back(tmp_path_factory, questions, form):
     rows = [["gold", "question"], *([1, question] for question in questions)]
-    assert on_both_paths(save(tmp_path_factory.getbasetemp() / form[0], rows, form[1])) == questions
+    assert questions_in(save(tmp_path_factory.getbasetemp() / form[0], rows, form[1])) == questions
 
 
 @pytest.mark.parametrize(
@@ -134,10 +137,9 @@ def test_a_formula_gives_its_saved_result(tmp_path):
 
 
 def test_a_gzipped_sheet_is_written_in_the_style_of_its_text(tmp_path):
-    text = "\ufeffid;comment\r\n1;a\r\n".encode()
-    (tmp_path / "t.csv.gz").write_bytes(gzip.compress(text))
-    write_table(read_table(tmp_path / "t.csv.gz", "comment"), tmp_path / "out.csv")
-    assert (tmp_path / "out.csv").read_bytes() == text
+    (tmp_path / "t.csv.gz").write_bytes(gzip.compress("\ufeffid;question\r\n1;a\r\n".encode()))
+    header, row, _ = label(tmp_path / "t.csv.gz", tmp_path / "out.csv").read_bytes().decode().split("\r\n")
+    assert header.startswith("\ufeffid;question;topics;") and row.startswith("1;a;Parks;")
 
 
 def test_records_stream_in_flat_memory(tmp_path):
