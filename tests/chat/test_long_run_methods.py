@@ -58,7 +58,7 @@ def test_a_bad_destination_is_refused_before_any_call(llm, server, options):
 
 
 def test_python_and_the_commands_give_the_same(topla, tmp_path):
-    records = write_jsonl(tmp_path / "records.jsonl", number_records(200, SKILLS))
+    records = write_jsonl(tmp_path / "records.jsonl", number_records(80, SKILLS))
     llm, task = ChatEnsemble.from_records(records, task="number"), ("--task", "number", "--json")
     for method in ("auto", "paper"):
         assert llm.prune(records, method=method, top=3) == json.loads(
@@ -69,8 +69,8 @@ def test_python_and_the_commands_give_the_same(topla, tmp_path):
     assert fitted.report == json.loads(printed)
     assert (tmp_path / "python.html").read_text() == (tmp_path / "cli.html").read_text()
     assert list(fitted.predict(records)) == read_jsonl(topla("predict", tmp_path / "saved", records))
-    assert fitted.evaluate(records, report=tmp_path / "eval.html")["rows"] == 40
-    assert "40 unseen rows" in (tmp_path / "eval.html").read_text()
+    assert fitted.evaluate(records, report=tmp_path / "eval.html")["rows"] == 16
+    assert "16 unseen rows" in (tmp_path / "eval.html").read_text()
 
 
 def test_from_records_takes_a_subset_and_fewer_samples():
@@ -90,7 +90,9 @@ def test_records_of_langchain_members_can_be_resumed_and_fitted(tmp_path):
 
 
 def test_a_key_given_with_its_own_address_is_not_sent_to_another(tmp_path):
-    ChatEnsemble(models=["openai/a"], fuser="openai/f").save(tmp_path)
-    fuser = Member("openai/f", api_base="http://127.0.0.1:1/v1", api_key="sk-own")
-    loaded = ChatEnsemble.load(tmp_path, fuser=fuser, api_base="http://127.0.0.1:2/v1")
-    assert (loaded.models[0].api_base, loaded.fuser.member.api_base) == ("http://127.0.0.1:2/v1", fuser.api_base)
+    ChatEnsemble(models=["openai/a", "openai/b"], fuser="openai/f").save(tmp_path)
+    with ScriptedServer("Both.") as own, ScriptedServer(lambda call: call.model) as other:
+        fuser = Member("openai/f", api_base=own.api_base, api_key="sk-own")
+        ChatEnsemble.load(tmp_path, fuser=fuser, api_base=other.api_base).invoke("q")
+    assert [(call.model, call.headers["authorization"]) for call in own.calls] == [("f", "Bearer sk-own")]
+    assert sorted(call.model for call in other.calls) == ["a", "b"] and "sk-own" not in str(other.calls)

@@ -14,6 +14,7 @@ TASKS = {"judge": {"task": "short"}, "reader": {"task": "number"}}
 @pytest.mark.parametrize("role", TASKS)
 @pytest.mark.parametrize("way", ["given", "own", "copy", "copy of a loaded one", "saved", "load"])
 def test_a_helper_that_hangs_is_given_up(tmp_path, role, way):
+    seconds = 1 if "load" in way else 0.2  # After `load` it holds for the members too, which need time to reply.
     with ScriptedServer(lambda call: REPLIES.get(call.model, HANG)) as server:
 
         def ensemble(timeout=None, own=None):
@@ -25,11 +26,11 @@ def test_a_helper_that_hangs_is_given_up(tmp_path, role, way):
             return ChatEnsemble.load(tmp_path / "saved", allow=[server.url], **options)
 
         llm = {
-            "given": lambda: ensemble(1),
-            "own": lambda: ensemble(50, own=1).model_copy(update={"timeout": 40}),
-            "copy": lambda: ensemble(50).model_copy(update={"timeout": 1}),
-            "copy of a loaded one": lambda: loaded(ensemble(50)).model_copy(update={"timeout": 1}),
-            "saved": lambda: loaded(ensemble(1)),
-            "load": lambda: loaded(ensemble(50), timeout=1),
+            "given": lambda: ensemble(seconds),
+            "own": lambda: ensemble(50, own=seconds).model_copy(update={"timeout": 40}),
+            "copy": lambda: ensemble(50).model_copy(update={"timeout": seconds}),
+            "copy of a loaded one": lambda: loaded(ensemble(50)).model_copy(update={"timeout": seconds}),
+            "saved": lambda: loaded(ensemble(seconds)),
+            "load": lambda: loaded(ensemble(50), timeout=seconds),
         }[way]()
-        assert "timeout of 1 s" in decision(llm.invoke("Where?"))[role]["errors"][0]
+        assert f"timeout of {seconds} s" in decision(llm.invoke("Where?"))[role]["errors"][0]

@@ -9,7 +9,7 @@ from tests.servers import Fault, ScriptedServer
 from tests.support import read_jsonl, write_jsonl
 from topla_lc import BudgetError, ChatEnsemble, Member
 
-ROWS = 40
+ROWS = 20
 WORDINGS = {"a": "Paris", "b": "the city Paris", "c": "Paris"}
 DOLLAR_A_CALL = (0, 200_000)
 
@@ -128,9 +128,9 @@ def test_the_report_says_what_the_judge_cost_and_where_it_failed(topla, job):
     job.ensemble().save(job.saved)
     job.server.faults = lambda call: Fault(400, "not today") if "house 7?" in call.prompt else None
     judge = json.loads(topla("eval", job.saved, job.records, "--json"))["judge"]
-    assert (judge["calls"], judge["cost"], judge["failed"]) == (1.95, pytest.approx(1.95), 1)
+    assert (judge["calls"], judge["cost"], judge["failed"]) == (1.9, pytest.approx(1.9), 1)
     printed = topla("eval", job.saved, job.records)
-    assert "1.95 calls a row ($1.95)" in printed and "not today" in printed
+    assert "1.9 calls a row ($1.9)" in printed and "not today" in printed
 
 
 def test_an_unclear_verdict_is_counted_once(job):

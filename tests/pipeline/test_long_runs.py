@@ -165,7 +165,7 @@ def test_a_full_disk_stops_the_buying(topla, job):
 
 
 def test_a_hanging_member_does_not_hold_up_every_row(topla, job):
-    job.settings_of_b = "timeout = 2"
+    job.settings_of_b = "timeout = 0.5"
     job.server.faults = lambda call: HANG if call.model == "b" else None
     topla(*job.collect(), status=1)
     assert len(job.samples()) == ROWS

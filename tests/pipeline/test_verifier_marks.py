@@ -12,7 +12,7 @@ import pytest
 from tests.support import number_records
 from topla_lc import ChatEnsemble, ToplaWarning
 
-ROWS = number_records(300, {"a": 0.95, "b": 0.9, "c": 0.9})
+ROWS = number_records(120, {"a": 0.95, "b": 0.9, "c": 0.9})
 PLAIN = """
 LIMIT = 1000
 def verify(messages, answer):

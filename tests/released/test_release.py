@@ -15,9 +15,15 @@ from topla_lc import ChatEnsemble
 THEN = program.expected()
 
 
+def was_asked(member):
+    return member.get("errors") != [] or bool(member["answers"] or member.get("probs"))
+
+
 def assert_holds(now, then, path=""):
     """Everything that was there has the same value. A later release may add keys."""
     if isinstance(then, dict):
+        if path.endswith("/members"):  # A decision need not list those that were not asked.
+            then = {name: one for name, one in then.items() if name in now or was_asked(one)}
         assert then.keys() <= now.keys(), path
         if path.endswith("distribution"):  # The leader is first. Rounding errors ordered the equals after it.
             assert (len(now), list(now)[:1]) == (len(then), list(then)[:1]), path

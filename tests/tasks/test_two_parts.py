@@ -98,7 +98,7 @@ def test_live_calls_stop_where_the_recording_says_also_after_saving(fitted, tmp_
 
 
 def test_its_error_can_be_bounded():
-    llm = ChatEnsemble(models=list(members().values()), task=Booking())
+    llm = ChatEnsemble(models=[members()[name] for name in "bcdf"], task=Booking())
     bounded = llm.fit(rows(range(600)), max_error=0.1, progress=False)
     sure = bounded.evaluate(rows(range(2000, 2400)), progress=False)["uncertainty"]
     assert sure["error"] <= 0.1 and 0.5 < sure["answered"] < 1
