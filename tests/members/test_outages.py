@@ -14,7 +14,7 @@ from tests.support import Scripted, decision, number_records, read_jsonl, says
 from topla_lc import ChatEnsemble, EnsembleError, Member, MemberError
 from topla_lc.members import breaker
 from topla_lc.members.gate import RateLimitError
-from topla_lc.pipeline import runs
+from topla_lc.pipeline import in_order
 
 pytestmark = [pytest.mark.filterwarnings("ignore::topla_lc.ToplaWarning"), pytest.mark.usefixtures("no_backoff")]
 
@@ -156,7 +156,7 @@ def test_a_run_makes_up_for_a_blip(tmp_path, rows, failures, is_alone):
 
 
 def test_rows_that_cannot_wait_longer_probe_before_they_give_a_member_up(tmp_path, monkeypatch):
-    monkeypatch.setattr(runs, "_ROWS_AHEAD", 7)
+    monkeypatch.setattr(in_order, "_ROWS_AHEAD", 7)
     models = [Member(one, max_concurrency=1) for one in (says(*[ConnectionError()] * 5, *["4"] * 99), says("4"))]
     rows = [{"question": f"q{n}"} for n in range(40)]
     assert ChatEnsemble(models=models).collect(rows, tmp_path / "out.jsonl", progress=False)["errors"] == {}

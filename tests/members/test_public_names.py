@@ -12,7 +12,6 @@ OF_A_NAMED_TUPLE = {"_asdict", "_fields", "_make", "_replace"}
 FOR_SUBCLASSES = {"_acall_with_config", "_agenerate", "_call_with_config", "_get_ls_params"}
 STILL_NEEDED = {
     "_attn_implementation",  # Which attention a transformers model runs.
-    "_convert_input",  # How a chat model reads its input.
     "_get_llm_string",  # The keys of kept samples hold its text.
     "_linear_pointwise",  # oneDNN's kernel. It is used only if it is there.
 }
@@ -26,7 +25,7 @@ def test_no_private_name_or_module_is_imported():
     imports = [node for node in NODES if isinstance(node, ast.Import | ast.ImportFrom)]
     paths = {f"{getattr(node, 'module', '')}.{one.name}".lstrip(".") for node in imports for one in node.names}
     private = {path for path in paths if not path.startswith("topla_lc") and any(map(is_private, path.split(".")))}
-    assert private <= {"langchain_core.language_models._utils._normalize_messages"}
+    assert not private
 
 
 def test_every_private_attribute_is_the_packages_own():

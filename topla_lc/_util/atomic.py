@@ -13,7 +13,7 @@ from topla_lc.errors import StorageError
 
 # Seconds. Long enough for another run to save, and too short to sit out one that is asking.
 _PATIENCE = 2.0
-_ONLY_ITS_OWNER = 0o600
+ONLY_ITS_OWNER = 0o600
 
 
 class BusyError(StorageError):
@@ -51,7 +51,7 @@ def create_private(path: Path) -> None:
     """An empty file that only its owner can read, for code that writes in place. One that is there is left alone."""
     path.parent.mkdir(parents=True, exist_ok=True)
     with suppress(FileExistsError):
-        path.resolve().touch(_ONLY_ITS_OWNER, exist_ok=False)
+        path.resolve().touch(ONLY_ITS_OWNER, exist_ok=False)
 
 
 @contextmanager
@@ -66,7 +66,7 @@ def replacing(path: Path, *, is_private: bool = True) -> Iterator[Path]:
             with suppress(OSError):
                 left_by_a_kill.unlink()
         try:
-            temporary.touch(_ONLY_ITS_OWNER if is_private else 0o666, exist_ok=False)
+            temporary.touch(ONLY_ITS_OWNER if is_private else 0o666, exist_ok=False)
             mode = (path if path.exists() else temporary).stat().st_mode
             yield temporary
             with temporary.open("rb+") as written:

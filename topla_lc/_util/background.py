@@ -40,7 +40,7 @@ def _forget_loop() -> None:
 at_fork(after_in_child=_forget_loop)
 
 
-def _new_loop() -> asyncio.AbstractEventLoop:
+def new_loop() -> asyncio.AbstractEventLoop:
     # A child shares an epoll set with its parent. By closing the connections that it inherited, it would take them
     # out of the set, and the parent would never hear their replies.
     poll = getattr(selectors, "PollSelector", None)
@@ -52,7 +52,7 @@ def submit(work: Coroutine[Any, Any, T]) -> Future[T]:
     global _loop
     with _lock:
         if _loop is None:
-            _loop = _new_loop()
+            _loop = new_loop()
             threading.Thread(target=_loop.run_forever, name="topla-loop", daemon=True).start()
     return asyncio.run_coroutine_threadsafe(work, _loop)
 

@@ -14,8 +14,8 @@ def mean_interval(shares: Sequence[float]) -> tuple[float, float]:
     return max(0.0, mean - reach), min(1.0, mean + reach)
 
 
-def wilson_interval(right: int, rows: int) -> tuple[float, float]:
-    from scipy.stats import binomtest
-
-    low, high = binomtest(right, rows).proportion_ci(method="wilson")
-    return float(low), float(high)
+def wilson_interval(right: float, rows: float) -> tuple[float, float]:
+    """The counts need not be whole."""
+    share, pull = right / rows, Z_95**2 / rows
+    middle, reach = share + pull / 2, sqrt(pull * share * (1 - share) + pull**2 / 4)
+    return max(0.0, min(share, (middle - reach) / (1 + pull))), min(1.0, max(share, (middle + reach) / (1 + pull)))

@@ -3,6 +3,7 @@
 import json
 from collections.abc import Mapping, Sequence
 from copy import deepcopy
+from dataclasses import dataclass
 from typing import Any
 
 from langchain_core.language_models import BaseChatModel, LanguageModelInput
@@ -11,12 +12,13 @@ from langchain_core.runnables import Runnable, RunnableLambda
 from langchain_core.tools import BaseTool, StructuredTool
 from pydantic import BaseModel, Field
 
-from topla_lc.data import last_question
+from topla_lc.data import Record, last_question
 from topla_lc.data.history import portable
 from topla_lc.errors import UndecidedError, UsageError
-from topla_lc.pipeline.question import Question
-from topla_lc.pipeline.state import EnsembleState
-from topla_lc.tasks import Task
+from topla_lc.pipeline.case import Case
+from topla_lc.pipeline.checking import reply_in
+from topla_lc.pipeline.ensemble import Ensemble
+from topla_lc.tasks import Binding, Task
 from topla_lc.tasks.objects.calls import ToolCalls
 from topla_lc.tasks.objects.forms import ObjectForm
 from topla_lc.tasks.objects.signature import BoundTool
@@ -34,7 +36,7 @@ class _Asked(BaseModel):
 
 
 def with_tools(
-    model: BaseChatModel, state: EnsembleState, tools: Sequence[Any], strict: bool | None, options: Mapping[str, Any]
+    model: BaseChatModel, ensemble: Ensemble, tools: Sequence[Any], strict: bool | None, options: Mapping[str, Any]
 ) -> Runnable[LanguageModelInput, AIMessage]:
     given = {key: value for key, value in options.items() if value is not None}
     bound = {"tools": [BoundTool(tool, strict) for tool in listed(tools)], **given}
@@ -42,13 +44,13 @@ def with_tools(
         bound.setdefault("free_text", free_text)
     check_options(bound)
     if toolbox := toolbox_of(bound):
-        state.warn_of_misfit(ToolCalls(toolbox, None))
+        ensemble.warn_of_misfit(ToolCalls(toolbox, None))
     return model.bind(**bound)
 
 
-def structure_for(state: EnsembleState, schema: Any, options: Mapping[str, Any], review: bool = False) -> Structure:
+def structure_for(ensemble: Ensemble, schema: Any, options: Mapping[str, Any], review: bool = False) -> Structure:
     """The options that are None come from the fit, if there is one."""
-    given, form = {key: value for key, value in options.items() if value is not None}, state.spec.form
+    given, form = {key: value for key, value in options.items() if value is not None}, ensemble.spec.form
     return Structure.of(
         schema, **(form.options_for(schema, given) if isinstance(form, ObjectForm) else {"by_field": review, **given})
     )
@@ -119,25 +121,43 @@ def toolbox_of(options: Mapping[str, Any]) -> Toolbox | None:
     return toolbox if toolbox.offer.tools else None
 
 
-def question_for(
-    state: EnsembleState, messages: Sequence[BaseMessage], stop: Sequence[str], options: Mapping[str, Any]
-) -> Question:
+def case_of_call(
+    ensemble: Ensemble, messages: Sequence[BaseMessage], stop: Sequence[str], options: Mapping[str, Any]
+) -> Case:
     check_options(options)
     messages, toolbox = portable(messages), toolbox_of(options)
     needs_words = toolbox is None or toolbox.offer.mode != "required"
-    in_words = _task_in_words(state, last_question(messages), options) if needs_words else None
+    in_words = _task_in_words(ensemble, last_question(messages), options) if needs_words else None
     task = ToolCalls(toolbox, in_words) if toolbox else in_words
     assert task is not None
-    return Question.of(state, task, messages, stop)
+    return Case.of_call(task, messages, stop)
 
 
-def _task_in_words(state: EnsembleState, question: str, options: Mapping[str, Any]) -> Task:
+@dataclass(frozen=True)
+class Check:
+    """The option of a call that checks a reply."""
+
+    reply: Any
+    choices: Any
+    binding: Binding
+
+    def case(self, ensemble: Ensemble, messages: Sequence[BaseMessage]) -> tuple[Ensemble, Case]:
+        ensemble.spec.task_for_call(self.choices, "")
+        fields = {"reply": self.reply}
+        row = Record(
+            None, "the question", last_question(messages), self.choices, None, {}, fields, messages=(*messages,)
+        )
+        ensemble = ensemble.for_rows(self.binding, row)
+        return ensemble, Case(row, ensemble.spec.task_of(row), to_check=reply_in(row, "reply"))
+
+
+def _task_in_words(ensemble: Ensemble, question: str, options: Mapping[str, Any]) -> Task:
     structure = options.get("structure")
     wanted = options.get("response_format")
     if structure is None and wanted is not None and (asked := from_response_format(wanted)):
-        structure = structure_for(state, asked[0], {"method": asked[1]})
+        structure = structure_for(ensemble, asked[0], {"method": asked[1]})
     if isinstance(structure, Structure):
         return StructuredObject(structure)
-    task = state.spec.task_for_call(options.get("choices"), question)
-    state.decider.check(task)
+    task = ensemble.spec.task_for_call(options.get("choices"), question)
+    ensemble.decider.check(task)
     return task

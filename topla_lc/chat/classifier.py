@@ -8,15 +8,14 @@ from typing import Any, Self
 from langchain_core.messages import BaseMessage
 from langchain_core.runnables import Runnable, RunnableConfig
 
-from topla_lc.chat.ensemble import ChatEnsemble
+from topla_lc.chat.ensemble import ChatEnsemble, FilePath
 from topla_lc.chat.labelling import Labelling
-from topla_lc.chat.monitoring import FilePath
 from topla_lc.chat.sheet_samples import paid_for
 from topla_lc.data import Output
 from topla_lc.data.record_files import Source
 from topla_lc.errors import EnsembleError, UndecidedError, UsageError
-from topla_lc.pipeline.collecting import samples_beside
 from topla_lc.pipeline.decision import failure_json
+from topla_lc.pipeline.job import samples_beside
 from topla_lc.tasks.labels.task import DEFAULT_ORDERS, labels_task
 
 Comment = str | BaseMessage
@@ -59,12 +58,12 @@ class TopicClassifier(Runnable[Comment, Decision]):
         if fixed := [name for name in ("task", "choices") if name in settings]:
             raise UsageError(f"TopicClassifier has no option {fixed[0]!r}; its task is to choose among `topics`")
         task = labels_task(topics, multi_label, aggregation, threshold, orders)
-        self._ensemble = ChatEnsemble(models=models, task=task, **settings)
+        self._llm = ChatEnsemble(models=models, task=task, **settings)
 
     @property
     def report(self) -> dict[str, Any] | None:
         """The scores that `fit` took on its test rows. None if it is not fitted."""
-        return self._ensemble.report
+        return self._llm.report
 
     def label(
         self,
@@ -84,26 +83,26 @@ class TopicClassifier(Runnable[Comment, Decision]):
     ) -> dict[str, Any]:
         """Does what `topla label` does, and has its options. Returns the counts of `topics` and `statuses`."""
         labelling = Labelling(Path(table), column, Path(out), where, sample, sheet, encoding, batch, progress, renamed)
-        with self._ensemble._run(samples or samples_beside(Path(out)), max_cost) as run:
-            return labelling.run(self._ensemble, run)
+        with self._llm._job(samples or samples_beside(Path(out)), max_cost, progress) as job:
+            return labelling.run(self._llm, job)
 
     def fit(self, examples: Source, **options: Any) -> Self:
         """A new classifier, with the team and aggregation that suit the examples. `options` are ChatEnsemble.fit's.
 
         The examples may be a table from `label` with its `column`. The samples that labelling paid for are reused.
         """
-        return self._around(self._ensemble.fit(examples, **self._reusing(examples, options)))
+        return self._around(self._llm.fit(examples, **self._reusing(examples, options)))
 
     def evaluate(self, examples: Source, **options: Any) -> dict[str, Any]:
         """Micro and macro F1 of the members and the classifier. `options` are ChatEnsemble.evaluate's."""
-        return self._ensemble.evaluate(examples, **self._reusing(examples, options))
+        return self._llm.evaluate(examples, **self._reusing(examples, options))
 
     def _reusing(self, examples: Source, options: dict[str, Any]) -> dict[str, Any]:
-        file = paid_for(examples, self._ensemble._state, self._ensemble._panel, options)
+        file = paid_for(examples, self._llm._ensemble, options)
         return options | {"samples": file} if file else options
 
     def save(self, path: str | os.PathLike[str]) -> None:
-        self._ensemble.save(path)
+        self._llm.save(path)
 
     @classmethod
     def load(
@@ -152,14 +151,14 @@ class TopicClassifier(Runnable[Comment, Decision]):
     @classmethod
     def _around(cls, ensemble: ChatEnsemble) -> Self:
         classifier = cls.__new__(cls)
-        classifier._ensemble = ensemble
+        classifier._llm = ensemble
         return classifier
 
     def _decide(self, comment: Comment, config: RunnableConfig) -> Decision:
-        return dict(self._ensemble.invoke(_text_of(comment), config).response_metadata["ensemble"])
+        return dict(self._llm.invoke(_text_of(comment), config).response_metadata["ensemble"])
 
     async def _adecide(self, comment: Comment, config: RunnableConfig) -> Decision:
-        return dict((await self._ensemble.ainvoke(_text_of(comment), config)).response_metadata["ensemble"])
+        return dict((await self._llm.ainvoke(_text_of(comment), config)).response_metadata["ensemble"])
 
     def _row(self, result: Decision | Exception, return_exceptions: bool) -> Any:
         if return_exceptions or not isinstance(result, Exception):
@@ -170,12 +169,12 @@ class TopicClassifier(Runnable[Comment, Decision]):
             result = EnsembleError(str(result), {})
         if not isinstance(result, EnsembleError):
             raise result
-        return failure_json(result, {name: Output(errors=result.causes.get(name, [])) for name in self._ensemble.team})
+        return failure_json(result, {name: Output(errors=result.causes.get(name, [])) for name in self._llm.team})
 
 
 def topics_of(ensemble: ChatEnsemble, saved_in: object) -> tuple[str, ...]:
     """Raises a UsageError that names `saved_in` if the ensemble's task is not labels."""
-    return ensemble._state.spec.topics(saved_in)
+    return ensemble._ensemble.spec.topics(saved_in)
 
 
 def _listed(comments: Sequence[Comment]) -> list[Comment]:

@@ -1,51 +1,74 @@
 """Several models as one LangChain chat model."""
 
+import json
 import os
-from collections.abc import Iterator, Mapping, Sequence
+import warnings
+from collections.abc import AsyncIterator, Iterator, Mapping, Sequence
+from contextlib import AbstractContextManager, contextmanager, nullcontext
 from copy import deepcopy
 from dataclasses import replace
 from functools import partial
 from pathlib import Path
 from typing import Any, Literal, Self, Unpack, overload
+from uuid import uuid4
 
-from langchain_core.language_models import LanguageModelInput
-from langchain_core.messages import AIMessage
-from langchain_core.runnables import Runnable
+from langchain_core.language_models import LangSmithParams, LanguageModelInput
+from langchain_core.messages import AIMessage, BaseMessage
+from langchain_core.runnables import Runnable, RunnableConfig
+from langchain_core.runnables.config import ensure_config, merge_configs
 from langchain_core.tools import BaseTool
-from pydantic import ValidationError
+from pydantic import ConfigDict, ValidationError
 
 from topla_lc.chat.assembly import MEMBER_DEFAULTS
-from topla_lc.chat.binding import as_a_tool, structure_for, with_structure, with_tools
-from topla_lc.chat.monitoring import FilePath, MonitoredEnsemble, Samples
-from topla_lc.chat.results import Parsed, Reviewed, WithRaw
+from topla_lc.chat.binding import Check, as_a_tool, case_of_call, structure_for, with_structure, with_tools
+from topla_lc.chat.results import Decision, Parsed, Reviewed, WithRaw, decision_of
 from topla_lc.chat.rows import LabelledRows, Reading, split_options
+from topla_lc.chat.settings import EnsembleSettings
+from topla_lc.chat.streaming import ParentRun, Part, PartsModel, Stop
+from topla_lc.data import Output
+from topla_lc.data.history import new_call_id
 from topla_lc.data.record_files import Source, read_records
 from topla_lc.decide import Abstention
-from topla_lc.errors import UsageError, as_usage_error
-from topla_lc.fitting.evaluate import Evaluation
+from topla_lc.decide.frontier import Target
+from topla_lc.errors import EnsembleError, ToplaWarning, UndecidedError, UsageError, as_usage_error
+from topla_lc.fitting.comparing import compare
+from topla_lc.fitting.drift import drift_of
+from topla_lc.fitting.evaluate import Trial, evaluate
 from topla_lc.fitting.fit import Fitting, prune
 from topla_lc.fitting.graders import Score
 from topla_lc.fitting.nested import check_repeatable, cross_validated
 from topla_lc.fitting.scores import Fold
 from topla_lc.fitting.settings import FitSettings
+from topla_lc.fitting.suggesting import check_new_sheet, suggest, write_sheet
 from topla_lc.fitting.tuning import tune
 from topla_lc.local.summary.settings import SummarySettings
 from topla_lc.members.addresses import check_addresses
-from topla_lc.members.replay import as_recorded, chosen, overridden, recorded_members
-from topla_lc.members.spec import Member
+from topla_lc.members.replay import as_recorded, chosen, overridden, recorded_members, rereadable
+from topla_lc.members.spec import Member, is_stand_in
 from topla_lc.pipeline import saved
-from topla_lc.pipeline.collecting import Collection, samples_beside
+from topla_lc.pipeline.answering import aanswer, answer
+from topla_lc.pipeline.case import Case
+from topla_lc.pipeline.collecting import cases_to_collect, check_records_path, collect
+from topla_lc.pipeline.decision import Decided, failure_json
 from topla_lc.pipeline.decision_log import DecisionLog
-from topla_lc.pipeline.predicting import Prediction
-from topla_lc.pipeline.runs import DryRunResult, Run
+from topla_lc.pipeline.ensemble import Ensemble
+from topla_lc.pipeline.job import Job, samples_beside
+from topla_lc.pipeline.needs import DryRunResult
+from topla_lc.pipeline.predicting import count_checked, predict
+from topla_lc.pipeline.tracing import usage_metadata
 from topla_lc.report.page import check_page_path, write_page
-from topla_lc.tasks import Task
+from topla_lc.tasks import Binding, Task
 from topla_lc.tasks.objects.structured import StructuredObject
 
 _LONG_RUNS = ("collect", "prune", "fit", "evaluate", "tune", "predict", "drift", "compare")
 
 
-class ChatEnsemble(MonitoredEnsemble):
+FilePath = str | os.PathLike[str]
+Samples = FilePath | Job | None
+"""A file for the samples. The command line passes its own Job, so that it can say what was spent."""
+
+
+class ChatEnsemble(EnsembleSettings, PartsModel):
     """Asks its members side by side, and replies with the answer that wins.
 
     `decision_of` gives a reply's decision. Unfitted, it is a plain vote with equal members.
@@ -54,6 +77,8 @@ class ChatEnsemble(MonitoredEnsemble):
         llm = ChatEnsemble(models=["openai/gpt-6-luna", "anthropic/claude-haiku-4-5"], task="number", k=3)
         decision_of(llm.invoke("What is 15% of 240?"))["answer"]
     """
+
+    model_config = ConfigDict(extra="forbid")
 
     def __init__(self, **settings: Any) -> None:
         try:
@@ -67,7 +92,39 @@ class ChatEnsemble(MonitoredEnsemble):
     @property
     def report(self) -> dict[str, Any] | None:
         """The scores that `fit` took on its test rows. None if it is not fitted."""
-        return deepcopy(dict(self._state.report)) or None
+        return deepcopy(dict(self._ensemble.report)) or None
+
+    @property
+    def team(self) -> list[str]:
+        """The names of the members that it calls."""
+        return list(self._ensemble.decider.team)
+
+    @property
+    def frontier(self) -> list[dict[str, Any]]:
+        """The points that an adaptive fit found, the cheapest first, with their scores on its test rows."""
+        return deepcopy(self._ensemble.require_frontier().as_json())
+
+    def at(
+        self,
+        *,
+        match: str | None = None,
+        cost: float | None = None,
+        min_accuracy: float | None = None,
+        accuracy: float | None = None,
+    ) -> Self:
+        """A copy at another point of the `frontier`. No call is made.
+
+        It keeps its error bound. A cost that no point keeps to is an error, and another target gets the nearest point.
+
+        Args:
+            match: The cheapest that is as accurate as this member, or as the "best" one.
+            cost: The most accurate for these mean dollars a question. With another target, a limit on it.
+            min_accuracy: The cheapest with this accuracy or, if it was fitted with no labels, this rate of agreement.
+        """
+        moved = self._ensemble.at(Target(match, cost, min_accuracy if accuracy is None else accuracy))
+        for name in (name for name, one in moved.panel.members.items() if is_stand_in(one) and name not in self.team):
+            warnings.warn(f"{name} can only be replayed; to call it, pass it in `members` to load", ToplaWarning, 2)
+        return self._with(moved.with_policy(moved.decider.quorum, moved.decider.abstention, True, self.max_rounds))
 
     def with_abstention(
         self,
@@ -86,7 +143,7 @@ class ChatEnsemble(MonitoredEnsemble):
 
     def without_error_bound(self) -> Self:
         """A copy that keeps its thresholds but promises no error rate, so it answers where none was tested too."""
-        return self._with(self._state.without_guarantee(), self._panel.joined(self._assembled().reserve))
+        return self._with(self._ensemble.without_guarantee())
 
     def bind_tools(
         self,
@@ -106,7 +163,7 @@ class ChatEnsemble(MonitoredEnsemble):
             parallel_tool_calls: With False, only a reply's first call counts.
         """
         options = {"tool_choice": tool_choice, "parallel_tool_calls": parallel_tool_calls, **kwargs}
-        return with_tools(self, self._state, tools, strict, options)
+        return with_tools(self, self._ensemble, tools, strict, options)
 
     @overload
     def with_structured_output(
@@ -162,8 +219,8 @@ class ChatEnsemble(MonitoredEnsemble):
         """
         lists = {"list_keys": list_keys, "ordered": ordered}
         options = {"method": method, "strict": strict, "by_field": by_field, "free_text": free_text, **lists}
-        structure = structure_for(self._state, schema, options, review)
-        self._state.warn_of_misfit(StructuredObject(structure))
+        structure = structure_for(self._ensemble, schema, options, review)
+        self._ensemble.warn_of_misfit(StructuredObject(structure))
         return with_structure(self, schema, structure, include_raw, review, kwargs)
 
     def as_tool(
@@ -178,6 +235,43 @@ class ChatEnsemble(MonitoredEnsemble):
         if args_schema is not None or arg_types is not None:
             raise UsageError("an ensemble's tool takes a `question`; for other arguments use (prompt | llm).as_tool")
         return as_a_tool(self, name, description)
+
+    def check(
+        self,
+        question: LanguageModelInput,
+        reply: Any,
+        config: RunnableConfig | None = None,
+        *,
+        choices: Any = None,
+        schema: Any = None,
+        tools: Any = None,
+    ) -> Decision:
+        """A decision whose `confidence` is the chance that `reply` is right. Its `answer` is the ensemble's own.
+
+        Args:
+            question: What the reply's author was asked. The members are asked the same, and do not see the reply.
+            reply: Text, a message, or the answer itself, such as a number or an object.
+            config: As for `invoke`. Its callbacks hear of the call in the same way.
+            choices: The question's options.
+            schema: For an object, which is then also checked by field. A fitted ensemble has that of its fit.
+            tools: For a reply that may call them.
+        """
+        checker, config = self._checker(config)
+        return decision_of(checker.invoke(question, config, check=Check(reply, choices, Binding(schema, tools))))
+
+    async def acheck(
+        self,
+        question: LanguageModelInput,
+        reply: Any,
+        config: RunnableConfig | None = None,
+        *,
+        choices: Any = None,
+        schema: Any = None,
+        tools: Any = None,
+    ) -> Decision:
+        """The async form of `check`."""
+        checker, config = self._checker(config)
+        return decision_of(await checker.ainvoke(question, config, check=Check(reply, choices, Binding(schema, tools))))
 
     def collect(
         self,
@@ -195,10 +289,15 @@ class ChatEnsemble(MonitoredEnsemble):
         Returns the number of `rows`, and in `errors` the errors of each member that lacks samples. The samples are
         kept beside `out` unless `samples` names a file. With `batch`, it waits for providers' batch jobs.
         """
-        collection = Collection(questions, self._state.spec, self._panel, Path(out), progress, *split_options(reading))
-        with self._run(samples or samples_beside(Path(out)), max_cost) as run:
-            run.is_batched = batch
-            return collection.run(run)
+        check_records_path(out := Path(out))
+        options, binding = split_options(reading)
+        cases = cases_to_collect(self._ensemble.spec, rereadable(questions, True, progress, options), binding)
+        is_input = isinstance(questions, str | Path) and out.exists() and out.samefile(questions)
+        if is_input and (options.get("column") or options.get("gold_column")):
+            raise UsageError(f"the records would replace {out} and rename its columns; name another file")
+        with self._job(samples or samples_beside(out), max_cost, progress) as job:
+            job.drawing.is_batched = batch
+            return collect(job, self._ensemble.panel, cases, out, is_input)
 
     def prune(
         self,
@@ -224,8 +323,8 @@ class ChatEnsemble(MonitoredEnsemble):
         settings = FitSettings(method, max_models, max_cost_per_question, min_models=min_models, quorum=self.quorum)
         settings = replace(settings, seed=seed, progress=progress, score=score)
         rows = LabelledRows.read(examples, self.team, progress, reading, score)
-        with self._run(samples, max_cost) as run:
-            return prune(rows.records, rows.spec_for(self._state), self._panel, settings, top, run)
+        with self._job(samples, max_cost, progress) as job:
+            return prune(rows.records, rows.spec_for(self._ensemble), self._ensemble.panel, settings, top, job)
 
     def fit(
         self,
@@ -271,7 +370,7 @@ class ChatEnsemble(MonitoredEnsemble):
             max_models: The largest team.
             max_cost_per_question: The most that the team may cost, in dollars for an average question.
             adaptive: Whether to learn the `frontier`: whom to ask first, whom next, and when to stop. By default, as
-                this ensemble does. The next three turn it on.
+                this ensemble does. `match`, `min_accuracy` and `max_rounds` turn it on.
             match: Take the cheapest point that is as accurate as this member, or as the "best" one. With no labels,
                 learn to agree with this member.
             min_accuracy: Take the cheapest point with this accuracy or, with no labels, this rate of agreement.
@@ -279,11 +378,11 @@ class ChatEnsemble(MonitoredEnsemble):
             read_question: With False, nothing is learned from the questions' text.
             max_error: Answer only where the error rate is at most this, with `error_confidence`.
             pool_fraction: The share of the rows on which the whole pool is asked. Only the team is asked the rest.
-            base_model: For "summary", as are the next four: the LED or BART model that it starts from.
-            epochs: The most passes over the rows.
-            learning_rate: The highest one.
-            max_input_tokens: The length to which the question and the replies are cut, together.
-            checkpoint: A file that keeps the training's state, so that a repeated fit goes on from there.
+            base_model: For "summary": the LED or BART model to start from.
+            epochs: For "summary": the most passes over the rows.
+            learning_rate: For "summary": the peak learning rate.
+            max_input_tokens: For "summary": the length to which its input is cut.
+            checkpoint: For "summary": a file from which interrupted training resumes.
             cross_validate: Repeat the whole fit on five splits, so that the report scores every row and not only a
                 fifth of them. It makes no further calls to the members, and returns the same ensemble.
             seed: Fixes the split, the search and the training.
@@ -299,7 +398,7 @@ class ChatEnsemble(MonitoredEnsemble):
                 as the application will bind them, with the other arguments of that call in `bind_options`. Every
                 method that takes rows has these.
         """
-        base, fuser = None if base_model is None else os.fspath(base_model), self._state.decider.fuser
+        base, fuser = None if base_model is None else os.fspath(base_model), self._ensemble.decider.fuser
         resume_from = Path(checkpoint) if checkpoint else None
         has_target = any(one is not None for one in (match, min_accuracy, max_rounds))
         settings = FitSettings(
@@ -319,7 +418,7 @@ class ChatEnsemble(MonitoredEnsemble):
             pool_fraction=pool_fraction,
             seed=seed,
             quorum=self.quorum,
-            abstention=self._state.own_abstention,
+            abstention=self._ensemble.own_abstention,
             progress=progress,
             score=score,
         )
@@ -327,25 +426,29 @@ class ChatEnsemble(MonitoredEnsemble):
             saved.check_destination(Path(out))
         page = check_page_path(Path(report)) if report else None
         rows = LabelledRows.read(examples, self.team, progress, reading, score)
-        records, spec = rows.records, rows.spec_for(self._state)
-        panel = self._panel.with_members(as_recorded(self._panel.members, records, spec.lists_options))
-        fitting_with = partial(Fitting, records, spec, panel, seen=self._state.seen.tolist())
+        records, spec = rows.records, rows.spec_for(self._ensemble)
+        panel = self._ensemble.panel.with_members(
+            as_recorded(self._ensemble.panel.members, records, spec.lists_options)
+        )
+        fitting_with = partial(Fitting, records, spec, panel, seen=self._ensemble.seen.tolist())
         fitting, folds = fitting_with(settings), list[Fold]()
         if cross_validate:
             check_repeatable(settings, fitting)
         if page and not fitting.examples:
             raise UsageError("no row has a `gold` answer, so there is no report to write")
-        with self._run(samples, max_cost) as run:
-            run.claim(Path(out, saved.MANIFEST) if out else None, page, resume_from)
-            state = fitting.run(run)
+        with self._job(samples, max_cost, progress) as job:
+            job.claim(Path(out, saved.MANIFEST) if out else None, page, resume_from)
+            ensemble = fitting.run(job)
             if cross_validate:
-                state, folds = cross_validated(state, fitting, fitting_with, settings, run)
-            fitted = self._with(state, panel)
+                ensemble, folds = cross_validated(ensemble, fitting, fitting_with, settings, job)
+            fitted = self._with(replace(ensemble, members=panel))
             if out:
                 fitted.save(out)
             if page:
                 scored = [example for fold in folds for example in fold.examples] or fitting.rows.test
-                run.last_steps.append(partial(write_page, page, scored, fitted._state, fitted._state.report, folds))
+                job.last_steps.append(
+                    partial(write_page, page, scored, fitted._ensemble, fitted._ensemble.report, folds)
+                )
         return fitted
 
     def evaluate(
@@ -365,13 +468,12 @@ class ChatEnsemble(MonitoredEnsemble):
         """
         page = check_page_path(Path(report)) if report else None
         rows = LabelledRows.read(examples, self.team, progress, reading, score)
-        state = rows.state_for(self._state)
-        evaluation = Evaluation(rows.records, state, self._panel, score)
-        with self._run(samples, max_cost) as run:
-            run.claim(page)
-            scores = evaluation.run(run, progress)
+        trial = Trial.on_new_rows(rows.ensemble_for(self._ensemble), rows.records, score)
+        with self._job(samples, max_cost, progress) as job:
+            job.claim(page)
+            scores = evaluate(job, trial)
             if page:
-                run.last_steps.append(partial(write_page, page, evaluation.examples, state, scores))
+                job.last_steps.append(partial(write_page, page, trial.cases, trial.ensemble, scores))
         return scores
 
     def tune(
@@ -394,9 +496,9 @@ class ChatEnsemble(MonitoredEnsemble):
             wrong_cost: What a wrong answer costs, where a right one earns 1 and an undecided one 0.
         """
         rows = LabelledRows.read(examples, () if temperatures else self.team, progress, reading, score)
-        state = rows.state_for(self._state)
-        with self._run(samples, max_cost) as run:
-            return tune(rows.records, state, self._panel, temperatures, wrong_cost, seed, run, progress, score)
+        ensemble = rows.ensemble_for(self._ensemble)
+        with self._job(samples, max_cost, progress) as job:
+            return tune(job, ensemble, rows.records, temperatures, wrong_cost, seed, score)
 
     def predict(
         self,
@@ -413,13 +515,89 @@ class ChatEnsemble(MonitoredEnsemble):
         A row that has the team's `outputs` is replayed. One whose calls fail gets the status `error`. If `check`
         names a column of replies, each decision is about that row's reply, as from the method `check`.
         """
-        prediction = Prediction(rows, self._state, self._panel, progress, *split_options(reading), check)
+        options, binding = split_options(reading)
+        read = rereadable(rows, False, progress, options)
+        ensemble = self._ensemble.for_rows(binding, next(read()))
+        count = count_checked(ensemble, read, check)
 
         def decisions() -> Iterator[dict[str, Any]]:
-            with self._run(samples, max_cost) as run:
-                yield from prediction.run(run, self._assembled().version, self._told)
+            with self._job(samples, max_cost, progress) as job:
+                for row_id, decision in predict(job, ensemble, read, count, check, self._told):
+                    yield {"id": row_id, "version": self._assembled().version} | decision | {"id": row_id}
 
         return decisions()
+
+    def drift(
+        self,
+        records: Source,
+        *,
+        reference: Source | None = None,
+        samples: Samples = None,
+        max_cost: float | None = None,
+        progress: bool = True,
+        **reading: Unpack[Reading],
+    ) -> dict[str, Any]:
+        """Whether it has `drifted` on these records, which `members` moved, and the `changes`. It needs no labels.
+
+        It is compared with its own behaviour at the fit or, if they are given, on the `reference` records.
+        """
+        rows = LabelledRows.read(records, self.team, progress, reading, None)
+        earlier = (
+            None if reference is None else LabelledRows.read(reference, self.team, progress, reading, None).records
+        )
+        with self._job(samples, max_cost, progress) as job:
+            return drift_of(job, rows.ensemble_for(self._ensemble), rows.records, earlier)
+
+    def compare(
+        self,
+        other: "ChatEnsemble",
+        examples: Source,
+        *,
+        score: Score | None = None,
+        samples: Samples = None,
+        max_cost: float | None = None,
+        progress: bool = True,
+        **reading: Unpack[Reading],
+    ) -> dict[str, Any]:
+        """This ensemble as the `first` and the other as the `second`, on the labelled rows that are new to both.
+
+        `worse` and `better` say whether the second is so beyond noise.
+        """
+        if not isinstance(other, ChatEnsemble):
+            raise UsageError(f"an ensemble is compared with another ChatEnsemble, not with a {type(other).__name__}")
+        rows = LabelledRows.read(examples, [*self.team, *other.team], progress, reading, score)
+        first, second = (
+            Trial.on_new_rows(rows.ensemble_for(one._ensemble), rows.records, score) for one in (self, other)
+        )
+        with self._job(samples, max_cost, progress) as job:
+            return compare(job, first, second)
+
+    def suggest_labels(
+        self,
+        records: Source,
+        n: int = 50,
+        *,
+        out: FilePath | None = None,
+        seed: int = 0,
+        progress: bool = True,
+        **reading: Unpack[Reading],
+    ) -> list[dict[str, Any]]:
+        """Up to `n` distinct questions that lack a label, drawn at random. No call is made.
+
+        `out` names a new .csv or .xlsx file for them. Fill its `gold` column, and pass it to `fit` as `labels`.
+        """
+        if n < 1 or seed < 0:
+            raise UsageError("`n` must be 1 or more, and `seed` 0 or more")
+        if out:
+            check_new_sheet(Path(out))
+        rows = LabelledRows.read(records, self.team, progress, reading, None)
+        if all(record.has_label for record in rows.records):
+            raise UsageError("every row already has a label")
+        spec = rows.ensemble_for(self._ensemble).spec
+        suggested = suggest([Case(record, spec.task_of(record)) for record in rows.records], n, seed)
+        if out:
+            write_sheet(suggested, Path(out))
+        return suggested
 
     def dry_run(
         self, method: str, /, *arguments: Any, samples: FilePath | None = None, **options: Any
@@ -435,17 +613,17 @@ class ChatEnsemble(MonitoredEnsemble):
         if method == "collect" and (out := [*arguments[1:], options.get("out")][0]):
             samples = samples or samples_beside(Path(out))
         try:
-            with Run(self._panel.scratch if samples is None else Path(samples), is_dry=True) as run:
-                list(getattr(self, method)(*arguments, samples=run, **options))  # `predict` waits to be iterated.
+            with Job(self._ensemble.panel.scratch if samples is None else Path(samples), is_dry=True) as job:
+                list(getattr(self, method)(*arguments, samples=job, **options))  # `predict` waits to be iterated.
         except DryRunResult as result:
-            plan = result.plan
-            tries = {"second_tries": plan.second_tries} if plan.second_tries else {}
-            return {"calls": dict(plan.to_draw), "kept": plan.held, "judge": None, **plan.paid_helpers, **tries}
+            needs = result.needs
+            tries = {"second_tries": needs.second_tries} if needs.second_tries else {}
+            return {"calls": dict(needs.to_draw), "kept": needs.held, "judge": None, **needs.paid_helpers, **tries}
         raise AssertionError("a dry run ends before its first call")
 
     def save(self, path: FilePath) -> None:
         """Write it to a folder, whole or not at all. No key is written."""
-        saved.save(self._assembled().as_saved(), Path(path))
+        saved.save(self._ensemble, Path(path))
 
     @classmethod
     def load(
@@ -483,8 +661,9 @@ class ChatEnsemble(MonitoredEnsemble):
         """
         if not isinstance(members or {}, Mapping):
             raise UsageError("`members` must be a dict from each name to its model")
-        stored = saved.load(Path(path), members or {}, saved.Objects(task, judge, fuser, reader, verifier))
-        given = (*(members or {}).values(), judge, fuser, reader)
+        helpers = {"judge": judge, "reader": reader, "verifier": verifier, "fuser": fuser}
+        stored = saved.load(Path(path), members or {}, task, helpers)
+        given = (*(members or {}).values(), *helpers.values())
         addressed = [(one.model, one.api_base) for one in given if isinstance(one, Member) and one.api_base]
 
         def adjusted(member: Member) -> Member:
@@ -494,13 +673,13 @@ class ChatEnsemble(MonitoredEnsemble):
         stored = stored.with_members(adjusted)
         check_addresses(stored.called, path, allow, given, api_base)
         bare = cls(
-            models=stored.members,
+            models=list(stored.members.members.values()),
             deadline=stored.deadline,
             raise_undecided=stored.raise_undecided,
             log=log,
             explore=explore,
         )
-        return bare._with(stored.state)._with_stored_members()
+        return bare._with(replace(stored, members=bare._ensemble.members))._with_stored_members()
 
     @classmethod
     def from_records(
@@ -518,3 +697,100 @@ class ChatEnsemble(MonitoredEnsemble):
         members = [overridden(one, None, **changes) for one in chosen(recorded, models).values()]
         check_addresses(members, records if isinstance(records, str | os.PathLike) else "each record", allow)
         return cls(models=members, **settings)._with_stored_members()
+
+    def _job(self, samples: Samples, max_cost: float | None, progress: bool) -> AbstractContextManager[Job]:
+        kept = Path(samples) if isinstance(samples, str | os.PathLike) else self._ensemble.members.scratch
+        job = samples if isinstance(samples, Job) else Job(kept, max_cost, self.deadline)
+        job.shows_progress = progress
+        return nullcontext(job) if job is samples else job
+
+    def _checker(self, config: RunnableConfig | None) -> tuple[Self, RunnableConfig]:
+        """The ensemble's own reply is not the application's, so it is neither streamed, cached nor refused."""
+        quiet = self.model_copy(update={"cache": False, "disable_streaming": True})
+        return quiet, merge_configs(ensure_config(config), {"tags": ["nostream"]})
+
+    @property
+    def _llm_type(self) -> str:
+        return "topla-ensemble"
+
+    @property
+    def _identifying_params(self) -> dict[str, Any]:
+        """LangChain's cache tells models apart by these."""
+        configuration = f"{self._assembled().configuration}{self.stop or ''}"
+        return {"model_name": self._llm_type, "team": self.team, "configuration": configuration}
+
+    def _get_llm_string(self, stop: Stop = None, **kwargs: Any) -> str:
+        return self._lasting_llm_string(stop, **kwargs) + self._assembled().cache_token
+
+    def _lasting_llm_string(self, stop: Stop = None, **kwargs: Any) -> str:
+        """The same in every process. As a member of another ensemble, its samples are kept under this."""
+        return super()._get_llm_string(stop, **kwargs)
+
+    def _get_ls_params(self, stop: Stop = None, **kwargs: Any) -> LangSmithParams:
+        params = super()._get_ls_params(stop or self.stop, **kwargs)
+        params["ls_provider"] = "topla"
+        params.setdefault("ls_model_name", self._llm_type)
+        return params
+
+    def _parts(
+        self, messages: list[BaseMessage], stop: Stop, run: ParentRun, options: dict[str, Any]
+    ) -> Iterator[Part]:
+        with self._taking_up(messages, stop, options) as (ensemble, case):
+            for part in answer(ensemble, case, run):
+                yield part if isinstance(part, str) else self._reply(case, part)
+
+    async def _aparts(
+        self, messages: list[BaseMessage], stop: Stop, run: ParentRun, options: dict[str, Any]
+    ) -> AsyncIterator[Part]:
+        with self._taking_up(messages, stop, options) as (ensemble, case):
+            async for part in aanswer(ensemble, case, run):
+                yield part if isinstance(part, str) else self._reply(case, part)
+
+    @contextmanager
+    def _taking_up(
+        self, messages: list[BaseMessage], stop: Stop, options: dict[str, Any]
+    ) -> Iterator[tuple[Ensemble, Case]]:
+        """A call that gets no decision is logged too."""
+        ensemble = self._ensemble
+        if isinstance(check := options.get("check"), Check):
+            ensemble, case = check.case(ensemble, messages)
+        else:
+            case = case_of_call(ensemble, messages, stop or self.stop or (), options)
+        try:
+            yield ensemble, ensemble.taking_up(case, self.explore)
+        except EnsembleError as error:
+            self._told(case, case.outputs, failure_json(error, case.outputs))
+            raise
+
+    @property
+    def _writes_in_pieces(self) -> bool:
+        return self._ensemble.streams
+
+    def _text_after_a_false_start(self, reply: BaseMessage) -> str | None:
+        decision = reply.response_metadata.get("ensemble", {})
+        has_failed = self._writes_in_pieces and decision.get("fuser", {}).get("status") == "failed"
+        return decision["answer"] if has_failed else None
+
+    def _told(self, case: Case, outputs: Mapping[str, Output], as_json: Mapping[str, Any]) -> dict[str, Any]:
+        """A decision's JSON with its id and the ensemble's version, as it is also logged."""
+        assembly = self._assembled()
+        told = {"id": uuid4().hex, "version": assembly.version, **as_json}
+        if self.log:
+            assembly.log_at(self.log).add(case, outputs, told)
+        return told
+
+    def _reply(self, case: Case, decided: Decided) -> AIMessage:
+        as_json = self._told(case, decided.paid_for, decided.as_json())
+        reply, usage = decided.reply(), usage_metadata(decided.usage)
+        if self.raise_undecided and as_json["status"] == "undecided" and case.to_check is None:
+            error = UndecidedError.of(as_json)
+            error.usage_metadata = usage
+            raise error
+        calls = [{"name": one.name, "args": json.loads(one.arguments), "id": new_call_id()} for one in reply.tool_calls]
+        finish = "tool_calls" if calls else reply.finish
+        return AIMessage(
+            reply.text,
+            tool_calls=calls,
+            response_metadata={"model_name": self._llm_type, "finish_reason": finish, "ensemble": as_json},
+            usage_metadata=usage,
+        )

@@ -15,7 +15,7 @@ from topla_lc.data.tables.merging import Merge, Result
 from topla_lc.data.tables.topic_list import TopicList
 from topla_lc.errors import UsageError, shown_value
 from topla_lc.fitting.examples import labelled
-from topla_lc.pipeline.runs import Run
+from topla_lc.pipeline.job import Job
 from topla_lc.tasks.labels.renamed import Renamed
 from topla_lc.tasks.labels.task import Labels
 
@@ -33,18 +33,18 @@ class Labelling:
     progress: bool = True
     renamed: Mapping[str, str | None] | None = None
 
-    def run(self, llm: ChatEnsemble, run: Run) -> dict[str, Any]:
+    def run(self, llm: ChatEnsemble, job: Job) -> dict[str, Any]:
         """Returns the counts, and the causes of failures. Whatever can be is refused before the first call."""
         if not isinstance(self.sample, int) or self.sample < 0:
             raise UsageError(f"`sample` must be a number of rows, not {shown_value(self.sample)}")
-        topics = llm._state.spec.topics("the ensemble")
+        topics = llm._ensemble.spec.topics("the ensemble")
         table = read_table(self.source, self.column, self.sheet, self.encoding)
-        check_destination(table, self.out, filter(None, (self.source, run.store.path)), topics)
+        check_destination(table, self.out, filter(None, (self.source, job.drawing.store.path)), topics)
         place, rows = table.require(self.column), {index: texts for index, _, texts in table.entries()}
         said = {index: texts for index, texts in rows.items() if place in texts}
         if not said:
             raise UsageError(f"{table.name} has no comments in the column `{self.column}`")
-        run.claim(self.out)
+        job.claim(self.out)
         saved, merge = self._saved_at(), Merge(table, self.column, self.out, self.sheet, self.encoding)
         blank, places = len(rows) - len(said), {index: f"{table.name}, row {index + 1}" for index in said}
         said |= {index: texts for index, (_, texts) in merge.pasted.items()}
@@ -55,10 +55,10 @@ class Labelling:
         llm, topic_list = self._with_earlier_topics(llm, topics, merge.used)
         counts = _Counts(topics)
 
-        run.is_batched = self.batch
+        job.drawing.is_batched = self.batch
         results: dict[int, Result] = {}
         fitted_on = _fitted_on(llm, comments)
-        for decision in llm.predict(comments, samples=run, progress=self.progress):
+        for decision in llm.predict(comments, samples=job, progress=self.progress):
             results[decision["id"]] = result = _result(decision, decision["id"] in fitted_on)
             counts.add(decision, result.status, places[decision["id"]])
         if self._saved_at() != saved:  # Someone went on checking it meanwhile.
@@ -82,7 +82,7 @@ class Labelling:
         self, llm: ChatEnsemble, topics: Sequence[str], used: Collection[str]
     ) -> tuple[ChatEnsemble, TopicList]:
         """After a mere renaming, the models are asked as before, so that their samples are used again."""
-        task, renamed = llm._state.spec.task, self.renamed or {}
+        task, renamed = llm._ensemble.spec.task, self.renamed or {}
         listed = dict.fromkeys(topics, "") | (task.settings()["descriptions"] if isinstance(task, Labels) else {})
         before = TopicList.beside(self.out) or TopicList.inferred(used, listed, renamed)
         now, own = before.followed_by(listed, renamed), {name: (about, name) for name, about in listed.items()}
@@ -125,7 +125,7 @@ def _result(decision: Mapping[str, Any], was_fitted_on: bool) -> Result:
 
 def _fitted_on(llm: ChatEnsemble, comments: Sequence[Record]) -> set[int]:
     """On these rows the ensemble looks better than it is, which `shares` must know."""
-    if not (seen := set(llm._state.seen.tolist())):
+    if not (seen := set(llm._ensemble.seen.tolist())):
         return set()
-    examples = labelled([replace(comment, gold=()) for comment in comments], llm._state.spec, {})
+    examples = labelled([replace(comment, gold=()) for comment in comments], llm._ensemble.spec, {})
     return {example.record.id for example in examples if example.fingerprints(llm.team) & seen}

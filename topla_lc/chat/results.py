@@ -67,6 +67,9 @@ class Decision(TypedDict):
     reader: NotRequired[HelperCalls]
     verifier: NotRequired[list[dict[str, Any]]]
     fuser: NotRequired[dict[str, Any]]
+    checked: NotRequired[Any]
+    agrees: NotRequired[bool | None]
+    answer_confidence: NotRequired[float]
 
 
 class Reviewed(TypedDict, Generic[Parsed]):

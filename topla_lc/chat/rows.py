@@ -12,7 +12,7 @@ from topla_lc.errors import ToplaWarning, UsageError
 from topla_lc.fitting.gold_checks import refuse_verdicts
 from topla_lc.fitting.graders import Score
 from topla_lc.members.replay import is_asked
-from topla_lc.pipeline.state import EnsembleState
+from topla_lc.pipeline.ensemble import Ensemble
 from topla_lc.tasks import Binding, TaskSpec
 
 
@@ -60,9 +60,9 @@ class LabelledRows(NamedTuple):
         judges_wholes = any(score or record.gold is None for record in labelled)
         return cls(records, binding, (labelled or records)[0], judges_wholes, late)
 
-    def spec_for(self, state: EnsembleState) -> TaskSpec:
+    def spec_for(self, ensemble: Ensemble) -> TaskSpec:
         """For learning anew."""
-        spec = state.spec.with_form(self.binding, self.first, self.judges_wholes)
+        spec = ensemble.spec.with_form(self.binding, self.first, self.judges_wholes)
         refuse_verdicts(self.late, spec)
         # What is learned holds only where the options go on being shown as they were.
         samples = [one for record in self.records for output in record.outputs.values() for one in output.samples]
@@ -75,8 +75,8 @@ class LabelledRows(NamedTuple):
             return replace(spec, permute=False)
         return spec
 
-    def state_for(self, state: EnsembleState) -> EnsembleState:
+    def ensemble_for(self, ensemble: Ensemble) -> Ensemble:
         """For scoring what it has learned."""
-        state = state.for_rows(self.binding, self.first, self.judges_wholes)
-        refuse_verdicts(self.late, state.spec)
-        return state
+        ensemble = ensemble.for_rows(self.binding, self.first, self.judges_wholes)
+        refuse_verdicts(self.late, ensemble.spec)
+        return replace(ensemble, spec=ensemble.spec.with_choices_from(self.records))

@@ -10,27 +10,27 @@ from langchain_core.runnables import Runnable, RunnableConfig
 from langchain_core.runnables.base import coerce_to_runnable
 from pydantic import BaseModel
 
-from topla_lc.data import Output, Request
+from topla_lc.data import Output, Record, Request
 from topla_lc.errors import MemberError, UndecidedError, UsageError, one_line, shown_value
 from topla_lc.members.build import named_members
 from topla_lc.members.panel import Panel
 from topla_lc.members.spec import Member
 from topla_lc.pipeline.answering import aanswer, answer
-from topla_lc.pipeline.decision import Decision
-from topla_lc.pipeline.question import Question
-from topla_lc.pipeline.state import EnsembleState
+from topla_lc.pipeline.case import Case
+from topla_lc.pipeline.decision import Decided
+from topla_lc.pipeline.ensemble import Ensemble
 from topla_lc.tasks import Task, TaskSpec, Verbatim
 
 
-@dataclass(frozen=True)
-class _QuestionOnValues(Question):
+@dataclass(eq=False, kw_only=True)
+class _CaseOnValues(Case):
     """Its members return any values, which become text for the task to read."""
 
     key: Callable[[Any], Any] | None
     is_verbatim: bool
 
-    def decide(self, outputs: Mapping[str, Output]) -> Decision:
-        return super().decide({name: self._in_text(output) for name, output in outputs.items()})
+    def add(self, outputs: Mapping[str, Output]) -> None:
+        super().add({name: self._in_text(output) for name, output in outputs.items()})
 
     def _in_text(self, output: Output) -> Output:
         samples, errors = [], list(output.errors)
@@ -78,11 +78,12 @@ class RunnableEnsemble(Runnable[Any, Any]):
             raise UsageError("an ensemble needs a list of one or more runnables")
         if deadline is not None and not deadline > 0:
             raise UsageError(f"deadline must be a number above 0, not {deadline!r}")
-        self._panel = Panel(named_members([_as_member(runnable) for runnable in runnables], k=k))
+        panel = Panel(named_members([_as_member(runnable) for runnable in runnables], k=k))
         spec = TaskSpec(task or Verbatim(), None if choices is None else tuple(choices))
-        self._state, self._task = EnsembleState.untrained(spec, self._panel, quorum), spec.task_for(None)
+        self._ensemble = replace(Ensemble.untrained(spec, panel, quorum), deadline=deadline)
+        self._task = spec.task_for(None)
         self._key, self._is_verbatim = key, task is None
-        self._deadline, self._include_decision = deadline, include_decision
+        self._include_decision = include_decision
 
     def invoke(self, input: Any, config: RunnableConfig | None = None, **kwargs: Any) -> Any:
         return self._call_with_config(self._vote, input, config, **kwargs)
@@ -91,27 +92,26 @@ class RunnableEnsemble(Runnable[Any, Any]):
         return await self._acall_with_config(self._avote, input, config, **kwargs)
 
     def _vote(self, value: Any, run_manager: Any, config: RunnableConfig, **options: Any) -> Any:
-        *_, decision = answer(self._question(value, config, **options), self._panel, self._deadline, run_manager)
+        *_, decision = answer(self._ensemble, self._case(value, config, **options), run_manager)
         return self._winner(decision)
 
     async def _avote(self, value: Any, run_manager: Any, config: RunnableConfig, **options: Any) -> Any:
-        pieces = aanswer(self._question(value, config, **options), self._panel, self._deadline, run_manager)
+        pieces = aanswer(self._ensemble, self._case(value, config, **options), run_manager)
         return self._winner([piece async for piece in pieces][-1])
 
-    def _question(
-        self, value: Any, config: RunnableConfig, stop: Sequence[str] | None = None, **unknown: Any
-    ) -> Question:
+    def _case(self, value: Any, config: RunnableConfig, stop: Sequence[str] | None = None, **unknown: Any) -> Case:
         if unknown:
             raise UsageError(
                 f"a RunnableEnsemble's call takes `stop`, not {min(unknown)!r}: bind that to the runnables"
             )
         # The tag keeps the losers' tokens out of a graph's stream of messages.
         call = value, RunnableConfig(**{**config, "tags": [*config.get("tags", ()), "nostream"]})
-        request = Request((), stop=tuple(stop or ()), runnable_call=call)
-        return _QuestionOnValues(self._state, self._task, request, self._key, self._is_verbatim)
+        case = _CaseOnValues(Record(None, "the input"), self._task, key=self._key, is_verbatim=self._is_verbatim)
+        case.request = Request((), stop=tuple(stop or ()), runnable_call=call)
+        return case
 
-    def _winner(self, decision: Decision | str) -> Any:
-        assert isinstance(decision, Decision)
+    def _winner(self, decision: Decided | str) -> Any:
+        assert isinstance(decision, Decided)
         sample = decision.sample
         if self._include_decision:
             return {"output": sample and sample.value, "ensemble": decision.as_json()}

@@ -10,7 +10,7 @@ from functools import cache, partial
 from pathlib import Path
 from typing import Any
 
-from topla_lc.chat.monitoring import FilePath
+from topla_lc.chat.ensemble import FilePath
 from topla_lc.data.conversation import folded
 from topla_lc.data.tables.cells import number_in
 from topla_lc.data.tables.conditions import meeting

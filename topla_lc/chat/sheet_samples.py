@@ -12,9 +12,9 @@ from topla_lc.data.record_files import Source, read_records
 from topla_lc.data.tables.files import TABLE_SUFFIXES
 from topla_lc.errors import StorageError, UsageError
 from topla_lc.members.panel import Panel
-from topla_lc.pipeline.collecting import samples_beside
-from topla_lc.pipeline.runs import Run
-from topla_lc.pipeline.state import EnsembleState
+from topla_lc.pipeline.case import Case
+from topla_lc.pipeline.ensemble import Ensemble
+from topla_lc.pipeline.job import Job, samples_beside
 from topla_lc.tasks import TaskSpec
 
 _ROWS_TO_TRY = 20
@@ -30,15 +30,13 @@ def files_near(source: object) -> list[Path]:
     return sorted(found, key=lambda path: (path != own, path))
 
 
-def paid_for(
-    source: Source, state: EnsembleState, panel: Panel, options: Mapping[str, Any], *usual: Path
-) -> Path | None:
+def paid_for(source: Source, ensemble: Ensemble, options: Mapping[str, Any], *usual: Path) -> Path | None:
     """The file that best serves this ensemble on a table, unless `options` name one. The `usual` ones win a tie."""
     if options.get("samples") or options.get("prompt") or not (files := files_near(source)):
         return None
     reading: dict[str, Any] = {key: options.get(key) for key in ("column", "gold_column", "encoding", "sheet")}
     with suppress(UsageError):  # The run itself says what is wrong with the rows.
-        if found := best_match([*usual, *files], [state.spec], panel, read_records(source, **reading)):
+        if found := best_match([*usual, *files], [ensemble.spec], ensemble.panel, read_records(source, **reading)):
             return found[0]
     return None
 
@@ -50,9 +48,9 @@ def best_match(
     rows = list(islice((record for record in records if record.has_label and record.can_be_asked), _ROWS_TO_TRY))
     counts = []
     for file in files:
-        with suppress(StorageError), Run(file, is_dry=True) as run:
+        with suppress(StorageError), Job(file, is_dry=True) as job:
             for spec in specs:
-                plan = run.plan(panel, (spec.task_of(row).build_request(row.as_messages()) for row in rows))
-                counts.append((plan.held, (file, spec)))
+                needs = job.needs(panel, (Case(row, spec.task_of(row)) for row in rows))
+                counts.append((needs.held, (file, spec)))
     held, best = max(counts, key=lambda count: count[0], default=(0, None))
     return best if held else None

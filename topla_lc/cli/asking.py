@@ -107,8 +107,8 @@ def collect(
 ) -> None:
     """Record what each model says to each question. Run it again to resume."""
     ensemble = ChatEnsemble(models=members.given(), **answers.settings(task, members), **members.defaults)
-    with spending.run(out) as run:
-        written = ensemble.collect(questions, out, batch=batch, samples=run, **reading.arguments())
+    with spending.job(out) as job:
+        written = ensemble.collect(questions, out, batch=batch, samples=job, **reading.arguments())
     for name, causes in written["errors"].items():
         note(f"{name} lacks samples on {len(causes)} rows; run this again to get them. The first error: {causes[0]}")
     raise Exit(1 if written["errors"] else 0)
@@ -149,9 +149,9 @@ def _say_decisions(
 ) -> None:
     """The exit status is 1 if a call failed, since running it again may give other decisions."""
     statuses, to_review, incomplete, has_failures = Counter[str](), 0, 0, False
-    with spending.run(folder, ensemble.deadline) as run, ExitStack() as stack:
-        lines = ensemble.predict(source, samples=run, **options)
-        run.claim(out)
+    with spending.job(folder, ensemble.deadline) as job, ExitStack() as stack:
+        lines = ensemble.predict(source, samples=job, **options)
+        job.claim(out)
         file = stack.enter_context(_writing(None if spending.dry_run else out))
         for line in lines:
             print(json.dumps(line), file=file, flush=True)

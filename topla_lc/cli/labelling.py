@@ -61,9 +61,9 @@ def label(
     if labels.topics and out.resolve() == labels.topics.resolve():
         raise UsageError(f"--out would overwrite {labels.topics}; name another file")
 
-    with spending.run(out, llm.deadline) as run:
+    with spending.job(out, llm.deadline) as job:
         labelling = Labelling(source, column, out, where or (), sample, sheet, encoding, batch, renamed=renamed)
-        done = labelling.run(llm, run)
+        done = labelling.run(llm, job)
 
     _say_counts(done)
     note(f"wrote {out}, with the columns {', '.join(done['columns'])} added")

@@ -18,7 +18,7 @@ from topla_lc.data.record_files import read_records
 from topla_lc.demo import EXAMPLES, MODELS, NEW_MESSAGE, ROWS
 from topla_lc.errors import UsageError
 from topla_lc.local.summary.settings import DEFAULT_BASE_MODEL
-from topla_lc.pipeline.collecting import samples_beside
+from topla_lc.pipeline.job import samples_beside
 from topla_lc.report.findings import percent
 from topla_lc.tasks import TASK_NAMES
 
@@ -81,9 +81,9 @@ def prune(
     """List the best teams. The figures are from the rows that chose them: fit scores on others."""
     records, pool = recorded.read(task)
     ensemble, reading = recorded.ensemble(pool, task), recorded.reading.beyond_the_file()
-    with spending.run(recorded.source) as run:
+    with spending.job(recorded.source) as job:
         records = recorded.with_outputs(records, ensemble.team)
-        teams = ensemble.prune(records, method=method, top=top, seed=seed, samples=run, **vars(limits), **reading)
+        teams = ensemble.prune(records, method=method, top=top, seed=seed, samples=job, **vars(limits), **reading)
     if as_json:
         say_json(teams)
         return
@@ -118,10 +118,10 @@ def fit(
     if of_topics.topics:
         own["task"], spending = of_topics.as_labelled(recorded, records, pool, spending)
     ensemble = policy.applied_to(recorded.ensemble(pool, task, quorum=quorum, **own))
-    with spending.run(log_or(recorded.source, out), policy.deadline) as run:
+    with spending.job(log_or(recorded.source, out), policy.deadline) as job:
         settings = vars(training) | vars(limits) | recorded.reading.beyond_the_file()
         settings["adaptive"] = training.adaptive or None  # So that a target can turn it on.
-        fitted = ensemble.fit(records, checkpoint=checkpoint, out=out, report=page, samples=run, **settings)
+        fitted = ensemble.fit(records, checkpoint=checkpoint, out=out, report=page, samples=job, **settings)
         if checkpoint:
             checkpoint.unlink(missing_ok=True)
         (say_json if as_json else say_report)(fitted.report or {})
@@ -143,7 +143,7 @@ def frontier(
     ensemble = connection.load(folder, makes_calls=False)
     has_target = (match, min_accuracy, max_cost_per_question) != (None, None, None)
     if has_target:
-        ensemble = ensemble.at(match=match, accuracy=min_accuracy, cost=max_cost_per_question)
+        ensemble = ensemble.at(match=match, min_accuracy=min_accuracy, cost=max_cost_per_question)
     points = ensemble.frontier
     if out:
         ensemble.save(out)
@@ -168,10 +168,10 @@ def evaluate(
     """Score a saved ensemble on rows that it was not fitted on. The exit status is 1 if they refute its error bound."""
     ensemble = connection.load(folder, task)
     usual = samples_beside(folder)
-    if file := paid_for(source, ensemble._state, ensemble._panel, vars(spending) | vars(reading), usual):
+    if file := paid_for(source, ensemble._ensemble, vars(spending) | vars(reading), usual):
         spending = replace(spending, samples=file)
-    with spending.run(log_or(source, folder), ensemble.deadline) as run:
-        report = ensemble.evaluate(source, report=page, samples=run, **reading.arguments())
+    with spending.job(log_or(source, folder), ensemble.deadline) as job:
+        report = ensemble.evaluate(source, report=page, samples=job, **reading.arguments())
         if report["left_out"]:
             note(f"left out {report['left_out']} rows that the ensemble was fitted on")
         (say_json if as_json else say_report)(report)
@@ -194,9 +194,9 @@ def tune(
     """Find a plain vote's abstention thresholds by cross-validation, and compare temperatures."""
     records, pool = recorded.read(task, asks_anew=bool(temperatures))
     ensemble, reading = recorded.ensemble(pool, task), recorded.reading.beyond_the_file()
-    with spending.run(recorded.source) as run:
+    with spending.job(recorded.source) as job:
         lines = ensemble.tune(
-            records, temperatures=temperatures or (), wrong_cost=wrong_cost, seed=seed, samples=run, **reading
+            records, temperatures=temperatures or (), wrong_cost=wrong_cost, seed=seed, samples=job, **reading
         )
     if as_json:
         say_json(lines)

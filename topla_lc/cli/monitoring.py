@@ -26,8 +26,8 @@ def drift(
 ) -> None:
     """Compare the ensemble's behaviour on these records with that at its fit. The exit status is 1 if it drifted."""
     ensemble = connection.load(folder)
-    with spending.run(folder, ensemble.deadline) as run:
-        found = ensemble.drift(source, reference=reference, samples=run, **reading.arguments())
+    with spending.job(folder, ensemble.deadline) as job:
+        found = ensemble.drift(source, reference=reference, samples=job, **reading.arguments())
     if as_json:
         say_json(found)
     else:
@@ -54,8 +54,8 @@ def compare(
 ) -> None:
     """Score two ensembles on the same rows. The exit status is 1 if the second is worse beyond noise."""
     old, new = connection.load(first, shares_pool=True), connection.load(second, shares_pool=True)
-    with spending.run(log_or(source, second), old.deadline) as run:
-        found = old.compare(new, source, samples=run, **reading.arguments())
+    with spending.job(log_or(source, second), old.deadline) as job:
+        found = old.compare(new, source, samples=job, **reading.arguments())
     if as_json:
         say_json(found)
     else:

@@ -78,7 +78,7 @@ class Connection:
             given = {name: member for name, member in given.items() if name in names_in(folder)}
         allow = (self.allow or None) if makes_calls else ANYTHING
         ensemble = ChatEnsemble.load(folder, given, api_base=self.api_base, timeout=self.timeout, allow=allow)
-        if task not in (None, own := ensemble._state.spec.name):
+        if task not in (None, own := ensemble._ensemble.spec.name):
             raise UsageError(f"{folder} was saved with the {own} task, not with {task}; leave out --task")
         return ensemble
 

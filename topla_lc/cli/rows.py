@@ -13,8 +13,8 @@ from topla_lc.cli.options import Encoding, SheetName
 from topla_lc.cli.output import note, say
 from topla_lc.data import Record
 from topla_lc.data.record_files import is_log, read_records
-from topla_lc.pipeline.collecting import samples_beside
-from topla_lc.pipeline.runs import DryRunResult, Plan, Run
+from topla_lc.pipeline.job import Job, samples_beside
+from topla_lc.pipeline.needs import DryRunResult, Needs
 from topla_lc.report.findings import dollars
 
 
@@ -25,30 +25,33 @@ class Spending:
     dry_run: Annotated[bool, Option("--dry-run", help="Say how many calls the run would make, and make none.")] = False
 
     @contextmanager
-    def run(self, beside: Path, deadline: float | None = None) -> Iterator[Run]:
-        """However it ends, the run says what it paid for and where that is kept. A dry run says its plan."""
+    def job(self, beside: Path, deadline: float | None = None) -> Iterator[Job]:
+        """However it ends, the job says what it paid for and where that is kept. A dry run says what it needs."""
         samples = self.samples or samples_beside(beside)
-        run = Run(samples, self.max_cost, deadline, self.dry_run)
-        run.note = note
+        job = Job(samples, self.max_cost, deadline, self.dry_run)
+        job.note = note
         try:
-            with run:
-                yield run
+            with job:
+                yield job
         except DryRunResult as result:
-            _say_plan(result.plan)
+            _say_needs(result.needs)
             raise Exit from None
         finally:
-            if run.drawn or run.used:
-                reused = f", {run.used - run.drawn} reused" if run.used > run.drawn else ""
-                note(f"{run.drawn} samples drawn (cost {dollars(run.spent.cost)}){reused}; they are kept in {samples}")
+            paid = job.drawing
+            if paid.drawn or paid.used:
+                reused = f", {paid.used - paid.drawn} reused" if paid.used > paid.drawn else ""
+                note(
+                    f"{paid.drawn} samples drawn (cost {dollars(paid.spent.cost)}){reused}; they are kept in {samples}"
+                )
 
 
-def _say_plan(plan: Plan) -> None:
-    say(f"{plan.to_draw.total()} calls to make, at most; {plan.held} samples are already kept")
-    for name, calls in plan.to_draw.items():
+def _say_needs(needs: Needs) -> None:
+    say(f"{needs.to_draw.total()} calls to make, at most; {needs.held} samples are already kept")
+    for name, calls in needs.to_draw.items():
         say(f"  {name}: {calls}")
-    if plan.second_tries:
-        say(f"Up to {plan.second_tries} second tries come on top, for the questions to which no reply is valid")
-    for role, name in plan.paid_helpers.items():
+    if needs.second_tries:
+        say(f"Up to {needs.second_tries} second tries come on top, for the questions to which no reply is valid")
+    for role, name in needs.paid_helpers.items():
         say(f"The {role} {name} is asked besides, as often as the replies need it; --max-cost limits it too")
 
 

@@ -3,7 +3,7 @@
 from collections.abc import Mapping, Sequence
 from typing import Any
 
-from langchain_core.language_models._utils import _normalize_messages
+from langchain_core.language_models import is_openai_data_block
 from langchain_core.messages import (
     AIMessage,
     BaseMessage,
@@ -51,7 +51,24 @@ def without_reply(messages: Sequence[BaseMessage]) -> Sequence[BaseMessage]:
 
 def as_sent(messages: Sequence[BaseMessage]) -> list[BaseMessage]:
     """What a live call makes of them. Every LangChain chat model first rewrites the blocks of files and audio."""
-    return list(map(_without_random_ids, portable(_normalize_messages(messages))))
+    return list(map(_without_random_ids, portable(list(map(_in_standard_blocks, messages)))))
+
+
+def _in_standard_blocks(message: BaseMessage) -> BaseMessage:
+    if isinstance(message.content, str):
+        return message
+    return message.model_copy(update={"content": list(map(_standard_block, message.content))})
+
+
+def _standard_block(block: Any) -> Any:
+    if not isinstance(block, dict):
+        return block
+    is_openais = is_openai_data_block(block) and block["type"] != "image_url"
+    is_older = block.get("type") in ("image", "audio", "file") and "source_type" in block
+    if not (is_openais or is_older):
+        return block
+    (standard,) = HumanMessage([block]).content_blocks
+    return block if standard["type"] == "non_standard" else standard
 
 
 def _without_random_ids(message: BaseMessage) -> BaseMessage:

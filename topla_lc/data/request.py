@@ -8,7 +8,7 @@ from typing import Any, Literal
 from langchain_core.messages import AIMessage, BaseMessage, HumanMessage
 from langchain_core.runnables import RunnableConfig
 
-from topla_lc.data.samples import Output, Sample
+from topla_lc.data.samples import Sample
 from topla_lc.errors import MemberError
 
 ToolMode = Literal["auto", "none", "required"]
@@ -61,10 +61,6 @@ class Request:
     """Of its options, if they are reordered: each one's place in the question."""
     schema: Mapping[str, Any] | None = None
     """A JSON Schema that the reply is held to, by the members that can be."""
-    next_round: Callable[[Mapping[str, Output]], Mapping[str, int] | None] | None = None
-    """For the panel: from the outputs so far, how many samples each member should have next, or None to stop."""
-    is_settled: Callable[[Mapping[str, Output]], bool] | None = None
-    """For the panel: whether the question can end on these outputs, without the rest of the round."""
     runnable_call: tuple[Any, RunnableConfig] | None = None
     """The input and config of a RunnableEnsemble's members, in place of `messages`."""
     strict_schema: bool = True

@@ -8,7 +8,7 @@ from typing import NamedTuple
 import numpy as np
 
 from topla_lc._util import Floats
-from topla_lc.data import NO_PICK, VERIFIED, WHOLE, Ballot, BallotTable, Output, Verdict, Votes, standing
+from topla_lc.data import NO_PICK, VERIFIED, WHOLE, Ballot, BallotTable, Output, Rounds, Step, Verdict, Votes, standing
 from topla_lc.decide.abstention import Abstention
 from topla_lc.decide.calibration import Calibration
 from topla_lc.decide.cascade import Cascade
@@ -198,27 +198,11 @@ class Decider:
         """The calibration was learned on a trained fuser's confidence, and says nothing of the members' own."""
         return self.fuser is not None and self.fuser.is_trained and (written is None or written.answer is None)
 
-    def next_round(self, task: Task, outputs: Mapping[str, Output]) -> dict[str, int] | None:
-        """For a live question: how many samples each member should have after one more round, or None to stop."""
-        assert self.stopping is not None
-        (wanted,) = self.stopping.next_rounds([self._live(task, outputs, True)], self.combiner, self.quorum)
-        return None if wanted is None else dict(zip(self.team, wanted, strict=True))
+    def rounds_for(self, task: Task) -> Rounds | None:
+        """For a live question. None if all is asked at once."""
+        return _LiveRounds(self, task) if self.stopping else None
 
-    def is_settled(self, task: Task, outputs: Mapping[str, Output]) -> bool:
-        """In the middle of a round. A threshold for abstaining is held against all that was asked for."""
-        if self.stopping is None or self.abstention.settings():
-            return False
-        so_far = self._live(task, outputs, False)
-        return so_far.voters >= self.quorum and self.stopping.is_settled_without(so_far, self.combiner)
-
-    def _live(self, task: Task, outputs: Mapping[str, Output], is_over: bool) -> SoFar:
-        """Until a round `is_over`, a sample that has not come is not lost."""
-        team = [outputs[name] for name in self.team]
-        asked = tuple(one.asked or 0 for one in team)
-        votes = list(map(Votes.out_of, read_team(task, team), asked if is_over else [0] * len(team)))
-        return self._so_far(task, votes, asked, max(output.rounds for output in team))
-
-    def _so_far(self, task: Task, votes: Sequence[Votes], asked: Counts, rounds: int) -> SoFar:
+    def so_far(self, task: Task, votes: Sequence[Votes], asked: Counts, rounds: int) -> SoFar:
         return SoFar(votes, asked, rounds, lambda: list(self._parts(task, votes).values()), bool(task.verifying))
 
     def replay(self, task: Task, votes: Sequence[Votes]) -> tuple[Counts, int]:
@@ -231,7 +215,7 @@ class Decider:
         reached, going_on = [((0,) * len(poll.votes), 0) for poll in polls], list(range(len(polls)))
         while going_on:
             questions = [
-                self._so_far(polls[at].task, list(map(Votes.first, polls[at].votes, reached[at][0])), *reached[at])
+                self.so_far(polls[at].task, list(map(Votes.first, polls[at].votes, reached[at][0])), *reached[at])
                 for at in going_on
             ]
             wanted = dict(zip(going_on, self.stopping.next_rounds(questions, self.combiner, self.quorum), strict=True))
@@ -239,6 +223,33 @@ class Decider:
             for at in going_on:
                 reached[at] = wanted[at] or (), reached[at][1] + 1
         return reached
+
+
+@dataclass(frozen=True)
+class _LiveRounds:
+    decider: Decider
+    task: Task
+
+    def next_steps(self, outputs: Mapping[str, Output]) -> list[Step]:
+        decider = self.decider
+        assert decider.stopping is not None
+        (wanted,) = decider.stopping.next_rounds([self._so_far(outputs, True)], decider.combiner, decider.quorum)
+        return list(map(Step, decider.team, wanted or ()))
+
+    def is_settled(self, outputs: Mapping[str, Output]) -> bool:
+        """A threshold for abstaining is held against all that was asked for."""
+        decider = self.decider
+        if decider.stopping is None or decider.abstention.settings():
+            return False
+        so_far = self._so_far(outputs, False)
+        return so_far.voters >= decider.quorum and decider.stopping.is_settled_without(so_far, decider.combiner)
+
+    def _so_far(self, outputs: Mapping[str, Output], is_over: bool) -> SoFar:
+        """Until a round `is_over`, a sample that has not come is not lost."""
+        team = [outputs[name] for name in self.decider.team]
+        asked = tuple(one.asked or 0 for one in team)
+        votes = list(map(Votes.out_of, read_team(self.task, team), asked if is_over else [0] * len(team)))
+        return self.decider.so_far(self.task, votes, asked, max(output.rounds for output in team))
 
 
 def _veto(poll: Poll, verdict: Verdict) -> str | None:

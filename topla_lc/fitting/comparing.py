@@ -9,41 +9,37 @@ from scipy.special import bdtr, stdtr, stdtrit
 
 from topla_lc._util import Floats
 from topla_lc.errors import UsageError
-from topla_lc.fitting.evaluate import Evaluation
+from topla_lc.fitting.evaluate import Trial
 from topla_lc.fitting.examples import question_numbers
 from topla_lc.fitting.outcomes import Outcome, outcomes_of
+from topla_lc.fitting.sampling import sample_all
 from topla_lc.fitting.scores import own_scores
-from topla_lc.pipeline.runs import Run
+from topla_lc.pipeline.job import Job
 
 _LEVEL = 0.05
 
 
-def compare(first: Evaluation, second: Evaluation, run: Run, progress: bool) -> dict[str, Any]:
+def compare(job: Job, first: Trial, second: Trial) -> dict[str, Any]:
     """On the rows that neither was fitted on."""
-    if first.spec.name != second.spec.name:
-        raise UsageError(f"one ensemble has the {first.spec.name} task and the other {second.spec.name}")
-    labelled = len(first.examples) + first.left_out
-    shared = {id(one.record) for one in first.examples} & {id(one.record) for one in second.examples}
-    for own in (first, second):
-        own.examples = [example for example in own.examples if id(example.record) in shared]
-    if len({example.question_key for example in first.examples}) < 2:
+    one, other = ensembles = first.ensemble, second.ensemble
+    if one.spec.name != other.spec.name:
+        raise UsageError(f"one ensemble has the {one.spec.name} task and the other {other.spec.name}")
+    twins = {id(case.record): case for case in second.cases}
+    shared = [(case, twins[id(case.record)]) for case in first.cases if id(case.record) in twins]
+    if len({case.question_key for case, _ in shared}) < 2:
         raise UsageError("fewer than 2 of these rows are new to both ensembles, so they cannot be compared")
-    run.stop_if_dry(lambda _: first.plan(run).plus(second.plan(run)))
-    for own in (first, second):
-        own.sample(run, progress)
-    unheard = {
-        id(e.record) for own in (first, second) for e in own.examples if not e.has_reply_of(own.state.decider.team)
-    }
-    rows = [[one for one in own.examples if id(one.record) not in unheard] for own in (first, second)]
-    if len({example.question_key for example in rows[0]}) < 2:
+    sample_all(job, *zip(ensembles, zip(*shared, strict=True), strict=True))
+    heard = [(a, b) for a, b in shared if a.has_reply_of(one.decider.team) and b.has_reply_of(other.decider.team)]
+    if len({case.question_key for case, _ in heard}) < 2:
         raise UsageError("both ensembles got replies on fewer than 2 of these rows, so they cannot be compared")
-    if unheard:
-        run.note(f"left out {len(unheard)} rows on which one of the ensembles got no reply")
-    outcomes = [outcomes_of(first.state.decider, rows[0]), outcomes_of(second.state.decider, rows[1])]
+    if unheard := len(shared) - len(heard):
+        job.note(f"left out {unheard} rows on which one of the ensembles got no reply")
+    rows = list(zip(*heard, strict=True))
+    outcomes = [outcomes_of(one.decider, rows[0]), outcomes_of(other.decider, rows[1])]
     difference, interval, chance = paired_test(_marks(outcomes[1]) - _marks(outcomes[0]), question_numbers(rows[0]))
     return {
         "rows": len(rows[0]),
-        "left_out": labelled - len(shared),
+        "left_out": len(first.cases) + first.left_out - len(shared),
         **dict(zip(("first", "second"), map(_line, outcomes), strict=True)),
         "difference": difference,
         "interval": interval,

@@ -1,7 +1,6 @@
 """Tells whether an ensemble now behaves otherwise than it did, and which member moved."""
 
 from collections.abc import Mapping, Sequence
-from functools import reduce
 from math import sqrt
 from typing import Any
 
@@ -10,11 +9,12 @@ from scipy.special import stdtr
 from topla_lc.data import Record
 from topla_lc.errors import UsageError
 from topla_lc.fitting.baseline import EXPLORED, behaviour_of
-from topla_lc.fitting.examples import FEWEST_QUESTIONS, Example
-from topla_lc.fitting.sampling import Replay
-from topla_lc.members.panel import Panel
-from topla_lc.pipeline.runs import Plan, Run
-from topla_lc.pipeline.state import EnsembleState
+from topla_lc.fitting.examples import FEWEST_QUESTIONS, as_they_come
+from topla_lc.fitting.sampling import sample_all
+from topla_lc.members.replay import recorded_outputs
+from topla_lc.pipeline.case import Case
+from topla_lc.pipeline.ensemble import Ensemble
+from topla_lc.pipeline.job import Job
 
 _FALSE_ALARMS = 0.02
 """For all the measures together. It is kept low, as every window meets the same few rows of the fit."""
@@ -29,21 +29,14 @@ NO_BASELINE = (
 
 
 def drift_of(
-    state: EnsembleState,
-    panel: Panel,
-    records: Sequence[Record],
-    reference: Sequence[Record] | None,
-    run: Run,
-    progress: bool,
+    job: Job, ensemble: Ensemble, records: Sequence[Record], reference: Sequence[Record] | None
 ) -> dict[str, Any]:
-    if reference is None and "baseline" not in state.report:
+    if reference is None and "baseline" not in ensemble.report:
         raise UsageError(NO_BASELINE)
-    replays = [Replay(own, state, panel) for own in (records, reference) if own is not None]
-    for replay in replays:
-        _check_enough(replay.examples)
-    run.stop_if_dry(lambda _: reduce(Plan.plus, (replay.plan(run) for replay in replays)))
-    now, *given = (behaviour_of(state.decider, replay.sampled(run, progress)) for replay in replays)
-    then = given[0] if given else state.report["baseline"]
+    windows = [_as_recorded(ensemble, own) for own in (records, reference) if own is not None]
+    sample_all(job, *((ensemble.with_helpers({"fuser": None}), cases) for cases in windows))
+    now, *given = (behaviour_of(ensemble.decider, cases) for cases in windows)
+    then = given[0] if given else ensemble.report["baseline"]
     changes = changes_between(then, now)
     return {
         "drifted": any(one["moved"] for one in changes),
@@ -55,9 +48,16 @@ def drift_of(
     }
 
 
-def _check_enough(examples: Sequence[Example]) -> None:
-    if (count := len({example.repeat_key for example in examples})) < FEWEST_QUESTIONS:
+def _as_recorded(ensemble: Ensemble, records: Sequence[Record]) -> list[Case]:
+    cases = as_they_come(records, ensemble.spec, ensemble.panel.members)
+    for case in cases:
+        ensemble.check_row(case)
+        if case.owed:  # What was recorded is the very thing to look at.
+            case.owed = set()
+            case.add(recorded_outputs(case.record, ensemble.panel.members))
+    if (count := len({case.repeat_key for case in cases})) < FEWEST_QUESTIONS:
         raise UsageError(f"{count} distinct questions are too few to show drift; give at least {FEWEST_QUESTIONS}")
+    return cases
 
 
 def changes_between(then: Mapping[str, Any], now: Mapping[str, Any]) -> list[dict[str, Any]]:

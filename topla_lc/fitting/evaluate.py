@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import replace
-from typing import Any
+from typing import Any, NamedTuple, Self
 
 from topla_lc.data import Record
 from topla_lc.errors import UsageError
@@ -11,53 +11,55 @@ from topla_lc.fitting.examples import labelled
 from topla_lc.fitting.graders import Score
 from topla_lc.fitting.guarantee import is_refuted
 from topla_lc.fitting.outcomes import answered, outcomes_of
-from topla_lc.fitting.sampling import Replay, fuse, note_unlabelled
+from topla_lc.fitting.sampling import note_unlabelled, sample_all
 from topla_lc.fitting.scores import score
-from topla_lc.members.panel import Panel
 from topla_lc.members.replay import recorded_members, recorded_outputs
-from topla_lc.pipeline.runs import Plan, Run
-from topla_lc.pipeline.state import EnsembleState
+from topla_lc.pipeline.case import Case
+from topla_lc.pipeline.ensemble import Ensemble
+from topla_lc.pipeline.job import Job
 
 
-class Evaluation(Replay):
-    def __init__(
-        self, records: Sequence[Record], state: EnsembleState, panel: Panel, grader: Score | None = None
-    ) -> None:
-        self._records, seen = () if grader else records, set(state.seen.tolist())
-        examples = labelled(records, state.spec.with_choices_from(records), panel.members, grader)
-        new = [example for example in examples if not example.fingerprints(state.decider.team) & seen]
-        if not new:
+class Trial(NamedTuple):
+    """An ensemble, and the rows that can give it a fair score."""
+
+    ensemble: Ensemble
+    cases: list[Case]
+    left_out: int
+    """The rows that it was fitted on."""
+    picked: int
+    records: Sequence[Record]
+    """Those that need a label."""
+
+    @classmethod
+    def on_new_rows(cls, ensemble: Ensemble, records: Sequence[Record], grader: Score | None = None) -> Self:
+        team, seen = ensemble.panel.members, set(ensemble.seen.tolist())
+        cases = labelled(records, ensemble.spec, team, grader)
+        if not (new := [case for case in cases if not case.fingerprints(team) & seen]):
             raise UsageError("the ensemble was fitted on every one of these rows, so a score would be inflated")
-        self.left_out, self._picked = len(examples) - len(new), sum(example.record.is_picked for example in new)
-        if self._picked == len(new):
+        if not (fair := [case for case in new if not case.record.is_picked]):
             raise UsageError("every one of these rows was picked for disagreement; only random rows give a fair score")
-        super().__init__(records, state, panel, [example for example in new if not example.record.is_picked])
         # Members that pruning dropped are never called, but they are shown where the rows have them.
         dropped = {
-            name: replace(member, k=state.pool[name])
+            name: replace(member, k=ensemble.pool[name])
             for name, member in recorded_members(records).items()
-            if name in state.pool and name not in panel.members
+            if name in ensemble.pool and name not in team
         }
-        for example in self.examples:
-            example.add(recorded_outputs(example.record, dropped))
+        for case in fair:
+            ensemble.check_row(case)
+            case.add(recorded_outputs(case.record, dropped))
+        return cls(ensemble, fair, len(cases) - len(new), len(new) - len(fair), () if grader else records)
 
-    def plan(self, run: Run) -> Plan:
-        return super().plan(run).with_helpers(self.spec, self.state.decider.fuser, len(self.examples))
 
-    def sample(self, run: Run, progress: bool) -> None:
-        fuse(self.sampled(run, progress), self.state, run, progress)
-
-    def run(self, run: Run, progress: bool) -> dict[str, Any]:
-        state = self.state
-        note_unlabelled(self._records, run)
-        if self._picked:
-            run.note(f"left out {self._picked} rows that were picked for disagreement, as they are no fair sample")
-        run.stop_if_dry(self.plan)
-        self.sample(run, progress)
-        notes = estimate_missing_costs(self.examples)
-        report = score(self.examples, state.decider, list(state.pool), state.report.get("best_member"))
-        kept = {key: state.report[key] for key in ("combiner", "guarantee") if key in state.report}
-        if bound := kept.get("guarantee"):
-            given = answered(outcomes_of(state.decider, self.examples))
-            kept["guarantee"] = bound | {"refuted": is_refuted(given, bound["max_error"])}
-        return kept | report | {"left_out": self.left_out} | ({"notes": notes} if notes else {})
+def evaluate(job: Job, trial: Trial) -> dict[str, Any]:
+    ensemble, cases = trial.ensemble, trial.cases
+    note_unlabelled(trial.records, job)
+    if trial.picked:
+        job.note(f"left out {trial.picked} rows that were picked for disagreement, as they are no fair sample")
+    sample_all(job, (ensemble, cases))
+    notes = estimate_missing_costs(cases)
+    report = score(cases, ensemble.decider, list(ensemble.pool), ensemble.report.get("best_member"))
+    kept = {key: ensemble.report[key] for key in ("combiner", "guarantee") if key in ensemble.report}
+    if bound := kept.get("guarantee"):
+        given = answered(outcomes_of(ensemble.decider, cases))
+        kept["guarantee"] = bound | {"refuted": is_refuted(given, bound["max_error"])}
+    return kept | report | {"left_out": trial.left_out} | ({"notes": notes} if notes else {})

@@ -1,144 +1,24 @@
 """Labelled rows, with their members' outputs read into votes."""
 
-from collections.abc import Iterable, Mapping, Sequence
-from dataclasses import dataclass, field
-from functools import cached_property
-from typing import NamedTuple
+from collections.abc import Mapping, Sequence
 
 import numpy as np
 
-from topla_lc._util import Ints, digest
-from topla_lc.data import WHOLE, Ballot, BallotTable, Output, Record, Request, Votes, standing
-from topla_lc.decide import Written
+from topla_lc._util import Ints
+from topla_lc.data import BallotTable, Record
 from topla_lc.errors import UsageError
 from topla_lc.fitting.graders import Score, by_score, by_verdicts
 from topla_lc.members.replay import is_asked, is_stale, owed, recorded_outputs
 from topla_lc.members.spec import Member
-from topla_lc.pipeline.question import with_reading_errors
+from topla_lc.pipeline.case import Case, Labelling
 from topla_lc.tasks import (
     Feature,
-    Gold,
-    Grade,
-    Task,
     TaskSpec,
-    count_parts,
-    count_votes,
-    gold_of_parts,
-    read_team,
-    read_votes,
-    task_of_part,
 )
 
 FEWEST_QUESTIONS = 20
-_TEAMS_REMEMBERED = 3
 _MOST_WEIGHT_OF_AN_ANSWER = 8
-Labelling = tuple[str, ...] | None
-"""The options in the order that a combiner learns them, if every question has the same."""
-
-
-class GradedPart(NamedTuple):
-    grader: Task
-    ballot: Ballot
-    credit: list[float]
-    gold: Gold
-
-
-@dataclass(eq=False)
-class Example:
-    record: Record
-    task: Task
-    gold: Gold
-    outputs: dict[str, Output] = field(default_factory=dict)
-    votes: dict[str, Votes] = field(default_factory=dict)
-    owed: set[str] | None = None
-    """For a replayed row, the members that it must still be put to. None if it is put to all."""
-    written: Written | None = None
-    """By the fuser of the ensemble that is being scored."""
-    own_grader: Task | None = None
-    """Judges whole answers in place of a gold one."""
-    joined_key: str | None = None
-    """The same for all the rows that a `group` ties together."""
-    k: Mapping[str, int] = field(default_factory=dict)
-    """The samples that each member is asked for."""
-    _counted: dict[tuple[tuple[str, ...], Labelling], list[GradedPart]] = field(default_factory=dict, init=False)
-
-    def add(self, outputs: Mapping[str, Output]) -> None:
-        self._counted.clear()
-        if self.task.second_reading:
-            read_team(self.task, list(outputs.values()))
-        for name, output in outputs.items():
-            try:
-                self.votes[name] = read_votes(self.task, output).out_of(self.k.get(name, 1))
-            except UsageError as error:
-                raise self.record.error(f"output of {name!r}: {error}") from None
-            self.outputs[name] = with_reading_errors(output, self.votes[name])
-
-    def wants(self, names: Iterable[str]) -> tuple[str, ...]:
-        """Those of these members that it has yet to be put to."""
-        return tuple(name for name in names if (name not in self.outputs if self.owed is None else name in self.owed))
-
-    def was_put_to(self, names: Iterable[str]) -> bool:
-        return any(name in self.outputs for name in names)
-
-    def has_reply_of(self, names: Iterable[str]) -> bool:
-        """A member that failed, or was not asked, is neither right nor wrong."""
-        return any(name in self.outputs and self.outputs[name].samples for name in names)
-
-    def inform(self, task: Task) -> None:
-        """Takes its task with the features of the question's text."""
-        self._counted.clear()
-        self.task = task
-
-    def votes_of(self, team: Iterable[str]) -> list[Votes]:
-        return [self.votes.get(name) or Votes() for name in team]
-
-    @property
-    def grader(self) -> Task:
-        return self.own_grader or self.task
-
-    def grade(self, answer: str | None) -> Grade:
-        return self.grader.grade_answers([answer], self.gold)[0]
-
-    def parts(self, team: Sequence[str], labels: Labelling = None) -> list[GradedPart]:
-        """This team's ballot on each part of the answer."""
-        if (key := (tuple(team), labels)) not in self._counted:
-            votes, parts = standing(self.votes_of(team)), []
-            golds = gold_of_parts(self.task, votes, self.gold)
-            wholes = self.own_grader and {WHOLE: count_votes(self.task, votes, labels)}
-            for name, ballot in (wholes or count_parts(self.task, votes, labels)).items():
-                grader, gold = task_of_part(self.grader, name), golds.get(name, ())
-                grades = grader.grade_answers(ballot.candidates, gold) if gold or wholes else []
-                credit = [grade.credit for grade in grades] or [0.0] * len(ballot.candidates)
-                parts.append(GradedPart(grader, ballot, credit, gold))
-            if len(self._counted) >= _TEAMS_REMEMBERED:  # A search tries hundreds. The pool is first, and stays.
-                self._counted.popitem()
-            self._counted[key] = parts
-        return self._counted[key]
-
-    @property
-    def request(self) -> Request:
-        return self.task.build_request(self.record.as_messages() if self.record.can_be_asked else [])
-
-    @cached_property
-    def repeat_key(self) -> str:
-        """The same for repeats of a question, whatever their spacing, case or wrong options.
-
-        The right option is part of it, as many questions can share a stem such as "Which is true?".
-        """
-        return digest(self.record.wording, self.gold if self.task.fixed_options else None)
-
-    @property
-    def question_key(self) -> str:
-        """Rows with the same one stay on one side of every split."""
-        return self.joined_key or self.repeat_key
-
-    def fingerprints(self, team: Iterable[str]) -> set[int]:
-        """They recognise the row, or another of its group, later without holding its text."""
-        record, options = self.record, sorted(self.task.fixed_options) or None
-        # With no text, only what was recorded tells this row 7 from another file's.
-        said = None if record.can_be_asked else [self.gold, [votes.answers for votes in self.votes_of(sorted(team))]]
-        hashes = [digest(name, options, said) for name in (record.wording, record.prompt_input) if name is not None]
-        return {int(one[:15], 16) for one in (*hashes, *([digest("group", record.group)] if record.group else []))}
+Example = Case
 
 
 def labelled(

@@ -2,7 +2,6 @@
 
 from collections.abc import Sequence
 from dataclasses import replace
-from functools import reduce
 from typing import Any
 
 import numpy as np
@@ -11,15 +10,16 @@ from topla_lc._util import Bools, Floats
 from topla_lc.data import Record, fold_numbers
 from topla_lc.decide import RULES, Abstention, sureness
 from topla_lc.errors import UsageError
-from topla_lc.fitting.evaluate import Evaluation
+from topla_lc.fitting.evaluate import Trial
 from topla_lc.fitting.examples import question_numbers, require_right_and_wrong
 from topla_lc.fitting.graders import Score
 from topla_lc.fitting.metrics import auroc, coverage_curve
 from topla_lc.fitting.outcomes import Outcome, outcomes_of
+from topla_lc.fitting.sampling import sample_all
 from topla_lc.fitting.splits import FOLDS, check_enough
 from topla_lc.members.panel import Panel
-from topla_lc.pipeline.runs import Plan, Run
-from topla_lc.pipeline.state import EnsembleState
+from topla_lc.pipeline.ensemble import Ensemble
+from topla_lc.pipeline.job import Job
 
 
 def best_threshold(sure: Floats, right: Bools, wrong_cost: float) -> float:
@@ -32,34 +32,32 @@ def best_threshold(sure: Floats, right: Bools, wrong_cost: float) -> float:
 
 
 def tune(
+    job: Job,
+    ensemble: Ensemble,
     records: Sequence[Record],
-    state: EnsembleState,
-    panel: Panel,
     temperatures: Sequence[float],
     wrong_cost: float,
     seed: int,
-    run: Run,
-    progress: bool,
     score: Score | None = None,
 ) -> list[dict[str, Any]]:
     if not 0 < wrong_cost < np.inf:
         raise UsageError(f"the cost of a wrong answer must be above 0, not {wrong_cost}")
-    state = replace(state, decider=replace(state.decider, abstention=Abstention(min_confidence=0.0), outages=None))
-    trials: dict[float | None, Evaluation] = {} if temperatures else {None: Evaluation(records, state, panel, score)}
+    decider = replace(ensemble.decider, abstention=Abstention(min_confidence=0.0), outages=None)
+    ensemble, team = replace(ensemble, decider=decider), ensemble.panel.members
+    trials: dict[float | None, Trial] = {} if temperatures else {None: Trial.on_new_rows(ensemble, records, score)}
     for heat in temperatures:
-        if objects := [name for name, member in panel.members.items() if not member.abilities.takes_sampling]:
+        if objects := [name for name, member in team.items() if not member.abilities.takes_sampling]:
             raise UsageError(f"the temperature of {objects[0]} cannot be set from here")
-        heated = Panel([replace(member, temperature=heat) for member in panel.members.values()])
+        heated = replace(ensemble, members=Panel([replace(member, temperature=heat) for member in team.values()]))
         # Recorded outputs were drawn at one temperature only.
-        trials[heat] = Evaluation([replace(record, outputs={}) for record in records], state, heated, score)
-    require_right_and_wrong(next(iter(trials.values())).examples, "tuning")
-    check_enough(next(iter(trials.values())).examples, "tune")
-    run.stop_if_dry(lambda _: reduce(Plan.plus, (evaluation.plan(run) for evaluation in trials.values())))
+        trials[heat] = Trial.on_new_rows(heated, [replace(record, outputs={}) for record in records], score)
+    require_right_and_wrong(next(iter(trials.values())).cases, "tuning")
+    check_enough(next(iter(trials.values())).cases, "tune")
+    sample_all(job, *((trial.ensemble, trial.cases) for trial in trials.values()))
     lines = []
-    for temperature, evaluation in trials.items():
-        evaluation.sample(run, progress)
-        outcomes = outcomes_of(state.decider, evaluation.examples)
-        folds = fold_numbers(question_numbers(evaluation.examples), FOLDS, np.random.default_rng(seed))
+    for temperature, trial in trials.items():
+        outcomes = outcomes_of(decider, trial.cases)
+        folds = fold_numbers(question_numbers(trial.cases), FOLDS, np.random.default_rng(seed))
         lines += [{"temperature": temperature, **_tuned(rule, outcomes, folds, wrong_cost)} for rule in RULES]
     return sorted(lines, key=lambda line: -line["gain"])
 

@@ -137,7 +137,7 @@ async def invoked(
 @cache
 def _spare_loop(process: int) -> asyncio.AbstractEventLoop:
     """For a sync caller's async code. On the members' own loop, one blocking call in it would stop them all."""
-    loop = background._new_loop()
+    loop = background.new_loop()
     threading.Thread(target=loop.run_forever, name="topla-users-loop", daemon=True).start()
     return loop
 

@@ -6,13 +6,14 @@ import warnings
 from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import partial
+from itertools import starmap
 from math import inf
 from typing import Any
 from zlib import crc32
 
 from topla_lc._util import RenewedAtFork, in_thread
-from topla_lc.data import NoToolsError, Output, Request, Sample, Votes
-from topla_lc.errors import MemberError, OutageError, ToplaWarning, UsageError, one_line
+from topla_lc.data import NoToolsError, Output, Request, Rounds, Sample, Step, Votes
+from topla_lc.errors import MemberError, OutageError, ToplaWarning, UsageError
 from topla_lc.members.base import Backend
 from topla_lc.members.breaker import Breaker
 from topla_lc.members.budget import Meter, Stake, metered, size_of
@@ -20,7 +21,7 @@ from topla_lc.members.build import backend_for
 from topla_lc.members.corrections import Correction
 from topla_lc.members.progress import Draw, DrawBegun, DrawEnded, OnProgress, RoundBegun
 from topla_lc.members.prompting import prompted
-from topla_lc.members.redact import redacted
+from topla_lc.members.redact import shown_error
 from topla_lc.members.spec import Member
 from topla_lc.members.store import SampleStore
 from topla_lc.members.turnout import Turnout
@@ -126,6 +127,7 @@ class Panel:
     async def ask(
         self,
         request: Request,
+        plan: Rounds | None = None,
         deadline: float | None = None,
         held: Mapping[str, Held] | None = None,
         on_sample: OnSample | None = None,
@@ -136,6 +138,7 @@ class Panel:
         """Every member's output, failed or not.
 
         Args:
+            plan: With None, there is one round, in which each member gives all its samples.
             deadline: Seconds after which calls still running are stopped.
             held: Samples that need not be drawn again, by member and slot.
             on_sample: Hears of each new sample. If it raises, the calls stop and so does this.
@@ -144,7 +147,7 @@ class Panel:
             on_progress: Hears of each round and draw. It must not block.
         """
         down = down or {}
-        asking = _Asking(self, request, deadline, held or {}, down, on_sample, stake, on_progress)
+        asking = _Asking(self, request, plan, deadline, held or {}, down, on_sample, stake, on_progress)
         wanted = (name for name, member in self.members.items() if empty_slots(member, asking.samples[name]))
         await self.prepare(name for name in wanted if name not in down)
         return await asking.outputs()
@@ -213,6 +216,7 @@ class _Asking:
         self,
         panel: Panel,
         request: Request,
+        plan: Rounds | None,
         deadline: float | None,
         held: Mapping[str, Held],
         down: Mapping[str, MemberError],
@@ -222,7 +226,8 @@ class _Asking:
     ) -> None:
         self.samples = {name: dict(held.get(name, {})) for name in panel.members}
         self._panel, self._request, self._deadline, self._on_sample = panel, request, deadline, on_sample
-        self._outputs = {name: Output(asked=0 if request.next_round else None) for name in panel.members}
+        self._outputs = {name: Output(asked=0 if plan else None) for name in panel.members}
+        self._plan = plan
         self._down, self._stake, self._tell = dict(down), stake, on_progress or (lambda _: None)
         self._prompted: dict[tuple[str, int | None], Request] = {}
         self._calls: dict[asyncio.Task[None], _Call] = {}
@@ -234,10 +239,10 @@ class _Asking:
     async def outputs(self) -> dict[str, Output]:
         self._ends_at = time.monotonic() + (inf if self._deadline is None else self._deadline)
         try:
-            if self._request.next_round is None:
-                await self._wait(self._draw_up_to(self._panel.samples_per_question))
+            if self._plan:
+                await self._in_rounds(self._plan)
             else:
-                await self._in_rounds(self._request.next_round)
+                await self._wait(self._take(starmap(Step, self._panel.samples_per_question.items())))
             await self._end_calls()
             self._outputs = self._so_far()
             for name, output in self._outputs.items():
@@ -250,13 +255,15 @@ class _Asking:
             await self._cancel_calls()
         return self._outputs
 
-    async def _in_rounds(self, next_round: Callable[[Mapping[str, Output]], Mapping[str, int] | None]) -> None:
+    async def _in_rounds(self, plan: Rounds) -> None:
         while True:
             # Reading and judging answers may block, which would hold up every other question's calls.
-            if counts := await in_thread(partial(next_round, self._so_far()), daemon=False):
-                calls = self._draw_up_to(counts)
-                for name, output in self._outputs.items():
-                    output.asked, output.rounds = counts[name], output.rounds + 1
+            if steps := await in_thread(partial(plan.next_steps, self._so_far()), daemon=False):
+                calls = self._take(steps)
+                for output in self._outputs.values():
+                    output.rounds += 1
+                for step in steps:
+                    self._outputs[step.member].asked = step.samples
                 await self._wait(calls, _SHARE_OF_A_ROUND, may_settle=True)
             elif not (overdue := self._awaited(self._calls)):
                 return
@@ -286,12 +293,12 @@ class _Asking:
     def _is_late(self) -> bool:
         return self._time_left() <= 0
 
-    def _draw_up_to(self, counts: Mapping[str, int]) -> list[asyncio.Task[None]]:
+    def _take(self, steps: Iterable[Step]) -> list[asyncio.Task[None]]:
         wanted = [
-            (name, slot)
-            for name, count in counts.items()
-            for slot in self._empty_slots(name)
-            if (self._outputs[name].asked or 0) <= slot < count
+            (step.member, slot)
+            for step in steps
+            for slot in self._empty_slots(step.member)
+            if (self._outputs[step.member].asked or 0) <= slot < step.samples
         ]
         return self._begin_round(dict.fromkeys(wanted))
 
@@ -380,11 +387,11 @@ class _Asking:
 
     def _may_settle(self) -> bool:
         """A run that keeps its samples waits for all."""
-        return self._request.is_settled is not None and not self._on_sample
+        return self._plan is not None and not self._on_sample
 
     async def _settles(self) -> bool:
-        if (is_settled := self._request.is_settled) and self._may_settle() and not self._is_late():
-            self._is_settled = await in_thread(partial(is_settled, self._so_far()), daemon=False)
+        if self._plan and self._may_settle() and not self._is_late():
+            self._is_settled = await in_thread(partial(self._plan.is_settled, self._so_far()), daemon=False)
         return self._is_settled
 
     async def _end_calls(self) -> None:
@@ -507,6 +514,6 @@ def _as_member_error(error: Exception) -> MemberError:
     """Whatever goes wrong in one member, the others' paid samples still count."""
     if isinstance(error, MemberError):
         return error
-    wrapped = MemberError(one_line(redacted(f"{type(error).__name__}: {error}")))
+    wrapped = MemberError(shown_error(error))
     wrapped.__cause__ = error
     return wrapped

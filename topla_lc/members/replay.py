@@ -16,8 +16,7 @@ from topla_lc.data.record_files import RowOptions, Source, read_records
 from topla_lc.errors import ToplaWarning, UsageError, one_line
 from topla_lc.members.api.library import listed
 from topla_lc.members.changes import differences
-from topla_lc.members.spec import Member, not_given
-from topla_lc.members.spec import is_stand_in as is_stand_in
+from topla_lc.members.spec import Member, is_stand_in, not_given
 from topla_lc.members.stored import StoredName, disarmed
 from topla_lc.members.temperature import as_saved
 

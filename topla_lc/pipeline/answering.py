@@ -13,52 +13,46 @@ from langchain_core.callbacks.manager import BaseRunManager
 from topla_lc._util import background, in_thread
 from topla_lc.data import Output, Usage
 from topla_lc.errors import EnsembleError
-from topla_lc.members.panel import Panel
 from topla_lc.pipeline.asking import aask, ask
-from topla_lc.pipeline.decision import Decision, failure_json
-from topla_lc.pipeline.question import Question
+from topla_lc.pipeline.case import Case
+from topla_lc.pipeline.decision import Decided
+from topla_lc.pipeline.ensemble import Ensemble
 from topla_lc.pipeline.tracing import usage_metadata
 
 
-def answer(
-    question: Question, panel: Panel, deadline: float | None, run: BaseRunManager | None
-) -> Iterator[str | Decision]:
-    state, fuser = question.state, question.state.decider.fuser
-    state.prepare()
-    decision = _decided(question, ask(panel, question.request, deadline, run))
-    decision.warn_of_trouble(panel)
-    if fuser and (case := question.case_for_fuser(decision)):
-        for piece in fuser.write(case, run):
+def answer(ensemble: Ensemble, case: Case, run: BaseRunManager | None) -> Iterator[str | Decided]:
+    ensemble.prepare()
+    decision = _decided(ensemble, case, ask(ensemble.panel, case.request, run, case.plan, ensemble.deadline))
+    decision.warn_of_trouble(ensemble.panel)
+    if (fuser := ensemble.decider.fuser) and (fusion := decision.for_fuser(case.request)):
+        for piece in fuser.write(fusion, run):
             if not isinstance(piece, str):
                 decision = decision.fused(piece)
-            elif state.streams:
+            elif ensemble.streams:
                 yield piece
     yield decision
 
 
-async def aanswer(
-    question: Question, panel: Panel, deadline: float | None, run: BaseRunManager | None
-) -> AsyncIterator[str | Decision]:
+async def aanswer(ensemble: Ensemble, case: Case, run: BaseRunManager | None) -> AsyncIterator[str | Decided]:
     """The task's code runs in threads, because a user's may block."""
-    state, fuser = question.state, question.state.decider.fuser
-    if state.helpers:
-        await in_thread(state.prepare, daemon=False)
-    with on_the_callers_loop():
-        outputs = await aask(panel, question.request, deadline, run)
-        decision = await in_thread(partial(_decided, question, outputs), daemon=False)
-    decision.warn_of_trouble(panel)
-    if fuser and (case := question.case_for_fuser(decision)):
-        async for piece in fuser.awrite(case, run):
+    if ensemble.helpers:
+        await in_thread(ensemble.prepare, daemon=False)
+    with _on_the_callers_loop():
+        outputs = await aask(ensemble.panel, case.request, run, case.plan, ensemble.deadline)
+        decision = await in_thread(partial(_decided, ensemble, case, outputs), daemon=False)
+    decision.warn_of_trouble(ensemble.panel)
+    if (fuser := ensemble.decider.fuser) and (fusion := decision.for_fuser(case.request)):
+        async for piece in fuser.awrite(fusion, run):
             if not isinstance(piece, str):
-                with on_the_callers_loop():
+                with _on_the_callers_loop():
                     decision = await in_thread(partial(decision.fused, piece), daemon=False)
-            elif state.streams:
+            elif ensemble.streams:
                 yield piece
     yield decision
 
 
 @contextmanager
-def on_the_callers_loop() -> Iterator[None]:
+def _on_the_callers_loop() -> Iterator[None]:
     token = background.caller_loop.set(asyncio.get_running_loop())
     try:
         yield
@@ -66,12 +60,11 @@ def on_the_callers_loop() -> Iterator[None]:
         background.caller_loop.reset(token)
 
 
-def _decided(question: Question, outputs: Mapping[str, Output]) -> Decision:
+def _decided(ensemble: Ensemble, case: Case, outputs: Mapping[str, Output]) -> Decided:
+    case.add(outputs)
     try:
-        return question.decide(outputs)
+        return ensemble.decide(case)
     except EnsembleError as error:  # Replies that fall short of the quorum are still paid for.
         if any(output.samples for output in outputs.values()):
             error.usage_metadata = usage_metadata(Usage.total(output.usage for output in outputs.values()))
-        if question.on_failure:
-            question.on_failure(outputs, failure_json(error, outputs))
         raise

@@ -10,17 +10,23 @@ from typing import Any
 from langchain_core.callbacks.manager import BaseRunManager
 
 from topla_lc._util import background
-from topla_lc.data import Output, Request
+from topla_lc.data import Output, Request, Rounds
 from topla_lc.members.panel import Panel
 from topla_lc.members.progress import Progress
 from topla_lc.pipeline.tracing import Trace
 
 
-def ask(panel: Panel, request: Request, deadline: float | None, parent: BaseRunManager | None) -> dict[str, Output]:
+def ask(
+    panel: Panel,
+    request: Request,
+    parent: BaseRunManager | None,
+    plan: Rounds | None = None,
+    deadline: float | None = None,
+) -> dict[str, Output]:
     trace, news = Trace(parent, panel, request), SimpleQueue[Progress | None]()
     try:
         with background.running(
-            panel.ask(request, deadline, on_progress=news.put if trace.is_heard else None)
+            panel.ask(request, plan, deadline, on_progress=news.put if trace.is_heard else None)
         ) as asked:
             asked.add_done_callback(lambda _: news.put(None))
             while progress := news.get():
@@ -32,7 +38,11 @@ def ask(panel: Panel, request: Request, deadline: float | None, parent: BaseRunM
 
 
 async def aask(
-    panel: Panel, request: Request, deadline: float | None, parent: BaseRunManager | None
+    panel: Panel,
+    request: Request,
+    parent: BaseRunManager | None,
+    plan: Rounds | None = None,
+    deadline: float | None = None,
 ) -> dict[str, Output]:
     loop, trace, news = asyncio.get_running_loop(), Trace(parent, panel, request), asyncio.Queue[Progress | None]()
 
@@ -40,7 +50,7 @@ async def aask(
         with suppress(RuntimeError):  # A cancelled caller may have closed its loop.
             loop.call_soon_threadsafe(news.put_nowait, progress)
 
-    work = panel.ask(replace(request, caller_loop=loop), deadline, on_progress=post if trace.is_heard else None)
+    work = panel.ask(replace(request, caller_loop=loop), plan, deadline, on_progress=post if trace.is_heard else None)
     telling = None
     try:
         with background.running(work) as asked:

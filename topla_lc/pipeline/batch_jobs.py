@@ -11,7 +11,7 @@ from topla_lc.members.api.batch import CHAT_ROUTE, Line
 
 
 @dataclass
-class Job:
+class BatchJob:
     path: Path
     member: str
     """The digest of its settings."""
@@ -45,14 +45,14 @@ def jobs_beside(samples: Path) -> Path:
     return samples.with_name(f"{samples.name}.batches")
 
 
-def open_jobs(samples: Path) -> list[Job]:
+def open_batches(samples: Path) -> list[BatchJob]:
     return [_loaded(path) for path in sorted(jobs_beside(samples).glob("*.json"))]
 
 
-def _loaded(path: Path) -> Job:
+def _loaded(path: Path) -> BatchJob:
     try:
         fields = json.loads(path.read_text())
         lines, route = [Line(*line) for line in fields["lines"]], fields.get("route", CHAT_ROUTE)
-        return Job(path, fields["member"], fields["file_id"], lines, route, fields["id"])
+        return BatchJob(path, fields["member"], fields["file_id"], lines, route, fields["id"])
     except (OSError, ValueError, LookupError, TypeError) as error:
         raise StorageError(f"cannot read the batch job in {path}: {one_line(error)}; delete it to pay again") from None

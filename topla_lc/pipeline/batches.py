@@ -9,7 +9,6 @@ from pathlib import Path
 from typing import Any
 
 from topla_lc._util import background, digest
-from topla_lc.data import Request
 from topla_lc.errors import MemberError, UsageError
 from topla_lc.members.api import batch
 from topla_lc.members.api.batch import BatchBackend, Line, RefusedError
@@ -17,24 +16,24 @@ from topla_lc.members.gate import TransientError
 from topla_lc.members.identity import member_digest
 from topla_lc.members.panel import Panel, empty_slots
 from topla_lc.members.prompting import prompted
-from topla_lc.pipeline.batch_jobs import Job, jobs_beside, open_jobs
-from topla_lc.pipeline.runs import Run
+from topla_lc.pipeline.batch_jobs import BatchJob, jobs_beside, open_batches
+from topla_lc.pipeline.case import Case
+from topla_lc.pipeline.drawing import Drawing
 
 _Chunk = list[tuple[str, Line, bytes]]
-Requests = Callable[[], Iterable[Request | None]]
 _ENDED = ("completed", "failed", "expired", "cancelled")
 _FIRST_PAUSE, _LONGEST_PAUSE = 0.5, 60.0
 _MOST_FAILED_POLLS = 10
 
 
-def draw_in_batches(run: Run, panel: Panel, requests: Requests) -> None:
-    if not run.is_batched or (samples := run.store.path) is None:
+def draw_in_batches(drawing: Drawing, panel: Panel, cases: Iterable[Case], note: Callable[[str], None]) -> None:
+    if not drawing.is_batched or (samples := drawing.store.path) is None:
         return
-    if run.budget.limit is not None:
+    if drawing.budget.limit is not None:
         raise UsageError("a batch job cannot be stopped at a cost limit; count its calls with --dry-run instead")
     background.run(panel.prepare())
-    run.reserve()
-    _Batches(run, panel, requests, samples).draw()
+    drawing.reserve()
+    _Batches(drawing, panel, cases, samples, note).draw()
 
 
 @dataclass
@@ -53,8 +52,10 @@ class _Submitter:
 
 
 class _Batches:
-    def __init__(self, run: Run, panel: Panel, requests: Requests, samples: Path) -> None:
-        self._run, self._panel, self._requests, self._samples = run, panel, requests, samples
+    def __init__(
+        self, drawing: Drawing, panel: Panel, cases: Iterable[Case], samples: Path, note: Callable[[str], None]
+    ) -> None:
+        self._drawing, self._panel, self._cases, self._samples, self._note = drawing, panel, cases, samples, note
         self._submitters: dict[str, _Submitter] = {}
         self._sent_in: dict[Path, list[str]] = {}
 
@@ -65,20 +66,20 @@ class _Batches:
             if member.is_api and backend.has_batches:
                 self._submitters[member_digest(member)] = _Submitter(name, backend)
             else:
-                self._run.note(f"{name} has no batch API that LiteLLM can submit to, so it is asked as usual")
+                self._note(f"{name} has no batch API that LiteLLM can submit to, so it is asked as usual")
         jobs = []
-        for job in open_jobs(self._samples):
+        for job in open_batches(self._samples):
             if job.member not in self._submitters:
-                self._run.note(f"{job.path} is the batch job of another member, or of other settings, and stays open")
+                self._note(f"{job.path} is the batch job of another member, or of other settings, and stays open")
             elif self._started(job, is_resumed=True):
                 jobs.append(job)
         self._wait_for(jobs)
         while jobs := [job for member in list(self._submitters) for job in self._submit(member)]:
             self._wait_for(jobs)
         for submitter in self._submitters.values():
-            self._run.withheld |= submitter.errors
+            self._drawing.withheld |= submitter.errors
 
-    def _submit(self, member: str) -> Iterator[Job]:
+    def _submit(self, member: str) -> Iterator[BatchJob]:
         submitter = self._submitters[member]
         for route, chunk in _chunks(self._lines(submitter), submitter.most_queued or batch.MOST_LINES):
             marks, lines, texts = zip(*chunk, strict=True)
@@ -88,7 +89,7 @@ class _Batches:
                 self._give_up(member, error)
                 return
             path = jobs_beside(self._samples) / f"{digest(member, file_id)}.json"
-            job = Job(path, member, file_id, list(lines), route)
+            job = BatchJob(path, member, file_id, list(lines), route)
             job.save()
             if not self._started(job, is_resumed=False):
                 return
@@ -98,7 +99,7 @@ class _Batches:
             if submitter.most_queued:
                 return
 
-    def _started(self, job: Job, is_resumed: bool) -> bool:
+    def _started(self, job: BatchJob, is_resumed: bool) -> bool:
         """False if the member turns out to have no batch API."""
         submitter = self._submitters[job.member]
         if job.id is None and is_resumed:
@@ -115,7 +116,7 @@ class _Batches:
             self._give_up(job.member, error)
             return False
         job.save()
-        self._run.note(
+        self._note(
             f"{submitter.name}: waiting for the batch job {job.id} of {len(job.lines)} requests, which may take a "
             "day. You can stop this, and run the same command later to collect it"
         )
@@ -123,22 +124,23 @@ class _Batches:
 
     def _give_up(self, member: str, error: MemberError) -> None:
         name = self._submitters[member].name
-        has_worked = any(job.member == member for job in open_jobs(self._samples))
+        has_worked = any(job.member == member for job in open_batches(self._samples))
         if has_worked or not (isinstance(error, RefusedError) and error.lacks_route):
             raise MemberError(f"{name}: cannot submit a batch job: {error}", error.permanent)
         del self._submitters[member]
-        self._run.note(f"{name}'s server has no batch API, so it is asked as usual")
+        self._note(f"{name}'s server has no batch API, so it is asked as usual")
 
     def _lines(self, submitter: _Submitter) -> Iterator[tuple[str, Line, dict[str, Any]]]:
         """The requests for the samples that are missing, each with a hash. A repeated question is sent once."""
         name, backend, member, seen = submitter.name, submitter.backend, submitter.backend.member, set[str]()
-        for request in filter(None, self._requests()):
-            if request.next_round:
+        for case in (case for case in self._cases if case.wants([name])):
+            request = case.request
+            if case.plan:
                 raise UsageError("an adaptive ensemble waits for each round's replies, so it cannot use batch jobs")
-            if (key := self._run.keys(self._panel, request)[name]) in seen:
+            if (key := self._drawing.keys(self._panel, request)[name]) in seen:
                 continue
             seen.add(key)
-            if not (slots := empty_slots(member, self._run.store.held(key))):
+            if not (slots := empty_slots(member, self._drawing.store.held(key))):
                 submitter.errors.pop(key, None)
                 continue
             submitter.errors.setdefault(key, MemberError("its batch job gave no reply"))
@@ -156,13 +158,13 @@ class _Batches:
             except MemberError as error:
                 submitter.errors[key] = error
 
-    def _wait_for(self, jobs: list[Job]) -> None:
+    def _wait_for(self, jobs: list[BatchJob]) -> None:
         pause, failures = _FIRST_PAUSE, Counter[Path]()
         while jobs := [job for job in jobs if not self._is_collected(job, failures)]:
             time.sleep(pause)
             pause = min(1.5 * pause, _LONGEST_PAUSE)
 
-    def _is_collected(self, job: Job, failures: Counter[Path]) -> bool:
+    def _is_collected(self, job: BatchJob, failures: Counter[Path]) -> bool:
         submitter = self._submitters[job.member]
         try:
             if is_over := (state := submitter.backend.state(str(job.id)))["status"] in _ENDED:
@@ -176,7 +178,7 @@ class _Batches:
         failures[job.path] = 0
         return is_over
 
-    def _collect(self, job: Job, state: dict[str, Any], submitter: _Submitter) -> None:
+    def _collect(self, job: BatchJob, state: dict[str, Any], submitter: _Submitter) -> None:
         """An expired or cancelled job has results too, and they are paid for."""
         backend, answered = submitter.backend, 0
         files = filter(None, (state.get("output_file_id"), state.get("error_file_id")))
@@ -196,9 +198,9 @@ class _Batches:
             answered += 1
             submitter.lettered.update([line.key] if line.letters else [])
             for slot, sample in zip(line.slots, samples, strict=False):
-                self._run.keep(line.key, slot, sample)
+                self._drawing.keep(line.key, slot, sample)
         job.forget()
-        self._run.note(f"{submitter.name}: {job.id} is {state['status']}, with {answered} of {len(job.lines)} replies")
+        self._note(f"{submitter.name}: {job.id} is {state['status']}, with {answered} of {len(job.lines)} replies")
         if len(job.lines) > 1 and any(cause.get("code") == "token_limit_exceeded" for cause in causes):
             submitter.most_queued = min(len(job.lines) // 2, submitter.most_queued or batch.MOST_LINES)
             submitter.sent.difference_update(self._sent_in.get(job.path, ()))

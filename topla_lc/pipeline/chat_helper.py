@@ -2,7 +2,7 @@
 
 import asyncio
 import copy
-from collections.abc import Callable, Coroutine, Sequence
+from collections.abc import Callable, Coroutine, Mapping, Sequence
 from dataclasses import replace
 from typing import Any, ClassVar, Self
 
@@ -13,7 +13,6 @@ from topla_lc.members.panel import HelperPanel
 from topla_lc.members.spec import Member
 from topla_lc.members.stored import StoredName
 from topla_lc.members.temperature import FOR_HELPERS
-from topla_lc.tasks import TaskSpec
 
 AskAll = Callable[[Sequence[Request]], Coroutine[Any, Any, list[dict[str, Output]]]]
 
@@ -22,12 +21,14 @@ class ChatHelper:
     """It is asked once for each request, within the member's own retries and limits."""
 
     role: ClassVar[str]
-    local_max_tokens: ClassVar[int]
+    takes: ClassVar[tuple[str, ...]] = ("timeout",)
+    """The ensemble's settings that hold for it too, unless it has its own."""
+    local_max_tokens: ClassVar[int | None] = None
     """Hosted models get no limit, as they may reason first."""
 
-    def __init__(self, model: Any) -> None:
+    def __init__(self, model: Any, **defaults: Any) -> None:
         super().__init__()
-        (member,) = named_members([model], temperature=FOR_HELPERS)
+        (member,) = named_members([model], temperature=FOR_HELPERS, **defaults)
         if member.abilities.in_process:
             member = member.with_defaults(max_tokens=self.local_max_tokens)
         self.member: Member = replace(member, k=1)
@@ -35,15 +36,17 @@ class ChatHelper:
         # A member's samples and costs are kept by its name, and the same model may be a member too.
         self.panel = HelperPanel([replace(self.member, name=f"({self.role})")])
         self._ask_all: AskAll | None = None
-        # A file does not say whose the timeout was.
-        self._has_own_timeout = member.timeout is not None and not isinstance(member.model, StoredName)
+        # A file does not say whose a setting was.
+        is_given = isinstance(model, Member) and not isinstance(model.model, StoredName)
+        self._own = {key for key in self.takes if is_given and getattr(model, key) is not None}
 
-    def with_timeout(self, timeout: float | None) -> Self:
-        """With the ensemble's timeout, unless it has its own."""
-        if self._has_own_timeout or timeout == self.member.timeout:
+    def with_defaults(self, defaults: Mapping[str, Any]) -> Self:
+        taken = {key: defaults[key] for key in self.takes if key in defaults and key not in self._own}
+        if all(getattr(self.member, key) == value for key, value in taken.items()):
             return self
-        helper = type(self)(replace(self.member, timeout=timeout))
-        helper._has_own_timeout = False
+        cleared: dict[str, Any] = dict.fromkeys(taken)
+        helper = type(self)(replace(self.member, **cleared), **taken)
+        helper._own = self._own
         return helper
 
     def asking_by(self, ask_all: AskAll) -> Self:
@@ -69,14 +72,3 @@ class ChatHelper:
 
 class ChatReader(ChatHelper):
     role, local_max_tokens = "reader", 128
-
-
-def chat_helpers(spec: TaskSpec) -> dict[str, ChatHelper]:
-    """By the field that holds each."""
-    return {key: helper for key, helper in vars(spec).items() if isinstance(helper, ChatHelper)}
-
-
-def with_timeout(spec: TaskSpec, timeout: float | None) -> TaskSpec:
-    """With the ensemble's timeout for its judge and its reader."""
-    timed: dict[str, Any] = {key: helper.with_timeout(timeout) for key, helper in chat_helpers(spec).items()}
-    return replace(spec, **timed)

@@ -6,13 +6,14 @@ from typing import Any
 
 from langchain_core.messages import AIMessage, BaseMessage
 
+from topla_lc._util import Floats
 from topla_lc.data import WHOLE, Call, Output, Record, Sample
 from topla_lc.data.conversation import folded
 from topla_lc.data.values import as_json, is_blank
 from topla_lc.decide.checking import chance_of, standings
-from topla_lc.pipeline.decision import Decision
-from topla_lc.pipeline.question import Question
-from topla_lc.tasks import read_votes
+from topla_lc.pipeline.case import Case
+from topla_lc.pipeline.decision import Decided
+from topla_lc.tasks import TaskSpec, read_votes
 from topla_lc.tasks.vetoes import is_barred
 
 
@@ -28,10 +29,14 @@ def reply_in(record: Record, column: str) -> Sample:
     return Sample(as_json(reply), already_read=True)
 
 
-def checked(question: Question, decision: Decision, reply: Sample) -> dict[str, Any]:
-    """The decision's JSON, in which `confidence`, `fields` and `review` are about the reply. It blocks."""
+def checked(
+    case: Case, decision: Decided, spec: TaskSpec, calibration: Mapping[str, Floats], least: float
+) -> dict[str, Any]:
+    """The keys of the decision that are about the case's reply. A field below `least` goes to review. It blocks."""
+    reply = case.to_check
+    assert reply is not None
     vote = decision if reply.tool_calls or reply.already_read else decision.last
-    task, state = vote.task, question.state
+    task = vote.task
     votes, verdict = read_votes(task, Output([reply])), replace(vote.decider, fuser=None).judge(task, vote.votes)
     answer, reason, found = votes.answers[0], None, {}
     if answer is None:
@@ -41,18 +46,16 @@ def checked(question: Question, decision: Decision, reply: Sample) -> dict[str, 
     elif verdict.leader is None:
         reason = f"there is nothing to compare the reply with: {verdict.objection}"
     else:
-        found = standings(task, verdict, answer, question.request.question)
-    learned = state.checking if state.spec.is_spec_of(task) else {}
-    by_path = {
+        found = standings(task, verdict, answer, case.question)
+    learned = calibration if spec.is_spec_of(task) else {}
+    fields = {
         path: {"confidence": chance_of(path, one, learned), "agrees": bool(one.agreement > 0.5)}
         for path, one in found.items()
     }
-    own, whole = decision.as_json(), by_path.pop(WHOLE, {"confidence": 0.0, "agrees": None})
-    result = own | whole | {"checked": answer and task.show_answer(answer), "answer_confidence": own["confidence"]}
-    if "fields" in own:
-        result |= {"fields": by_path, "review": _doubted(by_path, state.own_abstention.min_confidence or 0.5)}
-    return result | {"status": "undecided" if reason else "answered", "reason": reason}
-
-
-def _doubted(fields: Mapping[str, Mapping[str, Any]], least: float) -> list[str]:
-    return [path for path, field in fields.items() if field["confidence"] < least]
+    return fields.pop(WHOLE, {"confidence": 0.0, "agrees": None}) | {
+        "checked": answer and task.show_answer(answer),
+        "status": "undecided" if reason else "answered",
+        "reason": reason,
+        "fields": fields,
+        "review": [path for path, field in fields.items() if field["confidence"] < least],
+    }

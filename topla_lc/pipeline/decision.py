@@ -8,34 +8,50 @@ from typing import Any
 
 import numpy as np
 
-from topla_lc.data import Output, Sample, Usage, Verdict, Votes
-from topla_lc.decide import Decider, Fuser, Written
+from topla_lc.data import NoToolsError, Output, Request, Sample, Usage, Verdict, Votes, standing
+from topla_lc.decide import Decider, Fuser, FusionCase, Written, replies_of
 from topla_lc.errors import EnsembleError, MemberError, ToplaWarning
 from topla_lc.members.panel import Panel
+from topla_lc.pipeline.case import Case
 from topla_lc.tasks import Task, flips_of
+from topla_lc.tasks.vetoes import unvetoed
 
 NOT_RECORDED = "no output is recorded"
 _OF_THE_ANSWER = ("answers", "unreadable", "unreadable_because")
 
 
 @dataclass(frozen=True)
-class Decision:
+class Decided:
     task: Task
     decider: Decider
     outputs: Mapping[str, Output]
     votes: Sequence[Votes]
     verdict: Verdict
     written: Written | None = None
-    handed_to: "tuple[str, Decision] | None" = None
+    handed_to: "tuple[str, Decided] | None" = None
     """The key for this vote and the decision that gives the answer, if this one only chose the kind of answer."""
     explored: Mapping[str, Output] | None = None
     """The whole team's outputs, if all were asked for the log's sake. The answer is still that of the rounds."""
+    checked: Mapping[str, Any] | None = None
+    """The keys that are about a reply from outside the team."""
 
     @property
-    def last(self) -> "Decision":
+    def last(self) -> "Decided":
         return self.handed_to[1] if self.handed_to else self
 
-    def fused(self, written: Written | None) -> "Decision":
+    @property
+    def paid_for(self) -> Mapping[str, Output]:
+        return self.explored or self.outputs
+
+    def for_fuser(self, request: Request) -> FusionCase | None:
+        """None if no fuser could change it."""
+        last = self.last
+        if not last.decider.wants_fuser(last.verdict):
+            return None
+        replies = replies_of(last.task, list(last.outputs.values()), unvetoed(last.task, last.votes))
+        return FusionCase(last.task, request, replies)
+
+    def fused(self, written: Written | None) -> "Decided":
         """With what the fuser wrote for it, if it was asked."""
         if written is None:
             return self
@@ -46,7 +62,7 @@ class Decision:
         return replace(self, verdict=self.decider.judge(self.task, self.votes, written), written=written)
 
     def warn_of_trouble(self, panel: Panel) -> None:
-        panel.warn_of_failures(self.explored or self.outputs)
+        panel.warn_of_failures(self.paid_for)
         panel.count_votes(dict(zip(self.last.outputs, self.last.votes, strict=True)))
         if (reader := self.last.task.helpers_spending().get("reader")) and reader.errors:
             warnings.warn(f"the reader failed, and a reply cast no vote: {reader.errors[0]}", ToplaWarning, 2)
@@ -54,7 +70,7 @@ class Decision:
     @property
     def usage(self) -> Usage:
         helpers = [one.usage for one in (self.last.written, *self.last.task.helpers_spending().values()) if one]
-        return Usage.total([*(output.usage for output in (self.explored or self.outputs).values()), *helpers])
+        return Usage.total([*(output.usage for output in self.paid_for.values()), *helpers])
 
     @property
     def sample(self) -> Sample | None:
@@ -82,7 +98,14 @@ class Decision:
         return task.compose_reply(verdict.answer, None if sample and sample.order else sample)
 
     def as_json(self) -> dict[str, Any]:
-        own = self._vote_json() | _totals(self.explored or self.outputs, self.usage)
+        own = self._own_json()
+        if self.checked is None:
+            return own
+        checked = {key: value for key, value in self.checked.items() if key in own or key not in ("fields", "review")}
+        return own | checked | {"answer_confidence": own["confidence"]}
+
+    def _own_json(self) -> dict[str, Any]:
+        own = self._vote_json() | _totals(self.paid_for, self.usage)
         if self.handed_to is None:
             return own
         key, other = self.handed_to[0], self.last._vote_json()
@@ -112,6 +135,7 @@ class Decision:
                 name: _member_json(output, votes, [one and task.show_answer(one) for one in votes.answers])
                 | ({"flips": flips_of(task, output)} if task.permutes_options else {})
                 for (name, output), votes in zip(self.outputs.items(), self.votes, strict=True)
+                if output.asked != 0
             },
         }
         if self.decider.fuser:
@@ -122,6 +146,34 @@ class Decision:
             found = task.verifying.found.values()
             as_json["verifier"] = [{"answer": task.show_answer(one), **finding._asdict()} for one, finding in found]
         return as_json
+
+
+def decided(case: Case, decider: Decider, k: Mapping[str, int]) -> Decided:
+    """`k` is what each member was asked for, unless its output says so itself."""
+    task, team = case.task, [case.outputs.get(name) or Output() for name in decider.team]
+
+    def asked_of(name: str, output: Output) -> int:
+        sits_out = not decider.expects_everyone and any(isinstance(one, NoToolsError) for one in output.errors)
+        return 0 if sits_out else k[name] if output.asked is None else output.asked
+
+    votes = list(map(Votes.out_of, case.votes_of(decider.team), map(asked_of, decider.team, team)))
+    if decider.stopping and all(output.asked is None for output in team):  # A recording holds every sample.
+        asked, rounds = decider.replay(task, votes)
+        team = [replace(one.first(count), asked=count, rounds=rounds) for one, count in zip(team, asked, strict=True)]
+        votes = list(map(Votes.first, votes, asked))
+    by_name, needed_no_call = dict(zip(decider.team, team, strict=True)), all(output.asked == 0 for output in team)
+    if (replied := sum(bool(output.samples) for output in team)) < decider.quorum and not needed_no_call:
+        summary = f"only {replied} replied, and the quorum is {decider.quorum}" if replied else "no member replied"
+        raise EnsembleError(summary, {name: errors_of(one) for name, one in by_name.items() if errors_of(one)})
+    verdict = _explained(task, decider.judge(task, votes), team)
+    return Decided(task, decider, by_name, standing(votes), verdict, explored=case.outputs if case.explores else None)
+
+
+def _explained(task: Task, verdict: Verdict, team: Sequence[Output]) -> Verdict:
+    """If no reply is valid, the reason is their most frequent error."""
+    samples = [sample for output in team for sample in output.samples] if verdict.leader is None else []
+    errors = Counter(filter(None, task.validation_errors(samples))).most_common(1)
+    return replace(verdict, objection=f"{verdict.objection}: {errors[0][0]}") if errors else verdict
 
 
 def failure_json(error: EnsembleError, outputs: Mapping[str, Output]) -> dict[str, Any]:
@@ -135,7 +187,7 @@ def failure_json(error: EnsembleError, outputs: Mapping[str, Output]) -> dict[st
         "entropy": None,
         "reason": str(error),
         **_totals(outputs, Usage.total(output.usage for output in outputs.values())),
-        "members": {name: _member_json(output, Votes(), []) for name, output in outputs.items()},
+        "members": {name: _member_json(output, Votes(), []) for name, output in outputs.items() if output.asked != 0},
     }
 
 

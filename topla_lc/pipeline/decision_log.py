@@ -10,16 +10,16 @@ from functools import partial
 from pathlib import Path
 from typing import Any
 
+from topla_lc._util.atomic import ONLY_ITS_OWNER
 from topla_lc.data import Output, output_json
 from topla_lc.data.conversation import messages_json
 from topla_lc.data.values import as_json
 from topla_lc.errors import ToplaWarning, UsageError, one_line
 from topla_lc.members.changes import marks_of_objects
 from topla_lc.members.panel import Panel
-from topla_lc.pipeline.question import Question
+from topla_lc.pipeline.case import Case
 
 _OF_THE_DECISION = ("status", "answer", "confidence", "reason", "calls", "cost")
-_ONLY_ITS_OWNER = 0o600
 _SECONDS_FOR_A_WRITE = 0.05
 
 
@@ -39,26 +39,26 @@ class DecisionLog:
         if not path.parent.is_dir():
             raise UsageError(f"cannot keep a log in {path}: there is no folder {path.parent}")
 
-    def add(self, question: Question, outputs: Mapping[str, Output], told: Mapping[str, Any]) -> None:
+    def add(self, case: Case, outputs: Mapping[str, Output], told: Mapping[str, Any]) -> None:
         """The answer is paid for, so nothing here may fail the call."""
         try:
-            line = (as_json(self._record(question, outputs, told)) + "\n").encode()
+            line = (as_json(self._record(case, outputs, told)) + "\n").encode()
             self._append(b"\n" + line if self._is_torn() else line)
         except Exception as error:
             cause = getattr(error, "strerror", None) or one_line(error)
             warnings.warn(f"a decision is missing from the log {self._path}: {cause}", ToplaWarning, stacklevel=2)
 
-    def _record(self, question: Question, outputs: Mapping[str, Output], told: Mapping[str, Any]) -> dict[str, Any]:
-        messages, own = question.messages, told.get("answer_confidence", told["confidence"])
+    def _record(self, case: Case, outputs: Mapping[str, Output], told: Mapping[str, Any]) -> dict[str, Any]:
+        messages, own = case.messages, told.get("answer_confidence", told["confidence"])
         is_plain = len(messages) == 1 and messages[0].type == "human" and isinstance(messages[0].content, str)
         return {
             "id": told["id"],
             "version": told["version"],
             "time": datetime.now(UTC).isoformat(timespec="seconds"),
             **({"question": messages[0].content} if is_plain else {"messages": messages_json(messages) or None}),
-            **question.task.row_keys(),
+            **case.task.row_keys(),
             "decision": {key: told[key] for key in _OF_THE_DECISION} | {"confidence": own},
-            "explored": question.explores,
+            "explored": case.explores,
             "outputs": {name: self._entry(name, output) for name, output in outputs.items() if output.asked != 0},
         }
 
@@ -78,7 +78,7 @@ class DecisionLog:
 
     def _append(self, line: bytes) -> None:
         """One write in append mode lands whole among other processes'. Opening each time lets the file be rotated."""
-        with open(self._path, "ab", buffering=0, opener=partial(os.open, mode=_ONLY_ITS_OWNER)) as file:
+        with open(self._path, "ab", buffering=0, opener=partial(os.open, mode=ONLY_ITS_OWNER)) as file:
             if (written := file.write(line)) < len(line):
                 if file.tell() == os.fstat(file.fileno()).st_size:  # Half a line would spoil the next one too.
                     file.truncate(file.tell() - written)

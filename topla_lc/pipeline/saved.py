@@ -3,11 +3,11 @@
 import hashlib
 import json
 import re
-from collections.abc import Callable, Collection, Mapping, Sequence
+from collections.abc import Collection, Mapping
 from contextlib import suppress
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 import safetensors.numpy
@@ -20,14 +20,16 @@ from topla_lc.decide.reader import QuestionReader
 from topla_lc.errors import StorageError, ToplaError, UsageError, one_line
 from topla_lc.members.changes import differences
 from topla_lc.members.code_hash import lasting_mark, marks_match
+from topla_lc.members.panel import Panel
 from topla_lc.members.replay import chosen, stand_in, storable_settings
 from topla_lc.members.spec import Member
 from topla_lc.members.stored import MANIFEST as MANIFEST
 from topla_lc.members.stored import StoredName, check_no_mock, described_in
-from topla_lc.pipeline.chat_helper import ChatReader, chat_helpers
+from topla_lc.pipeline.chat_helper import ChatHelper
 from topla_lc.pipeline.edits import edits_in, hashes_of
+from topla_lc.pipeline.ensemble import Ensemble
 from topla_lc.pipeline.fusers.chat import ChatFuser
-from topla_lc.pipeline.judges import build_judge
+from topla_lc.pipeline.helpers import ROLES, Helper, built
 from topla_lc.pipeline.manifest import wrong_type
 from topla_lc.pipeline.replacing import after_replacing
 from topla_lc.pipeline.saved_deciders import (
@@ -37,7 +39,6 @@ from topla_lc.pipeline.saved_deciders import (
     frontier_json,
     frontier_tensors,
 )
-from topla_lc.pipeline.state import EnsembleState
 from topla_lc.pipeline.verifiers import UsersVerifier
 from topla_lc.tasks import Task, TaskSpec
 from topla_lc.tasks.meaning.judge import Judge
@@ -46,61 +47,35 @@ FORMAT_VERSION = 3
 _OBJECT = "(object)"
 
 
-@dataclass(frozen=True)
-class SavedEnsemble:
-    members: Sequence[Member]
-    """The team, and those that other points of its frontier call."""
-    state: EnsembleState
-    deadline: float | None = None
-    raise_undecided: bool = False
-
-    @property
-    def called(self) -> list[Member]:
-        """The members, and each chat model that helps them."""
-        return [*self.members, *(helper.member for helper in self.state.helpers if hasattr(helper, "member"))]
-
-    def with_members(self, change: Callable[[Member], Member]) -> "SavedEnsemble":
-        """With `change` applied to each member, and to a chat model that helps them."""
-        spec, decider = self.state.spec, self.state.decider
-        if isinstance(decider.fuser, ChatFuser):
-            decider = replace(decider, fuser=ChatFuser(change(decider.fuser.member)))
-        changed: dict[str, Any] = {key: type(one)(change(one.member)) for key, one in chat_helpers(spec).items()}
-        spec = replace(spec, **changed)
-        state = replace(self.state, spec=spec, decider=decider)
-        return replace(self, members=list(map(change, self.members)), state=state)
-
-
-def tensors_of(state: EnsembleState) -> dict[str, Any]:
-    tensors: dict[str, Any] = decider_tensors(state.decider) | {"seen": state.seen}
-    tensors |= prefixed("reader.", state.reader.tensors() if state.reader else {})
-    tensors |= prefixed("checking.", state.checking)
-    tensors |= frontier_tensors(state.frontier) if state.frontier else {}
+def tensors_of(ensemble: Ensemble) -> dict[str, Any]:
+    tensors: dict[str, Any] = decider_tensors(ensemble.decider) | {"seen": ensemble.seen}
+    tensors |= prefixed("reader.", ensemble.reader.tensors() if ensemble.reader else {})
+    tensors |= prefixed("checking.", ensemble.checking)
+    tensors |= frontier_tensors(ensemble.frontier) if ensemble.frontier else {}
     return {name: np.array(tensor, order="C") for name, tensor in tensors.items()}
 
 
-def manifest_of(saved: SavedEnsemble, weights: bytes) -> dict[str, Any]:
+def manifest_of(ensemble: Ensemble, weights: bytes) -> dict[str, Any]:
     """Kept samples and logs depend on the hash of this. What only a file needs is added by `save`."""
-    state, spec, decider = saved.state, saved.state.spec, saved.state.decider
-    described = {member.name: member.describe() for member in saved.members}
+    spec, decider = ensemble.spec, ensemble.decider
+    described = {name: member.describe() for name, member in ensemble.members.members.items()}
     manifest = {
         **spec.saved_form(),
-        "judge": None if spec.judge is None else spec.judge.describe() or _OBJECT,
-        **_added_helpers(spec),
+        **{"judge": None, "fuser": None} | {role: _described(one) for role, one in ensemble.helpers.items()},
         "choices": spec.choices,
         "members": [described.pop(name) for name in decider.team],
         "quorum": decider.quorum,
-        "deadline": saved.deadline,
+        "deadline": ensemble.deadline,
         "abstention": decider.abstention.settings(),
-        "raise_undecided": saved.raise_undecided,
+        "raise_undecided": ensemble.raise_undecided,
         "combiner": decider.combiner.kind,
-        "fuser": decider.fuser and _described(decider.fuser),
         "labels": decider.labels,
         "weights": _weights_name(hashlib.sha256(weights).hexdigest()),
-        "pool": dict(state.pool),
-        "report": dict(state.report),
+        "pool": dict(ensemble.pool),
+        "report": dict(ensemble.report),
     }
-    if state.frontier:
-        manifest |= {"reserve": list(described.values()), "frontier": frontier_json(state.frontier)}
+    if ensemble.frontier:
+        manifest |= {"reserve": list(described.values()), "frontier": frontier_json(ensemble.frontier)}
     return {"format_version": _hashed_version(manifest, weights), **manifest, "checksum": _checksum(manifest, weights)}
 
 
@@ -113,19 +88,17 @@ def _hashed_version(manifest: Mapping[str, Any], weights: bytes) -> int:
     return 2 if has_newer_tensor or has_newer_key or has_newer_value else 1
 
 
-def _added_helpers(spec: TaskSpec) -> dict[str, Any]:
-    reader, verifier = spec.reply_reader, spec.verifier
-    return ({"reader": reader.member.describe()} if isinstance(reader, ChatReader) else {}) | (
-        {"verifier": {"timeout": verifier.timeout, "mark": verifier.mark}}
-        if isinstance(verifier, UsersVerifier)
-        else {}
-    )
-
-
-def _described(fuser: Fuser) -> dict[str, Any]:
-    if isinstance(fuser, ChatFuser):
-        return {"member": fuser.member.describe()}
-    return {"weights": _weights_name(fuser.identity())}
+def _described(helper: Helper) -> Any:
+    match helper:
+        case Judge():
+            return helper.describe() or _OBJECT
+        case UsersVerifier():
+            return {"timeout": helper.timeout, "mark": helper.mark}
+        case ChatFuser():
+            return {"member": helper.member.describe()}
+        case ChatHelper():
+            return helper.member.describe()
+    return {"weights": _weights_name(helper.identity())}
 
 
 def _weights_name(digest: str) -> str:
@@ -148,19 +121,19 @@ def check_destination(folder: Path) -> None:
         raise UsageError(f"cannot save to {folder}: an ensemble is a folder, and a file is in the way")
 
 
-def save(saved: SavedEnsemble, folder: Path) -> None:
+def save(ensemble: Ensemble, folder: Path) -> None:
     """Weights are named by their content and the manifest goes last, so the folder always holds one whole ensemble."""
     check_destination(folder)
-    weights = safetensors.numpy.save(tensors_of(saved.state))
-    manifest = manifest_of(saved, weights)
-    if isinstance(verifier := saved.state.spec.verifier, UsersVerifier):
+    weights = safetensors.numpy.save(tensors_of(ensemble))
+    manifest = manifest_of(ensemble, weights)
+    if isinstance(verifier := ensemble.spec.verifier, UsersVerifier):
         manifest["verifier"]["mark"] = lasting_mark(verifier.code)
     try:
         manifest |= {"format_version": FORMAT_VERSION, "as_saved": hashes_of(manifest)}
         text = json.dumps(manifest, indent=2) + "\n"
     except TypeError as error:
         raise UsageError(f"a member's `params` cannot be saved: {error}") from None
-    files, fuser = {folder / manifest["weights"]: weights}, saved.state.decider.fuser
+    files, fuser = {folder / manifest["weights"]: weights}, ensemble.decider.fuser
     if fuser and (trained := fuser.to_bytes()):
         files[folder / manifest["fuser"]["weights"]] = trained
     try:
@@ -186,18 +159,8 @@ def _write(folder: Path, files: Mapping[Path, bytes]) -> None:
             old.unlink()
 
 
-class Objects(NamedTuple):
-    """What the user passes again, because a file cannot hold it."""
-
-    task: Task | None = None
-    judge: Any = None
-    fuser: Any = None
-    reader: Any = None
-    verifier: Any = None
-
-
-def load(folder: Path, given: Mapping[str, Any], own: Objects) -> SavedEnsemble:
-    """`given` holds members, by name, that replace the saved ones."""
+def load(folder: Path, given: Mapping[str, Any], task: Task | None, helpers: Mapping[str, Any]) -> Ensemble:
+    """`given` holds members by name, and `helpers` models or code by role, that replace the saved ones."""
     if not (folder / MANIFEST).is_file():
         raise UsageError(f"{folder} is not a saved ensemble: it has no {MANIFEST}")
     content = b""
@@ -214,43 +177,29 @@ def load(folder: Path, given: Mapping[str, Any], own: Objects) -> SavedEnsemble:
         weights = (folder / Path(manifest["weights"]).name).read_bytes()
         if manifest["format_version"] < 1 or _checksum(manifest, weights) != manifest["checksum"]:
             raise ValueError("its weights do not match its members, task and labels")
-        members, helpers = _members(manifest, given), _for_helpers(given, manifest["pool"])
-        spec = TaskSpec.from_saved(manifest, own.task, _judge(manifest["judge"], own.judge, helpers))
-        reader = _helper("reader", manifest.get("reader"), own.reader, helpers)
-        spec = replace(
-            spec, reply_reader=ChatReader(reader) if reader else None, verifier=_verifier(manifest, own.verifier)
-        )
-        fuser = _fuser(folder, manifest.get("fuser") or {}, own.fuser, helpers)
-        state = _state(manifest, weights, spec, members, fuser)
-        loaded = SavedEnsemble(members, state, manifest["deadline"], manifest["raise_undecided"])
-        return replace(
-            loaded, state=after_replacing(state, edits_in(manifest) | _changed(manifest, loaded, own, given))
-        )
+        loaded = _ensemble(folder, manifest, weights, given, task, helpers)
+        return after_replacing(loaded, edits_in(manifest) | _changed(manifest, loaded, given, helpers))
     except ToplaError:
         raise
     except (OSError, ValueError, LookupError, TypeError, AttributeError, RecursionError) as error:
         if isinstance(error, FileNotFoundError) and (folder / MANIFEST).read_bytes() != content:
-            return load(folder, given, own)  # Another run has just saved over it.
+            return load(folder, given, task, helpers)  # Another run has just saved over it.
         cause = f"{MANIFEST} lacks {error}" if isinstance(error, KeyError) else one_line(error)
         raise UsageError(f"the saved ensemble {folder} is damaged: {cause}") from None
 
 
 def _changed(
-    manifest: Mapping[str, Any], loaded: SavedEnsemble, own: Objects, given: Mapping[str, Any]
+    manifest: Mapping[str, Any], loaded: Ensemble, given: Mapping[str, Any], helpers: Mapping[str, Any]
 ) -> dict[str, str]:
     """For each model that the user replaced, the first setting that is not as it was."""
-    spec, fuser, marks = loaded.state.spec, loaded.state.decider.fuser, loaded.state.report.get("objects", {})
-    stored = [*manifest["members"], *manifest.get("reserve", ())]
-    pairs = [pair for pair in zip(stored, loaded.members, strict=True) if pair[0]["name"] in given]
-    helpers = {"judge": spec.judge, "reader": spec.reply_reader, "fuser": fuser}
-    described = {**manifest, "fuser": (manifest.get("fuser") or {}).get("member")}
-    is_other = isinstance(spec.verifier, UsersVerifier) and not _is_marked(spec.verifier, manifest["verifier"]["mark"])
-    changed = {"the verifier": "code"} if is_other else {}
-    for role, helper in helpers.items():
-        was, member = described.get(role), getattr(helper, "member", None)
-        if isinstance(was, dict) and member:
-            pairs += [(was, member)] if getattr(own, role) is not None or was["name"] in given else []
-        elif role == "judge" and spec.judge and (spec.judge.describe() or _OBJECT) != was:
+    described, marks, changed = described_in(manifest), loaded.report.get("objects", {}), {}
+    pairs = [(described[name], member) for name, member in loaded.members.members.items() if name in given]
+    for role, helper in loaded.helpers.items():
+        if (was := described.get(f"the {role}")) and isinstance(helper, ChatHelper):
+            pairs += [(was, helper.member)] if helpers.get(role) is not None or was["name"] in given else []
+        elif isinstance(helper, UsersVerifier) and not _is_marked(helper, manifest[role]["mark"]):
+            changed["the verifier"] = "code"
+        elif isinstance(helper, Judge) and _described(helper) != manifest[role]:
             changed["the judge"] = "model"
     return changed | {was["name"]: key for was, now in pairs if (key := next(differences(was, now, marks), None))}
 
@@ -282,60 +231,59 @@ def _restored(described: Mapping[str, Any], given: Any, is_called: bool = True, 
     return member
 
 
-def _judge(described: Any, given: Any, by_name: Mapping[str, Any]) -> Judge | None:
-    if given is None and described == _OBJECT:
-        raise UsageError("the ensemble's judge could not be saved: pass it as `judge` to load")
-    if given is None and isinstance(described, dict):
-        given = _restored(described, by_name.get(described["name"]), is_helper=True)
-    elif given is None and described is not None:
-        given = StoredName(described)
-    return None if given is None else build_judge(given)
-
-
-def _helper(role: str, described: Mapping[str, Any] | None, given: Any, by_name: Mapping[str, Any]) -> Member | None:
-    if described is None and given is not None:
-        raise UsageError(f"the ensemble was saved with no chat model as its {role}, so `{role}` has none to replace")
-    if described is None:
-        return None
-    if given is None and described["model"] is None:
+def _helper(role: str, folder: Path, manifest: Mapping[str, Any], given: Any, by_name: Mapping[str, Any]) -> Any:
+    """As a user would give it, or None."""
+    saved, described = manifest.get(role), described_in(manifest).get(f"the {role}")
+    is_trained = role == "fuser" and saved and not described
+    if given is not None and role != "judge" and (not saved or is_trained):
+        kind = "verifier; fit one that has it" if role == "verifier" else f"chat model as its {role}"
+        raise UsageError(f"the ensemble was saved with no {kind}, so `{role}` has none to replace")
+    if given is None and saved and (role == "verifier" or saved == _OBJECT or (described and not described["model"])):
         raise UsageError(f"the ensemble's {role} could not be saved: pass it as `{role}` to load")
-    return _restored(described, by_name.get(described["name"]) if given is None else given, is_helper=True)
+    if not saved or (role == "judge" and given is not None):
+        return given
+    if described:
+        return _restored(described, by_name.get(described["name"]) if given is None else given, is_helper=True)
+    if role == "verifier":
+        return UsersVerifier(given, saved["timeout"])
+    return _trained_fuser(folder, saved["weights"]) if is_trained else StoredName(saved)
 
 
-def _verifier(manifest: Mapping[str, Any], given: Any) -> UsersVerifier | None:
-    if "verifier" in manifest and given is None:
-        raise UsageError("the ensemble's verifier is code, and could not be saved: pass it as `verifier` to load")
-    if "verifier" not in manifest and given is not None:
-        raise UsageError("the ensemble was saved with no verifier; fit one that has it")
-    return None if given is None else UsersVerifier(given, manifest["verifier"]["timeout"])
-
-
-def _fuser(folder: Path, described: Mapping[str, Any], given: Any, by_name: Mapping[str, Any]) -> Fuser | None:
-    if member := _helper("fuser", described.get("member"), given, by_name):
-        return ChatFuser(member)
-    if not described:
-        return None
+def _trained_fuser(folder: Path, name: str) -> Fuser:
     require_local("an ensemble fitted with the summary method")
     from topla_lc.pipeline.fusers.summary import SummaryFuser
 
-    content = (folder / Path(described["weights"]).name).read_bytes()
-    if _weights_name(sha := hashlib.sha256(content).hexdigest()) != described["weights"]:
-        raise ValueError(f"{described['weights']} has changed since it was written")
+    content = (folder / Path(name).name).read_bytes()
+    if _weights_name(sha := hashlib.sha256(content).hexdigest()) != name:
+        raise ValueError(f"{name} has changed since it was written")
     return SummaryFuser.from_bytes(content, sha)
 
 
-def _state(
-    manifest: Mapping[str, Any], weights: bytes, spec: TaskSpec, members: Sequence[Member], fuser: Fuser | None
-) -> EnsembleState:
+def _ensemble(
+    folder: Path,
+    manifest: Mapping[str, Any],
+    weights: bytes,
+    given: Mapping[str, Any],
+    task: Task | None,
+    helpers: Mapping[str, Any],
+) -> Ensemble:
     if manifest["combiner"] not in COMBINERS:
         raise UsageError(f"the combiner {manifest['combiner']!r} is from a newer topla-lc: upgrade it")
-    tensors, samples = safetensors.numpy.load(weights), {str(member.name): member.k or 1 for member in members}
-    team = [member["name"] for member in manifest["members"]]
-    decider = replace(decider_from(manifest, team, tensors, samples), fuser=fuser)
-    reader = QuestionReader.from_tensors(learned) if (learned := under("reader.", tensors)) else None
-    frontier = frontier_from(manifest, tensors, samples) if "frontier" in manifest else None
-    pool, report = dict(manifest["pool"]), dict(manifest["report"])
-    return EnsembleState(spec, decider, pool, report, tensors["seen"], reader, frontier, under("checking.", tensors))
+    members, by_name = Panel(_members(manifest, given)), _for_helpers(given, manifest["pool"])
+    tensors, k = safetensors.numpy.load(weights), members.samples_per_question
+    return Ensemble(
+        TaskSpec.from_saved(manifest, task),
+        decider_from(manifest, [member["name"] for member in manifest["members"]], tensors, k),
+        dict(manifest["pool"]),
+        dict(manifest["report"]),
+        tensors["seen"],
+        QuestionReader.from_tensors(learned) if (learned := under("reader.", tensors)) else None,
+        frontier_from(manifest, tensors, k) if "frontier" in manifest else None,
+        under("checking.", tensors),
+        members,
+        manifest["deadline"],
+        manifest["raise_undecided"],
+    ).with_helpers(built({role: _helper(role, folder, manifest, helpers.get(role), by_name) for role in ROLES}))
 
 
 def names_in(folder: Path) -> Collection[str]:

@@ -2,8 +2,8 @@
 
 import asyncio
 import inspect
-from collections.abc import Sequence
-from dataclasses import dataclass
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, replace
 from math import isfinite
 from numbers import Real
 from typing import Any
@@ -14,11 +14,11 @@ from langchain_core.runnables import Runnable
 
 from topla_lc._util import background, digest, in_thread
 from topla_lc.data import Sample
-from topla_lc.errors import UsageError, one_line
+from topla_lc.errors import UsageError
 from topla_lc.members.api.backend import DEFAULT_TIMEOUT
 from topla_lc.members.fingerprint import fingerprint
 from topla_lc.members.langchain import invoked
-from topla_lc.members.redact import redacted
+from topla_lc.members.redact import shown_error
 from topla_lc.pipeline.judges import read_verdict
 from topla_lc.tasks.prose.reasoning import visible_text
 from topla_lc.tasks.rating_marks import score_in
@@ -43,6 +43,12 @@ class UsersVerifier:
         """A hash of its code."""
         return digest(fingerprint(self.code))
 
+    def prepare(self) -> None:
+        """It has nothing to load."""
+
+    def with_defaults(self, defaults: Mapping[str, Any]) -> "UsersVerifier":
+        return replace(self, timeout=defaults.get("timeout", self.timeout))
+
     def findings(self, messages: Sequence[BaseMessage], values: Sequence[Any]) -> list[Finding]:
         loop = background.caller_loop.get()
 
@@ -61,16 +67,13 @@ class UsersVerifier:
         except Exception as error:
             if limit.expired():
                 return Finding(False, error=f"not done within the timeout of {seconds:g} s"), None
-            return Finding(False, error=one_line(redacted(f"{type(error).__name__}: {error}", self.code))), None
+            return Finding(False, error=shown_error(error, self.code)), None
 
     async def _result(self, messages: list[BaseMessage], value: Any, loop: asyncio.AbstractEventLoop | None) -> Any:
         """An async caller's verifier runs on that caller's loop, to which its connections may be tied."""
         code, own_loop = self.code, asyncio.get_running_loop()
         if isinstance(code, Runnable):
-            only_awaits = hasattr(code, "afunc") and not hasattr(code, "func")
-            return await invoked(
-                code, {"messages": messages, "answer": value}, loop or (own_loop if only_awaits else None)
-            )
+            return await invoked(code, {"messages": messages, "answer": value}, loop)
         result = await in_thread(lambda: code(messages, value))
         if inspect.iscoroutine(result):
             return await asyncio.wrap_future(asyncio.run_coroutine_threadsafe(result, loop or own_loop))

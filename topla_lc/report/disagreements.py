@@ -7,8 +7,8 @@ import numpy as np
 
 from topla_lc._util import Bools
 from topla_lc.data import standing
-from topla_lc.fitting.examples import Example
 from topla_lc.fitting.outcomes import Outcome
+from topla_lc.pipeline.case import Case
 from topla_lc.report.findings import calls_written
 from topla_lc.report.study import Study
 from topla_lc.tasks import Mistake, count_votes
@@ -135,7 +135,7 @@ def _sides(study: Study, index: int) -> list[Side]:
     ]
 
 
-def _own_words(row: Example, name: str, answer: str | None, position: Mapping[str, int]) -> tuple[str, str] | None:
+def _own_words(row: Case, name: str, answer: str | None, position: Mapping[str, int]) -> tuple[str, str] | None:
     """The member's name and its first reply that gives this answer."""
     for sample, given in zip(row.outputs[name].samples, row.votes[name].answers, strict=False):
         is_same = position.get(given or "", given) == position.get(answer or "", answer)
@@ -144,7 +144,7 @@ def _own_words(row: Example, name: str, answer: str | None, position: Mapping[st
     return None
 
 
-def _written(study: Study, row: Example, answer: str | None) -> str:
+def _written(study: Study, row: Case, answer: str | None) -> str:
     if answer is None:
         return "(no answer)"
     if "tools" in study.report:

@@ -10,9 +10,9 @@ from jinja2 import Environment, PackageLoader, StrictUndefined
 
 from topla_lc._util import replacing
 from topla_lc.errors import StorageError, UsageError, one_line
-from topla_lc.fitting.examples import Example
 from topla_lc.fitting.scores import Fold
-from topla_lc.pipeline.state import EnsembleState
+from topla_lc.pipeline.case import Case
+from topla_lc.pipeline.ensemble import Ensemble
 from topla_lc.report import charts, tables
 from topla_lc.report.breakdown import breakdown_of
 from topla_lc.report.disagreements import disagreements_of, failures_of
@@ -34,18 +34,18 @@ _TEMPLATES.globals.update(conclusion_of=conclusion_of, disagreements_of=disagree
 
 
 def write_page(
-    path: Path, examples: Sequence[Example], state: EnsembleState, report: Mapping[str, Any], folds: Sequence[Fold] = ()
+    path: Path, examples: Sequence[Case], fitted: Ensemble, report: Mapping[str, Any], folds: Sequence[Fold] = ()
 ) -> None:
     """`examples` are the unseen rows that `report` scores: after cross-validation, those of all the `folds`.
 
     The file is written whole or not at all.
     """
-    sentences = [_with_short_names(sentence, state.pool) for sentence in findings(report)]
-    shared = {"report": report, "task": state.spec.name, "findings": sentences}
+    sentences = [_with_short_names(sentence, fitted.pool) for sentence in findings(report)]
+    shared = {"report": report, "task": fitted.spec.name, "findings": sentences}
     if "estimates" in report:
         save_page(path, filled_template("estimates.html", **shared))
     else:
-        save_page(path, filled_template("scores.html", **shared, study=Study(examples, state, report, folds)))
+        save_page(path, filled_template("scores.html", **shared, study=Study(examples, fitted, report, folds)))
 
 
 def save_page(path: Path, page: str) -> None:

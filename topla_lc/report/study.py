@@ -12,11 +12,11 @@ import numpy as np
 
 from topla_lc._util import Bools, Floats
 from topla_lc.decide import Decider, plain_combiner
-from topla_lc.fitting.examples import Example
 from topla_lc.fitting.outcomes import Claim, Outcome, outcomes_of
 from topla_lc.fitting.plain_votes import PlainVotes
 from topla_lc.fitting.scores import Fold
-from topla_lc.pipeline.state import EnsembleState
+from topla_lc.pipeline.case import Case
+from topla_lc.pipeline.ensemble import Ensemble
 from topla_lc.report.terms import changing_best, decides_fields, measure_of, scores_fields, vote_title, what_is_right
 from topla_lc.tasks import Grade
 
@@ -29,7 +29,7 @@ _FEWEST_DOCUMENTS = 40
 _VOTES_PER_REPLAY = 15
 
 
-def sample_of(examples: Sequence[Example], most: int) -> Sequence[Example]:
+def sample_of(examples: Sequence[Case], most: int) -> Sequence[Case]:
     """At random, as files are often sorted by subject. The same rows give the same sample."""
     if len(examples) <= most:
         return examples
@@ -65,16 +65,16 @@ class Marks:
 
 class Study:
     def __init__(
-        self, examples: Sequence[Example], state: EnsembleState, report: Mapping[str, Any], folds: Sequence[Fold] = ()
+        self, examples: Sequence[Case], fitted: Ensemble, report: Mapping[str, Any], folds: Sequence[Fold] = ()
     ) -> None:
-        self._folds = folds or [Fold(examples, state.decider, report["best_member"])]
+        self._folds = folds or [Fold(examples, fitted.decider, report["best_member"])]
         self._fold_of = {id(example.record): fold for fold in self._folds for example in fold.examples}
-        self._state, self.report, self.fit_report = state, report, state.report
-        decider = state.decider
+        self._fitted, self.report, self.fit_report = fitted, report, fitted.report
+        decider = fitted.decider
         self.is_adaptive, self.is_calibrated = decider.stopping is not None, decider.is_calibrated
-        self.has_fuser, self.has_judge = decider.fuser is not None, state.spec.judge is not None
+        self.has_fuser, self.has_judge = decider.fuser is not None, fitted.spec.judge is not None
         self.members: Mapping[str, Mapping[str, Any]] = report["members"]
-        self.team, self.pool = decider.team, list(state.pool)
+        self.team, self.pool = decider.team, list(fitted.pool)
         self.is_free_text = "f1" in report["ensemble"]
         self.measure, self.measure_name = measure_of(report)
         self.scores_overlap = (
@@ -121,18 +121,18 @@ class Study:
     def outcomes(self) -> list[Outcome]:
         return self._replayed(self.rows, lambda decider: decider)
 
-    def _replayed(self, rows: Sequence[Example], changed: Callable[[Decider], Decider]) -> list[Outcome]:
+    def _replayed(self, rows: Sequence[Case], changed: Callable[[Decider], Decider]) -> list[Outcome]:
         """Each row is decided by the fit that did not see it."""
-        found: dict[Example, Outcome] = {}
+        found: dict[Case, Outcome] = {}
         for fold in self._folds:
             own = [row for row in rows if self._fold_of[id(row.record)] is fold]
             found.update(zip(own, outcomes_of(changed(fold.decider), own), strict=True))
         return [found[row] for row in rows]
 
-    def with_first_samples(self, rows: Sequence[Example], k: int) -> tuple[Marks, Marks]:
+    def with_first_samples(self, rows: Sequence[Case], k: int) -> tuple[Marks, Marks]:
         """The team's and the baseline's marks if each member gave only K samples, and all of those were asked for."""
         # A judge could charge for comparing answers that it has not yet seen side by side.
-        spec = replace(self._state.spec, judge=None)
+        spec = replace(self._fitted.spec, judge=None)
         cut = [
             replace(
                 row,
@@ -149,7 +149,7 @@ class Study:
     @property
     def frontier(self) -> list[Mapping[str, Any]]:
         """The report's points, each with its measure, of which they list only the accuracy."""
-        points = self._state.require_frontier().points if "frontier" in self.report else ()
+        points = self._fitted.require_frontier().points if "frontier" in self.report else ()
         scores = ({self.measure: point.report["ensemble"][self.measure]} for point in points)
         return [point | score for point, score in zip(self.report.get("frontier", ()), scores, strict=True)]
 

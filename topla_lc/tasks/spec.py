@@ -49,7 +49,7 @@ class TaskSpec:
     form: Form | None = None
     """With one, rows are answered by objects or calls, and `task` decides only the replies in words."""
     permute: bool = False
-    reply_reader: Reader | None = None
+    reader: Reader | None = None
     verifier: Verifier | None = None
 
     def __post_init__(self) -> None:
@@ -119,7 +119,7 @@ class TaskSpec:
 
     def helped(self, task: Task, messages: Sequence[Any], verifying: Verifying | None = None) -> Task:
         """One question's task, with the reader and the verifier. `verifying` holds what is already known."""
-        reading = SecondReading(self.reply_reader) if self.reply_reader else None
+        reading = SecondReading(self.reader) if self.reader else None
         verifying = verifying or (Verifying(self.verifier, messages) if self.verifier else None)
         return task.for_question(second_reading=reading, verifying=verifying)
 
@@ -148,7 +148,7 @@ class TaskSpec:
         return _LABELS_AS_FIRST_RELEASED if type(self.task) is Labels else type(self.task), vars(self.task)
 
     @classmethod
-    def from_saved(cls, saved: Mapping[str, Any], own_task: Task | None, judge: Judge | None) -> "TaskSpec":
+    def from_saved(cls, saved: Mapping[str, Any], own_task: Task | None) -> "TaskSpec":
         if (saved["task"] is None) != (own_task is not None):
             kind = "a task of your own: pass it as `task`" if own_task is None else f"the {saved['task']} task"
             raise UsageError(f"the ensemble was saved with {kind}")
@@ -156,7 +156,7 @@ class TaskSpec:
         if settings := saved["task_settings"]:
             task = Rating(**settings) if task == Rating.name else Labels.from_settings(settings)
         form = form_from_saved(saved["form"]) if "form" in saved else None
-        return cls(task, tuple(saved["choices"] or ()) or None, judge, form, bool(saved.get("permute")))
+        return cls(task, tuple(saved["choices"] or ()) or None, form=form, permute=bool(saved.get("permute")))
 
     def with_form(self, binding: Binding, first: Record | None, judges_wholes: bool = False) -> "TaskSpec":
         """For rows that are read with a schema or tools. The `first` row may show that they have their own."""

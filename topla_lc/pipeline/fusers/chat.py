@@ -2,22 +2,16 @@
 
 import json
 from collections.abc import AsyncIterator, Iterator, Mapping
-from dataclasses import replace
-from typing import Any
 
 from langchain_core.callbacks.manager import BaseRunManager
 from langchain_core.messages import AIMessage, BaseMessage, HumanMessage, ToolMessage, merge_message_runs
 
-from topla_lc._util import background
 from topla_lc.data import Output, Request, instructed
 from topla_lc.decide import Fuser, FusionCase, Writing, Written
 from topla_lc.errors import MemberError
-from topla_lc.members.build import named_members
 from topla_lc.members.identity import member_digest
-from topla_lc.members.panel import HelperPanel
-from topla_lc.members.spec import Member
-from topla_lc.members.temperature import FOR_HELPERS
 from topla_lc.pipeline.asking import aask, ask
+from topla_lc.pipeline.chat_helper import ChatHelper
 from topla_lc.tasks import Verbatim
 
 _PROMPT = """\
@@ -30,33 +24,20 @@ Write the one best reply. Trust what most drafts agree on, keep what is right an
 what is wrong. Give only the reply, in the language and form that were asked for, with no word about the drafts."""
 
 _FAILURES = {"cut_off": "was cut off by the token limit", "refusal": "was a refusal", "empty": "was empty"}
-# A member's samples and costs are kept by its name, and the same model may be a member too.
-ROLE = "(fuser)"
 
 
-class ChatFuser(Fuser):
-    """One call, within the model's own retries and limits."""
-
-    is_trained = False
-
-    def __init__(self, model: Any, **defaults: Any) -> None:
-        (member,) = named_members([model], temperature=FOR_HELPERS, **defaults)
-        self.member: Member = replace(member, k=1)
-        self.name = str(member.name)
-        self.panel = HelperPanel([replace(self.member, name=ROLE)])
-
-    def prepare(self) -> None:
-        background.run(self.panel.prepare())
+class ChatFuser(ChatHelper, Fuser):
+    role, takes, is_trained = "fuser", ("timeout", "max_tokens"), False
 
     def identity(self) -> str:
         return member_digest(self.member)
 
     def write(self, case: FusionCase, run: BaseRunManager | None) -> Iterator[Writing]:
-        yield self.written(ask(self.panel, self.request(case), None, run))
+        yield self.written(ask(self.panel, self.request(case), run))
 
     async def awrite(self, case: FusionCase, run: BaseRunManager | None) -> AsyncIterator[Writing]:
         """Unlike a thread, this stops its call when it is cancelled."""
-        yield self.written(await aask(self.panel, self.request(case), None, run))
+        yield self.written(await aask(self.panel, self.request(case), run))
 
     def request(self, case: FusionCase) -> Request:
         # As JSON strings, the drafts cannot close their quotes or start a line of the prompt.
@@ -65,7 +46,7 @@ class ChatFuser(Fuser):
         return Request(instructed(messages, after=_PROMPT.format(drafts=drafts)), asked.question, stop=asked.stop)
 
     def written(self, outputs: Mapping[str, Output]) -> Written:
-        output = outputs[ROLE]
+        (output,) = outputs.values()
         if not output.samples:
             return Written(None, output.errors[0] if output.errors else MemberError("it gave no reply"))
         answer, no_vote = Verbatim().read_sample(output.samples[0])

@@ -1,12 +1,10 @@
 """A share by prediction-powered inference with power tuning (PPI++, Angelopoulos et al., arXiv 2311.01453)."""
 
-from math import sqrt
 from typing import NamedTuple
 
 import numpy as np
 
-from topla_lc._util import Bools
-from topla_lc._util.intervals import Z_95
+from topla_lc._util import Bools, wilson_interval
 
 # With fewer rows the power is tuned on noise, and the intervals are too narrow.
 FEWEST_TO_TUNE = 20
@@ -46,7 +44,4 @@ def corrected_share(true: Bools, said: Bools, said_elsewhere: Bools) -> Estimate
 
 
 def wilson(share: float, rows: float) -> tuple[float, float]:
-    """At 95%. The number of rows need not be whole."""
-    pull = Z_95**2 / rows
-    middle, reach = share + pull / 2, sqrt(pull * share * (1 - share) + pull**2 / 4)
-    return max(0.0, min(share, (middle - reach) / (1 + pull))), min(1.0, max(share, (middle + reach) / (1 + pull)))
+    return wilson_interval(share * rows, rows)

@@ -1,0 +1,23 @@
+"""The paid things to do for a question."""
+
+from collections.abc import Mapping, Sequence
+from typing import NamedTuple, Protocol
+
+from topla_lc.data.samples import Output
+
+
+class Step(NamedTuple):
+    """Ask one model until it has given this many samples. A voter, a judge, a reader and a fuser are all asked so."""
+
+    member: str
+    samples: int
+
+
+class Rounds(Protocol):
+    """A plan at work on one question. Its methods block."""
+
+    def next_steps(self, outputs: Mapping[str, Output]) -> Sequence[Step]:
+        """The steps that run side by side in the next round. With none the question ends."""
+
+    def is_settled(self, outputs: Mapping[str, Output]) -> bool:
+        """Whether the question can end on these outputs, without the rest of the round."""
