@@ -22,7 +22,7 @@ from typing import Any
 
 import pytest
 
-from topla_lc.members.spec import Member
+from topla_lc import Member
 
 SMALLEST_MODEL = "HuggingFaceTB/SmolLM2-135M-Instruct"
 

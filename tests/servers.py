@@ -22,7 +22,7 @@ from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 from pathlib import Path
 from typing import Any, Literal, Self
 
-from topla_lc.members.spec import Member
+from topla_lc import Member
 
 DIALECTS = ("openai", "anthropic", "ollama_chat", "ollama")
 INPUT_TOKENS = 10

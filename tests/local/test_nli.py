@@ -10,8 +10,8 @@ import transformers
 from topla_lc.errors import UsageError
 from topla_lc.local.nli import load_classifier
 from topla_lc.meaning import ByMeaning, build_judge
-from topla_lc.pipeline.judges import DEFAULT_MODEL
 
+DEFAULT_MODEL = "cross-encoder/nli-deberta-v3-small"
 QUESTION = "What is the capital of France?"
 
 
@@ -71,8 +71,10 @@ def test_copies_share_the_loaded_model_and_do_not_carry_it(judge, classifier):
     judge.prepare()
     assert len(pickle.dumps(judge)) < 1000
     for twin in (copy.deepcopy(judge), build_judge(judge.describe())):
-        assert twin._loaded() is classifier
-        assert ByMeaning(twin, QUESTION).group(["Paris", "It is Paris"]) == [0, 0]
+        passes = []
+        with classifier.model.register_forward_pre_hook(lambda *_, passes=passes: passes.append(1)):
+            assert ByMeaning(twin, "What is the capital of Italy?").group(["Rome", "It is Rome"]) == [0, 0]
+        assert passes
 
 
 @pytest.mark.parametrize(
@@ -105,5 +107,5 @@ def test_a_missing_folder_is_a_usage_error(tmp_path):
 def test_building_a_judge_imports_no_torch():
     code = "import sys, topla_lc.meaning as m; m.build_judge('nli'); m.build_judge('hf:x'); print(*sys.modules)"
     loaded = subprocess.run([sys.executable, "-c", code], capture_output=True, text=True, check=True).stdout.split()
-    assert "topla_lc.pipeline.judges" in loaded
+    assert "topla_lc.meaning" in loaded
     assert "torch" not in loaded

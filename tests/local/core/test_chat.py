@@ -19,7 +19,7 @@ from langchain_core.prompts import ChatPromptTemplate
 
 from tests.local.core import tiny
 from tests.local.core.conftest import Folders
-from topla_lc.chat.core import ChatCoRE
+from topla_lc import ChatCoRE
 from topla_lc.errors import UsageError
 from topla_lc.local.core.engine import FusionEngine
 from topla_lc.local.loaded import LoadedModel
@@ -225,7 +225,7 @@ def test_settings_are_those_that_differ_and_the_cache_key_has_all(folders: Folde
 
 
 def test_making_one_imports_no_torch() -> None:
-    code = "import sys, topla_lc.chat.core as c; c.ChatCoRE(main='a').settings(); print('torch' in sys.modules)"
+    code = "import sys, topla_lc; topla_lc.ChatCoRE(main='a').settings(); print('torch' in sys.modules)"
     assert subprocess.run([sys.executable, "-c", code], capture_output=True, text=True, check=True).stdout == "False\n"
 
 

@@ -8,8 +8,7 @@ from langchain_core.messages import HumanMessage
 
 from tests.local.core.conftest import Folders
 from tests.local.core.oracle import Oracle
-from topla_lc import ChatEnsemble, Member
-from topla_lc.chat.core import ChatCoRE
+from topla_lc import ChatCoRE, ChatEnsemble, Member
 from topla_lc.errors import EnsembleError
 from topla_lc.local.core.engine import FusionEngine
 from topla_lc.local.core.settings import AlignmentName, FusionMethod

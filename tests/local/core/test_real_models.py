@@ -3,7 +3,7 @@ import torch
 from langchain_core.messages import HumanMessage
 
 from tests.local.core.oracle import Oracle
-from topla_lc.chat.core import ChatCoRE
+from topla_lc import ChatCoRE
 
 MAIN, ASSISTANTS = "HuggingFaceTB/SmolLM2-135M-Instruct", ["EleutherAI/pythia-160m", "openai-community/gpt2"]
 

@@ -8,7 +8,7 @@ from langchain_tests.integration_tests import ChatModelIntegrationTests
 from langchain_tests.unit_tests import ChatModelUnitTests
 
 from tests.local.core.conftest import Folders
-from topla_lc.chat.core import ChatCoRE
+from topla_lc import ChatCoRE
 
 
 class Fusion:

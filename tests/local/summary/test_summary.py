@@ -14,7 +14,6 @@ from tests.local.summary.tiny import COLOURS, MEMBERS, gate_records, live_member
 from tests.servers import HANG, ScriptedServer
 from tests.support import decision, read_jsonl, write_jsonl
 from topla_lc import ChatEnsemble, Member, ToplaWarning, UsageError
-from topla_lc.decide import Decider, plain_combiner
 from topla_lc.local.summary.model import Led
 
 UNSEEN = gate_records(60, start=5000)
@@ -30,16 +29,12 @@ def test_a_tiny_led_learns_whose_reply_the_question_needs(fitted):
 
 
 @pytest.mark.parametrize(("limits", "kept"), [({}, 2), ({"max_models": 1}, 1), ({"min_models": 4}, 4)])
-def test_the_fit_says_whom_pruning_left_out_and_how_to_keep_them(monkeypatch, base, limits, kept):
-    def untrained(examples, team, *_):
-        return Decider(team, plain_combiner(examples[0].task)), {}
-
-    monkeypatch.setattr("topla_lc.fitting.summary.summary_decider", untrained)
+def test_the_fit_says_whom_pruning_left_out_and_how_to_keep_them(base, limits, kept):
     said = {"a": "red sky", "b": "blue sea", "c": "red sky", "d": "red sky"}
     outputs = {name: {"samples": [text]} for name, text in said.items()}
     rows = [{"question": f"q{number}", "gold": "red sea", "outputs": outputs} for number in range(40)]
     llm = ChatEnsemble(models=[Member(f"openai/{name}", name=name) for name in said], task="text")
-    report = llm.fit(rows, method="summary", base_model=base, progress=False, **limits).report
+    report = llm.fit(rows, method="summary", base_model=base, epochs=1, progress=False, **limits).report
     notes, dropped = " ".join(report["notes"]), [name for name in said if name not in report["team"]]
     assert len(report["team"]) == kept
     assert (f"left out {', '.join(dropped)} without" in notes) == ("--min-models 4" in notes) == (kept < 4)
@@ -102,7 +97,9 @@ def test_a_text_that_may_be_withheld_is_not_streamed(fitted):
 
 
 @pytest.mark.parametrize("tokens", [0, 1])
-def test_if_it_fails_the_central_reply_is_given_and_marked(fitted, monkeypatch, tokens):
+def test_if_it_fails_the_central_reply_is_given_and_marked(fitted, monkeypatch, tmp_path, tokens):
+    fitted.save(tmp_path)
+    fitted = ChatEnsemble.load(tmp_path, live_members())  # An ensemble warns only once.
     greedy = Led.greedy
 
     def failing(*arguments):
@@ -110,7 +107,6 @@ def test_if_it_fails_the_central_reply_is_given_and_marked(fitted, monkeypatch, 
         raise RuntimeError("out of memory")
 
     monkeypatch.setattr(Led, "greedy", failing)
-    monkeypatch.setattr(fitted.fuser, "_has_warned", False)
     central = pool().invoke(QUESTION)
     with pytest.warns(ToplaWarning, match="TOPLA-Summary failed.*out of memory"):
         reply = fitted.invoke(QUESTION)
@@ -124,7 +120,8 @@ def test_if_it_fails_the_central_reply_is_given_and_marked(fitted, monkeypatch, 
 
 
 def test_a_text_that_runs_on_is_a_failure(fitted, monkeypatch):
-    monkeypatch.setattr(fitted.fuser, "_most_tokens", 1)
+    greedy = Led.greedy
+    monkeypatch.setattr(Led, "greedy", lambda led, inputs, most_tokens: greedy(led, inputs, 1))
     assert "ran on" in fitted.evaluate(UNSEEN, progress=False)["fuser"]["first_error"]
 
 
@@ -164,11 +161,18 @@ def test_it_is_saved_and_loaded_with_the_ensemble(fitted, tmp_path):
     assert sorted(path.suffix for path in (tmp_path / "saved").iterdir()) == [".json", ".safetensors", ".safetensors"]
     loaded = ChatEnsemble.load(tmp_path / "saved", live_members())
     assert loaded.evaluate(UNSEEN, progress=False) == fitted.evaluate(UNSEEN, progress=False)
-    assert pickle.loads(pickle.dumps(loaded.fuser)).to_bytes() == fitted.fuser.to_bytes()
     loaded.save(tmp_path / "again")
     assert ChatEnsemble.load(tmp_path / "again", live_members()).invoke(QUESTION).content == GOLD
     pool().save(tmp_path / "saved")
     assert len(list((tmp_path / "saved").iterdir())) == 2
+
+
+def test_a_pickled_copy_has_the_same_weights(fitted, tmp_path):
+    fitted.save(tmp_path / "saved")
+    loaded = ChatEnsemble.load(tmp_path / "saved", {name: Member(f"openai/{name}", name=name) for name in MEMBERS})
+    pickle.loads(pickle.dumps(loaded)).save(tmp_path / "copy")
+    saved, copy = ({path.read_bytes() for path in folder.glob("*.safetensors")} for folder in tmp_path.iterdir())
+    assert saved == copy and len(saved) == 2
 
 
 def test_damaged_weights_are_refused(fitted, tmp_path):

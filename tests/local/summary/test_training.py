@@ -6,6 +6,7 @@ from tests.support import Scripted, write_jsonl
 from topla_lc import ChatEnsemble, ToplaWarning, UsageError
 from topla_lc.local.summary import checkpoint, training
 from topla_lc.local.summary.layout import Passage
+from topla_lc.local.summary.model import Led
 from topla_lc.local.summary.settings import SummarySettings
 from topla_lc.local.summary.training import Lesson, train
 
@@ -122,7 +123,9 @@ def test_a_mistake_is_refused_before_anything_is_bought(base, settings, message)
 
 
 @pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a CUDA device")
-def test_it_trains_on_a_gpu_in_mixed_precision(base):
-    llm = pool().fit(gate_records(40), method="summary", base_model=base, epochs=1)
-    device = llm.fuser._led.device
+def test_it_trains_on_a_gpu_in_mixed_precision(base, monkeypatch):
+    devices, loss = set(), Led.loss
+    monkeypatch.setattr(Led, "loss", lambda led, *batch: devices.add(led.device) or loss(led, *batch))
+    pool().fit(gate_records(40), method="summary", base_model=base, epochs=1)
+    (device,) = devices
     assert device.type == "cuda" and training.half_precision(device) in (torch.bfloat16, torch.float16)
