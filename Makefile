@@ -1,4 +1,5 @@
-PYTHON ?= python3
+export PYTHON ?= python3
+export UV_COMPILE_BYTECODE ?= 1
 BIN := .venv/bin
 DEVICE ?= cuda
 
@@ -16,7 +17,7 @@ LOWEST := tests/members/test_providers.py tests/members/test_host.py tests/chat/
 	tests/tasks/meaning/test_wording.py tests/cli/test_commands.py::test_from_questions_to_predictions
 
 test-lowest:
-	PYTHON=$(PYTHON) scripts/install_lowest.sh
+	scripts/install_lowest.sh
 	OMP_NUM_THREADS=1 .tools/lowest/bin/python -m pytest -q $(LOWEST)
 
 # It runs in PYTHON's own environment, since the torch in .venv has no CUDA. DEVICE=cpu tries it at a tiny size.
@@ -35,9 +36,10 @@ lint: setup
 
 setup: .venv/installed
 
+# uv is many times faster than pip, but does not read pip's settings, such as a mirror. So pip is the second try.
 .venv/installed: pyproject.toml constraints.txt
 	$(PYTHON) -c 'import sys; sys.exit(sys.version_info < (3, 11) and "topla_lc needs Python 3.11 or newer: make PYTHON=python3.11")'
 	$(PYTHON) -m venv .venv
-	scripts/install_cpu_torch.sh $(BIN)/python
-	$(BIN)/python -m pip install --quiet -c constraints.txt -e '.[local,dev]'
+	torch=$$(scripts/fetch_cpu_torch.sh $(BIN)/python) && set -- "$$torch" -c constraints.txt -e '.[local,dev]' && \
+		{ scripts/uv.sh pip install --python $(BIN)/python "$$@" || $(BIN)/python -m pip install --quiet "$$@"; }
 	touch $@

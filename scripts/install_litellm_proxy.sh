@@ -10,8 +10,7 @@ if [ -e "$prefix/installed" ] && [ "$prefix/installed" -nt "$root/pyproject.toml
     exit 0
 fi
 
-"${PYTHON:-python3}" -m venv "$prefix"
-"$prefix/bin/python" -m pip install --quiet --disable-pip-version-check 'uv>=0.9,<1'
+"${PYTHON:-python3}" -m venv --without-pip "$prefix"
 # Without prisma, the proxy refuses a missing key with a 500 and not a 401. No database is used.
-"$prefix/bin/uv" pip install --quiet --python "$prefix/bin/python" 'litellm[proxy]' 'prisma>=0.11,<1' --editable "$root"
+"$root/scripts/uv.sh" pip install --python "$prefix/bin/python" 'litellm[proxy]' 'prisma>=0.11,<1' --editable "$root"
 touch "$prefix/installed"

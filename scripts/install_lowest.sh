@@ -9,10 +9,9 @@ if [ -e "$prefix/installed" ] && [ "$prefix/installed" -nt "$root/pyproject.toml
     exit 0
 fi
 
-"${PYTHON:-python3}" -m venv "$prefix"
-"$prefix/bin/python" -m pip install --quiet --disable-pip-version-check 'uv>=0.9,<1'
-"$prefix/bin/uv" pip compile --quiet --python "$prefix/bin/python" --resolution lowest-direct "$root/pyproject.toml" \
-    >"$prefix/requirements.txt"
-"$prefix/bin/uv" pip install --quiet --python "$prefix/bin/python" -r "$prefix/requirements.txt" \
+"${PYTHON:-python3}" -m venv --clear --without-pip "$prefix"
+"$root/scripts/uv.sh" pip compile --python "$prefix/bin/python" --resolution lowest-direct "$root/pyproject.toml" \
+    --output-file "$prefix/requirements.txt"
+"$root/scripts/uv.sh" pip install --python "$prefix/bin/python" -r "$prefix/requirements.txt" \
     hypothesis pandas psutil pytest pytest-asyncio pytest-socket
 touch "$prefix/installed"

@@ -32,7 +32,8 @@ def test_importing_loads_nothing_heavy():
 
 @pytest.mark.install
 @pytest.mark.skipif(os.environ.get("TOPLA_TEST_INSTALLS") != "1", reason="takes minutes; set TOPLA_TEST_INSTALLS=1")
-def test_a_wheel_and_a_git_install_work_from_another_folder(tmp_path):
+def test_a_wheel_and_a_git_install_work_from_another_folder(tmp_path, monkeypatch):
+    monkeypatch.setenv("UV_COMPILE_BYTECODE", "0")
     python, topla = tmp_path / "venv/bin/python", tmp_path / "venv/bin/topla"
     pip = (python, "-m", "pip", "--quiet")
     records = write_jsonl(tmp_path / "records.jsonl", number_records(60, {"a": 0.8, "b": 0.7, "c": 0.6}))
@@ -40,8 +41,13 @@ def test_a_wheel_and_a_git_install_work_from_another_folder(tmp_path):
     run(sys.executable, "-m", "venv", tmp_path / "venv")
     wheel = next(tmp_path.glob("*.whl"))
 
+    # uv links the wheel's dependencies from its cache, which pip would unpack again. pip installs the package itself.
+    uv_install = (ROOT / "scripts/uv.sh", "pip", "install", "--python", python)
+    run(*uv_install, wheel)
+
     def install_and_fit(source, method):
         """Returns the names of the installed files."""
+        run(*pip, "uninstall", "--yes", "topla-lc")
         run(*pip, "install", "--no-compile", source)
         arguments = ("--task", "number", "--method", method, "--out", "saved", "--report", "report.html")
         run(topla, "fit", records, *arguments, cwd=tmp_path)
@@ -49,7 +55,6 @@ def test_a_wheel_and_a_git_install_work_from_another_folder(tmp_path):
         return {path.relative_to(package) for path in package.rglob("*.*") if path.suffix != ".pyc"}
 
     from_git = install_and_fit(f"git+{ROOT.as_uri()}", "auto")
-    run(*pip, "uninstall", "--yes", "topla-lc")
     assert install_and_fit(wheel, "paper") == from_git and Path("py.typed") in from_git
 
     # Both installs have the same files, so from here on the wheel stands for both.
@@ -59,8 +64,8 @@ def test_a_wheel_and_a_git_install_work_from_another_folder(tmp_path):
         (line,) = run(topla, *needs_torch, cwd=tmp_path, status=2).stderr.splitlines()
         assert "[local]" in line
 
-    run(ROOT / "scripts/install_cpu_torch.sh", python)
-    run(*pip, "install", "--no-compile", "-c", ROOT / "constraints.txt", f"{wheel}[local]")
+    torch = run(ROOT / "scripts/fetch_cpu_torch.sh", python).stdout.strip()
+    run(*uv_install, "-c", ROOT / "constraints.txt", torch, f"{wheel}[local]")
     printed = run(topla, "demo", cwd=tmp_path).stdout
     accuracy = dict(re.findall(r"\| (plain vote|ensemble)[^|]*\| +([\d.]+)", printed))
     assert float(accuracy["ensemble"]) > max(75, float(accuracy["plain vote"]))
