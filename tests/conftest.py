@@ -7,6 +7,9 @@ os.environ["LANGSMITH_TRACING"] = "false"
 for variable in [name for name in os.environ if name.endswith("_API_KEY")]:
     del os.environ[variable]
 
+# By default, collecting among the millions of objects of torch, LiteLLM and pytest takes a tenth of the suite's time.
+gc.set_threshold(50_000)
+
 import pytest  # noqa: E402
 from hypothesis import settings  # noqa: E402
 
@@ -21,8 +24,12 @@ def pytest_configure(config):
 
 
 def pytest_collection_modifyitems(items):
-    """The install test takes minutes. If it came last, the other workers would sit idle until it ended."""
-    items.sort(key=lambda item: item.get_closest_marker("install") is None)
+    """The longest tests go first. If one came last, the other workers would sit idle until it ended."""
+    items.sort(key=lambda item: not (item.get_closest_marker("install") or item.path.name == "test_cookbook.py"))
+
+
+def pytest_collection_finish():
+    gc.freeze()  # What is imported by now stays to the end, so no collection needs to look at it.
 
 
 @pytest.fixture
