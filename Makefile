@@ -3,13 +3,18 @@ export UV_COMPILE_BYTECODE ?= 1
 BIN := .venv/bin
 DEVICE ?= cuda
 
-.PHONY: demo gpu test test-lowest lint setup
+.PHONY: demo gpu quick test test-lowest lint setup
 
 demo: setup
 	$(BIN)/topla demo
 
+PYTEST := OMP_NUM_THREADS=1 $(BIN)/python -m pytest -n logical --maxprocesses 4 --dist worksteal
+
 test: setup
-	OMP_NUM_THREADS=1 $(BIN)/python -m pytest -n logical --maxprocesses 4 --dist worksteal $(ARGS)
+	$(PYTEST) $(ARGS)
+
+quick: setup
+	HF_HUB_OFFLINE=1 $(PYTEST) --quick -q $(ARGS)
 
 # Tests that use every dependency between them. `make test-lowest LOWEST=tests/fitting` runs others.
 LOWEST := tests/members/test_providers.py tests/members/test_host.py tests/chat/agents/test_half_calls.py \

@@ -14,17 +14,30 @@ import pytest  # noqa: E402
 from hypothesis import settings  # noqa: E402
 
 from tests.network import allow_the_hub  # noqa: E402
+from tests.quick import is_slow_to_import, quick_ones  # noqa: E402
 
 settings.register_profile("seeded", derandomize=True, deadline=None, max_examples=100, database=None)
 settings.load_profile("seeded")
+
+
+def pytest_addoption(parser):
+    parser.addoption("--quick", action="store_true", help="run only the quick tests, as tests/quick.py defines them")
 
 
 def pytest_configure(config):
     allow_the_hub(config)
 
 
-def pytest_collection_modifyitems(items):
-    """The longest tests go first. If one came last, the other workers would sit idle until it ended."""
+def pytest_ignore_collect(collection_path, config):
+    return (config.getoption("--quick") and is_slow_to_import(collection_path)) or None
+
+
+def pytest_collection_modifyitems(config, items):
+    if config.getoption("--quick"):
+        quick = list(quick_ones(items))
+        config.hook.pytest_deselected(items=list(set(items) - set(quick)))
+        items[:] = quick
+    # The longest tests go first. If one came last, the other workers would sit idle until it ended.
     items.sort(key=lambda item: not (item.get_closest_marker("install") or item.path.name == "test_cookbook.py"))
 
 
