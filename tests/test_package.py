@@ -2,6 +2,7 @@ import os
 import re
 import subprocess
 import sys
+from importlib import import_module
 from pathlib import Path
 
 import pytest
@@ -23,6 +24,32 @@ def test_the_public_names():
     classes = {"ChatCoRE", "ChatEnsemble", "Labels", "Member", "Rating", "RunnableEnsemble", "Task", "TopicClassifier"}
     others = {"Decision", "ToplaWarning", "decision_of", "shares"}
     assert set(topla_lc.__all__) == classes | {f"{name}Error" for name in errors} | others
+
+
+@pytest.mark.parametrize(
+    ("module", "names"), [("meaning", "ByMeaning Judge Verdicts build_judge"), ("proxy", "EnsembleProvider provider")]
+)
+def test_the_public_names_of_the_other_modules(module, names):
+    assert set(import_module(f"topla_lc.{module}").__all__) == set(names.split())
+
+
+@pytest.mark.parametrize(
+    ("name", "added"),
+    [
+        ("ChatCoRE", "engine fit load report save settings"),
+        (
+            "ChatEnsemble",
+            "acheck at check collect compare drift dry_run evaluate fit from_records frontier load predict prune "
+            "report save suggest_labels team tune unhashed_fields with_abstention without_error_bound",
+        ),
+        ("RunnableEnsemble", ""),
+        ("TopicClassifier", "evaluate fit label load report save"),
+    ],
+)
+def test_what_each_runnable_adds_to_langchains_class(name, added):
+    own = getattr(topla_lc, name)
+    base = next(parent for parent in own.__mro__ if parent.__module__.startswith("langchain"))
+    assert {one for one in set(dir(own)) - set(dir(base)) if not one.startswith("_")} == set(added.split())
 
 
 def test_importing_loads_nothing_heavy():
