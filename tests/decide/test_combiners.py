@@ -9,7 +9,7 @@ from hypothesis import strategies as st
 from topla_lc._util.intervals import wilson_interval
 from topla_lc.data.ballot import Votes
 from topla_lc.data.ballot_table import BallotTable
-from topla_lc.decide.combiners import AgreementVote, WeightedVote
+from topla_lc.decide.combiners import AgreementVote, PlainVote, WeightedVote
 from topla_lc.decide.combiners.linear import VoteShape, VoteWeights
 from topla_lc.decide.combiners.network import (
     forward,
@@ -105,6 +105,14 @@ def test_the_weighted_vote_by_hand():
     ballot = count_votes(Number(), [Votes(("1",)), Votes(("2",)), Votes(("2", "1"))])
     support = WeightedVote(learned=VoteWeights(np.array([2.0, 0.5, 1.0]))).scores(BallotTable.of([ballot]))[0]
     assert support[ballot.position["1"]] == pytest.approx(1 / (1 + math.exp(-1.5)))
+
+
+def test_equal_weights_for_fields_leave_the_plain_votes_winners():
+    rng = np.random.default_rng(0)
+    said = np.where(rng.random((300, 4)) < [0.95, 0.4, 0.4, 0.4], "1", rng.choice(["2", "3"], (300, 4)))
+    table = table_of([count_votes(Number(), [Votes((str(one),)) for one in row]) for row in said], "1")
+    equal, weighted = (WeightedVote(VoteShape(penalty, signals=True)).fit(table) for penalty in (None, 6.0))
+    assert equal.winners(table).tolist() == PlainVote().winners(table).tolist() != weighted.winners(table).tolist()
 
 
 def test_weights_reach_the_log_odds_of_independent_members():

@@ -1,6 +1,5 @@
 """The features of samples and options, the terms that weigh them, and the calibration's restraint."""
 
-from dataclasses import replace
 from math import exp, log
 
 import numpy as np
@@ -9,11 +8,11 @@ from scipy.optimize import brentq
 from scipy.special import expit, logit
 
 from topla_lc import UsageError
-from topla_lc.data import SAMPLE_SIGNALS, STUDENT, BallotTable, Call, Output, Sample, Votes, output_json
+from topla_lc.data import SAMPLE_SIGNALS, STUDENT, TOPIC, BallotTable, Call, Output, Sample, Votes, output_json
 from topla_lc.data.outputs import parse_outputs
 from topla_lc.decide.calibration import fit_calibration
 from topla_lc.decide.combiners import WeightedVote
-from topla_lc.decide.combiners.linear import VoteShape, VoteWeights, refined
+from topla_lc.decide.combiners.linear import VoteShape, VoteWeights, with_term
 from topla_lc.decide.reader import option_features
 from topla_lc.tasks import Verbatim, count_parts, count_votes, read_votes
 from topla_lc.tasks.choice import Choice
@@ -81,34 +80,57 @@ def test_the_features_of_options():
     assert not option_features(["5", "none"])[:, 12].any()
 
 
+def stored(**tensors):
+    return VoteWeights.from_tensors({name: np.array(one, float) for name, one in tensors.items()})
+
+
 def test_a_students_term_is_a_product_of_experts_and_nothing_where_it_stands_back():
-    vote = VoteWeights(np.array([log(3)]), student_terms=np.array([[1.0, 0, 0]]), usual_student=np.zeros(2))
+    vote = stored(weights=[log(3)], student_terms=[[1, 0, 0]], usual_student=[0, 0])
     tasks = [Choice(["y", "x"]).with_features({STUDENT: np.array(one)}) for one in ([0.899, 0.101], [0.0, 0.0])]
     table = BallotTable.of([count_votes(task, [Votes(("x",))], ("x", "y")) for task in tasks])
     assert vote.probabilities(table)[:, 0] == pytest.approx([3 * 0.102 / (3 * 0.102 + 0.9), 0.75])
 
 
-def one_voter(lengths, right):
-    task = Choice(["x", "y"])
-    ballots = [count_votes(task, [Votes(("x",), signals=((length, 0, 0),))]) for length in lengths]
+def one_voter(features, right):
+    """It always says x."""
+    ballots = [count_votes(Choice(["x", "y"]).with_features(one), [Votes(("x",))]) for one in features]
     return BallotTable.of(ballots, [[one, 1 - one] for one in right])
 
 
-def test_the_fit_of_a_refinement_solves_its_penalised_likelihood():
-    # Short replies are right 9 times in 10, and long ones 6. The ridges of 100 and 10 act as one of 100 / 11.
-    table = one_voter([2] * 100 + [4] * 100, [1] * 90 + [0] * 10 + [1] * 60 + [0] * 40)
-    shift = brentq(lambda s: 100 * (expit(1 + s) - 0.9) - 100 * (expit(1 - s) - 0.6) + 100 / 11 * s, 0, 1)
-    vote = refined(VoteWeights(np.ones(1)), table, "samples")
+def test_the_fit_of_a_term_solves_its_penalised_likelihood():
+    # It is right 9 times in 10 on one topic, and 6 on the other. The topic's ridge is 500.
+    topics = [{TOPIC: np.array([side])} for side in (1.0, -1.0) for _ in range(1000)]
+    table = one_voter(topics, np.repeat([1, 0, 1, 0], [900, 100, 600, 400]))
+    shift = brentq(lambda s: 1000 * (expit(1 + s) - 0.9) - 1000 * (expit(1 - s) - 0.6) + 500 * s, 0, 1)
+    vote = with_term(VoteWeights(np.ones(1)), table, TOPIC)
     assert vote.probabilities(table)[[0, -1], 0] == pytest.approx(expit([1 + shift, 1 - shift]), abs=1e-3)
-    unknown, endless = vote.probabilities(one_voter([0, 50], [1, 1]))[:, 0]
-    assert (unknown, endless) == pytest.approx((expit(1), expit(0.1)))
+    assert vote.probabilities(one_voter([{}], [1]))[0, 0] == pytest.approx(expit(1))
 
 
-def test_a_refined_vote_is_saved_with_its_terms():
-    table, plain = one_voter([2, 4] * 10, [1, 1, 1, 0] * 5), VoteShape(3.0)
-    old, new = (WeightedVote(one).fit(table) for one in (plain, replace(plain, refinements=("samples",))))
-    loaded = WeightedVote.from_tensors(new.tensors())
-    assert loaded.scores(table).tolist() == new.scores(table).tolist() != old.scores(table).tolist()
+def test_a_vote_is_saved_with_its_terms():
+    table = one_voter([{TOPIC: np.array([side])} for side in (1.0, -1.0) * 10], [1, 1, 1, 0] * 5)
+    plain, fuller = (WeightedVote(VoteShape(3.0, terms=terms)).fit(table) for terms in ((), (TOPIC,)))
+    loaded = WeightedVote.from_tensors(fuller.tensors())
+    assert loaded.scores(table).tolist() == fuller.scores(table).tolist() != plain.scores(table).tolist()
+
+
+def test_a_saved_term_for_the_samples_still_moves_a_vote_but_never_turns_it():
+    # The usual length is 3 with a spread of 1. The member's own weight for it and the shared one sum to -0.5.
+    usual = [[[3], [0], [0]], [[1], [1], [0]]]
+    vote = stored(weights=[1], samples_terms=[[-0.2, 0, 0, -0.3, 0, 0]], usual_samples=usual)
+    said = [Votes(("x",), signals=((length, 0, 0),)) for length in (2, 4, 0, 50)]
+    table = BallotTable.of([count_votes(Choice(["x", "y"]), [votes]) for votes in said])
+    assert vote.probabilities(table)[:, 0] == pytest.approx(expit([1.5, 0.5, 1, 0.1]))
+    assert vote.tensors().keys() == {"weights", "samples_terms", "usual_samples"}
+
+
+@pytest.mark.parametrize(("slope", "weight"), [(0.5, 1.5), (-4, 0.001)])
+def test_saved_weights_for_the_kind_of_question_still_apply(slope, weight):
+    table = one_voter([{}], [1])
+    traits = table.features["option_traits"][0]
+    first = np.eye(len(traits))[0]
+    vote = stored(weights=[1], trait_weights=slope * first[:, None], usual_traits=traits - first)
+    assert vote.probabilities(table)[0, 0] == pytest.approx(expit(weight))
 
 
 @pytest.mark.parametrize(("overconfidence", "most_error"), [(0.0, 0.02), (1.5, 0.07)])

@@ -13,7 +13,7 @@ from tests.support import Scripted, decision, number_records, write_jsonl
 from topla_lc import ChatEnsemble, Member, UsageError
 from topla_lc.decide.frontier import Estimate, Target
 from topla_lc.errors import ToplaWarning
-from topla_lc.fitting.frontier.thresholds import Trial, best_thresholds, last_stages
+from topla_lc.fitting.plans.thresholds import Trial, best_thresholds, last_stages
 
 SKILLS = {"small": 0.8, "mini": 0.8, "large": 0.93, "junk": 0.3}
 PRICES = {"small": 1e-4, "mini": 1e-4, "large": 5e-3, "junk": 1e-3}
@@ -258,8 +258,8 @@ def test_thresholds_are_as_good_as_the_best_of_all_pairs():
                 total += trials[end].merit[row] - 0.05 * trials[end].cost[row]
             return total / 300
 
-        places, found = best_thresholds(trials, 0.05)
-        assert found == pytest.approx(value(*(one.thresholds[at] for one, at in zip(trials, places, strict=False))))
+        places = best_thresholds(trials, 0.05)
+        found = value(*(one.thresholds[at] for one, at in zip(trials, places, strict=False)))
         assert found >= max(value(*pair) for pair in product(np.arange(0.1, 1, 1 / 6), repeat=2)) - 0.01
         assert set(last_stages(trials, places)) <= {0, 1, 2}
 

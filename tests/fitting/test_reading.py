@@ -1,4 +1,4 @@
-"""What a fit learns from the text of the questions, and from the samples."""
+"""What a fit learns from the text of the questions, and of the options."""
 
 import json
 
@@ -161,22 +161,3 @@ def test_the_topic_and_the_options_are_read_only_where_they_tell(is_telling, mon
     assert (reader.topics is not None and reader.reads_options is not None) if is_telling else reader is None
     if is_telling:
         assert set(reader.informed(Choice(["1", "2"]), RADIATOR).question_features) == {"topic", "options"}
-
-
-def test_the_surer_of_two_equal_members_wins():
-    rng = np.random.default_rng(0)
-
-    def row(n, logprobs, is_right):
-        said = [str(n if right else n + miss) for miss, right in enumerate(is_right, 1)]
-        outputs = {
-            name: {"answers": [one], "mean_logprobs": [p]} for name, one, p in zip("ab", said, logprobs, strict=True)
-        }
-        return {"id": n, "gold": str(n), "outputs": outputs}
-
-    chances = rng.uniform(0.05, 1, (450, 2))
-    fitted = ensemble("ab", "number").fit(
-        [row(n, np.log(p).tolist(), rng.random(2) < p) for n, p in enumerate(chances)]
-    )
-    assert "the samples' signals" in fitted.report["combiner"]
-    disputes = [row(1000, logprobs, [False, False]) for logprobs in ([-0.1, -2], [-2, -0.1])]
-    assert [one["answer"] for one in fitted.predict(disputes)] == ["1001", "1002"]

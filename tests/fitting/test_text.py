@@ -11,15 +11,7 @@ from hypothesis import strategies as st
 from rouge_score.rouge_scorer import RougeScorer
 
 from tests.support import write_jsonl
-from topla_lc.data.record_files import read_records
-from topla_lc.decide.combiners import CentralVote
-from topla_lc.decide.decider import Decider
-from topla_lc.fitting.context import FitContext
-from topla_lc.fitting.examples import labelled
-from topla_lc.fitting.outcomes import outcomes_of
-from topla_lc.fitting.paper import top_teams
-from topla_lc.members.replay import recorded_members
-from topla_lc.tasks.spec import TaskSpec
+from topla_lc import ChatEnsemble
 from topla_lc.tasks.text_scores import TITLES, all_scores, closest_reference
 
 
@@ -135,11 +127,9 @@ def test_a_listed_team_scores_what_it_would_alone(seed):
         }
         for _ in range(60)
     ]
-    records = list(read_records(rows))
-    examples = labelled(records, TaskSpec("text"), recorded_members(records))
-    for team in top_teams(examples, FitContext(tuple(skills), {}), top=11):
-        decider = Decider(tuple(team["models"]), CentralVote())
-        assert team["accuracy"] == pytest.approx(mean(one.grade.credit for one in outcomes_of(decider, examples)))
+    for team in ChatEnsemble.from_records(rows, task="text").prune(rows, method="paper", top=11, progress=False):
+        report = ChatEnsemble.from_records(rows, team["models"], task="text").evaluate(rows, progress=False)
+        assert team["accuracy"] == pytest.approx(report["ensemble"]["f1"])
         assert team["models"][0] != "a"
 
 

@@ -3,7 +3,6 @@ import pytest
 
 from tests.support import says, write_jsonl
 from topla_lc import ChatEnsemble, Member, TopicClassifier, UsageError
-from topla_lc.fitting.greedy import TeamScorer
 from topla_lc.tasks.labels.aggregation import Rule
 
 TOPICS = ["Parks", "Rents", "Buses", "Schools", "Bins", "Tax"]
@@ -90,9 +89,8 @@ def test_another_task_is_not_loaded(tmp_path):
         TopicClassifier.load(tmp_path / "saved")
 
 
-def test_a_large_pool_takes_few_trials_and_finds_members_that_complete_each_other(monkeypatch):
-    rng, rows, tried, grades = np.random.default_rng(0), [], [], TeamScorer._grades
-    monkeypatch.setattr(TeamScorer, "_grades", lambda scorer, team: tried.append(team) or grades(scorer, team))
+def test_a_large_pool_takes_few_trials_and_finds_members_that_complete_each_other():
+    rng, rows = np.random.default_rng(0), []
     for row in range(30):
         gold = list(map(str, rng.permutation(TOPICS)[:2]))
         said = {f"wild{n}": str(rng.choice(TOPICS)) for n in range(14)} | {"first": gold[0], "second": gold[1]}
@@ -100,7 +98,7 @@ def test_a_large_pool_takes_few_trials_and_finds_members_that_complete_each_othe
         rows.append({"question": f"comment {row}", "gold": gold, "outputs": outputs})
     report = ChatEnsemble.from_records(rows, task="labels").fit(rows, progress=False).report
     assert (set(report["team"]), report["ensemble"]["micro_f1"]) == ({"first", "second"}, 1)
-    assert len(tried) <= 2 * 16
+    assert len(report["teams"]) <= 16
 
 
 def worded(rows, count, start=0):

@@ -10,7 +10,7 @@ from topla_lc.errors import UsageError
 
 BEST = "best"
 USUAL_AGREEMENT = 0.95
-_AS_GOOD_AS_THE_TOP = 0.001
+AS_GOOD_AS_THE_TOP = 0.001
 
 
 class Estimate(NamedTuple):
@@ -69,7 +69,7 @@ class Target:
         places = [at for at in places if self.can_afford(points[at])] or places[:1]
         top = max(places, key=lambda at: points[at].merit)
         if self.match is None and self.accuracy is None:
-            slack = _AS_GOOD_AS_THE_TOP if self.cost is None else 0.0
+            slack = AS_GOOD_AS_THE_TOP if self.cost is None else 0.0
             return next(at for at in places if points[at].merit >= points[top].merit - slack), []
         for allowance in (1, 0):
             for at in places:

@@ -1,22 +1,18 @@
 """What a fitting method is told, and what it gives back."""
 
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
 import numpy as np
 
-from topla_lc._util import Ints, progress_bar
+from topla_lc._util import Ints
 from topla_lc.decide import Decider
 from topla_lc.errors import UsageError
 from topla_lc.fitting.examples import Example
 from topla_lc.fitting.prune.criteria import RIGHT, FocalDiversity
-from topla_lc.fitting.prune.search import DIVERSITY_WEIGHT, MOST_TEAMS_FOR_EXACT, RankedTeam, TeamSearch
 from topla_lc.fitting.settings import FitSettings
 from topla_lc.tasks import shared_options
-
-EQUAL_WITHIN = 0.001
-"""Teams whose scores are this close are equal, and the cheapest is taken."""
 
 
 @dataclass(frozen=True)
@@ -39,26 +35,17 @@ class FitContext:
         fits_size = self.min_models <= len(team) <= (self.max_models or len(team))
         return fits_size and (self.max_price is None or self.price_of(team) <= self.max_price + 1e-15)
 
+    def can_grow_from(self, team: Collection[str]) -> bool:
+        """Whether it keeps to the limits once the cheapest of the others make up the fewest members."""
+        others = sorted((name for name in self.pool if name not in team), key=self.prices.__getitem__)
+        return self.allows([*team, *others[: max(0, self.min_models - len(team))]])
+
     @property
     def allows_pairs(self) -> bool:
         return min(len(self.pool), self.max_models or 2) >= 2
 
     def names(self, members: Iterable[int]) -> list[str]:
         return [self.pool[member] for member in members]
-
-    def diverse_teams(
-        self,
-        episodes: Ints,
-        top: int,
-        diversity_weight: float = DIVERSITY_WEIGHT,
-        exact_up_to: int = MOST_TEAMS_FOR_EXACT,
-    ) -> list[RankedTeam]:
-        """The best by the paper's score, among those of an allowed size."""
-        if not self.allows_pairs:
-            return []
-        search = TeamSearch(episodes, self.max_models, self.min_models, diversity_weight)
-        with progress_bar("Pruning", None, self.progress) as step:
-            return search.best(top, self.seed, step, exact_up_to)
 
     def price_of(self, team: Sequence[str]) -> float:
         return sum(self.prices[name] for name in team)

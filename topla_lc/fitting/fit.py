@@ -16,7 +16,6 @@ from topla_lc.decide import Abstention, Decider
 from topla_lc.decide.combiners import AgreementVote, StagedVote
 from topla_lc.decide.frontier import BEST, Frontier, Target
 from topla_lc.errors import ToplaWarning, UsageError
-from topla_lc.fitting.auto import auto_recipe
 from topla_lc.fitting.baseline import baseline_of
 from topla_lc.fitting.bounding import with_error_bound
 from topla_lc.fitting.calibrate import Unseen, calibrated
@@ -32,18 +31,18 @@ from topla_lc.fitting.examples import (
     table_of,
     unlabelled,
 )
-from topla_lc.fitting.frontier.points import learn_frontier
-from topla_lc.fitting.frontier.teacher import awaiting_labels, label_by
 from topla_lc.fitting.gold_checks import doubts_about
-from topla_lc.fitting.greedy import greedy_recipe, or_the_highest_score
 from topla_lc.fitting.paper import paper_recipe, top_teams
 from topla_lc.fitting.plain_votes import PlainVotes
+from topla_lc.fitting.plans.one_round import auto_recipe
+from topla_lc.fitting.plans.points import learn_frontier
 from topla_lc.fitting.reading import learn_reader
 from topla_lc.fitting.sampling import ask_members, fuse, helpers_within, note_unlabelled, plan_for
 from topla_lc.fitting.scores import score
 from topla_lc.fitting.settings import FitSettings
 from topla_lc.fitting.splits import FOLDS, Split, check_enough, split
 from topla_lc.fitting.summary import summary_recipe
+from topla_lc.fitting.teacher import awaiting_labels, label_by
 from topla_lc.members.changes import marks_of_objects
 from topla_lc.members.panel import Panel
 from topla_lc.members.turnout import Turnout
@@ -218,15 +217,13 @@ class Fitting:
 
     def _frontier(self, recipe: Recipe, context: FitContext, best: str) -> tuple[Frontier, list[str]]:
         """Of the recipe's team, at the point that the settings ask for."""
-        kind, target = self.spec.kind, self._settings.target.resolved(best, self._teacher)
-        rule = None if kind.supports_feature("weights") else recipe.train(self.rows.training).combiner.rule
+        target = self._settings.target.resolved(best, self._teacher)
         team = context.pool if self._teacher else recipe.team  # The member to agree with would be a team alone.
         if not context.is_priced:  # Every member is free.
             target = replace(target, cost=None)
         targets = [target, Target(), Target(BEST).resolved(best, self._teacher)]
-        samples = tuple(self._plain.pool[name] for name in team)
         rows = replace(self.rows, training=self._answered_by_all(self.rows.training))
-        return learn_frontier(rows, replace(context, pool=team), self._settings, samples, rule, targets)
+        return learn_frontier(rows, replace(context, pool=team), self._settings, self._plain.pool, targets)
 
     def _trained(self, recipe: Recipe, context: FitContext, run: Run) -> tuple[Decider, Unseen]:
         """The decider, and rows on which it or one trained like it can be seen at work."""
@@ -301,7 +298,7 @@ def _best_member_recalibrated(
 ) -> dict[str, Any]:
     """With fixed labels, much of an ensemble's gain may be one that a single member gets from the same training."""
     alone = replace(context, min_models=1, max_models=1, max_price=None)
-    recipe = auto_recipe(training, alone)
+    recipe = auto_recipe(training, alone, FitSettings())
     if not all(recipe.team[0] in example.outputs for example in test):
         return {}
     line = score(test, recipe.train(training), recipe.team, None)["ensemble"]
@@ -348,16 +345,11 @@ def _needs_no_gold(settings: FitSettings, task: type[Task]) -> bool:
 def _chosen_recipe(settings: FitSettings, examples: Sequence[Example], context: FitContext, plain: Decider) -> Recipe:
     if settings.method == "vote":
         return Recipe(context.pool, plain.combiner.title, lambda _: plain)
-    learns_weights = examples[0].task.supports_feature("weights")
-    if settings.learns_frontier and settings.method == "auto" and settings.pool_fraction == 1 and learns_weights:
+    if settings.learns_frontier and settings.method == "auto" and settings.pool_fraction == 1:
         return Recipe(context.pool, StagedVote.title, lambda _: plain)  # Each point has its own team.
     if settings.learns_frontier and context.is_priced and (limit := settings.max_cost_per_question) is not None:
         # The cascades are of this team alone, so it must hold some that keep to the limit.
         context = replace(context, max_price=max(limit, sum(sorted(context.prices.values())[: context.min_models])))
     if settings.method == "summary":
         return summary_recipe(examples, context, settings.summary)
-    if settings.method == "paper":
-        return paper_recipe(examples, context)
-    if learns_weights:
-        return auto_recipe(examples, context)
-    return or_the_highest_score(greedy_recipe(examples, context), examples, context)
+    return paper_recipe(examples, context) if settings.method == "paper" else auto_recipe(examples, context, settings)

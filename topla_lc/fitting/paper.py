@@ -10,7 +10,8 @@ from topla_lc.decide.combiners.network import MAX_EPOCHS
 from topla_lc.errors import UsageError
 from topla_lc.fitting.context import FitContext, Recipe
 from topla_lc.fitting.examples import Example, episodes_of, table_of
-from topla_lc.fitting.greedy import TeamScorer
+from topla_lc.fitting.plain_votes import PlainVotes, score_of
+from topla_lc.fitting.prune.search import DIVERSITY_WEIGHT, TeamSearch
 
 _PAIR_NOTE = (
     "Of two replies the more central is always the first member's. With one sample each, the second member is of use "
@@ -23,13 +24,16 @@ def top_teams(examples: Sequence[Example], context: FitContext, top: int = _TEAM
     """The best teams by 0.6 diversity + 0.4 plurality accuracy, or for free text by diversity alone."""
     if not context.allows_pairs:
         raise UsageError("the paper's method needs teams of at least 2 models")
-    episodes = episodes_of(examples, context.pool, context.labels)
-    if not examples[0].task.is_free_text:
-        teams = context.diverse_teams(episodes, top)
-        return context.listing(((context.names(one.members), one.accuracy, one.score) for one in teams), episodes)
-    scorer, teams = TeamScorer(examples, context), context.diverse_teams(episodes, top, diversity_weight=1.0)
-    trials = ((scorer.trial(context.names(one.members)), one.score) for one in teams)
-    return context.listing(((trial.team, trial.accuracy, score) for trial, score in trials), episodes)
+    episodes, is_free_text = episodes_of(examples, context.pool, context.labels), examples[0].task.is_free_text
+    search = TeamSearch(episodes, context.max_models, context.min_models, 1.0 if is_free_text else DIVERSITY_WEIGHT)
+    with progress_bar("Pruning", None, context.progress) as step:
+        teams = [(context.names(one.members), one.accuracy, one.score) for one in search.best(top, context.seed, step)]
+    if is_free_text:  # The best member stands first, because a tie goes to the earliest.
+        votes = PlainVotes(examples, context.pool)
+        place = votes.best_first().index
+        ordered = [(sorted(team, key=place), score) for team, _, score in teams]
+        teams = [(team, score_of(votes.grades(votes.answers(team))), score) for team, score in ordered]
+    return context.listing(teams, episodes)
 
 
 def paper_recipe(examples: Sequence[Example], context: FitContext) -> Recipe:

@@ -10,9 +10,9 @@ from scipy.special import logsumexp
 from topla_lc._util import Floats, Ints
 from topla_lc.data import OPTIONS, TOPIC, fold_numbers
 from topla_lc.decide.reader import Bag, QuestionReader, bag_of, chances_from, label_hashes, oddities
-from topla_lc.fitting.auto import likeliest, shapes_for
 from topla_lc.fitting.context import FitContext
 from topla_lc.fitting.examples import Example, question_numbers, table_of
+from topla_lc.fitting.shapes import likeliest
 from topla_lc.fitting.splits import FOLDS
 
 _MOST_WORDS = 20_000
@@ -67,12 +67,11 @@ def learn_reader(training: Sequence[Example], others: Sequence[Example], context
 
 
 def _useful(examples: Sequence[Example], context: FitContext) -> tuple[str, ...]:
-    """The refinements that improve the whole pool's vote."""
-    table, is_fixed = table_of(examples, context.pool, context.labels), bool(context.labels)
+    """The terms that improve the whole pool's vote."""
+    table = table_of(examples, context.pool, context.labels)
     if len(table.teachable()) < FOLDS:
         return ()
-    folds, freest = table.folds(FOLDS, np.random.default_rng(context.seed)), shapes_for(table, is_fixed)[-1]
-    return likeliest(table, folds, is_fixed, shapes=[replace(freest, confusion_penalty=None)])[0].refinements
+    return likeliest(table, table.folds(FOLDS, np.random.default_rng(context.seed)), bool(context.labels))[0].terms
 
 
 def vocabulary_of(texts: Sequence[Bag], most_words: int) -> QuestionReader | None:

@@ -20,7 +20,7 @@ _VALIDATION_ONE_IN = 5
 _WIDEST_SOLUTION_SET = 10
 
 
-@dataclass(frozen=True, eq=False)
+@dataclass(frozen=True)
 class WeightedVote(Combiner):
     """A softmax over the candidates of a non-negative weighted sum of the members' shares."""
 
@@ -42,7 +42,7 @@ class WeightedVote(Combiner):
 
     @classmethod
     def from_tensors(cls, tensors: Mapping[str, Floats]) -> Self:
-        return cls(learned=VoteWeights(**tensors))
+        return cls(learned=VoteWeights.from_tensors(tensors))
 
 
 @dataclass(frozen=True, eq=False)

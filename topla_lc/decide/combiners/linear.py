@@ -1,22 +1,21 @@
-"""The terms of the weighted vote, and their fit by penalised maximum likelihood."""
+"""The weighted vote: the members' weights and a list of further terms, fitted by penalised maximum likelihood."""
 
-from dataclasses import dataclass, fields, replace
+from collections.abc import Mapping
+from dataclasses import dataclass, field, replace
+from typing import Any, Self
 
 import numpy as np
 from scipy.special import logit
 
 from topla_lc._util import Bools, Floats
 from topla_lc.data import BallotTable
-from topla_lc.decide.combiners.refinements import REFINEMENTS, SAMPLES
-from topla_lc.decide.combiners.signals import fit_signals, mean_say, signal_logits, terms_of
+from topla_lc.decide.combiners.fields import RIDGE, fit_signals, mean_say, signal_logits, terms_of
+from topla_lc.decide.combiners.retired import RETIRED_TENSORS, sample_logits, trait_logits
+from topla_lc.decide.combiners.terms import TERMS, LearnedTerm
 
 # Every member keeps a voice, so that it can decide when the others are down.
 LEAST_WEIGHT = 1e-3
 _FARTHEST = 4.0
-_MOST_DISCOUNT = 0.9
-TRAITS = "option_traits"
-_TRAIT_RIDGE = 150.0
-_RIDGE = 0.05
 _BIAS_RIDGE = 2.0
 _MOST_CONFUSION_TERMS = 100_000
 
@@ -53,27 +52,11 @@ class VoteWeights:
     """(labels,), where labels are fixed."""
     confusion: Floats | None = None
     """(labels * members, labels): what each member's word on each label says about every label."""
-    trait_weights: Floats | None = None
-    """(traits, members): how each weight moves with the kind of question."""
-    usual_traits: Floats | None = None
     signal_weights: Floats | None = None
     """For objects and calls, with the `families` of fields that have weights of their own."""
     families: Floats | None = None
-    student_terms: Floats | None = None
-    """This and the rest belong to the REFINEMENTS."""
-    usual_student: Floats | None = None
-    scale_terms: Floats | None = None
-    usual_scale: Floats | None = None
-    verified_terms: Floats | None = None
-    usual_verified: Floats | None = None
-    options_terms: Floats | None = None
-    topic_terms: Floats | None = None
-    samples_terms: Floats | None = None
-    usual_samples: Floats | None = None
-
-    @property
-    def refinements(self) -> tuple[str, ...]:
-        return tuple(name for name in REFINEMENTS if getattr(self, f"{name}_terms") is not None)
+    terms: tuple[LearnedTerm, ...] = ()
+    retired: Mapping[str, Floats] = field(default_factory=dict)
 
     def probabilities(self, table: BallotTable) -> Floats:
         """(rows, candidates). With signals, what they leave of 1 is the chance that no candidate is right."""
@@ -82,23 +65,17 @@ class VoteWeights:
 
     def all_logits(self, table: BallotTable) -> tuple[Floats, Floats]:
         """With every term: those of the candidates (rows, candidates), and that of "none of these" (rows,)."""
-        logits = self.logits(table.shares, table.real, table.features.get(TRAITS))
+        logits = self.logits(table.shares, table.real) + trait_logits(self.retired, table, self.weights - LEAST_WEIGHT)
         of_none = np.full(len(table), -np.inf)
         if self.signal_weights is not None and self.families is not None:
             added, of_none = signal_logits(self.signal_weights, self.families, table)
             logits = logits + added
-        for name in self.refinements:
-            if REFINEMENTS[name].applies_to(table):
-                inputs = REFINEMENTS[name].inputs(table, logits, getattr(self, f"usual_{name}", np.zeros(0)))
-                logits = logits + np.maximum(inputs.logits(getattr(self, f"{name}_terms")), self.least_of(name, table))
+        for term in self.terms:
+            logits = term.added_to(logits, table)
+        if "samples_terms" in self.retired:
+            strengths = self.trust(table).clip(0) + (0.0 if self.log_weights is None else self.log_weights)
+            logits = logits + sample_logits(self.retired, table, strengths)
         return logits, of_none
-
-    def least_of(self, refinement: str, table: BallotTable) -> Floats | float:
-        """The least that it may add. A new prompt can make every reply unusual, and they must still count as votes."""
-        if refinement != SAMPLES:
-            return -np.inf
-        strengths = self.trust(table).clip(0) + (0.0 if self.log_weights is None else self.log_weights)
-        return np.asarray(-_MOST_DISCOUNT * (table.shares @ strengths[:, :, None])[:, :, 0])
 
     def trust(self, table: BallotTable) -> Floats:
         """(rows, members): their weights on each ballot."""
@@ -108,13 +85,9 @@ class VoteWeights:
         members, terms = len(self.weights), terms_of(self.signal_weights, self.families, table.features, len(table))
         return np.asarray(weights + terms[:, :members] + mean_say(terms, members)[:, None])
 
-    def logits(self, shares: Floats, real: Bools, traits: Floats | None = None) -> Floats:
-        """(..., candidates) from shares (..., candidates, members), which are real, and traits (..., traits)."""
-        if traits is None or self.trait_weights is None or self.usual_traits is None:
-            scores = shares @ self.weights
-        else:
-            weights = np.maximum(self.weights + (traits - self.usual_traits) @ self.trait_weights, LEAST_WEIGHT)
-            scores = (shares @ weights[..., None])[..., 0]
+    def logits(self, shares: Floats, real: Bools) -> Floats:
+        """(..., candidates): the members' part, from shares (..., candidates, members) and the real candidates."""
+        scores = shares @ self.weights
         if self.log_weights is not None:
             assert self.floor is not None and self.centre is not None and self.scale is not None
             logs = standardised(log_shares(shares, real, self.floor), shares, self.centre, self.scale)
@@ -126,7 +99,19 @@ class VoteWeights:
         return np.where(real, scores, -np.inf)
 
     def tensors(self) -> dict[str, Floats]:
-        return {part.name: tensor for part in fields(self) if (tensor := getattr(self, part.name)) is not None}
+        own = {name: tensor for name, tensor in vars(self).items() if isinstance(tensor, np.ndarray)}
+        return own | {name: one for term in self.terms for name, one in term.tensors().items()} | dict(self.retired)
+
+    @classmethod
+    def from_tensors(cls, tensors: Mapping[str, Floats]) -> Self:
+        own: dict[str, Any] = dict(tensors)
+        terms = tuple(
+            LearnedTerm(name, own.pop(f"{name}_terms"), own.pop(f"usual_{name}", np.zeros(0)))
+            for name in TERMS
+            if f"{name}_terms" in own
+        )
+        retired = {name: own.pop(name) for name in RETIRED_TENSORS if name in own}
+        return cls(**own, terms=terms, retired=retired)
 
 
 @dataclass(frozen=True)
@@ -138,62 +123,55 @@ class VoteShape:
     logs: bool = False
     label_bias: bool = False
     confusion_penalty: float | None = None
-    traits: bool = False
     signals: bool = False
     field_penalty: float | None = None
     """Draws a member's weight for a field to its weight for all. With None it has only that one."""
-    refinements: tuple[str, ...] = ()
-    """Names of REFINEMENTS, in their order."""
+    terms: tuple[str, ...] = ()
+    """Names of TERMS, in their order."""
 
 
 def fit_vote_weights(table: BallotTable, shape: VoteShape) -> VoteWeights:
     vote = _fit_members(table, shape)
-    for name in shape.refinements:
-        vote = refined(vote, table, name)
+    for name in shape.terms:
+        vote = with_term(vote, table, name)
     return vote
 
 
-def refined(vote: VoteWeights, table: BallotTable, name: str) -> VoteWeights:
-    """The vote with one more of the REFINEMENTS, fitted while its other terms stay as they are."""
+def with_term(vote: VoteWeights, table: BallotTable, name: str) -> VoteWeights:
+    """The vote with one more of the TERMS, fitted while the others stay as they are."""
     from scipy.optimize import minimize
 
-    refinement, rows = (
-        REFINEMENTS[name],
-        table.teachable() if vote.signal_weights is None else table.rows(table.has_votes),
-    )
-    if not refinement.applies_to(rows) or not len(rows):
+    rows = table.teachable() if vote.signal_weights is None else table.rows(table.has_votes)
+    if name not in rows.features or not len(rows):
         return vote
-    usual, (logits, of_none) = refinement.usual(rows), vote.all_logits(rows)
-    inputs, right = refinement.inputs(rows, logits, usual), np.column_stack([rows.credit, 1 - rows.credit.max(axis=1)])
+    usual, (logits, of_none) = TERMS[name].usual(rows), vote.all_logits(rows)
+    inputs, right = TERMS[name].inputs(rows, logits, usual), np.column_stack([rows.credit, 1 - rows.credit.max(axis=1)])
     # With each term in units of its own curvature, the search takes far fewer steps.
     squares = inputs._replace(of_ballot=inputs.of_ballot**2, of_candidate=inputs.of_candidate**2)
     chances = softmax_over(logits, rows.real, of_none)
     scale = 1 / np.sqrt(inputs.ridge + squares.slopes(chances * (1 - chances) * rows.weights[:, None]))
 
-    least = vote.least_of(name, rows)
-
     def loss(flat: Floats) -> tuple[float, Floats]:
         terms = flat.reshape(scale.shape) * scale
-        added = np.maximum(inputs.logits(terms), least)
-        surprise, errors = _surprise(np.column_stack([logits + added, of_none]), right, rows.weights)
-        slopes = inputs.slopes(errors[:, :-1] * (added > least)) + inputs.ridge * terms
+        surprise, errors = _surprise(np.column_stack([logits + inputs.logits(terms), of_none]), right, rows.weights)
+        slopes = inputs.slopes(errors[:, :-1]) + inputs.ridge * terms
         return surprise + float((inputs.ridge * terms**2).sum()) / 2, (slopes * scale).ravel()
 
     found = minimize(loss, np.zeros(scale.size), jac=True, method="L-BFGS-B", options={"ftol": 1e-5}).x
-    learned = {f"{name}_terms": found.reshape(scale.shape) * scale} | ({f"usual_{name}": usual} if usual.size else {})
-    return replace(vote, **learned)
+    return replace(vote, terms=(*vote.terms, LearnedTerm(name, found.reshape(scale.shape) * scale, usual)))
 
 
 def _fit_members(table: BallotTable, shape: VoteShape) -> VoteWeights:
     from scipy.optimize import minimize
 
+    if shape.signals:
+        residual = None if shape.penalty is None else shape.penalty * _beyond_accuracy(table)
+        weights, signal_weights, families = fit_signals(table, residual, LEAST_WEIGHT, shape.field_penalty)
+        return VoteWeights(weights, signal_weights=signal_weights, families=families)
     if shape.penalty is None:
         summed = replace(table, shares=table.shares.sum(axis=2, keepdims=True))
         return VoteWeights(np.full(table.shares.shape[2], fit_vote_weights(summed, VoteShape(0.0)).weights[0]))
     residual = shape.penalty * _beyond_accuracy(table) if shape.penalty else np.zeros((table.shares.shape[2],) * 2)
-    if shape.signals:
-        weights, signal_weights, families = fit_signals(table, residual, LEAST_WEIGHT, shape.field_penalty)
-        return VoteWeights(weights, signal_weights=signal_weights, families=families)
     rows = table.teachable()
     count, width, members = rows.shares.shape
     inputs, normalising = rows.shares, {}
@@ -221,7 +199,7 @@ def _fit_members(table: BallotTable, shape: VoteShape) -> VoteWeights:
         surprise, error = _surprise(scores, rows.credit)
         penalties = np.concatenate(
             [
-                (weights.reshape(-1, members) @ residual).ravel() + _RIDGE * weights,
+                (weights.reshape(-1, members) @ residual).ravel() + RIDGE * weights,
                 _BIAS_RIDGE * bias,
                 (shape.confusion_penalty or 0.0) * confusion,
             ]
@@ -234,14 +212,13 @@ def _fit_members(table: BallotTable, shape: VoteShape) -> VoteWeights:
     bounds = [(LEAST_WEIGHT, None)] * members + [(0, None)] * (terms - members) + [(None, None)] * (len(start) - terms)
     found = minimize(loss, start, jac=True, method="L-BFGS-B", bounds=bounds, options={"ftol": 1e-6, "maxiter": 200}).x
     weights, bias, confusion = np.split(found, ends)
-    vote = VoteWeights(
+    return VoteWeights(
         weights[:members],
         weights[members:] if shape.logs else None,
         bias=bias if shape.label_bias else None,
         confusion=confusion.reshape(-1, width) if has_confusion else None,
         **normalising,
     )
-    return _with_trait_weights(vote, rows) if shape.traits else vote
 
 
 def _surprise(scores: Floats, right: Floats, weights: Floats | None = None) -> tuple[float, Floats]:
@@ -255,29 +232,11 @@ def _surprise(scores: Floats, right: Floats, weights: Floats | None = None) -> t
     return float(-weights @ np.log(chance[:, 0])), (probs - hits / chance) * weights[:, None]
 
 
-def _with_trait_weights(vote: VoteWeights, rows: BallotTable) -> VoteWeights:
-    """Lets a member count for more on sums than on prose, say."""
-    from scipy.optimize import minimize
-
-    traits = rows.features[TRAITS]
-    usual, spread = traits.mean(axis=0), np.maximum(traits.std(axis=0), 0.1)
-    traits, fixed = (traits - usual) / spread, vote.logits(rows.shares, rows.real)
-
-    def loss(flat: Floats) -> tuple[float, Floats]:
-        shifts = traits @ flat.reshape(len(usual), -1)
-        surprise, error = _surprise(fixed + (rows.shares @ shifts[:, :, None])[:, :, 0], rows.credit)
-        slopes = traits.T @ (error[:, None, :] @ rows.shares)[:, 0]
-        return surprise + _TRAIT_RIDGE * float(flat @ flat) / 2, slopes.ravel() + _TRAIT_RIDGE * flat
-
-    found = minimize(loss, np.zeros(len(usual) * len(vote.weights)), jac=True, method="L-BFGS-B", tol=1e-6).x
-    return replace(vote, trait_weights=found.reshape(len(usual), -1) / spread[:, None], usual_traits=usual)
-
-
 def _beyond_accuracy(table: BallotTable) -> Floats:
     """(members, members): projects weights onto the part that a smooth rise with accuracy does not explain."""
     skill = logit((table.weights @ table.earned(table.picks) + 1) / (table.weights @ (table.drawn > 0) + 2))
-    # A level part serves pools of like strength, and a steep one pools in which a few members stand out.
-    basis = np.stack([np.ones_like(skill), np.exp(3 * (skill - skill.max()))], axis=1)
+    # A level part serves members of like strength, a steep one the few that stand out, and a straight one the rest.
+    basis = np.stack([np.ones_like(skill), np.exp(3 * (skill - skill.max())), skill], axis=1)
     return np.asarray(np.eye(len(skill)) - basis @ np.linalg.pinv(basis))
 
 

@@ -10,8 +10,9 @@ from scipy.special import expit, logit
 
 from topla_lc._util import Floats, Ints, prefixed, under
 from topla_lc.data import ACCORD, NO_PICK, SAMPLE_SIGNALS, SCALE, STUDENT, TOPIC, VERIFIED, BallotTable
-from topla_lc.decide.combiners.linear import TRAITS, VoteWeights
+from topla_lc.decide.combiners.linear import VoteWeights
 from topla_lc.decide.combiners.plain import Combiner, PlainVote, normalised
+from topla_lc.decide.combiners.terms import TRAITS
 
 _OF_THE_QUESTION = (TRAITS, TOPIC, ACCORD)
 
@@ -44,7 +45,7 @@ def gate_inputs(table: BallotTable, scores: Floats) -> dict[str, Floats]:
     for name, feature in table.features.items():
         if name in _OF_THE_QUESTION:
             inputs[name] = feature
-        elif name in SAMPLE_SIGNALS:
+        elif name in SAMPLE_SIGNALS:  # Only gates that were saved earlier have weights for these.
             inputs[name] = feature[rows, leaders]
         elif name == VERIFIED:
             inputs[name] = feature[rows, leaders, 0]
@@ -119,5 +120,7 @@ class StagedVote(Combiner):
         stages = []
         for place in takewhile(lambda place: f"{place}.counts" in tensors, count()):
             vote, counts = under(f"{place}.vote.", tensors), tuple(map(int, tensors[f"{place}.counts"]))
-            stages.append(Stage(counts, VoteWeights(**vote) if vote else None, under(f"{place}.gate.", tensors)))
+            stages.append(
+                Stage(counts, VoteWeights.from_tensors(vote) if vote else None, under(f"{place}.gate.", tensors))
+            )
         return cls(stages, tuple(map(float, tensors["rule"][1:])) if "rule" in tensors else None)

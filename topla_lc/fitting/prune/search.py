@@ -12,7 +12,7 @@ from topla_lc._util import Bools, Floats
 from topla_lc.fitting.prune.criteria import RIGHT, FocalDiversity, PluralityAccuracy
 
 DIVERSITY_WEIGHT = 0.6
-MOST_TEAMS_FOR_EXACT = 2**20
+_MOST_TEAMS_FOR_EXACT = 2**20
 _POPULATION = 128
 _SURVIVORS = 32
 _FLAT_GENERATIONS = 100
@@ -48,10 +48,8 @@ class TeamSearch:
         self._diversity = FocalDiversity(answers != RIGHT)
         self._accuracy = PluralityAccuracy(answers)
 
-    def best(
-        self, top: int, seed: int, on_step: Callable[[], None] = lambda: None, exact_up_to: int = MOST_TEAMS_FOR_EXACT
-    ) -> list[RankedTeam]:
-        if sum(comb(self._pool, size) for size in self._sizes) <= exact_up_to:
+    def best(self, top: int, seed: int, on_step: Callable[[], None] = lambda: None) -> list[RankedTeam]:
+        if sum(comb(self._pool, size) for size in self._sizes) <= _MOST_TEAMS_FOR_EXACT:
             return self.exact(top, on_step)
         return self.genetic(top, seed, on_step)
 

@@ -15,7 +15,7 @@ from topla_lc._util import Floats, Ints
 from topla_lc.data import ACCORD, EMPTY, FIELD, KIN, BallotTable
 
 _FEWEST_QUESTIONS_FOR_A_FAMILY = 5
-_RIDGE = 0.05
+RIDGE = 0.05
 _SHARED_RIDGE = 1.0
 _EMPTY_RIDGE = 10.0
 _FAMILY_RIDGE = 3.0
@@ -65,9 +65,12 @@ def signal_logits(weights: Floats, known: Floats, table: BallotTable) -> tuple[F
 
 
 def fit_signals(
-    table: BallotTable, residual: Floats, least_weight: float, field_penalty: float | None
+    table: BallotTable, residual: Floats | None, least_weight: float, field_penalty: float | None
 ) -> tuple[Floats, Floats, Floats]:
-    """The members' weights, the weights that `terms_of` takes, and the known families. `residual` is a penalty."""
+    """The members' weights, the weights that `terms_of` takes, and the known families. `residual` is a penalty.
+
+    With None, members count equally and the most votes always win, so that only the confidence is learned.
+    """
     from scipy.optimize import minimize
 
     table = table.rows(table.has_votes)
@@ -75,7 +78,7 @@ def fit_signals(
     row_of = np.nonzero(table.real)[0]
     starts, design = np.searchsorted(row_of, np.arange(len(table))), _design(table, known, row_of)
     credit, none_credit, back = table.credit[table.real], 1 - table.credit.max(axis=1), design.T.tocsr()
-    general = np.repeat([_RIDGE, _EMPTY_RIDGE, _SHARED_RIDGE], [members, members, _OF_CANDIDATE + _OF_BALLOT])
+    general = np.repeat([RIDGE, _EMPTY_RIDGE, _SHARED_RIDGE], [members, members, _OF_CANDIDATE + _OF_BALLOT])
     of_family = np.repeat([field_penalty or 0.0, _FAMILY_RIDGE], [2 * members + _OF_CANDIDATE, _OF_BALLOT])
     ridge = np.append(general, np.tile(of_family, len(known)))
     # With each parameter in units of its own curvature, the search takes far fewer steps.
@@ -91,7 +94,7 @@ def fit_signals(
         up, down = table.weights / total, table.weights / hits
         errors = np.append(odds * (up[row_of] - credit * down[row_of]), none_odds * (up - none_credit * down))
         penalties = ridge * parameters
-        penalties[:members] += residual @ parameters[:members]
+        penalties[:members] += 0 if residual is None else residual @ parameters[:members]
         surprise = float(table.weights @ np.log(total / hits) + penalties @ parameters / 2)
         return surprise, (back @ errors + penalties) * scale
 
@@ -99,6 +102,11 @@ def fit_signals(
     start[:members], lowest[:members] = 3 / members, least_weight
     lowest[2 * members : 2 * members + 2] = 0  # More votes never count against a candidate.
     highest[2 * members] = 0  # The members' own weights already hold their sum's.
+    if residual is None:
+        is_fixed = np.tile(np.arange(len(general)) < len(general) - _OF_BALLOT, 1 + len(known))
+        is_fixed[2 * members + 1] = False
+        start[:members] = least_weight
+        lowest[is_fixed] = highest[is_fixed] = start[is_fixed]
     bounds = np.stack([lowest, highest], axis=1) / scale[:, None]
     found = minimize(loss, start / scale, jac=True, method="L-BFGS-B", bounds=bounds, options={"ftol": 1e-6}).x * scale
     weights = found[:members].copy()

@@ -1,9 +1,8 @@
-"""When a cascade should stop, for a given price of accuracy."""
+"""When a cascade should stop, at a given exchange rate between accuracy and cost."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cached_property
-from typing import Any
 
 import numpy as np
 
@@ -36,24 +35,19 @@ class Trial:
         return np.searchsorted(self.thresholds, self.chance, side="right")
 
 
-def best_thresholds(trials: Sequence[Trial], price: float) -> tuple[list[int], float]:
-    """A threshold's place for each stage but the last, and the mean of merit less `price` times cost under them.
+def best_thresholds(trials: Sequence[Trial], rate: float) -> list[int]:
+    """A threshold's place for each stage but the last, for the highest mean of merit less `rate` times cost.
 
-    Each is set in turn from the last to the first, on the examples that reach its stage. That is done twice.
+    Each is set in turn from the last to the first, as if every example reached its stage.
     """
-    gains = [trial.merit - price * trial.cost for trial in trials]
-    places, going_on = [len(trial.thresholds) - 1 for trial in trials[:-1]], gains[-1]
-    for sweep in range(min(2, len(places))):
-        reached: list[Any] = [1.0]
-        for trial, place in zip(trials, places[:-1], strict=False):
-            reached.append(reached[-1] * (trial.passed <= place) if sweep else 1.0)
-        going_on = gains[-1]
-        for at in reversed(range(len(places))):
-            trial = trials[at]
-            by_step = np.bincount(trial.passed, (gains[at] - going_on) * reached[at], len(trial.thresholds) + 1)
-            places[at] = int(by_step[:0:-1].cumsum()[::-1].argmax())
-            going_on = np.where(trial.passed > places[at], gains[at], going_on)
-    return places, float(going_on.mean())
+    places: list[int] = []
+    going_on = trials[-1].merit - rate * trials[-1].cost
+    for trial in reversed(trials[:-1]):
+        stopping = trial.merit - rate * trial.cost
+        by_step = np.bincount(trial.passed, stopping - going_on, len(trial.thresholds) + 1)
+        places.insert(0, int(by_step[:0:-1].cumsum()[::-1].argmax()))
+        going_on = np.where(trial.passed > places[0], stopping, going_on)
+    return places
 
 
 def last_stages(trials: Sequence[Trial], places: Sequence[int]) -> Ints:

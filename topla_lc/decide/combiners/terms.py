@@ -1,6 +1,7 @@
-"""Terms that are added to a weighted vote's logits: for a scale, a student, the options, and so on.
+"""The terms that a weighted vote may add to its members' weights: for a scale, a student, the options, and so on.
 
-Each is fitted on top of the vote as it stands. So where its feature is missing, the vote is just what it was.
+Each is fitted with the terms before it held fixed. So where its feature is missing, the vote is just what it was.
+A new term needs a feature on the ballots, a function that gives its `Inputs`, and an entry in `TERMS`.
 """
 
 from collections.abc import Callable
@@ -9,16 +10,15 @@ from typing import NamedTuple
 import numpy as np
 
 from topla_lc._util import Floats
-from topla_lc.data import CUT_OFF, OPTIONS, SAMPLE_SIGNALS, SCALE, STUDENT, TOPIC, VERIFIED, BallotTable
+from topla_lc.data import OPTIONS, SCALE, STUDENT, TOPIC, VERIFIED, BallotTable
 from topla_lc.decide.combiners import scales
 
-SAMPLES = "samples"
+TRAITS = "option_traits"
 _LEAST_CHANCE = 1e-3
-_FARTHEST = 3.0
-_TOPIC_RIDGE = 500.0
+FARTHEST = 3.0
+_TRAIT_RIDGE, _TOPIC_RIDGE = 150.0, 500.0
 _OPTION_RIDGE = np.repeat([20.0, 2.0], [10, 3])
 """For the places, and for the rest."""
-_MEMBER_RIDGE, _SHARED_RIDGE = 100.0, 10.0
 
 
 class Inputs(NamedTuple):
@@ -38,17 +38,26 @@ class Inputs(NamedTuple):
         return np.asarray(self.of_ballot.T @ (errors[:, None, :] @ self.of_candidate)[:, 0])
 
 
-class Refinement(NamedTuple):
-    features: tuple[str, ...]
+class Term(NamedTuple):
     title: str
     inputs: Callable[[BallotTable, Floats, Floats], Inputs]
     """From a table, the logits so far, and what `usual` gave for the training rows."""
     usual: Callable[[BallotTable], Floats] = lambda _: np.zeros(0)
-    fewest_rows: int = 300
-    """With fewer, a weak signal that passes cross-validation has mostly been lucky."""
 
-    def applies_to(self, table: BallotTable) -> bool:
-        return any(name in table.features for name in self.features)
+
+class LearnedTerm(NamedTuple):
+    name: str
+    """Of its feature, under which TERMS lists it."""
+    weights: Floats
+    usual: Floats
+
+    def added_to(self, logits: Floats, table: BallotTable) -> Floats:
+        if self.name not in table.features:
+            return logits
+        return logits + TERMS[self.name].inputs(table, logits, self.usual).logits(self.weights)
+
+    def tensors(self) -> dict[str, Floats]:
+        return {f"{self.name}_terms": self.weights} | ({f"usual_{self.name}": self.usual} if self.usual.size else {})
 
 
 def _scale(table: BallotTable, logits: Floats, usual: Floats) -> Inputs:
@@ -63,7 +72,7 @@ def _verified(table: BallotTable, logits: Floats, usual: Floats) -> Inputs:
     scores, is_scored = np.moveaxis(table.features[VERIFIED][:, :, 0], 2, 0)
     is_scored = (is_scored > 0) & table.real
     is_top = is_scored & (scores >= np.where(is_scored, scores, -np.inf).max(axis=1, keepdims=True))
-    standard = ((scores - usual[0]) / usual[1]).clip(-_FARTHEST, _FARTHEST) * is_scored
+    standard = ((scores - usual[0]) / usual[1]).clip(-FARTHEST, FARTHEST) * is_scored
     inputs = np.stack([standard, is_top, np.where(table.real, logits, 0.0)], axis=2)
     return Inputs(is_scored.any(axis=1, keepdims=True).astype(float), inputs, np.array([0.5, 0.5, 5.0]))
 
@@ -85,45 +94,31 @@ def _usual_student(table: BallotTable) -> Floats:
     return np.asarray(np.log(table.features[STUDENT].mean(axis=0) + _LEAST_CHANCE))
 
 
+def _traits(table: BallotTable, logits: Floats, usual: Floats) -> Inputs:
+    """Lets a member count for more on sums than on prose, say."""
+    return Inputs(
+        ((table.features[TRAITS] - usual[0]) / usual[1]).clip(-FARTHEST, FARTHEST), table.shares, _TRAIT_RIDGE
+    )
+
+
+def _usual_traits(table: BallotTable) -> Floats:
+    return np.stack([table.features[TRAITS].mean(axis=0), np.maximum(table.features[TRAITS].std(axis=0), 0.1)])
+
+
 def _options(table: BallotTable, logits: Floats, usual: Floats) -> Inputs:
     return Inputs(np.ones((len(table), 1)), table.features[OPTIONS][:, :, 0], _OPTION_RIDGE)
 
 
 def _topic(table: BallotTable, logits: Floats, usual: Floats) -> Inputs:
-    return Inputs(table.features[TOPIC].clip(-_FARTHEST, _FARTHEST), table.shares, _TOPIC_RIDGE)
+    return Inputs(table.features[TOPIC].clip(-FARTHEST, FARTHEST), table.shares, _TOPIC_RIDGE)
 
 
-def _signals(table: BallotTable) -> Floats:
-    """(rows, candidates, signals, members)"""
-    return np.stack([table.features.get(name, 0 * table.shares) for name in SAMPLE_SIGNALS], axis=2)
-
-
-def _samples(table: BallotTable, logits: Floats, usual: Floats) -> Inputs:
-    """A vote's weight moves with how unusual its sample is for that member: once for each, and once for them all."""
-    signals, (centre, precision) = _signals(table), usual
-    unusual = ((signals - centre) * precision).clip(-_FARTHEST, _FARTHEST) * (signals > 0) * table.shares[:, :, None]
-    inputs = np.concatenate([unusual.reshape(*table.real.shape, -1), unusual.sum(axis=3)], axis=2)
-    ridge = np.repeat([_MEMBER_RIDGE, _SHARED_RIDGE], [centre.size, len(centre)])
-    return Inputs(np.ones((len(table), 1)), inputs, ridge)
-
-
-def _usual_samples(table: BallotTable) -> Floats:
-    """(2, signals, members): the mean of the known values, and 1 over their spread, or 0 if they have none."""
-    signals = _signals(table)
-    known = (signals > 0).sum(axis=(0, 1))
-    centre, squares = (one.sum(axis=(0, 1)) / np.maximum(known, 1) for one in (signals, signals**2))
-    variance = squares - centre**2
-    usual = np.stack([centre, (variance > 1e-9) / np.sqrt(np.maximum(variance, 1e-4))])
-    usual[:, SAMPLE_SIGNALS.index(CUT_OFF)] = [[0.0], [1.0]]  # Its 0 is a whole reply, and not an unknown one.
-    return usual
-
-
-REFINEMENTS = {
-    SCALE: Refinement((SCALE,), "each judge's bias and scale", _scale, scales.fit_judges, 0),
-    VERIFIED: Refinement((VERIFIED,), "the verifier's scores", _verified, _usual_score, 0),
-    STUDENT: Refinement((STUDENT,), "a student", _student, _usual_student, 0),
-    OPTIONS: Refinement((OPTIONS,), "the options' features", _options),
-    TOPIC: Refinement((TOPIC,), "the question's topic", _topic),
-    SAMPLES: Refinement(SAMPLE_SIGNALS, "the samples' signals", _samples, _usual_samples),
+TERMS = {
+    SCALE: Term("each judge's bias and scale", _scale, scales.fit_judges),
+    VERIFIED: Term("the verifier's scores", _verified, _usual_score),
+    STUDENT: Term("a student", _student, _usual_student),
+    TRAITS: Term("the kind of question", _traits, _usual_traits),
+    OPTIONS: Term("the options' features", _options),
+    TOPIC: Term("the question's topic", _topic),
 }
-"""In the order in which they are fitted and applied."""
+"""By their features, in the order in which they are fitted and applied."""

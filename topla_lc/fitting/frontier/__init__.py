@@ -1,1 +1,0 @@
-"""Learns the cascades that give the most accuracy for each price."""

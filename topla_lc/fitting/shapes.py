@@ -1,0 +1,80 @@
+"""Chooses which terms a weighted vote has, by cross-validation."""
+
+from collections.abc import Callable
+from dataclasses import replace
+from math import sqrt
+from typing import NamedTuple
+
+import numpy as np
+
+from topla_lc._util import Floats, Ints
+from topla_lc.data import FIELD, KIN, BallotTable
+from topla_lc.decide.combiners.linear import VoteShape, VoteWeights, fit_vote_weights, with_term
+from topla_lc.decide.combiners.plain import normalised
+from topla_lc.decide.combiners.terms import TERMS
+from topla_lc.errors import UsageError
+from topla_lc.fitting.splits import FOLDS
+
+_NATS_FOR_MORE_FREEDOM = 2.0
+"""What each freer shape must gain, and each further term beyond one standard error of its gain."""
+_PENALTY, _CONFUSION_PENALTY = 6.0, 60.0
+_FIELD_PENALTIES = (100.0, 3.0, 0.5)
+
+
+class _Trial(NamedTuple):
+    shape: VoteShape
+    votes: list[VoteWeights]
+    """One trained without each fold."""
+    beliefs: Floats
+    nats: Floats
+    """(rows,): the log-likelihood of the right answer."""
+
+
+def _shapes_for(table: BallotTable, has_fixed_labels: bool) -> list[VoteShape]:
+    """From the simplest."""
+    if KIN in table.features:
+        by_field = _FIELD_PENALTIES if FIELD in table.features else (None,)
+        return [VoteShape(_PENALTY, signals=True, field_penalty=one) for one in by_field]
+    shapes = [VoteShape(None), VoteShape(_PENALTY)]
+    # With one class in the gold, a term for each label would learn to ignore the members.
+    if has_fixed_labels and table.credit.any(axis=0).sum() > 1:
+        return shapes + [VoteShape(_PENALTY, True, True, confusion) for confusion in (None, _CONFUSION_PENALTY)]
+    return shapes + [VoteShape(_PENALTY, logs=True)] * bool(table.gives_probs.any())
+
+
+def likeliest(
+    table: BallotTable, folds: Ints, has_fixed_labels: bool, on_step: Callable[[], None] = lambda: None
+) -> tuple[VoteShape, Floats]:
+    """The shape under which the right answers are likeliest, and its out-of-fold probabilities (rows, candidates).
+
+    The best of the shapes that suit the table then gets each of the TERMS that makes them clearly likelier.
+    """
+    parts = [(table.rows(folds != fold), table.rows(folds == fold)) for fold in np.unique(folds)]
+
+    def trial(shape: VoteShape, votes: list[VoteWeights]) -> _Trial:
+        beliefs = np.zeros(table.real.shape)
+        for fold, vote, (_, held) in zip(np.unique(folds), votes, parts, strict=True):
+            beliefs[folds == fold] = vote.probabilities(held)
+        of_none = (1 - beliefs.sum(axis=1)) * (1 - table.credit.max(axis=1))
+        on_step()
+        return _Trial(
+            shape, votes, beliefs, table.weights * np.log((beliefs * table.credit).sum(axis=1) + of_none + 1e-3)
+        )
+
+    shapes = _shapes_for(table, has_fixed_labels)
+    tried = [trial(shape, [fit_vote_weights(rows, shape) for rows, _ in parts]) for shape in shapes]
+    best = tried[int(np.argmax([one.nats.sum() - _NATS_FOR_MORE_FREEDOM * at for at, one in enumerate(tried)]))]
+    for name in filter(table.features.__contains__, TERMS):
+        votes = [with_term(vote, rows, name) for vote, (rows, _) in zip(best.votes, parts, strict=True)]
+        rival = trial(replace(best.shape, terms=(*best.shape.terms, name)), votes)
+        gains = np.bincount(table.groups, rival.nats - best.nats)
+        best = rival if gains.sum() > _NATS_FOR_MORE_FREEDOM + sqrt(gains @ gains) else best
+    return best.shape, normalised(best.beliefs)
+
+
+def check_teachable(table: BallotTable) -> None:
+    if len(table.teachable()) < FOLDS:
+        raise UsageError(
+            "too few rows to learn from: on almost none did a member give the gold answer; "
+            "check the task and the `gold` column, or add rows"
+        )
