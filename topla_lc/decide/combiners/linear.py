@@ -174,7 +174,7 @@ def _fit_members(table: BallotTable, shape: VoteShape) -> VoteWeights:
     residual = shape.penalty * _beyond_accuracy(table) if shape.penalty else np.zeros((table.shares.shape[2],) * 2)
     rows = table.teachable()
     count, width, members = rows.shares.shape
-    inputs, normalising = rows.shares, {}
+    inputs, normalising = rows.shares, dict[str, Any]()
     if shape.logs:
         normalising = _normalising(table, shape.label_bias)
         logs = standardised(

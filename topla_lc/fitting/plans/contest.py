@@ -134,13 +134,11 @@ class Contest:
             merits = scores
         if plan.spending > rival.spending:
             return bool(min(merits.mean(), scores.mean()) > _ERRORS_OF_A_CLEAR_LEAD * self._noise(scores))
-        if plan.spending == rival.spending:
-            return bool(merits.mean() >= self._noise(scores))
         noise = self._noise(merits)
         if len(plan.team) < len(rival.team):  # Among many members, some few always match the vote by luck.
             alone = self._plain(self._columns.only(self._columns.best_first[0]))
             noise = max(noise, self._noise(worth_of(alone).score - worth_of(rival).score) / sqrt(len(plan.team)))
-        return bool(merits.mean() - noise >= -_AS_GOOD_WITHIN)
+        return bool(merits.mean() - noise >= -_AS_GOOD_WITHIN * (plan.spending < rival.spending))
 
     def _noise(self, by_example: Floats) -> float:
         """The standard error of the mean. The rows of a group vary together."""

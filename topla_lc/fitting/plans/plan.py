@@ -67,7 +67,7 @@ class Plan:
         """The first of the examples, which are in random order, with a decider for each fold."""
         columns = self.stages[0].columns
         few = columns.owners[columns.table.weights.cumsum() <= _ROWS_TO_REPLAY][-1] + 1
-        rows = (np.flatnonzero(columns.folds[:few] == fold) for fold in range(FOLDS))
+        rows = (np.flatnonzero(columns.folds[:few] == fold).tolist() for fold in range(FOLDS))
         return [(self.decider(settings, fold), [columns.examples[at] for at in own]) for fold, own in enumerate(rows)]
 
     def as_it_runs(self, settings: FitSettings) -> Worth:

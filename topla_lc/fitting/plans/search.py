@@ -90,7 +90,7 @@ def _gram_of_votes(columns: Columns) -> Floats:
     gram = flat.T @ flat
     for _ in given:
         gram = _swept(gram, 0)[1:, 1:]
-    return gram
+    return np.asarray(gram)
 
 
 def _gram_of_grades(columns: Columns) -> Floats:
