@@ -76,7 +76,7 @@ def test_a_round_ends_when_the_slow_member_could_change_nothing(second, settings
     result = decision(llm.invoke("q"))
     released.set()
     assert (result["answer"], result["calls"], result["rounds"], result["missing"]) == ("4", calls, 1, [])
-    assert result["members"]["slow"]["errors"] == [] and result.get("cancelled", 0) == 3 - calls
+    assert not any(one["errors"] for one in result["members"].values()) and result.get("cancelled", 0) == 3 - calls
 
 
 def test_one_members_many_samples_do_not_settle_a_round():

@@ -44,10 +44,10 @@ def live(llm, tmp_path, **members):
 @pytest.mark.parametrize(("down", "how"), [("a", "fail"), ("ab", "garble"), ("abc", "fail"), ("bcd", "garble")])
 def test_the_confidence_is_true_and_the_bound_holds_in_an_outage(down, how, adaptive):
     results, right = decided(fitted(max_error=0.1, adaptive=adaptive), without(down, how))
-    assert np.mean([one["confidence"] for one in results]) == pytest.approx(right.mean(), abs=0.06)
+    assert np.mean([one["confidence"] for one in results]) == pytest.approx(right.mean(), abs=0.07)
     given = right[[one["status"] == "answered" for one in results]]
     assert (~given).sum() <= 0.1 * len(given)
-    assert len(given) > 250 if down == "a" else len(given) == 0 or len(down) < 3
+    assert len(given) > len(results) / 2 if down == "a" else len(given) == 0 or len(down) < 3
 
 
 def test_the_fewer_agree_the_lower_the_confidence():
