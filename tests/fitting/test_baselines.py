@@ -26,6 +26,15 @@ def test_a_team_is_paid_for_only_if_it_is_clearly_more_accurate_than_the_best_me
     assert fit(with_slips(12), adaptive=adaptive).team == ["best", "b", "c"]
 
 
+@pytest.mark.parametrize("price_of_x", [0.0, 0.01])
+def test_free_members_must_earn_their_place_too(price_of_x):
+    rows = with_slips(2)
+    for row in rows:
+        for name, output in row["outputs"].items():
+            output["cost"] = price_of_x * (name == "x")
+    assert fit(rows).team == ["best"]
+
+
 def test_an_ensemble_that_abstains_keeps_a_team_for_its_disagreement():
     rows = with_slips(4)
     assert len(ChatEnsemble.from_records(rows, task="number", min_confidence=0.9).fit(rows, progress=False).team) > 1

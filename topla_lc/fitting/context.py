@@ -110,14 +110,14 @@ def context_for(
     if settings.max_cost_per_question is not None and not is_priced:
         unpriced = next(name for name in members if name not in dollars)
         raise UsageError(f"a cost per question needs every member's price; give {unpriced} a `price` in a pool file")
-    is_priced = is_priced and (any(dollars.values()) or not settings.learns_frontier)  # Free calls still take time.
+    is_priced = is_priced and any(dollars.values())  # Free calls still take time.
     return FitContext(
         pool=tuple(members),
         prices=dollars if is_priced else calls,
         is_priced=is_priced,
         min_models=min(settings.fewest_models, len(members)),
         max_models=settings.max_models,
-        max_price=None if settings.learns_frontier else settings.max_cost_per_question,
+        max_price=settings.max_cost_per_question if is_priced and not settings.learns_frontier else None,
         labels=shared_options([example.task for example in every_row]),
         options=max(len(example.task.fixed_options) for example in every_row) or None,
         seed=settings.seed,

@@ -1,6 +1,5 @@
 """Chooses which terms a weighted vote has, by cross-validation."""
 
-from collections.abc import Callable
 from dataclasses import replace
 from math import sqrt
 from typing import NamedTuple
@@ -42,9 +41,7 @@ def _shapes_for(table: BallotTable, has_fixed_labels: bool) -> list[VoteShape]:
     return shapes + [VoteShape(_PENALTY, logs=True)] * bool(table.gives_probs.any())
 
 
-def likeliest(
-    table: BallotTable, folds: Ints, has_fixed_labels: bool, on_step: Callable[[], None] = lambda: None
-) -> tuple[VoteShape, Floats]:
+def likeliest(table: BallotTable, folds: Ints, has_fixed_labels: bool) -> tuple[VoteShape, Floats]:
     """The shape under which the right answers are likeliest, and its out-of-fold probabilities (rows, candidates).
 
     The best of the shapes that suit the table then gets each of the TERMS that makes them clearly likelier.
@@ -56,7 +53,6 @@ def likeliest(
         for fold, vote, (_, held) in zip(np.unique(folds), votes, parts, strict=True):
             beliefs[folds == fold] = vote.probabilities(held)
         of_none = (1 - beliefs.sum(axis=1)) * (1 - table.credit.max(axis=1))
-        on_step()
         return _Trial(
             shape, votes, beliefs, table.weights * np.log((beliefs * table.credit).sum(axis=1) + of_none + 1e-3)
         )

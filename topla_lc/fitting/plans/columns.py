@@ -30,15 +30,11 @@ class Columns:
     which has far less noise.
     """
 
-    def __init__(
-        self, examples: Sequence[Example], context: FitContext, k: Mapping[str, int] | None, step: Callable[[], None]
-    ) -> None:
+    def __init__(self, examples: Sequence[Example], context: FitContext, k: Mapping[str, int] | None) -> None:
         """With no `k`, a member is asked for all its samples or for none, and they count as one."""
         self.task, self.is_adaptive = examples[0].task, k is not None
-        has_weights, self.best_first = (
-            self.task.supports_feature("weights"),
-            PlainVotes(examples, context.pool, context.labels).best_first(),
-        )
+        has_weights = self.task.supports_feature("weights")
+        self.best_first = PlainVotes(examples, context.pool, context.labels).best_first()
         # With no weights a tie goes to the earliest member, so the best stands first.
         self.context = context = context if has_weights else replace(context, pool=tuple(self.best_first))
         self.levels = [_levels(examples, name, k[name]) if k else (1,) for name in context.pool]
@@ -59,7 +55,7 @@ class Columns:
         """(rows, candidates)"""
         if has_weights:
             check_teachable(whole := self.table.team(self.of(self.everyone)))
-            self.shape, beliefs = likeliest(whole, self.folds[self.owners], context.labels is not None, step)
+            self.shape, beliefs = likeliest(whole, self.folds[self.owners], context.labels is not None)
             self.merits = _merits(self.table, beliefs)
 
     def _widened(self, example: Example) -> Example:

@@ -40,7 +40,7 @@ class Contest:
         self._columns, self._settings, self._step = columns, settings, step
         self._groups, self._most = question_numbers(columns.examples), _MOST_PLANS // (1 + columns.task.splits_answers)
         self._stage = cache(lambda team, combiner: FittedStage(columns, team, combiner))
-        self._plain = cache(lambda team: Plan.of_one_round(self._stage(team, plain_vote(columns))))
+        self._plain = cache(lambda team: Plan.of_one_round(self._stage(team, plain_vote(columns, team))))
         self._fitted = cache(lambda team: Plan.of_one_round(self._stage(team, fitted_vote(columns, team))))
         self._worth: Callable[[Plan], Worth] = cache(lambda plan: plan.as_it_runs(settings))
         best = columns.only(columns.best_first[0])
@@ -67,7 +67,7 @@ class Contest:
             for alone in map(self._plain, self._allowed([self._columns.only(name)])):
                 if not any(name in one.matches and one.spending <= alone.spending for one in estimates.values()):
                     estimates[alone] = self._estimate(alone, self._worth)
-        return sorted(estimates.items(), key=lambda pair: pair[1].spending)
+        return sorted(estimates.items(), key=lambda pair: pair[0].outlay)
 
     def _picked(
         self, plans: Sequence[Plan], targets: Sequence[Target], worth_of: Callable[[Plan], Worth]
@@ -87,7 +87,7 @@ class Contest:
             yield self._fitted(team)
             self._step()
         if columns.task.verifying and columns.shape is None and not columns.is_adaptive:
-            yield Plan.of_one_round(self._stage(self._teams[-1], plain_vote(columns)), follows_scores=True)
+            yield Plan.of_one_round(self._plain(self._teams[-1]).stages[0], follows_scores=True)
 
     def _cascades(self) -> Iterator[Plan]:
         columns, quorum, rounds = self._columns, self._settings.quorum, self._settings.max_rounds or MAX_ROUNDS
@@ -115,7 +115,7 @@ class Contest:
         leads = {name: worth.merit - own.merit for name, own in self._members.items()}
         matches = [name for name, lead in leads.items() if lead.mean() - self._noise(lead) >= -_AS_GOOD_WITHIN]
         baseline = [max(self._simple, key=self._merit)] if self._simple else []
-        cheaper = [one for one in self._best_member if self._columns.is_adaptive and one.spending < plan.spending]
+        cheaper = [one for one in self._best_member if self._columns.is_adaptive and one.outlay < plan.outlay]
         for rival in (*baseline, *cheaper):
             if rival is not plan and not self._earns_its_place(plan, rival, worth_of):
                 below = self._net_merit(rival, worth_of) - 2 * AS_GOOD_AS_THE_TOP
@@ -132,13 +132,13 @@ class Contest:
         _, scores, merits = np.array(worth_of(plan)) - np.array(worth_of(rival))
         if self._columns.task.splits_answers:  # What the pool believes of the parts says too little of the whole.
             merits = scores
-        if plan.spending > rival.spending:
+        if plan.outlay > rival.outlay:
             return bool(min(merits.mean(), scores.mean()) > _ERRORS_OF_A_CLEAR_LEAD * self._noise(scores))
         noise = self._noise(merits)
         if len(plan.team) < len(rival.team):  # Among many members, some few always match the vote by luck.
             alone = self._plain(self._columns.only(self._columns.best_first[0]))
             noise = max(noise, self._noise(worth_of(alone).score - worth_of(rival).score) / sqrt(len(plan.team)))
-        return bool(merits.mean() - noise >= -_AS_GOOD_WITHIN * (plan.spending < rival.spending))
+        return bool(merits.mean() - noise >= -_AS_GOOD_WITHIN * (plan.outlay < rival.outlay))
 
     def _noise(self, by_example: Floats) -> float:
         """The standard error of the mean. The rows of a group vary together."""

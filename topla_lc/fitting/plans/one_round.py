@@ -19,7 +19,7 @@ _UNPROVEN_NOTE = "These rows cannot show that anything is as good as the plain v
 
 def auto_recipe(examples: Sequence[Example], context: FitContext, settings: FitSettings) -> Recipe:
     with progress_bar("Comparing teams", None, context.progress) as step:
-        finalists = Contest(Columns(examples, context, None, step), settings, step).finalists()
+        finalists = Contest(Columns(examples, context, None), settings, step).finalists()
     chosen = finalists[Target().choice([estimate for _, estimate in finalists])[0]][0]
     team, combiner = chosen.team, chosen.stages[0].combiner
     labels = context.labels if isinstance(combiner, WeightedVote) else None

@@ -41,6 +41,11 @@ class Plan:
     def spending(self) -> float:
         return float(self.cost.mean())
 
+    @property
+    def outlay(self) -> tuple[float, int]:
+        """To compare plans by. A free member still takes time."""
+        return self.spending, len(self.team)
+
     def decider(self, settings: FitSettings, without_fold: int = FOLDS) -> Decider:
         last, columns = self.stages[-1], self.stages[-1].columns
         labels = columns.context.labels

@@ -30,7 +30,7 @@ def learn_frontier(
 ) -> tuple[Frontier, list[str]]:
     """The frontier, at the point for the first target, and what that falls short of. Each target has its own point."""
     with progress_bar("Learning the frontier", None, context.progress) as step:
-        columns = Columns([*rows.training, *rows.calibration], context, k, step)
+        columns = Columns([*rows.training, *rows.calibration], context, k)
         finalists, points = Contest(columns, settings, step).finalists(targets), []
         for plan, estimate in finalists:
             points.append(_point(plan, estimate, rows, settings))

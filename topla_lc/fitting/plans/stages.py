@@ -8,10 +8,11 @@ from typing import NamedTuple
 import numpy as np
 
 from topla_lc._util import Floats, Ints
-from topla_lc.data import NO_PICK, SAMPLE_SIGNALS, BallotTable, standing
+from topla_lc.data import NO_PICK, SAMPLE_SIGNALS, SCALE, BallotTable, standing
 from topla_lc.decide import plain_combiner
 from topla_lc.decide.calibration import fit_logistic
 from topla_lc.decide.combiners import Combiner, RuleVote, WeightedVote
+from topla_lc.decide.combiners.linear import VoteShape
 from topla_lc.decide.combiners.plain import normalised
 from topla_lc.decide.combiners.staged import gate_inputs, gated, leaders_of, stage_scores
 from topla_lc.decide.stopping import Counts
@@ -46,11 +47,13 @@ class Worth(NamedTuple):
         return cls(credit, score, score)
 
 
-def plain_vote(columns: Columns) -> Combiner:
-    """For objects and calls it learns how sure to be of each field. Another task lists its default rule first."""
-    if columns.shape and columns.shape.signals:
-        return WeightedVote(replace(columns.shape, penalty=None, terms=()))
-    rules = columns.task.voting_rules()
+def plain_vote(columns: Columns, counts: Counts) -> Combiner:
+    """Equal weights give its answers, and learn how sure to be. They would move the median of ratings, though."""
+    if (shape := columns.shape) and shape.signals:
+        return WeightedVote(replace(shape, penalty=None, terms=()))
+    if shape and np.count_nonzero(counts) > 1 and SCALE not in columns.table.features:
+        return WeightedVote(VoteShape(None))
+    rules = columns.task.voting_rules()  # The default is the first.
     return RuleVote(next(iter(rules))) if rules else plain_combiner(columns.task)
 
 
