@@ -23,8 +23,8 @@ from benchmarks.pools import (
     print_row,
 )
 from topla_lc.decide import Decider
-from topla_lc.fitting.examples import Example
 from topla_lc.fitting.metrics import calibration_error
+from topla_lc.pipeline.case import Case
 
 POOLS = [
     ("gsm8k", "number", "small pool", SMALL_POOL),
@@ -47,7 +47,7 @@ TABLES = {
 }
 
 
-def measured(decider: Decider, examples: list[Example]) -> tuple[float, float]:
+def measured(decider: Decider, examples: list[Case]) -> tuple[float, float]:
     """The accuracy, and the calibration error."""
     found = outcomes(decider, examples)
     right = np.array([one.grade.is_right for one in found])

@@ -9,9 +9,10 @@ import numpy as np
 from scipy.special import betainc
 
 from benchmarks.pools import MIDDLE_POOL, SMALL_POOL, SPLITS, Pool, informed, outcomes, print_header, print_row
-from topla_lc.fitting.examples import Example
 from topla_lc.fitting.metrics import calibration_error
 from topla_lc.fitting.outcomes import Outcome
+from topla_lc.pipeline.case import Case
+from topla_lc.tasks import Grading
 from topla_lc.tasks.voting import count_votes
 
 POOLS = [
@@ -21,7 +22,7 @@ POOLS = [
 ]
 
 
-def beta_rule(example: Example, models: list[str]) -> tuple[float, int, int]:
+def beta_rule(example: Case, models: list[str]) -> tuple[float, int, int]:
     """One call at a time, members in turn, until the leader is 95% likely to be ahead of the runner-up."""
     votes = example.votes_of(models)
     ballot = count_votes(example.task, votes)
@@ -36,7 +37,7 @@ def beta_rule(example: Example, models: list[str]) -> tuple[float, int, int]:
         if 1 - betainc(first + 1, second + 1, 0.5) >= 0.95:
             break
     answer = ballot.candidates[counts.most_common(1)[0][0]] if counts else None
-    return 100.0 * example.task.grade_answers([answer], example.gold)[0].is_right, calls, calls
+    return 100.0 * Grading.of(example.task).grade_answers([answer], example.gold)[0].is_right, calls, calls
 
 
 def summary(results: list[Outcome]) -> list[float]:

@@ -81,7 +81,7 @@ def main() -> None:
             ]
             command = [sys.executable, "-m", "topla_lc", *arguments]
             seconds, _ = timed(lambda command=command: subprocess.run(command, check=True, capture_output=True))
-            decider = ChatEnsemble.load(folder)._state.decider
+            decider = ChatEnsemble.load(folder)._ensemble.decider
         judging, _ = timed(lambda d=decider: [d.judge(e.task, e.votes_of(d.team)) for e in examples])
         print_row(f"`--method {method}`", seconds, f"{1000 * judging / len(examples):.2f}")
 

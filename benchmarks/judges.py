@@ -13,6 +13,7 @@ import numpy as np
 from benchmarks.pools import SMALL_POOL, SPLITS, load, print_header, print_row, seen_and_unseen
 from topla_lc import ChatEnsemble, Rating, ToplaWarning
 from topla_lc.fitting.metrics import auroc, calibration_error
+from topla_lc.tasks import Grading
 from topla_lc.tasks.text_scores import content_words, f1
 
 
@@ -83,11 +84,11 @@ _CHECKED = ("AUROC, unfitted", "AUROC, fitted", "Calibration error, unfitted", "
 def numbers() -> None:
     """Authors at even steps from the weakest to the strongest of the models outside the small pool."""
     records, number = load("gsm8k", raw_replies=True), ChatEnsemble.from_records(load("gsm8k"), task="number")
-    task = number._state.spec.task_of(records[0])
+    task = number._ensemble.spec.task_of(records[0])
 
     def is_right(record, author):
         answer = task.read_sample(record.outputs[author].samples[0]).answer
-        return answer and task.grade_answers([answer], tuple(map(task.normalise, record.gold)))[0].is_right
+        return answer and Grading.of(task).grade_answers([answer], tuple(map(task.normalise, record.gold)))[0].is_right
 
     outside = [name for name in records[0].outputs if name not in SMALL_POOL]
     outside.sort(key=lambda name: sum(bool(is_right(one, name)) for one in records))

@@ -18,7 +18,7 @@ from topla_lc import ChatEnsemble, cli
 from topla_lc.data.record_files import read_records
 from topla_lc.fitting.examples import labelled
 from topla_lc.members.replay import recorded_members
-from topla_lc.pipeline.state import EnsembleState
+from topla_lc.pipeline.ensemble import Ensemble
 
 MODELS = (
     "hf:google/flan-t5-small",
@@ -43,7 +43,7 @@ def mean_of_splits(path: Path) -> None:
         def score(names: list[str], method: str | None, seed: int = seed, seen: list = seen, unseen: list = unseen):
             llm = ChatEnsemble(models=[pool[name] for name in names], task="choice")
             llm = llm.fit([r.fields for r in seen], method=method, seed=seed, progress=False) if method else llm
-            fitted: EnsembleState = llm._state
+            fitted: Ensemble = llm._ensemble
             return accuracy(fitted.decider, informed(fitted, labelled(unseen, fitted.spec, pool))), len(llm.team)
 
         for name in pool:

@@ -17,7 +17,7 @@ from pydantic import create_model
 
 from benchmarks.pools import print_header, print_row
 from topla_lc import ChatEnsemble
-from topla_lc.chat.binding import question_for, structure_for
+from topla_lc.chat.binding import case_of_call, structure_for
 from topla_lc.data import Output, Sample
 
 MEMBERS = "abcde"
@@ -54,8 +54,14 @@ def milliseconds(work, rows: list[dict]) -> float:
 
 
 def deciding(llm: ChatEnsemble):
-    options = {"structure": structure_for(llm._state, SCHEMA, {"by_field": True})}
-    return lambda outputs: question_for(llm._state, [], (), options).decide(outputs).as_json()
+    options = {"structure": structure_for(llm._ensemble, SCHEMA, {"by_field": True})}
+
+    def decide(outputs):
+        case = llm._ensemble.taking_up(case_of_call(llm._ensemble, [], (), options))
+        case.add(outputs)
+        return llm._ensemble.decide(case).as_json()
+
+    return decide
 
 
 class Caller(BaseChatModel):

@@ -73,8 +73,8 @@ def one_split(setting: Setting, rows: list[dict], seed: int) -> dict[str, list[l
     seen, unseen = seen_and_unseen(list(read_records(rows)), seed)
     llm = ChatEnsemble.from_records(seen, task=setting.task)
     llm = llm.fit(seen, max_error=setting.max_error, seed=seed, progress=False, **(setting.options or {}))
-    state, results, draw = llm._state, {}, random.Random(seed)
-    examples = informed(state, labelled(unseen[:MOST_ROWS], state.spec, llm._panel.members))
+    state, results, draw = llm._ensemble, {}, random.Random(seed)
+    examples = informed(state, labelled(unseen[:MOST_ROWS], state.spec, llm._ensemble.panel.members))
 
     def without(sets: list[tuple[str, ...]]) -> list[list[float]]:
         outages = (Outage.of(down, garbles=bool(turn % 2)) for turn, down in enumerate(sets))

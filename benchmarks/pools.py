@@ -10,14 +10,15 @@ import numpy as np
 from topla_lc.data.record import Record
 from topla_lc.data.record_files import read_records
 from topla_lc.decide.decider import Decider
-from topla_lc.fitting.examples import Example, labelled
+from topla_lc.fitting.examples import labelled
 from topla_lc.fitting.fit import Fitting
 from topla_lc.fitting.outcomes import Outage, Outcome, outcomes_of
 from topla_lc.fitting.settings import FitSettings
 from topla_lc.members.panel import Panel
 from topla_lc.members.replay import chosen, recorded_members
-from topla_lc.pipeline.runs import Run
-from topla_lc.pipeline.state import EnsembleState
+from topla_lc.pipeline.case import Case
+from topla_lc.pipeline.ensemble import Ensemble
+from topla_lc.pipeline.job import Job
 from topla_lc.tasks.spec import TaskSpec
 
 SMALL_POOL = [
@@ -88,30 +89,28 @@ class Pool:
         self.panel = Panel([replace(member, k=k or member.k) for member in members])
         self._examples = {id(e.record): e for e in labelled(self.records, self.spec, self.panel.members)}
 
-    def split(self, seed: int) -> tuple[list[Record], list[Example]]:
+    def split(self, seed: int) -> tuple[list[Record], list[Case]]:
         seen, unseen = seen_and_unseen(self.records, seed)
         return seen, [self._examples[id(record)] for record in unseen]
 
-    def fit(self, records: list[Record], **settings) -> EnsembleState:
-        with Run(self.panel.scratch) as run:
+    def fit(self, records: list[Record], **settings) -> Ensemble:
+        with Job(self.panel.scratch) as run:
             return Fitting(records, self.spec, self.panel, FitSettings(**settings)).run(run)
 
     def plain(self, models: list[str] | None = None, adaptive: bool = False) -> Decider:
-        return EnsembleState.untrained(
-            self.spec, self.panel.only(models or self.panel.members), adaptive=adaptive
-        ).decider
+        return Ensemble.untrained(self.spec, self.panel.only(models or self.panel.members), adaptive=adaptive).decider
 
 
-def informed(state: EnsembleState, examples: list[Example], prompt: str = "{}") -> list[Example]:
+def informed(state: Ensemble, examples: list[Case], prompt: str = "{}") -> list[Case]:
     """Copies with what this ensemble reads from their questions, as a live call would have it."""
     return [replace(one, task=state.informed(one.task, prompt.format(one.record.question or ""))) for one in examples]
 
 
-def outcomes(decider: Decider, examples: list[Example], down: str | None = None) -> list[Outcome]:
+def outcomes(decider: Decider, examples: list[Case], down: str | None = None) -> list[Outcome]:
     return outcomes_of(decider, examples, [Outage.of([down] if down else [])] * len(examples))
 
 
-def accuracy(decider: Decider, examples: list[Example], down: str | None = None) -> float:
+def accuracy(decider: Decider, examples: list[Case], down: str | None = None) -> float:
     return 100 * float(np.mean([outcome.grade.is_right for outcome in outcomes(decider, examples, down)]))
 
 

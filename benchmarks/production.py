@@ -69,7 +69,7 @@ def drift() -> None:
                 state = pool.fit(seen[:FITTED_ON], adaptive=adaptive, read_question=False)
                 leader = max(state.decider.team, key=lambda name: accuracy(pool.plain([name]), unseen[:WINDOW]))
                 if adaptive:  # The one that the most answers rest on.
-                    leader = state.decider.team[int(np.argmax(state.decider.stopping.worth))]
+                    leader = state.decider.team[int(np.argmax(state.decider.plan.worth))]
                 for _ in range(WINDOWS):
                     drawn = [unseen[at] for at in rng.choice(len(unseen), WINDOW, replace=False)]
                     calm = [logged(one, rng.random() < EXPLORE) for one in drawn]

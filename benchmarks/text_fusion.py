@@ -11,13 +11,13 @@ from time import monotonic
 
 from benchmarks.pools import load, print_header, print_row, seen_and_unseen
 from topla_lc.data.record_files import read_records
-from topla_lc.fitting.evaluate import Evaluation
+from topla_lc.fitting.evaluate import Trial, evaluate
 from topla_lc.fitting.examples import labelled
 from topla_lc.fitting.fit import Fitting
 from topla_lc.fitting.settings import FitSettings
 from topla_lc.members.panel import Panel
 from topla_lc.members.spec import Member
-from topla_lc.pipeline.runs import Run
+from topla_lc.pipeline.job import Job
 from topla_lc.tasks.spec import TaskSpec
 from topla_lc.tasks.text_scores import TITLES, closest_reference
 
@@ -64,10 +64,10 @@ def main():
                 without_replies(unseen),
             )
         settings, started = FitSettings("summary", progress=True, **VARIANTS[variant]), monotonic()
-        with Run(panel.scratch) as run:
+        with Job(panel.scratch) as run:
             fitted = Fitting(given, TEXT, panel, settings).run(run)
             minutes = (monotonic() - started) / 60
-            report = Evaluation(scored, fitted, panel.only(fitted.decider.team)).run(run, progress=True)
+            report = evaluate(run, Trial.on_new_rows(fitted, scored))
         if variant == "pruned":
             for name, line in (*report["members"].items(), ("central reply", report["vote"])):
                 print_line(name, line, "", "")

@@ -17,14 +17,17 @@ import numpy as np
 from topla_lc import Labels
 from topla_lc.cli.output import say, say_table
 from topla_lc.data.record_files import read_records
+from topla_lc.decide import Scorer
 from topla_lc.decide.combiners import RuleVote
 from topla_lc.decide.decider import Decider
-from topla_lc.fitting.examples import Example, labelled
+from topla_lc.fitting.examples import labelled
 from topla_lc.fitting.outcomes import outcomes_of
 from topla_lc.fitting.sampling import ask_members
 from topla_lc.members.build import named_members
 from topla_lc.members.panel import Panel
-from topla_lc.pipeline.runs import Run
+from topla_lc.pipeline.case import Case
+from topla_lc.pipeline.job import Job
+from topla_lc.tasks import Grading
 from topla_lc.tasks.labels.aggregation import DEFAULT_THRESHOLDS, RULES, Rule
 from topla_lc.tasks.spec import TaskSpec
 
@@ -36,32 +39,32 @@ RESAMPLES = 2000
 Answers = list[str | None]
 
 
-def answers_of(examples: Sequence[Example], team: Sequence[str], rule: Rule) -> Answers:
+def answers_of(examples: Sequence[Case], team: Sequence[str], rule: Rule) -> Answers:
     """An undecided row gets no topic."""
-    outcomes = outcomes_of(Decider(tuple(team), RuleVote(rule.saved())), examples)
+    outcomes = outcomes_of(Decider(tuple(team), Scorer(RuleVote(rule.saved()))), examples)
     return [None if outcome.verdict.objection else outcome.verdict.answer for outcome in outcomes]
 
 
-def label_scores(examples: Sequence[Example], answers: Answers) -> dict:
+def label_scores(examples: Sequence[Case], answers: Answers) -> dict:
     task, golds = examples[0].task, [example.gold for example in examples]
-    grades = [task.grade_answers([answer], gold)[0] for answer, gold in zip(answers, golds, strict=True)]
-    return task.summary_scores(answers, golds, grades)
+    grades = [Grading.of(task).grade_answers([answer], gold)[0] for answer, gold in zip(answers, golds, strict=True)]
+    return Grading.of(task).summary_scores(answers, golds, grades)
 
 
-def micro_f1(examples: Sequence[Example], team: Sequence[str], rule: Rule) -> float:
+def micro_f1(examples: Sequence[Case], team: Sequence[str], rule: Rule) -> float:
     return float(label_scores(examples, answers_of(examples, team, rule))["micro_f1"])
 
 
-def tuned(name: str, examples: Sequence[Example], team: Sequence[str]) -> Rule:
+def tuned(name: str, examples: Sequence[Case], team: Sequence[str]) -> Rule:
     rules = [Rule(name, threshold) for threshold in THRESHOLDS] if name in DEFAULT_THRESHOLDS else [Rule(name)]
     return max(rules, key=lambda rule: micro_f1(examples, team, rule))
 
 
-def first_sample(examples: Sequence[Example]) -> list[Example]:
+def first_sample(examples: Sequence[Case]) -> list[Case]:
     return [replace(one, votes={name: votes.first(1) for name, votes in one.votes.items()}) for one in examples]
 
 
-def resampled_f1(task: Labels, examples: Sequence[Example], answers: Answers) -> np.ndarray:
+def resampled_f1(task: Labels, examples: Sequence[Case], answers: Answers) -> np.ndarray:
     """Micro F1 on bootstrap draws of the rows. Every line gets the same draws, so their differences are paired."""
     sets = [(set(task.decode(e.gold[0])), set(task.decode(a or "[]"))) for e, a in zip(examples, answers, strict=True)]
     counts = np.array([(2 * len(gold & given), len(gold) + len(given)) for gold, given in sets])
@@ -69,7 +72,7 @@ def resampled_f1(task: Labels, examples: Sequence[Example], answers: Answers) ->
     return totals[:, 0] / totals[:, 1]
 
 
-def say_scores(task: Labels, choosing: Sequence[Example], scored: Sequence[Example], pool: Sequence[str]) -> None:
+def say_scores(task: Labels, choosing: Sequence[Case], scored: Sequence[Case], pool: Sequence[str]) -> None:
     every_row, cut = [*choosing, *scored], len(choosing)
     best = max(pool, key=lambda name: micro_f1(choosing, [name], task.rule))
     [(commonest, _)] = Counter(topic for one in choosing for topic in task.decode(one.gold[0])).most_common(1)
@@ -116,8 +119,9 @@ def main() -> None:
     task = Labels(sorted({topic for record in records for topic in record.gold or ()}), orders=given.orders)
     panel = Panel(named_members(given.models or MODELS, k=given.k, max_tokens=given.max_tokens, seed=0))
     examples = labelled(records[: given.choosing_rows + given.scored_rows], TaskSpec(task), panel.members)
-    with Run(given.samples) as run:
-        ask_members(examples, panel, run, progress=True)
+    with Job(given.samples) as run:
+        run.shows_progress = True
+        ask_members(examples, panel, run)
     say_scores(task, examples[: given.choosing_rows], examples[given.choosing_rows :], list(panel.members))
 
 

@@ -125,10 +125,16 @@ def _finish_reason(reply: AIMessage) -> str:
     return "content_filter" if reason == "refusal" else reason
 
 
-def _usage(reply: AIMessage) -> dict[str, int]:
-    assert reply.usage_metadata is not None
-    read, written = reply.usage_metadata["input_tokens"], reply.usage_metadata["output_tokens"]
-    return {"prompt_tokens": read, "completion_tokens": written, "total_tokens": read + written}
+def _usage(reply: AIMessage) -> dict[str, Any]:
+    usage = reply.usage_metadata
+    assert usage is not None
+    return {
+        "prompt_tokens": usage["input_tokens"],
+        "completion_tokens": usage["output_tokens"],
+        "total_tokens": usage["total_tokens"],
+        "prompt_tokens_details": {"cached_tokens": usage.get("input_token_details", {}).get("cache_read", 0)},
+        "completion_tokens_details": {"reasoning_tokens": usage.get("output_token_details", {}).get("reasoning", 0)},
+    }
 
 
 def _response(reply: AIMessage, response: Any) -> Any:

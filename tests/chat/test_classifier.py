@@ -8,7 +8,7 @@ from langchain_core.runnables import RunnableLambda
 
 from tests.servers import ScriptedServer
 from tests.support import Scripted, decision, says
-from topla_lc import ChatEnsemble, EnsembleError, Labels, TopicClassifier, UsageError
+from topla_lc import ChatEnsemble, EnsembleError, TopicClassifier, UsageError
 
 TOPICS = ["Parks", "Rents", "Buses", "Schools", "Bins"]
 
@@ -76,7 +76,8 @@ def test_samples_see_the_topics_in_different_orders():
 
 def test_with_one_sample_no_topic_is_always_first():
     def first(comment):
-        return listed(Labels(TOPICS).request([HumanMessage(comment)], None).messages[0].text)[0]
+        TopicClassifier([member := says("None of the above")], TOPICS).invoke(comment)
+        return listed(member.prompts[0][0][-1].text)[0]
 
     assert {first(f"comment {number}") for number in range(40)} == set(TOPICS)
     assert len({first("the same") for _ in range(5)}) == 1

@@ -5,11 +5,10 @@ import json
 import pytest
 
 from tests.cli.test_corrections import cells, edit, read, save
-from tests.cli.test_label import command  # noqa: F401
+from tests.cli.test_label import ADDED, command  # noqa: F401
+from tests.data.reading import records_in
 from tests.servers import ScriptedServer
 from topla_lc import TopicClassifier
-from topla_lc.data.record_files import read_records
-from topla_lc.data.tables.labelled import Cells, Stamp, short_hash
 
 # ruff: noqa: F811
 WORDS = ["parks"] * 4 + ["rents"] * 3 + ["trees", "buses", "rain"]
@@ -67,7 +66,7 @@ def test_a_check_says_nothing_of_a_topic_that_came_later(topla, relabel, out):
         assert "60 checked rows must be checked for a new topic" in topla.err
         assert checks(out, 1, 2, 8, 9) == ["Trees; Parks; Buses [?]", "Parks; Buses [?]", "Buses [?]", "Buses [?]"]
     assert shares_of(topla, out) == before | {"Buses": (0.1, False)} and "in rows 2, 3, 4" in topla.err
-    assert not any(record.has_label for record in read_records(out, column="comment"))
+    assert not any(record.has_label for record in records_in(out, column="comment"))
     edit(out, {str(n): {"checked": "Buses"} for n in range(8, 60, 10)})
     assert shares_of(topla, out)["Buses"] == (0.1, False)
     edit(out, {key: {"checked": row["checked"].replace("Buses [?]", "") or "none"} for key, row in read(out).items()})
@@ -159,9 +158,9 @@ def test_edits_of_the_sources_cells_stay_until_that_row_changes(topla, command, 
 
 
 def test_a_check_of_a_comment_that_was_read_with_its_escapes_is_found(topla, command, tmp_path):
-    comment, row = "parks_x000D_\nnow", Cells("Parks", "answered", "1.0", "0.0", "Rents")
-    stamp = Stamp.of(short_hash([comment]), short_hash(["1", comment]), row)
-    save(out := tmp_path / "out.csv", {"1": {"id": "1", "comment": comment, **row._asdict(), "stamp": str(stamp)}})
+    as_released = ["Parks", "answered", "1.0", "0.0", "Rents", "", "sda96f848-288d85ad-eb044a-912592"]
+    row = {"id": "1", "comment": "parks_x000D_\nnow", **dict(zip(ADDED, as_released, strict=True))}
+    save(out := tmp_path / "out.csv", {"1": row})
     topla(*command('id,comment\n1,"parks\nnow"\n'))
     assert cells(out, "comment", "checked") == {"1": ("parks\nnow", "Rents")}
 

@@ -9,8 +9,8 @@ from openpyxl.styles import Font
 from openpyxl.worksheet.table import Table
 
 from tests.cli.test_label import ADDED, command, server, workbook  # noqa: F401
+from tests.data.reading import questions_in
 from topla_lc import TopicClassifier
-from topla_lc.data.record_files import read_records
 
 # ruff: noqa: F811
 SOURCE = "id,comment\n1,parks for everyone\n2,rents are too high\n3,rain\n4,rain\n5,- mumble\n6,\n"
@@ -218,7 +218,7 @@ def test_another_encoding_is_read_and_written(topla, command, server, tmp_path, 
         topla(*command(source, "--encoding", encoding))
     row = (tmp_path / "out.csv").read_bytes().decode(encoding).split("\r\n")[1].split(delimiter)
     assert row[1:5] == ["Bäume für 9 €, parks", "Parks", "answered", "1,0" if delimiter == ";" else "1.0"]
-    assert [one.question for one in read_records(source, column="comment", encoding=encoding)] == [row[1]]
+    assert questions_in(source, column="comment", encoding=encoding) == [row[1]]
 
 
 def test_text_that_an_encoding_cannot_hold_is_refused_before_any_call(topla, command, server, tmp_path):

@@ -8,8 +8,8 @@ from openpyxl import Workbook
 
 from tests.cli.test_corrections import cells, edit, read
 from tests.cli.test_label import command, server  # noqa: F401
+from tests.data.reading import records_in
 from topla_lc import TopicClassifier
-from topla_lc.data.record_files import read_records
 
 # ruff: noqa: F811
 WORDS = ("parks", "- rents", "rain")
@@ -27,7 +27,7 @@ def test_the_gold_is_what_was_checked(topla, command, tmp_path):
     topla(*command(SOURCE, "--where", "id<6"))
     edit(out := tmp_path / "out.csv", CHECKS | {"4": {"topics": "Parks; Rents"}, "1": {"checked": "OK"}, "0": {}})
     for gold_column in (None, "checked"):
-        records = sorted(read_records(out, column="comment", gold_column=gold_column), key=lambda record: record.id)
+        records = sorted(records_in(out, column="comment", gold_column=gold_column), key=lambda record: record.id)
         assert [record.gold for record in records] == [None, ("Rents",), ("Parks",), ("none",), ("Parks; Rents",), ()]
     assert (records[1].question, records[1].unused) == ("- rents 1", ())
 

@@ -16,10 +16,9 @@ from openpyxl.comments import Comment
 from openpyxl.worksheet.datavalidation import DataValidation
 
 from tests.cli.test_label import command, rows_of, server, workbook  # noqa: F401
-from topla_lc import UsageError
-from topla_lc.data.record_files import read_records
-from topla_lc.data.tables.files import write_table
-from topla_lc.data.tables.sheet import Sheet
+from tests.data.reading import questions_in, records_in, save
+from tests.support import says
+from topla_lc import TopicClassifier, UsageError
 
 # ruff: noqa: F811
 pytestmark = pytest.mark.filterwarnings("ignore:Unknown extension")
@@ -157,7 +156,7 @@ def test_a_workbook_with_prefixes_and_no_cell_names_or_styles(topla, command, tm
         "xl/_rels/workbook.xml.rels": ("<Relationship [^>]*styles[^>]*>", ""),
     }
     topla(*command(repack(workbook(tmp_path / "in.xlsx", Sheet=[["x"]]), changes), out="out.xlsx"))
-    assert [one.question for one in read_records(tmp_path / "out.xlsx", column="topics", with_gold=False)] == ["Parks"]
+    assert questions_in(tmp_path / "out.xlsx", column="topics", with_gold=False) == ["Parks"]
 
 
 def test_new_rows_keep_their_kinds_of_values(topla, command, tmp_path):
@@ -222,7 +221,7 @@ def with_strings(path, *texts):
     ],
 )
 def test_escapes_are_read_as_their_characters(tmp_path, stored, text):
-    (record,) = read_records(with_strings(tmp_path / "t.xlsx", "question_x000D_", "gold", stored, stored))
+    (record,) = records_in(with_strings(tmp_path / "t.xlsx", "question_x000D_", "gold", stored, stored))
     assert (record.question, record.gold) == (text, (text,))
 
 
@@ -241,9 +240,10 @@ pieces = st.sampled_from(["_x000D_", "_x005F_", "_x0041", "_", "x005F_", "<&>", 
 @settings(max_examples=25)
 @given(st.lists(st.lists(pieces).map(lambda parts: f"@{''.join(parts)}!"), min_size=1, max_size=4))
 def test_any_text_that_is_written_is_read_back(tmp_path_factory, texts):
-    out = tmp_path_factory.getbasetemp() / "any.xlsx"
-    write_table(Sheet("table", [], ["question"], [(0, [text]) for text in texts]), out)
-    assert [record.question for record in read_records(out)] == texts
+    folder = tmp_path_factory.mktemp("any")
+    source, out = save(folder / "in.csv", [["question"], *([text] for text in texts)], ","), folder / "out.xlsx"
+    TopicClassifier([says("Parks")], ["Parks", "Rents"]).label(source, out, column="question", progress=False)
+    assert questions_in(out) == texts
 
 
 def test_declared_sizes_cost_nothing(topla, command, tmp_path):
@@ -253,7 +253,7 @@ def test_declared_sizes_cost_nothing(topla, command, tmp_path):
         workbook(tmp_path / "in.xlsx", Sheet=[["comment"], ["parks"]]), {SHEET: ("</sheetData>", far + merged)}
     )
     topla(*command(repack(source, {SHEET: ("A1:A2", "A1:XFD1048576")}), out="out.xlsx"))
-    assert [one.question for one in read_records(tmp_path / "out.xlsx", column="topics", with_gold=False)] == ["Parks"]
+    assert questions_in(tmp_path / "out.xlsx", column="topics", with_gold=False) == ["Parks"]
 
 
 @pytest.mark.parametrize(
@@ -278,17 +278,17 @@ def test_a_workbook_that_unpacks_past_the_limit_is_refused_unread(tmp_path):
         archive.writestr("xl/media/film.bin", "")
         archive.getinfo("xl/media/film.bin").file_size = 500_000_000
     with pytest.raises(UsageError, match="limit of 500 MB"):
-        list(read_records(path))
+        records_in(path)
 
 
 def test_entities_are_refused(tmp_path):
     changes = {SHEET: ("<worksheet", '<!DOCTYPE w [<!ENTITY a "b">]><worksheet')}
     with pytest.raises(UsageError, match="damaged: it declares a document type"):
-        list(read_records(repack(workbook(tmp_path / "t.xlsx", Sheet=[["question"], ["a"]]), changes)))
+        records_in(repack(workbook(tmp_path / "t.xlsx", Sheet=[["question"], ["a"]]), changes))
 
 
 @pytest.mark.parametrize("name", ["t.csv.gz", "t.jsonl.gz"])
 def test_a_gzip_file_that_unpacks_past_the_limit_is_refused(tmp_path, name):
     (tmp_path / name).write_bytes(gzip.compress(b"\n" * 10**7) * 51)
     with pytest.raises(UsageError, match="limit of 500 MB and 100 times its size"):
-        list(read_records(tmp_path / name))
+        records_in(tmp_path / name)

@@ -2,9 +2,8 @@
 
 import pytest
 
-from tests.data.test_tables import save
+from tests.data.reading import questions_in, records_in, save
 from topla_lc import UsageError
-from topla_lc.data.record_files import read_records
 
 DAY, OPEN = "2024-03-01 10:00", "Open-Ended Response"
 HEADERS = {
@@ -23,7 +22,7 @@ FORMS = [("t.csv", ","), ("t.xlsx", None)]
 
 
 def questions(folder, form, rows, column):
-    return [record.question for record in read_records(save(folder / form[0], rows, form[1]), column=column)]
+    return questions_in(save(folder / form[0], rows, form[1]), column=column)
 
 
 @pytest.mark.parametrize("form", FORMS)
@@ -75,7 +74,7 @@ def test_a_row_of_totals_is_no_question(tmp_path, form, footer):
 
 
 def gold(folder, text, delimiter=";"):
-    (record,) = read_records(save(folder / "t.csv", [["question", "gold"], ["a", text]], delimiter))
+    (record,) = records_in(save(folder / "t.csv", [["question", "gold"], ["a", text]], delimiter))
     return record.gold[0]
 
 

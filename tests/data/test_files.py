@@ -6,16 +6,16 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
+from tests.data.reading import records_in
 from tests.support import read_jsonl, write_jsonl
 from topla_lc import ChatEnsemble, Member, UsageError
-from topla_lc.data.record_files import read_records
 
 CLEAN = 'question,gold\n"One, two; three?",é\nNext,18\n'
 
 
 def rows_of(path, content):
     path.write_bytes(content if isinstance(content, bytes) else content.encode())
-    return [(record.id, record.question, record.gold) for record in read_records(path)]
+    return [(record.id, record.question, record.gold) for record in records_in(path)]
 
 
 @pytest.mark.parametrize(
@@ -49,7 +49,7 @@ def test_decimal_commas_beside_semicolons(tmp_path):
 def test_lists_in_cells(tmp_path):
     path = tmp_path / "q.csv"
     path.write_text('question,choices,gold\na,x | y,"[1, 2]"\nb,"[""x|"", 2]","[""p"", ""q""]"\n')
-    assert [(r.choices, r.gold) for r in read_records(path)] == [(("x", "y"), ("[1, 2]",)), (("x|", "2"), ("p", "q"))]
+    assert [(r.choices, r.gold) for r in records_in(path)] == [(("x", "y"), ("[1, 2]",)), (("x|", "2"), ("p", "q"))]
 
 
 def test_json_lines_as_people_save_them(tmp_path):
@@ -144,4 +144,4 @@ def test_a_pool_file(topla, tmp_path):
 
 def test_a_decimal_comma_with_spaced_thousands_is_one_number(tmp_path):
     (tmp_path / "q.csv").write_text("question;gold\nA;1 250,5\nB;1\u00a0250,5\nC;1.250,5\n", encoding="utf-8")
-    assert {record.gold for record in read_records(tmp_path / "q.csv")} == {("1250.5",)}
+    assert {record.gold for record in records_in(tmp_path / "q.csv")} == {("1250.5",)}

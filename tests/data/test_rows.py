@@ -8,9 +8,9 @@ import pytest
 from langchain_core.prompts import ChatPromptTemplate, MessagesPlaceholder, PromptTemplate
 from pydantic import BaseModel
 
+from tests.data.reading import golds_in, records_in
 from tests.support import read_jsonl, write_jsonl
 from topla_lc import ChatEnsemble, Member, UsageError
-from topla_lc.data.record_files import read_records
 
 TOOLS = [{"type": "function", "function": {"name": "ship", "parameters": {"type": "object", "required": []}}}]
 SCHEMA = {"type": "object", "additionalProperties": False}
@@ -50,7 +50,7 @@ SOURCES = {
 
 
 def only(row, **options):
-    (record,) = read_records([row], **options)
+    (record,) = records_in([row], **options)
     return record
 
 
@@ -64,7 +64,7 @@ def samples_of(entry, **options):
 
 @pytest.mark.parametrize("source", SOURCES.values(), ids=SOURCES)
 def test_every_source_gives_the_same_records(source, tmp_path):
-    calls, no_call, an_object = records = list(read_records(source(pd.DataFrame(ROWS), tmp_path)))
+    calls, no_call, an_object = records = records_in(source(pd.DataFrame(ROWS), tmp_path))
     assert [(record.id, record.group) for record in records] == [("a", "7"), ("b", "7"), ("c", None)]
     assert [message.content for message in calls.as_messages()] == [turn["content"] for turn in ASKING]
     assert (calls.fields["tools"], an_object.fields["schema"]) == (TOOLS, SCHEMA)
@@ -84,10 +84,10 @@ def test_a_frames_missing_values_and_numbers_read_as_they_were_typed():
             "share": np.array([0.1, np.nan, np.nan], dtype=np.float32),
         }
     )
-    first, second = read_records(frame, column="text", gold_column="label")
+    first, second = records_in(frame, column="text", gold_column="label")
     assert (first.question, first.gold, first.choices, first.unused) == ("a", ("1",), ("1", "2"), ("day", "share"))
     assert (second.question, second.gold, second.choices, second.unused) == ("b", None, None, ())
-    golds = [next(read_records(frame, column="text", gold_column=name)).gold for name in ("day", "share")]
+    golds = [golds_in(frame, column="text", gold_column=name)[0] for name in ("day", "share")]
     assert golds == [("2024-01-02",), ("0.1",)]
 
 
@@ -113,18 +113,18 @@ def test_a_frames_missing_values_and_numbers_read_as_they_were_typed():
 )
 def test_bad_rows_are_refused_with_their_place(rows, options, message):
     with pytest.raises(UsageError, match=message):
-        list(read_records(rows, **options))
+        records_in(rows, **options)
 
 
 def test_broken_messages_in_a_cell_are_refused_though_the_row_has_a_question(tmp_path):
     pd.DataFrame([{"question": "a", "messages": json.dumps(ASKING)[:-3]}]).to_csv(tmp_path / "rows.csv")
     with pytest.raises(UsageError, match="line 2: `messages` must be"):
-        list(read_records(tmp_path / "rows.csv"))
+        records_in(tmp_path / "rows.csv")
 
 
 def test_columns_that_only_share_a_keys_name_stay_ordinary(tmp_path):
     (tmp_path / "rows.csv").write_text('question,schema,tools,messages,gold\nq,CREATE TABLE t,saw,3,"{""a"":1}"\n')
-    (record,) = read_records(tmp_path / "rows.csv")
+    (record,) = records_in(tmp_path / "rows.csv")
     assert (record.question, record.gold, record.has_json_gold) == ("q", ('{"a":1}',), False)
     assert record.unused == ("schema", "tools", "messages")
 
@@ -151,7 +151,7 @@ def test_a_named_column_takes_the_place_of_the_usual_one():
 def test_a_table_for_a_prompt_needs_no_question_column(name, title, prompt, tmp_path):
     frame = pd.DataFrame([*title, ["subject", "body"], ["Leak", "It drips"], ["Noise", None]])
     (frame.to_csv if name.endswith("csv") else frame.to_excel)(tmp_path / name, header=False, index=False)
-    records = read_records(tmp_path / name, prompt=prompt)
+    records = records_in(tmp_path / name, prompt=prompt)
     assert [record.question for record in records] == ["Leak:It drips", "Noise:"]
 
 
@@ -164,7 +164,7 @@ def test_cells_may_hold_what_pandas_writes_or_a_person_types(tmp_path):
     typed = '[{"role": "user", "content": "One\ntwo"}]'
     frame = pd.DataFrame([{"messages": typed, "choices": ["a|b", "c"], "outputs": {"m": {"answers": [None]}}}])
     frame.to_csv(tmp_path / "rows.csv")
-    (record,) = read_records(tmp_path / "rows.csv")
+    (record,) = records_in(tmp_path / "rows.csv")
     assert (record.question, record.choices, list(record.outputs)) == ("One\ntwo", ("a|b", "c"), ["m"])
 
 

@@ -5,11 +5,10 @@ import unicodedata
 import pandas as pd
 import pytest
 
+from tests.data.reading import questions_in, save
 from tests.data.test_extra_rows import DAY, OPEN, gold
-from tests.data.test_tables import save
 from tests.support import says
 from topla_lc import TopicClassifier, UsageError
-from topla_lc.data.record_files import read_records
 
 
 @pytest.fixture(params=["file", "frame"])
@@ -17,7 +16,7 @@ def texts(request, tmp_path):
     def read(rows):
         path = save(tmp_path / "t.csv", rows, ",")
         source = path if request.param == "file" else pd.read_csv(path)
-        return [record.question for record in read_records(source, column="Q2")]
+        return questions_in(source, column="Q2")
 
     return read
 

@@ -1,8 +1,6 @@
 """Records and comment sheets go through one reader, so a table gives both the same rows in every format."""
 
-import csv
 import gzip
-import io
 import tracemalloc
 import zipfile
 from datetime import date, datetime, time
@@ -11,38 +9,17 @@ from fractions import Fraction
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
-from openpyxl import Workbook
 
+from tests.data.reading import count_of, golds_in, questions_in, records_in, save
 from tests.support import says
 from topla_lc import TopicClassifier, UsageError
-from topla_lc.data.record_files import read_records
-from topla_lc.data.tables.cells import shown_value
 
 FORMATS = [("t.csv", ","), ("t.csv", ";"), ("t.tsv", "\t"), ("t.CSV.gz", ","), ("t.xlsx", None)]
-
-
-def save(path, rows, delimiter=None, gold_format=None):
-    if delimiter:
-        text = io.StringIO()
-        csv.writer(text, delimiter=delimiter).writerows(rows)
-        path.write_bytes((gzip.compress if path.suffix == ".gz" else bytes)(text.getvalue().encode()))
-        return path
-    book = Workbook()
-    for row in rows:
-        book.active.append(row)
-    if gold_format:
-        book.active["B2"].number_format = gold_format
-    book.save(path)
-    return path
 
 
 def label(path, out):
     TopicClassifier([says("Parks")], ["Parks", "Rents"]).label(path, out, column="question", progress=False)
     return out
-
-
-def questions_in(path):
-    return [record.question for record in read_records(path)]
 
 
 @pytest.mark.parametrize(("name", "delimiter"), FORMATS)
@@ -52,13 +29,14 @@ def questions_in(path):
         [["Question"], [], [None, " Question ", "Gold"], [0, "a, b", 1], [None] * 3, [1, 7, 2]],
         [["question", "gold", None], ["a, b", 1, "a note"], [7, 2, None]],
         [["question", "gold", None], ["a, b", 1], ["question", "gold"], [7, 2]],
+        [["question", "gold"], ["a, b", 1], ["Question", "GOLD"], [7, 2]],
     ],
-    ids=["title and index", "notes without a name", "joined files"],
+    ids=["title and index", "notes without a name", "joined files", "joined files that differ in case"],
 )
 def test_a_sheet_as_people_save_it(tmp_path, name, delimiter, rows):
     path = save(tmp_path / name, rows, delimiter)
     assert questions_in(path) == questions_in(label(path, tmp_path / "out.csv")) == ["a, b", "7"]
-    assert [record.gold for record in read_records(path)] == [("1",), ("2",)]
+    assert golds_in(path) == [("1",), ("2",)]
 
 
 texts = st.text(st.characters(categories=["L", "N", "P"], include_characters=' \n",;\t'), min_size=1).map(str.strip)
@@ -90,14 +68,17 @@ def test_any_text_is_read_back(tmp_path_factory, questions, form):
     ],
 )
 def test_a_workbooks_gold_is_read_as_it_was_typed(tmp_path, value, number_format, gold):
-    (record,) = read_records(save(tmp_path / "t.xlsx", [["question", "gold"], ["a", value]], None, number_format))
+    (record,) = records_in(save(tmp_path / "t.xlsx", [["question", "gold"], ["a", value]], None, number_format))
     assert record.gold == (gold,)
 
 
-@given(st.decimals(-(10**9), 10**9, places=4))
-def test_a_typed_number_keeps_its_value(typed):
-    assert Fraction(shown_value(float(typed), "General")) == typed
-    assert Fraction(shown_value(float(typed) / 100, "0%").removesuffix("%")) == typed
+@settings(max_examples=10)
+@given(st.lists(st.decimals(-(10**9), 10**9, places=4), min_size=20, max_size=20))
+def test_a_typed_number_keeps_its_value(tmp_path_factory, typed):
+    for number_format, scale, unit in (("General", 1, ""), ("0%", 100, "%")):
+        rows = [["question", "gold"], *(["a", float(number) / scale] for number in typed)]
+        path = save(tmp_path_factory.getbasetemp() / "numbers.xlsx", rows, None, number_format)
+        assert [Fraction(gold.removesuffix(unit)) for (gold,) in golds_in(path)] == typed
 
 
 @pytest.mark.parametrize(
@@ -113,8 +94,8 @@ def test_a_typed_number_keeps_its_value(typed):
 def test_a_spoilt_gold_is_refused_only_where_gold_is_read(tmp_path, value, number_format, message):
     path = save(tmp_path / "t.xlsx", [["question", "gold", "choices"], ["a", value, "x|y"]], None, number_format)
     with pytest.raises(UsageError, match=f"sheet Sheet, row 2: .*{message}"):
-        list(read_records(path))
-    assert [record.question for record in read_records(path, with_gold=False)] == ["a"]
+        records_in(path)
+    assert questions_in(path, with_gold=False) == ["a"]
 
 
 def calculated(folder, kind, result):
@@ -130,10 +111,10 @@ def calculated(folder, kind, result):
 
 
 def test_a_formula_gives_its_saved_result(tmp_path):
-    assert [record.gold for record in read_records(calculated(tmp_path, "n", 2))] == [("2",)]
-    assert [record.gold for record in read_records(calculated(tmp_path, "str", ""))] == [None]
+    assert golds_in(calculated(tmp_path, "n", 2)) == [("2",)]
+    assert golds_in(calculated(tmp_path, "str", "")) == [None]
     with pytest.raises(UsageError, match="row 2: the gold answer #SPILL! is a spreadsheet error"):
-        list(read_records(calculated(tmp_path, "e", "#SPILL!")))
+        records_in(calculated(tmp_path, "e", "#SPILL!"))
 
 
 def test_a_gzipped_sheet_is_written_in_the_style_of_its_text(tmp_path):
@@ -146,7 +127,7 @@ def test_records_stream_in_flat_memory(tmp_path):
     path = save(tmp_path / "t.csv", [["question", "gold"], *[["word " * 400, 1]] * 2_000], ",")
     tracemalloc.start()
     try:
-        assert sum(1 for _ in read_records(path)) == 2_000
+        assert count_of(path) == 2_000
         assert tracemalloc.get_traced_memory()[1] < path.stat().st_size / 4
     finally:
         tracemalloc.stop()

@@ -5,10 +5,10 @@ import pytest
 
 from topla_lc.data.ballot import NO_PICK, Votes
 from topla_lc.data.ballot_table import BallotTable
+from topla_lc.decide import Decider, Poll, Scorer
 from topla_lc.decide.combiners import COMBINERS, StagedVote, WeightedVote
 from topla_lc.decide.combiners.linear import VoteShape, VoteWeights
 from topla_lc.decide.combiners.staged import Stage
-from topla_lc.decide.decider import Decider, Poll
 from topla_lc.tasks.choice import Choice
 from topla_lc.tasks.short import Short
 from topla_lc.tasks.voting import count_votes
@@ -67,7 +67,7 @@ def test_it_is_right_more_often_than_chance(combiner, unseen):
 
 
 def test_cross_validation_and_a_live_question_agree_even_on_ties(combiner, task):
-    rows, decider = pool_votes(150, seed=1), Decider(("a", "b", "c"), combiner)
+    rows, decider = pool_votes(150, seed=1), Decider(("a", "b", "c"), Scorer(combiner))
     table, ballots = table_of(task, rows)
     team = table.team(TEAM)
     polls = [Poll(task, [votes[member] for member in TEAM]) for votes in rows]

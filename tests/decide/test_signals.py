@@ -14,7 +14,7 @@ from topla_lc.decide.calibration import fit_calibration
 from topla_lc.decide.combiners import WeightedVote
 from topla_lc.decide.combiners.linear import VoteShape, VoteWeights, with_term
 from topla_lc.decide.reader import option_features
-from topla_lc.tasks import Verbatim, count_parts, count_votes, read_votes
+from topla_lc.tasks import Verbatim, count_parts, count_votes, read_votes, with_aids
 from topla_lc.tasks.choice import Choice
 
 LENGTH, CUT_OFF, LIKELIHOOD = SAMPLE_SIGNALS
@@ -86,14 +86,14 @@ def stored(**tensors):
 
 def test_a_students_term_is_a_product_of_experts_and_nothing_where_it_stands_back():
     vote = stored(weights=[log(3)], student_terms=[[1, 0, 0]], usual_student=[0, 0])
-    tasks = [Choice(["y", "x"]).with_features({STUDENT: np.array(one)}) for one in ([0.899, 0.101], [0.0, 0.0])]
+    tasks = [with_aids(Choice(["y", "x"]), features={STUDENT: np.array(one)}) for one in ([0.899, 0.101], [0.0, 0.0])]
     table = BallotTable.of([count_votes(task, [Votes(("x",))], ("x", "y")) for task in tasks])
     assert vote.probabilities(table)[:, 0] == pytest.approx([3 * 0.102 / (3 * 0.102 + 0.9), 0.75])
 
 
 def one_voter(features, right):
     """It always says x."""
-    ballots = [count_votes(Choice(["x", "y"]).with_features(one), [Votes(("x",))]) for one in features]
+    ballots = [count_votes(with_aids(Choice(["x", "y"]), features=one), [Votes(("x",))]) for one in features]
     return BallotTable.of(ballots, [[one, 1 - one] for one in right])
 
 

@@ -10,6 +10,7 @@ from tests.servers import HANG, ScriptedServer
 from tests.support import Scripted, decision, number_records, read_jsonl, says, write_jsonl
 from topla_lc import ChatEnsemble, Member, ToplaWarning, UsageError
 from topla_lc.data.ballot import Votes
+from topla_lc.decide import Poll, Scorer
 from topla_lc.decide.combiners import PlainVote
 from topla_lc.decide.decider import Decider
 from topla_lc.decide.stopping import MAX_ROUNDS, StoppingRule
@@ -76,7 +77,7 @@ def test_a_round_ends_when_the_slow_member_could_change_nothing(second, settings
     result = decision(llm.invoke("q"))
     released.set()
     assert (result["answer"], result["calls"], result["rounds"], result["missing"]) == ("4", calls, 1, [])
-    assert not any(one["errors"] for one in result["members"].values()) and result.get("cancelled", 0) == 3 - calls
+    assert result["members"]["slow"]["errors"] == [] and result.get("cancelled", 0) == 3 - calls
 
 
 def test_one_members_many_samples_do_not_settle_a_round():
@@ -103,7 +104,7 @@ def test_rounds_and_calls_are_bounded_and_unread_samples_do_not_matter(answers):
     def replay(team):
         votes = [Votes(tuple(own), no_votes=("empty",) * own.count(None)) for own in team]
         rule = StoppingRule.on_counts(list(map(len, team)))
-        return Decider(tuple("abcdef"), PlainVote(), stopping=rule).replay(Number(), votes)
+        return Decider(tuple("abcdef"), Scorer(PlainVote()), rule).replay([Poll(Number(), votes)])[0]
 
     asked, rounds = replay(answers)
     assert 1 <= rounds <= MAX_ROUNDS

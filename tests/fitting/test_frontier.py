@@ -96,7 +96,7 @@ def _is_new_to(llm, row):
 def test_a_target_out_of_reach_gets_the_nearest(fitted):
     fitted = fitted.without_error_bound()
     with pytest.warns(ToplaWarning, match=r"no point reaches 100.0%; the nearest is expected to have 9\d"):
-        assert "large" in fitted.at(accuracy=1).team
+        assert "large" in fitted.at(min_accuracy=1).team
     with pytest.raises(UsageError, match=r"no point keeps to \$1e-06 a question; the cheapest needs \$0.0001"):
         fitted.at(cost=1e-6)
     with pytest.warns(ToplaWarning, match="no point within the cost limit matches large"):
@@ -112,7 +112,7 @@ def test_ones_own_threshold_carries_over_with_the_bound(fitted):
     ("target", "message"),
     [
         ({"match": "larg"}, "did you mean 'large'"),
-        ({"accuracy": 93}, "a fraction above 0"),
+        ({"min_accuracy": 93}, "a fraction above 0"),
         ({"cost": -1}, "from 0 up"),
         ({"cost": float("nan")}, "from 0 up"),
     ],
@@ -172,7 +172,7 @@ def test_with_no_labels_it_learns_to_agree_with_a_member():
     assert agreeing.report["agrees_with"] == "large" and "agreement with large" in agreeing.report["notes"][0]
     easy, hard = (decision(agreeing.invoke(f"What is {number} plus 1?")) for number in (303, 305))
     assert (easy["answer"], easy["calls"], hard["answer"], hard["calls"]) == ("304", 2, "306", 3)
-    assert "large" not in agreeing.at(accuracy=0.7).team
+    assert "large" not in agreeing.at(min_accuracy=0.7).team
     with pytest.raises(UsageError, match="name the one to `match`"):
         llm.fit(questions, match="best")
 

@@ -61,7 +61,7 @@ def test_drift_reads_an_adaptive_ensembles_own_log_and_makes_no_call(tmp_path):
         llm.model_copy(update={"log": log, "explore": 0.3}).batch([row["question"] for row in questions(1000, 100)])
         team.calls.clear()
         assert (llm.drift(log, progress=False)["drifted"], team.calls) == (name == "moved", {})
-    assert all("baseline" in point.report for point in llm._state.frontier.points)
+    assert all("baseline" in point.report for point in llm._ensemble.frontier.points)
 
 
 def test_a_first_release_ensemble_takes_reference_records(topla, tmp_path):

@@ -35,7 +35,7 @@ def test_every_row_is_scored_by_the_fit_that_did_not_see_it(monkeypatch, tmp_pat
     fitted = fit(cross_validate=True, max_models=1, report=tmp_path / "page.html")
     report, own = fitted.report, [state.report for state in reports]
     assert (report["rows"], report["team"]) == (43, own[0]["team"])
-    assert fitted._state.decider.combiner is reports[0].decider.combiner
+    assert fitted._ensemble.decider.scorer.combiner is reports[0].decider.scorer.combiner
     assert report["ensemble"]["accuracy"] == pytest.approx(sum(r["ensemble"]["accuracy"] * r["rows"] for r in own) / 43)
     of_best = sum(r["members"][r["best_member"]]["accuracy"] * r["rows"] for r in own) / 43
     assert report["cross_validation"]["best_member"]["accuracy"] == pytest.approx(of_best)

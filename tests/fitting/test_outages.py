@@ -190,7 +190,7 @@ def test_the_chosen_point_meets_the_match_and_the_bound_together():
     llm = cheapest_match()
     assert llm.report["guarantee"]["max_error"] == 0.1 and len(llm.team) > 1
     assert any(len(point["team"]) == 1 for point in llm.frontier)
-    for target in ({"match": "d"}, {"accuracy": 0.3}, {}):
+    for target in ({"match": "d"}, {"min_accuracy": 0.3}, {}):
         assert "guarantee" in llm.at(**target).report
 
 

@@ -15,7 +15,7 @@ from topla_lc.fitting import reading
 from topla_lc.fitting.context import FitContext
 from topla_lc.fitting.examples import labelled
 from topla_lc.members.replay import recorded_members
-from topla_lc.tasks import TaskSpec
+from topla_lc.tasks import TaskSpec, aids_of
 from topla_lc.tasks.choice import Choice
 
 CUES = {"water": ["leaking", "dripping"], "heat": ["radiator", "freezing"], "rent": ["invoice", "overdue"]}
@@ -47,7 +47,7 @@ def learned(rows, task="choice", labels=LABELS):
 
 
 def student_on(reader, text, options=LABELS):
-    return reader.informed(Choice(options), text).question_features.get(STUDENT)
+    return aids_of(reader.informed(Choice(options), text)).features.get(STUDENT)
 
 
 @pytest.fixture(scope="module")
@@ -82,7 +82,7 @@ def test_a_saved_student_holds_no_words_and_decides_live_as_on_a_recording(fitte
 def test_a_task_of_ones_own_gets_a_student_and_stays_unchanged():
     task = Choice(LABELS)
     assert decision(ensemble(task=task).fit(messages(80)).invoke(RADIATOR))["answer"] == "heat"
-    assert not task.question_features
+    assert not aids_of(task).features
 
 
 @pytest.mark.parametrize(
@@ -120,14 +120,14 @@ def test_a_constant_prompt_in_the_fit_changes_nothing(reader):
 def test_text_that_says_nothing_gets_no_student(seed):
     rows = [row | {"question": f"{row['question']} {n}"} for n, row in enumerate(messages(150, seed, has_cues=False))]
     reader, examples = learned(rows)
-    assert reader is None and not any(example.task.question_features for example in examples)
+    assert reader is None and not any(aids_of(example.task).features for example in examples)
 
 
 def test_a_training_row_is_read_by_a_student_that_has_not_seen_it_or_its_repeats():
     rows = messages(150)
     odd = rows[0] | {"question": "hello our kitchen since monday zebra", "gold": "rent"}
     reader, examples = learned([*rows, *[odd] * 6])
-    assert student_on(reader, odd["question"])[2] > 0.8 > 0.6 > examples[-1].task.question_features[STUDENT][2]
+    assert student_on(reader, odd["question"])[2] > 0.8 > 0.6 > aids_of(examples[-1].task).features[STUDENT][2]
 
 
 def test_the_student_is_logistic_regression_on_naive_bayes_ratios():
@@ -160,4 +160,4 @@ def test_the_topic_and_the_options_are_read_only_where_they_tell(is_telling, mon
     reader, _ = learned(rows, labels=None)
     assert (reader.topics is not None and reader.reads_options is not None) if is_telling else reader is None
     if is_telling:
-        assert set(reader.informed(Choice(["1", "2"]), RADIATOR).question_features) == {"topic", "options"}
+        assert set(aids_of(reader.informed(Choice(["1", "2"]), RADIATOR)).features) == {"topic", "options"}

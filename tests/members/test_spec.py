@@ -31,7 +31,7 @@ TEXT = {"type": "string"}
         ("timeout", [0, -1]),
         ("retries", [None, -1]),
         ("max_concurrency", [None, 0]),
-        ("price", [1, (1,), (1, 2, 3), (-1, 1), (True, 1), {1, 2}]),
+        ("price", [1, (1,), (1, 2, 3, 4), (1, 2, -1), (-1, 1), (True, 1), {1, 2}]),
         ("api_base", [f"user:{SECRET}@host"]),
         ("api_key", [SECRET.encode(), " "]),
         ("params", [None, [("api_key", SECRET)]]),

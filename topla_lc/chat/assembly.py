@@ -58,8 +58,8 @@ class Assembly:
             **{key: getattr(spec, key) for key in ("task", "choices", "permute")},
             **dict.fromkeys(ROLES) | ensemble.helpers,
             "quorum": decider.quorum,
-            "adaptive": decider.stopping is not None,
-            "max_rounds": decider.stopping.max_rounds if decider.stopping else self.settings["max_rounds"],
+            "adaptive": decider.plan.is_adaptive,
+            "max_rounds": getattr(decider.plan, "max_rounds", self.settings["max_rounds"]),
             **vars(decider.abstention),
         }
         return Assembly({**self.settings, **own}, ensemble, self.own_settings)
@@ -133,7 +133,7 @@ def _filled(models: Any, settings: Mapping[str, Any]) -> list[Member]:
 
 
 def _check_changes(ensemble: Ensemble, changed: Collection[str], settings: Mapping[str, Any]) -> None:
-    lacks_rule = ensemble.decider.is_calibrated and ensemble.decider.stopping is None
+    lacks_rule = ensemble.decider.scorer.is_calibrated and not ensemble.decider.plan.is_adaptive
     fixed = [*_FIXED_BY_A_FIT, *["adaptive"] * lacks_rule, *["max_rounds"] * bool(ensemble.frontier)]
     if ensemble.report and (key := next((key for key in changed if key in fixed), None)):
         raise UsageError(f"a fitted ensemble cannot change its `{key}`: change the unfitted one, and fit that")

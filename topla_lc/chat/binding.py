@@ -44,7 +44,7 @@ def with_tools(
         bound.setdefault("free_text", free_text)
     check_options(bound)
     if toolbox := toolbox_of(bound):
-        ensemble.warn_of_misfit(ToolCalls(toolbox, None))
+        ensemble.check(ToolCalls(toolbox, None))
     return model.bind(**bound)
 
 
@@ -159,5 +159,5 @@ def _task_in_words(ensemble: Ensemble, question: str, options: Mapping[str, Any]
     if isinstance(structure, Structure):
         return StructuredObject(structure)
     task = ensemble.spec.task_for_call(options.get("choices"), question)
-    ensemble.decider.check(task)
+    ensemble.check(task)
     return task

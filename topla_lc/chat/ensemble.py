@@ -110,7 +110,6 @@ class ChatEnsemble(EnsembleSettings, PartsModel):
         match: str | None = None,
         cost: float | None = None,
         min_accuracy: float | None = None,
-        accuracy: float | None = None,
     ) -> Self:
         """A copy at another point of the `frontier`. No call is made.
 
@@ -121,7 +120,7 @@ class ChatEnsemble(EnsembleSettings, PartsModel):
             cost: The most accurate for these mean dollars a question. With another target, a limit on it.
             min_accuracy: The cheapest with this accuracy or, if it was fitted with no labels, this rate of agreement.
         """
-        moved = self._ensemble.at(Target(match, cost, min_accuracy if accuracy is None else accuracy))
+        moved = self._ensemble.at(Target(match, cost, min_accuracy))
         for name in (name for name, one in moved.panel.members.items() if is_stand_in(one) and name not in self.team):
             warnings.warn(f"{name} can only be replayed; to call it, pass it in `members` to load", ToplaWarning, 2)
         return self._with(moved.with_policy(moved.decider.quorum, moved.decider.abstention, True, self.max_rounds))
@@ -220,7 +219,7 @@ class ChatEnsemble(EnsembleSettings, PartsModel):
         lists = {"list_keys": list_keys, "ordered": ordered}
         options = {"method": method, "strict": strict, "by_field": by_field, "free_text": free_text, **lists}
         structure = structure_for(self._ensemble, schema, options, review)
-        self._ensemble.warn_of_misfit(StructuredObject(structure))
+        self._ensemble.check(StructuredObject(structure))
         return with_structure(self, schema, structure, include_raw, review, kwargs)
 
     def as_tool(
@@ -441,7 +440,7 @@ class ChatEnsemble(EnsembleSettings, PartsModel):
             ensemble = fitting.run(job)
             if cross_validate:
                 ensemble, folds = cross_validated(ensemble, fitting, fitting_with, settings, job)
-            fitted = self._with(replace(ensemble, members=panel))
+            fitted = self._with(ensemble)
             if out:
                 fitted.save(out)
             if page:
@@ -613,7 +612,7 @@ class ChatEnsemble(EnsembleSettings, PartsModel):
         if method == "collect" and (out := [*arguments[1:], options.get("out")][0]):
             samples = samples or samples_beside(Path(out))
         try:
-            with Job(self._ensemble.panel.scratch if samples is None else Path(samples), is_dry=True) as job:
+            with Job(self._ensemble.members.scratch if samples is None else Path(samples), is_dry=True) as job:
                 list(getattr(self, method)(*arguments, samples=job, **options))  # `predict` waits to be iterated.
         except DryRunResult as result:
             needs = result.needs

@@ -17,6 +17,8 @@ class MemberVotes(TypedDict):
     errors: list[str]
     input_tokens: int
     output_tokens: int
+    reasoning_tokens: int
+    cached_tokens: int
     cost: float | None
     seconds: float
     probs: NotRequired[list[float]]

@@ -101,6 +101,3 @@ class EnsembleSettings(BaseModel):
     def _with_stored_members(self) -> Self:
         """A file does not say which settings were a member's own, so a changed setting will apply to all."""
         return self.model_copy(update={"assembly": replace(self._assembled(), own_settings={})})
-
-    _state = _ensemble
-    _panel = property(lambda self: self._ensemble.panel)

@@ -3,9 +3,8 @@
 import os
 import warnings
 from collections import Counter, defaultdict
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import suppress
-from dataclasses import replace
 from functools import cache, partial
 from pathlib import Path
 from typing import Any
@@ -14,10 +13,10 @@ from topla_lc.chat.ensemble import FilePath
 from topla_lc.data.conversation import folded
 from topla_lc.data.tables.cells import number_in
 from topla_lc.data.tables.conditions import meeting
-from topla_lc.data.tables.files import open_table, write_table
+from topla_lc.data.tables.files import read_table, write_table
 from topla_lc.data.tables.frames import frame_sheet, is_frame
 from topla_lc.data.tables.labelled import FAILED, NONE, STATUSES, Check, LabelledRow, LabelledSheet, names_in
-from topla_lc.data.tables.sheet import filled, held
+from topla_lc.data.tables.sheet import filled
 from topla_lc.errors import ToplaWarning, UsageError, one_line
 from topla_lc.report.findings import counted
 from topla_lc.report.page import save_page
@@ -61,7 +60,9 @@ def shares(
     """
     source = None if is_frame(table) else Path(table)
     names = read_topics(Path(topics), encoding) if isinstance(topics, str | os.PathLike) else topics
-    labelled = _labelled(table, sheet, encoding, names or ())
+    read = frame_sheet(table) if source is None else read_table(source, ["topics", "checked"], sheet, encoding)
+    if (labelled := LabelledSheet.found_in(read, topics=names or ())) is None:
+        raise UsageError(f"{read.name} lacks the column `topics` or `status`; give the table that `topla label` wrote")
     rows = [row for row in labelled.rows if _counts(labelled, row)]
     if not rows:
         raise UsageError(f"{labelled.sheet.name} has no labelled rows")
@@ -88,13 +89,6 @@ def shares(
     for warning in result["warnings"]:
         warnings.warn(warning, ToplaWarning, stacklevel=2)
     return result
-
-
-def _labelled(table: Any, name: str | None, encoding: str | None, topics: Iterable[str]) -> LabelledSheet:
-    sheet = frame_sheet(table) if is_frame(table) else open_table(Path(table), ["topics", "checked"], name, encoding)
-    if (labelled := LabelledSheet.found_in(replace(sheet, body=held(sheet.body, sheet.name)), (), topics)) is None:
-        raise UsageError(f"{sheet.name} lacks the column `topics` or `status`; give the table that `topla label` wrote")
-    return labelled
 
 
 def _counts(labelled: LabelledSheet, row: LabelledRow) -> bool:
@@ -145,7 +139,7 @@ def _comments(
             true, is_open = (read("; ".join(one)) for one in check) if check else (None, frozenset[str]())
         except UsageError as error:
             raise labelled.error(row, error) from None
-        text, group = ("" if place is None else row.text(place) for place in (texts, groups))
+        text, group = row.text(texts), row.text(groups)
         group = spellings.setdefault(folded(group), group or "(blank)")
         confidence = number_in(cells.confidence) or 0.0
         yield Comment(

@@ -16,7 +16,7 @@ from topla_lc.data.late_labels import with_labels
 from topla_lc.errors import UsageError
 from topla_lc.members.panel import Panel
 from topla_lc.members.spec import Member
-from topla_lc.tasks import Task, TaskSpec
+from topla_lc.tasks import Grading, Task, TaskSpec
 from topla_lc.tasks.labels.aggregation import RULES
 from topla_lc.tasks.labels.task import DEFAULT_ORDERS, Labels, labels_task
 from topla_lc.tasks.labels.topics_file import read_topics
@@ -60,7 +60,7 @@ class Topics:
         records = with_labels(records, labels) if labels else records
         own, is_open = self.task(encoding), self.aggregation is None and not self.multi
         # Without samples to tell, it takes several topics if a row has several.
-        golds = own.read_golds([(record, own) for record in records])
+        golds = Grading.of(own).read_golds([(record, own) for record in records])
         has_several = any(len(own.decode(answer)) > 1 for gold in golds for answer in gold)
         ways = [
             TaskSpec(replace(self, multi=multi, orders=orders).task(encoding))

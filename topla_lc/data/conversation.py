@@ -14,7 +14,7 @@ from langchain_core.messages import (
 )
 
 from topla_lc._util import digest
-from topla_lc.data.history import portable
+from topla_lc.data.history import portable, with_blocks
 from topla_lc.errors import UsageError, one_line
 
 
@@ -51,18 +51,11 @@ def without_reply(messages: Sequence[BaseMessage]) -> Sequence[BaseMessage]:
 
 def as_sent(messages: Sequence[BaseMessage]) -> list[BaseMessage]:
     """What a live call makes of them. Every LangChain chat model first rewrites the blocks of files and audio."""
-    return list(map(_without_random_ids, portable(list(map(_in_standard_blocks, messages)))))
+    standard = [with_blocks(message, _standard_block) for message in messages]
+    return [with_blocks(message, _without_random_id) for message in portable(standard)]
 
 
-def _in_standard_blocks(message: BaseMessage) -> BaseMessage:
-    if isinstance(message.content, str):
-        return message
-    return message.model_copy(update={"content": list(map(_standard_block, message.content))})
-
-
-def _standard_block(block: Any) -> Any:
-    if not isinstance(block, dict):
-        return block
+def _standard_block(block: dict[str, Any]) -> Any:
     is_openais = is_openai_data_block(block) and block["type"] != "image_url"
     is_older = block.get("type") in ("image", "audio", "file") and "source_type" in block
     if not (is_openais or is_older):
@@ -71,17 +64,9 @@ def _standard_block(block: Any) -> Any:
     return block if standard["type"] == "non_standard" else standard
 
 
-def _without_random_ids(message: BaseMessage) -> BaseMessage:
+def _without_random_id(block: dict[str, Any]) -> dict[str, Any]:
     """LangChain gives one to each block that it makes. With them, no stored sample would be found again."""
-    if isinstance(message.content, str):
-        return message
-    content = [
-        {key: value for key, value in block.items() if key != "id" or not str(value).startswith("lc_")}
-        if isinstance(block, dict)
-        else block
-        for block in message.content
-    ]
-    return message.model_copy(update={"content": content})
+    return {key: value for key, value in block.items() if key != "id" or not str(value).startswith("lc_")}
 
 
 def messages_json(messages: Sequence[BaseMessage]) -> list[dict[str, Any]]:

@@ -3,7 +3,7 @@
 import hashlib
 import re
 import secrets
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import replace
 from string import ascii_letters, digits
 from typing import Any
@@ -37,11 +37,17 @@ def portable(messages: Sequence[BaseMessage]) -> Sequence[BaseMessage]:
             rewritten += [turn] if turn.content or turn.tool_calls else []
         elif isinstance(message, ToolMessage):
             rewritten.append(message.model_copy(update={"tool_call_id": ids.of_result(message.tool_call_id)}))
-        elif isinstance(message.content, list):
-            rewritten.append(message.model_copy(update={"content": [_renamed(part, ids) for part in message.content]}))
         else:
-            rewritten.append(message)
+            rewritten.append(with_blocks(message, lambda block: _renamed(block, ids)))
     return rewritten
+
+
+def with_blocks(message: BaseMessage, change: Callable[[dict[str, Any]], Any]) -> BaseMessage:
+    """With each block of its content changed. Plain text stays."""
+    if isinstance(message.content, str):
+        return message
+    content = [change(block) if isinstance(block, dict) else block for block in message.content]
+    return message.model_copy(update={"content": content})
 
 
 def names_to_send(names: Sequence[str]) -> dict[str, str]:
@@ -138,8 +144,8 @@ def _plain_turn(message: AIMessage, ids: _Ids, answered: set[str]) -> AIMessage:
     return AIMessage(content, tool_calls=tool_calls, name=message.name)
 
 
-def _renamed(block: Any, ids: _Ids) -> Any:
+def _renamed(block: dict[str, Any], ids: _Ids) -> dict[str, Any]:
     """Anthropic's format puts a tool's result in the user's turn."""
-    if isinstance(block, dict) and block.get("type") == "tool_result" and "tool_use_id" in block:
+    if block.get("type") == "tool_result" and "tool_use_id" in block:
         return block | {"tool_use_id": ids.of_result(block["tool_use_id"])}
     return block

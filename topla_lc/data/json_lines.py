@@ -9,10 +9,9 @@ from pathlib import Path
 from typing import Any
 
 from topla_lc.data.record import is_log_line
-from topla_lc.data.text_files import is_undecoded, not_text, unchecked_lines
+from topla_lc.data.text_files import OTHER_ENCODING, is_undecoded, not_text, unchecked_lines
 from topla_lc.errors import ToplaWarning, UsageError
 
-_OTHER_ENCODING = "save the file as UTF-8, or name its --encoding"
 _START_OF_A_DECISION = re.compile(r'\{\s*"id"\s*:')
 _MOST_TORN_AT_THE_TOP = 20
 
@@ -20,19 +19,19 @@ _MOST_TORN_AT_THE_TOP = 20
 def json_rows(path: Path, encoding: str | None) -> Iterator[tuple[str, Any]]:
     """Each row with its place in the file, for messages. Only a whole line of a log shows that the file is one."""
     torn, is_log, error = list[int](), False, None
-    for number, line in enumerate(unchecked_lines(path, encoding, _OTHER_ENCODING), 1):
+    for number, line in enumerate(unchecked_lines(path, encoding, OTHER_ENCODING), 1):
         if not line.strip():
             continue
         where = f"{path}, line {number}"
         try:
             rows = [json.loads(line.lstrip("\ufeff"))]  # Files joined with cat keep their byte order marks.
         except (ValueError, RecursionError) as cause:
-            error = error or (not_text(where, encoding, _OTHER_ENCODING) if is_undecoded(line) else _bad(where, cause))
+            error = error or (not_text(where, encoding, OTHER_ENCODING) if is_undecoded(line) else _bad(where, cause))
             rows = list(_whole_decisions(line))
             torn.append(number)
         else:
             if is_undecoded(line):
-                raise not_text(where, encoding, _OTHER_ENCODING)
+                raise not_text(where, encoding, OTHER_ENCODING)
         is_log = is_log or any(map(is_log_line, rows))
         if error and not is_log and (rows or len(torn) > _MOST_TORN_AT_THE_TOP):
             raise error

@@ -11,6 +11,7 @@ from topla_lc.data.values import as_json, as_text, is_blank, is_object
 from topla_lc.errors import MemberError, UsageError
 
 _UNPRICED = Usage(cost=None)
+_PARTS = ("reasoning_tokens", "cached_tokens")
 
 
 def output_json(output: Output) -> dict[str, Any]:
@@ -36,6 +37,7 @@ def output_json(output: Output) -> dict[str, Any]:
         entry["correct"] = [sample.is_correct for sample in output.samples]
     usage = output.usage
     entry |= {"input_tokens": usage.input_tokens, "output_tokens": usage.output_tokens, "cost": usage.cost}
+    entry |= {key: count for key in _PARTS if (count := getattr(usage, key))}
     if output.errors:
         entry["errors"] = [str(error) for error in output.errors]
     return entry
@@ -155,15 +157,16 @@ def _probabilities(values: Any) -> tuple[float, ...]:
 
 def _with_usage(samples: list[Sample], entry: Mapping[str, Any]) -> list[Sample]:
     """Spreads the entry's totals evenly, so that replaying fewer samples counts less."""
-    tokens_in, tokens_out, cost = entry.get("input_tokens") or 0, entry.get("output_tokens") or 0, entry.get("cost")
-    if not all(map(_is_amount, (tokens_in, tokens_out, cost or 0))):
-        raise UsageError("`input_tokens`, `output_tokens` and `cost` must be numbers from 0 up")
-    count = len(samples)
-    each = None if cost is None else cost / count
-    return [
-        replace(sample, usage=Usage(int(tokens_in + i) // count, int(tokens_out + i) // count, each))
-        for i, sample in enumerate(samples)
-    ]
+    totals = {key: entry.get(key) or 0 for key in ("input_tokens", "output_tokens", *_PARTS, "cost")}
+    if wrong := [key for key, total in totals.items() if not _is_amount(total)]:
+        raise UsageError(f"`{wrong[0]}` must be a number from 0 up")
+    count, (*tokens, cost) = len(samples), totals.values()
+
+    def share(place: int) -> Usage:
+        read, written, *parts = (int(total + place) // count for total in tokens)
+        return Usage(read, written, None if entry.get("cost") is None else cost / count).with_parts(*parts)
+
+    return [replace(sample, usage=share(place)) for place, sample in enumerate(samples)]
 
 
 def _with_logprobs(samples: list[Sample], given: list[Any]) -> list[Sample]:

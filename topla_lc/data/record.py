@@ -11,7 +11,7 @@ from topla_lc.data.conversation import as_sent, folded, is_conversation, read_me
 from topla_lc.data.outputs import parse_outputs
 from topla_lc.data.request import last_question
 from topla_lc.data.samples import Output
-from topla_lc.data.values import as_json, as_text, from_cell, is_blank, is_object, listed
+from topla_lc.data.values import as_json, as_key, as_text, from_cell, is_blank, is_object, listed
 from topla_lc.errors import UsageError, one_line
 
 RANDOM, DISAGREEMENT = "random", "disagreement"
@@ -77,7 +77,7 @@ class Record:
     @property
     def group(self) -> str | None:
         group = self.fields.get("group")
-        return None if is_blank(group) else str(group).strip().removesuffix(".0")  # A frame's 7 may be 7.0.
+        return None if is_blank(group) else as_key(group)
 
     @property
     def is_logged(self) -> bool:

@@ -4,7 +4,7 @@ import os
 import warnings
 from collections.abc import Iterable, Iterator, Mapping
 from contextlib import suppress
-from functools import partial
+from itertools import islice
 from pathlib import Path
 from typing import Any, TypedDict
 
@@ -12,7 +12,7 @@ from topla_lc._util import replacing
 from topla_lc.data.columns import Columns
 from topla_lc.data.json_lines import json_rows
 from topla_lc.data.prompting import Prompt, PromptLike
-from topla_lc.data.record import Record, parse_record
+from topla_lc.data.record import Record, is_log_line, parse_record
 from topla_lc.data.tables.files import TABLE_SUFFIXES, open_table
 from topla_lc.data.tables.frames import frame_rows, is_frame
 from topla_lc.data.tables.records import table_rows
@@ -53,19 +53,16 @@ def read_records(
 ) -> Iterator[Record]:
     """The rows of a JSON Lines, CSV or TSV file (gzipped or not), an xlsx workbook, a data frame, or dicts."""
     columns = Columns(column, gold_column)
-    parsed = partial(_parsed, source, columns, with_gold, encoding, sheet)
-    if prompt is None:
-        return (record for record, _ in parsed(None))
-    own = Prompt(prompt, columns)
+    own = None if prompt is None else Prompt(prompt, columns)
+    parsed = _parsed(source, columns, with_gold, encoding, sheet, own)
     # A retriever may cost money, so every row is checked before it runs.
-    return iter(own.applied(list(parsed(own)), progress))
+    return iter(own.applied(list(parsed), progress)) if own else (record for record, _ in parsed)
 
 
 def is_log(path: Path) -> bool:
     """Whether an ensemble wrote this file as its log. A pipe is not looked into, as it can be read only once."""
     with suppress(UsageError):
-        if path.is_file():
-            return parse_record(next(json_rows(path, None), ("", {}))[1], "", 1).is_logged
+        return path.is_file() and any(is_log_line(row) for _, row in islice(json_rows(path, None), 1))
     return False
 
 

@@ -1,7 +1,7 @@
 """What members give back."""
 
 from collections.abc import Iterable, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from math import exp, isnan, log1p
 from typing import Any, Literal
 
@@ -18,10 +18,27 @@ class Usage:
     input_tokens: int = 0
     output_tokens: int = 0
     cost: float | None = 0.0
+    reasoning_tokens: int = 0
+    """The part of the output that was thinking."""
+    cached_tokens: int = 0
+    """The part of the input that was read from the provider's cache."""
 
     def __add__(self, other: "Usage") -> "Usage":
         cost = None if self.cost is None or other.cost is None else self.cost + other.cost
-        return Usage(self.input_tokens + other.input_tokens, self.output_tokens + other.output_tokens, cost)
+        return Usage(
+            self.input_tokens + other.input_tokens,
+            self.output_tokens + other.output_tokens,
+            cost,
+            self.reasoning_tokens + other.reasoning_tokens,
+            self.cached_tokens + other.cached_tokens,
+        )
+
+    def with_parts(self, reasoning: object, cached: object) -> "Usage":
+        """From what a provider or a record says. A part is never more than its whole."""
+        thought, reused = (max(0, int(one)) if isinstance(one, int | float) else 0 for one in (reasoning, cached))
+        return replace(
+            self, reasoning_tokens=min(thought, self.output_tokens), cached_tokens=min(reused, self.input_tokens)
+        )
 
     @staticmethod
     def total(parts: Iterable["Usage"]) -> "Usage":
@@ -97,6 +114,10 @@ class Output:
     @property
     def calls(self) -> int:
         return len(self.samples) + len(self.rejected)
+
+    @property
+    def was_asked(self) -> bool:
+        return self.asked != 0 or self.cancelled > 0
 
     @property
     def is_missing(self) -> bool:

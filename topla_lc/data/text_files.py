@@ -14,6 +14,7 @@ from topla_lc._util import MAX_LINE_CHARS
 from topla_lc.errors import UsageError
 
 MAX_UNPACKED_BYTES = 500_000_000
+OTHER_ENCODING = "name its encoding, such as --encoding cp1252 or --encoding utf-16, or save the file as UTF-8"
 _MOST_GZIP_RATIO = 100
 _UNDECODED = re.compile("[\x00\udc80-\udcff]")
 

@@ -44,6 +44,11 @@ def as_text(value: Any, what: str) -> str:
     return str(value)
 
 
+def as_key(value: object) -> str:
+    """An id or a group, to be compared with others. A frame's 7 may be 7.0."""
+    return str(value).strip().removesuffix(".0")
+
+
 def from_cell(text: str) -> Any:
     """A list or an object as JSON, or as pandas writes one to a table. None if the text is neither."""
     if text.lstrip().startswith(("[", "{")):

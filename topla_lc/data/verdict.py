@@ -72,7 +72,3 @@ class Verdict:
     @property
     def distribution(self) -> Floats:
         return self.support / float(self.support.sum() or 1.0)
-
-    @property
-    def by_part(self) -> Mapping[str, "Verdict"]:
-        return self.parts or {WHOLE: self}

@@ -9,24 +9,21 @@ import numpy as np
 from topla_lc._util import Floats
 from topla_lc.data import BallotTable
 from topla_lc.decide.combiners import Combiner, StagedVote
-from topla_lc.decide.stopping import Counts, SoFar
+from topla_lc.decide.plans import AdaptivePlan, Counts, SoFar
 
 
 @dataclass(frozen=True, eq=False)
-class Cascade:
+class Cascade(AdaptivePlan):
     """The stages are those of the decider's StagedVote."""
 
     samples: tuple[int, ...]
-    """Each member's K."""
     worth: Floats
-    """(members,): the higher, the sooner a member is asked."""
     thresholds: tuple[float, ...]
     """For each stage but the last, the chance of being right that ends a question. Parts' chances are averaged."""
     max_rounds: int | None = None
     """The limit that it was fitted under."""
 
     def next_rounds(self, questions: Sequence[SoFar], combiner: Combiner, quorum: int) -> list[Counts | None]:
-        """For each question, how many samples each member should have after one more round, or None to stop."""
         assert isinstance(combiner, StagedVote)
         places = [one.rounds - (not combiner.answers_unasked) for one in questions]
         may_end = [

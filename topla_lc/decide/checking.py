@@ -9,7 +9,7 @@ from scipy.special import expit, logit
 from topla_lc._util import Floats
 from topla_lc.data import WHOLE, Verdict
 from topla_lc.decide.calibration import fit_logistic
-from topla_lc.tasks import Task
+from topla_lc.tasks import Counting, Grading, Task
 
 _UNCHANGED = np.array([0.0, 1.0, 0.0, 0.0, 0.0, 0.0, 0.0])
 _PENALTY = np.array([0.05, 1.0, 2.0, 0.01, 0.5, 20.0, 20.0])
@@ -47,14 +47,15 @@ def standings(task: Task, verdict: Verdict, answer: str, question: str) -> dict[
         own = alike[:-1]
         return Standing(chance, alike[-1], cast @ own - (cast * (1 - own)).max(), (own * (cast > 0)).max(), confidence)
 
-    alike = np.array(task.likeness_to(answer, rivals, question))
+    alike = np.array(Counting.of(task).likeness_to(answer, rivals, question))
     chance = float(verdict.distribution @ alike[:-1])
     if task.is_free_text:
         chance *= ballot.turnout
     else:
         chance = verdict.confidence if alike[-1] else min(chance, 1 - verdict.confidence)
     found = {WHOLE: standing(alike, chance, verdict.confidence)}
-    marks = [task.grade_fields(answer, (rival,)) for rival in rivals]
+    grading = Grading.of(task)
+    marks = [grading.grade_fields(answer, (rival,)) for rival in rivals]
     for path in marks[-1]:
         alike = np.array([own.get(path, False) for own in marks], float)
         chance = float(verdict.distribution @ alike[:-1]) * ballot.turnout

@@ -95,7 +95,7 @@ class Point:
     def as_json(self, is_chosen: bool) -> dict[str, Any]:
         line = self.report["ensemble"]
         scores = {key: line[key] for key in ("accuracy", "interval", "cost", "calls", "rounds", "most_rounds")}
-        team, stages = self.decider.team, cast(StagedVote, self.decider.combiner).stages
+        team, stages = self.decider.team, cast(StagedVote, self.decider.scorer.combiner).stages
         order = [{name: count for name, count in zip(team, stage.counts, strict=True) if count} for stage in stages]
         return scores | {"team": list(team), "stages": order, "expected": self.estimate.accuracy, "chosen": is_chosen}
 

@@ -12,7 +12,7 @@ from scipy.special import expit, softmax
 
 from topla_lc._util import Floats, Ints
 from topla_lc.data import OPTIONS, STUDENT, TOPIC
-from topla_lc.tasks import Task
+from topla_lc.tasks import Counting, Task, with_aids
 
 # Chinese and Japanese have no spaces, so each of their characters is a word.
 _WORD = re.compile(r"[\u3040-\u9fff]|[^\W\u3040-\u9fff]+")
@@ -87,10 +87,10 @@ class QuestionReader:
 
     def informed(self, task: Task, question: str) -> Task:
         """The task, whose ballots now also have the features of this text."""
-        return task.with_features(self.features_of(bag_of(question), task))
+        return with_aids(task, features=self.features_of(bag_of(question), task))
 
     def features_of(self, bag: Bag, task: Task) -> dict[str, Floats]:
-        (places, values), labels, options = self.vector_of(bag), task.student_labels, task.fixed_options
+        (places, values), labels, options = self.vector_of(bag), Counting.of(task).student_labels, task.fixed_options
         features = {}
         if self.student is not None and self.labels is not None and self.labels.tolist() == label_hashes(labels):
             in_own_order = np.argsort(sorted(range(len(labels)), key=labels.__getitem__))

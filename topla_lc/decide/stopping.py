@@ -1,68 +1,31 @@
 """Asks in rounds, and stops when more calls would hardly change the answer."""
 
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from math import sqrt
-from typing import NamedTuple, Self
+from typing import Self
 
 import numpy as np
 
-from topla_lc._util import Floats, Ints, prefixed, under
+from topla_lc._util import Floats, prefixed, under
 from topla_lc.data import VERIFIED, Ballot, Votes
 from topla_lc.decide.combiners import Combiner
 from topla_lc.decide.combiners.linear import VoteWeights
+from topla_lc.decide.plans import AdaptivePlan, Counts, SoFar, drawn_of, gap_in
 
 MAX_ROUNDS = 5
 # Wald's test between the two leading answers stops at a fixed difference of counts.
 _LEAD_IN_VOTES = 3.0
 
-Counts = tuple[int, ...]
-"""A number of samples for each member."""
-
-
-class SoFar(NamedTuple):
-    """A question between two rounds."""
-
-    votes: Sequence[Votes]
-    asked: Counts
-    rounds: int
-    ballots: Callable[[], Sequence[Ballot]]
-    """One for each part. They are counted only if a rule looks at them."""
-    is_verified: bool = False
-    """Whether the ballots hold only answers that passed a verifier."""
-
-    @property
-    def voters(self) -> int:
-        return sum(cast.voted for cast in self.votes)
-
-    def is_out_of_reach(self, weights: Floats) -> bool:
-        """Whether the samples that were asked for and have not come could overturn no part, at these weights each."""
-        drawn = _drawn(self.votes, self.asked)
-        to_come = weights @ (np.array(self.asked) - drawn)
-        return all(_gap(ballot.shares @ (weights * drawn)) > to_come + 1e-9 for ballot in self.ballots())
-
-
-def _drawn(votes: Sequence[Votes], samples: Counts) -> Ints:
-    """Probabilities stand for all the samples."""
-    return np.array([cast.wanted if cast.probs is None else k for cast, k in zip(votes, samples, strict=True)])
-
-
-def _gap(scores: Floats) -> float:
-    """From the highest to the next. An answer that nobody gave has 0."""
-    ranked = np.sort(scores)
-    return float(ranked[-1:].sum() - ranked[-2:-1].sum())
-
 
 @dataclass(frozen=True, eq=False)
-class StoppingRule:
+class StoppingRule(AdaptivePlan):
     """A sequential test on the leader's lead over the runner-up, in weighted votes."""
 
     vote: VoteWeights
     samples: tuple[int, ...]
-    """Each member's K."""
     worth: Floats
-    """(members,): the higher, the sooner a member is asked."""
     threshold: float
     """The lead that ends a question. It shrinks with the square root of the weight still to be asked."""
     max_rounds: int | None = None
@@ -87,7 +50,6 @@ class StoppingRule:
         return sorted(calls, key=lambda call: -self.worth[call[0]] / (call[1] + 1))
 
     def next_rounds(self, questions: Sequence[SoFar], combiner: Combiner, quorum: int) -> list[Counts | None]:
-        """For each question, how many samples each member should have after one more round, or None to stop."""
         return [self._next_round(question, quorum) for question in questions]
 
     def is_settled_without(self, question: SoFar, combiner: Combiner) -> bool:
@@ -139,7 +101,7 @@ class StoppingRule:
         if not ballot.candidates:
             return 0.0
         scores = self.vote.logits(ballot.shares, np.ones(len(ballot.shares), dtype=bool))
-        return _gap(scores + ballot.shares @ (self.vote.weights * (_drawn(votes, self.samples) - 1)))
+        return gap_in(scores + ballot.shares @ (self.vote.weights * (drawn_of(votes, self.samples) - 1)))
 
     @cached_property
     def _whole(self) -> float:
@@ -156,7 +118,7 @@ class StoppingRule:
 
     @classmethod
     def from_tensors(cls, tensors: Mapping[str, Floats], samples: Counts) -> Self:
-        vote, limit = VoteWeights(**under("vote.", tensors)), tensors.get("max_rounds")
+        vote, limit = VoteWeights.from_tensors(under("vote.", tensors)), tensors.get("max_rounds")
         return cls(
             vote, samples, tensors["worth"], float(tensors["threshold"][0]), limit if limit is None else int(limit[0])
         )

@@ -8,9 +8,9 @@ import numpy as np
 
 from topla_lc.data import Votes, standing
 from topla_lc.decide import Decider
-from topla_lc.fitting.examples import Example
 from topla_lc.fitting.outcomes import Outcome, outcomes_of
-from topla_lc.tasks import Task, count_parts
+from topla_lc.pipeline.case import Case
+from topla_lc.tasks import Counting, Task, count_parts
 
 _ROWS, _ROWS_WITH_PARTS = 1000, 100
 _ROWS_OF_A_POINT = 400
@@ -19,18 +19,24 @@ Measure = tuple[str, str | None]
 """Its name, and the member that it is of, if it is not the ensemble's."""
 
 
-def baseline_of(decider: Decider, examples: Sequence[Example]) -> dict[str, Any]:
+def baseline_of(decider: Decider, examples: Sequence[Case]) -> dict[str, Any]:
     """For a fit's report, from the first of its rows."""
     fair = [example for example in examples if not example.record.is_picked]
-    most = _ROWS_WITH_PARTS if fair[0].task.splits_answers else _ROWS_OF_A_POINT if decider.stopping else _ROWS
+    most = (
+        _ROWS_WITH_PARTS
+        if Counting.of(fair[0].task).splits_answers
+        else _ROWS_OF_A_POINT
+        if decider.plan.is_adaptive
+        else _ROWS
+    )
     return behaviour_of(decider, fair[:most])
 
 
-def behaviour_of(decider: Decider, examples: Sequence[Example]) -> dict[str, Any]:
+def behaviour_of(decider: Decider, examples: Sequence[Case]) -> dict[str, Any]:
     """Each measure's count, mean and variance. Repeats of a question count once, as they are not independent."""
     distinct = list({example.repeat_key: example for example in examples}.values())
     if decider.fuser:  # It would have to write again, and the calibration is for what it writes.
-        decider = replace(decider, fuser=None, calibration=None if decider.fuser.is_trained else decider.calibration)
+        decider = replace(decider.scoring_by(calibration=None) if decider.fuser.is_trained else decider, fuser=None)
     values: dict[Measure, list[float]] = {}
     for outcome in outcomes_of(decider, distinct):
         for measure, value in _measures(outcome, decider):
@@ -62,7 +68,7 @@ def _measures(outcome: Outcome, decider: Decider) -> Iterator[tuple[Measure, flo
             yield ("unreadable", name), votes.answers.count(None) / len(votes.answers)
     yield from _agreements("agreement", example.task, decider.team, outcome.votes)
     # A logged row on which the rounds reached every member is a hard one, and would not compare with the fit's rows.
-    if decider.stopping and (example.record.fields.get("explored") or not example.record.is_logged):
+    if decider.plan.is_adaptive and (example.record.fields.get("explored") or not example.record.is_logged):
         yield from _agreements(EXPLORED, example.task, decider.team, example.votes_of(decider.team))
 
 

@@ -12,7 +12,6 @@ from topla_lc.decide import Decider
 from topla_lc.decide.abstention import outages_in
 from topla_lc.errors import UsageError
 from topla_lc.fitting.calibrate import Unseen, like, work_of
-from topla_lc.fitting.examples import Example
 from topla_lc.fitting.guarantee import (
     AnsweredRows,
     certified_threshold,
@@ -22,17 +21,22 @@ from topla_lc.fitting.guarantee import (
 )
 from topla_lc.fitting.outcomes import Outage, Outcome, answered, outcomes_of
 from topla_lc.fitting.splits import PROOF_SHARE
+from topla_lc.pipeline.case import Case
+from topla_lc.tasks import Counting
 
 _ROWS_FOR_AN_OUTAGE = 600
 _WORK_ON_OUTAGES = 20_000
 
 
 def with_error_bound(
-    decider: Decider, pilot: Unseen, proof: Sequence[Example], max_error: float, level: float, effort: float = 1.0
+    decider: Decider, pilot: Unseen, proof: Sequence[Case], max_error: float, level: float, effort: float = 1.0
 ) -> tuple[Decider, dict[str, Any]]:
     """The decider with the threshold that `proof` certifies, and the guarantee for the report."""
     # Repeats of a question are not independent evidence.
-    distinct, rule = list({example.repeat_key: example for example in proof}.values()), proof[0].task.confidence_rule
+    distinct, rule = (
+        list({example.repeat_key: example for example in proof}.values()),
+        Counting.of(proof[0].task).confidence_rule,
+    )
     least = decider.abstention.under(rule).min_confidence or 0.0
     decider = replace(decider, abstention=decider.abstention.updated(**{rule: least}))
     questions = len({example.question_key for example in distinct})
@@ -55,13 +59,13 @@ def with_error_bound(
     outages = [{"down": sorted(down), "min_confidence": cut} for down, cut in tested.items()]
     guarantee: dict[str, Any] = {"max_error": max_error, "confidence": level, "min_confidence": threshold}
     guarantee |= {"rows": questions, "outages": outages}
-    if len(options := {frozenset(example.task.student_labels) for example in proof}) == 1 and any(options):
+    if len(options := {frozenset(Counting.of(example.task).student_labels) for example in proof}) == 1 and any(options):
         guarantee["options"] = sorted(options.pop())
     return replace(decider, outages=outages_in({"guarantee": guarantee})), guarantee
 
 
 def _tested_outages(
-    decider: Decider, proof: Sequence[Example], least: float, max_error: float, level: float, effort: float
+    decider: Decider, proof: Sequence[Case], least: float, max_error: float, level: float, effort: float
 ) -> dict[frozenset[str], float]:
     """The proof is repeated without each member, then without each pair of those that could be spared, and so on."""
     proved, tested, work = outcomes_of(decider, proof), dict[frozenset[str], float](), 0.0
@@ -111,7 +115,7 @@ def _claims(
     return replace(rows, confidence=np.where(is_settled, 1.0, rows.confidence)).where(is_in)
 
 
-def _more_labels(decider: Decider, pilot: Unseen, proof: Sequence[Example], max_error: float, level: float) -> str:
+def _more_labels(decider: Decider, pilot: Unseen, proof: Sequence[Case], max_error: float, level: float) -> str:
     folds = [*like(decider, pilot), (decider, proof)]
     outcomes = [one for fold in folds for one in outcomes_of(*fold) if not one.example.record.is_picked]
     needed = questions_needed(answered(outcomes), len({one.example.question_key for one in outcomes}), max_error, level)

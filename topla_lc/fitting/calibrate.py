@@ -1,7 +1,6 @@
 """Fits the confidence on rows that the combiner has not seen."""
 
 from collections.abc import Iterator, Sequence
-from dataclasses import replace
 from itertools import cycle, islice
 from math import ceil, sqrt
 
@@ -11,11 +10,12 @@ from scipy.special import logit
 from topla_lc._util import Floats
 from topla_lc.decide import Calibration, Decider
 from topla_lc.decide.calibration import Graded
-from topla_lc.fitting.examples import Example, table_of, weight_of_a_part
+from topla_lc.fitting.examples import table_of, weight_of_a_part
 from topla_lc.fitting.outcomes import Outage, Outcome, outcomes_of
-from topla_lc.tasks import gold_of_parts, task_of_part
+from topla_lc.pipeline.case import Case
+from topla_lc.tasks import gold_of_parts
 
-Unseen = Sequence[tuple[Decider, Sequence[Example]]]
+Unseen = Sequence[tuple[Decider, Sequence[Case]]]
 """Folds of rows, each with a decider that was not trained on it."""
 
 _OUTAGES_REPLAYED, _OUTAGES_A_ROW = 1500, 6
@@ -28,16 +28,16 @@ def calibrated(decider: Decider, unseen: Unseen) -> Decider:
     examples = [example for _, fold in unseen for example in fold]
     skills, outcomes = _skills(decider, examples), _weighted_outcomes(unseen)
     if any(parts := [[row for one in own for row in _graded_parts(*one)] for own in outcomes]):
-        decider = replace(decider, part_calibration=Calibration.fitted(parts[0], parts[1], skills))
+        decider = decider.scoring_by(part_calibration=Calibration.fitted(parts[0], parts[1], skills))
         if any(outcome.verdict.fields for outcome, _ in outcomes[0]):
             return decider
         outcomes = _weighted_outcomes(like(decider, unseen))
     usual, in_outages = ([(one.verdict, one.grade.credit, weight) for one, weight in own] for own in outcomes)
-    return replace(decider, calibration=Calibration.fitted(usual, in_outages, skills))
+    return decider.scoring_by(calibration=Calibration.fitted(usual, in_outages, skills))
 
 
-def _skills(decider: Decider, examples: Sequence[Example]) -> Floats:
-    table = table_of(examples, decider.team, decider.labels)
+def _skills(decider: Decider, examples: Sequence[Case]) -> Floats:
+    table = table_of(examples, decider.team, decider.scorer.labels)
     right = table.weights @ np.einsum("rc,rcm->rm", table.credit, table.shares)
     return np.asarray(logit((right + 1) / (table.weights @ table.shares.sum(axis=1) + 2)))
 
@@ -61,7 +61,7 @@ def _weighted_outcomes(unseen: Unseen) -> list[list[tuple[Outcome, float]]]:
     ]
 
 
-def _random_outage(team: Sequence[str], example: Example, rng: np.random.Generator) -> Outage:
+def _random_outage(team: Sequence[str], example: Case, rng: np.random.Generator) -> Outage:
     """Few members are left more often than many, as that is where the confidence changes most."""
     left, order = int(len(team) ** rng.random()), [team[at] for at in rng.permutation(len(team))]
     kept = dict.fromkeys(order[left:], 0)
@@ -75,10 +75,10 @@ def _graded_parts(outcome: Outcome, weight: float) -> Iterator[Graded]:
     task, parts = outcome.example.task, {} if outcome.example.own_grader else outcome.verdict.parts
     golds = gold_of_parts(task, outcome.votes, outcome.example.gold) if parts else {}
     for name, part in parts.items():
-        (grade,) = task_of_part(task, name).grade_answers([part.answer], golds.get(name, ()))
+        (grade,) = outcome.example.grader_of(name).grade_answers([part.answer], golds.get(name, ()))
         yield part, grade.credit, weight * weight_of_a_part(len(parts))
 
 
 def like(decider: Decider, unseen: Unseen) -> Unseen:
     """Each fold's combiner with this decider's calibration."""
-    return [(replace(decider, combiner=own.combiner), examples) for own, examples in unseen]
+    return [(decider.scoring_by(combiner=own.scorer.combiner), examples) for own, examples in unseen]

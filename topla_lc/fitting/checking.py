@@ -9,8 +9,8 @@ from topla_lc._util import Floats
 from topla_lc.data import WHOLE
 from topla_lc.decide import Decider
 from topla_lc.decide.checking import fit_checking, kind_of, standings
-from topla_lc.fitting.examples import Example
 from topla_lc.fitting.outcomes import Outage, Outcome, outcomes_of
+from topla_lc.pipeline.case import Case
 from topla_lc.tasks.vetoes import is_barred
 
 _ENOUGH_CLAIMS = 1500
@@ -18,7 +18,7 @@ _ROWS_AT_ONCE = 20
 _OUTSIDERS_A_ROW = 3
 
 
-def learn_checking(decider: Decider, examples: Sequence[Example], pool: Sequence[str]) -> dict[str, Floats]:
+def learn_checking(decider: Decider, examples: Sequence[Case], pool: Sequence[str]) -> dict[str, Floats]:
     """The weights for whole replies and for fields, where there were any to learn from."""
     decider, claims = replace(decider, fuser=None), dict[str, list[tuple[Floats, float]]]()
     for start in range(0, len(examples), _ROWS_AT_ONCE):
@@ -32,7 +32,7 @@ def learn_checking(decider: Decider, examples: Sequence[Example], pool: Sequence
 
 
 def _authors(
-    decider: Decider, examples: Sequence[Example], pool: Sequence[str], start: int
+    decider: Decider, examples: Sequence[Case], pool: Sequence[str], start: int
 ) -> Iterator[tuple[Outcome, str]]:
     team, outside = decider.team, [name for name in pool if name not in decider.team]
     if len(team) > 1:

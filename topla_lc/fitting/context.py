@@ -9,9 +9,9 @@ import numpy as np
 from topla_lc._util import Ints
 from topla_lc.decide import Decider
 from topla_lc.errors import UsageError
-from topla_lc.fitting.examples import Example
 from topla_lc.fitting.prune.criteria import RIGHT, FocalDiversity
 from topla_lc.fitting.settings import FitSettings
+from topla_lc.pipeline.case import Case
 from topla_lc.tasks import shared_options
 
 
@@ -82,7 +82,7 @@ class Recipe:
     team: tuple[str, ...]
     name: str
     """The combiner, in the report's words."""
-    train: Callable[[Sequence[Example]], Decider]
+    train: Callable[[Sequence[Case]], Decider]
     """Trains it on these rows alone. It is run once for each fold too, to calibrate on rows that it has not seen."""
     teams: Sequence[Mapping[str, Any]] = field(default_factory=list)
     """The teams that were weighed, best first."""
@@ -92,7 +92,7 @@ class Recipe:
 
 
 def context_for(
-    judged: Sequence[Example], every_row: Sequence[Example], members: Sequence[str], settings: FitSettings
+    judged: Sequence[Case], every_row: Sequence[Case], members: Sequence[str], settings: FitSettings
 ) -> FitContext:
     """`judged` are the rows that choose the team. Of the others, only the options are looked at."""
     dollars: dict[str, float] = {}

@@ -5,12 +5,12 @@ from dataclasses import replace
 from statistics import fmean
 
 from topla_lc.data import Output
-from topla_lc.fitting.examples import Example
+from topla_lc.pipeline.case import Case
 
 _MOST_MISSING = 0.2
 
 
-def estimate_missing_costs(examples: Sequence[Example]) -> list[str]:
+def estimate_missing_costs(examples: Sequence[Case]) -> list[str]:
     """Each is its member's mean cost for a sample. Returns a note for the report, if there were any."""
     estimated = {}
     for name in dict.fromkeys(name for example in examples for name in example.outputs):

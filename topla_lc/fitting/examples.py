@@ -13,38 +13,39 @@ from topla_lc.members.spec import Member
 from topla_lc.pipeline.case import Case, Labelling
 from topla_lc.tasks import (
     Feature,
+    Grading,
     TaskSpec,
+    require,
 )
 
 FEWEST_QUESTIONS = 20
 _MOST_WEIGHT_OF_AN_ANSWER = 8
-Example = Case
 
 
 def labelled(
     records: Sequence[Record], spec: TaskSpec, members: Mapping[str, Member], score: Score | None = None
-) -> list[Example]:
+) -> list[Case]:
     """The rows that have a label, with what is recorded of these members. A grader labels them all."""
     if score is not None and not callable(score):
         raise UsageError(f"`score` must be a function of a row and an answer, not {score!r:.40}")
     rows = [(record, spec.task_of(record)) for record in records if score or record.has_label]
-    golds = spec.kind.read_golds([row for row in rows if row[0].gold is not None and not score])
+    golds = Grading.of_kind(spec.kind).read_golds([row for row in rows if row[0].gold is not None and not score])
     examples, recorded = [], {name for record, _ in rows for name in record.outputs}
     for record, task in rows:
         if score:
-            examples.append(Example(record, task, (), own_grader=by_score(record, task, score)))
+            examples.append(Case(record, task, (), own_grader=by_score(record, task, score)))
         elif record.gold is None:
             if is_asked(record, members) or owed(record, members, recorded):
                 raise record.error("its `correct` verdicts are on other models' outputs, so it cannot label these")
-            examples.append(Example(record, task, (), own_grader=by_verdicts(record, task)))
+            examples.append(Case(record, task, (), own_grader=by_verdicts(record, task)))
         elif gold := next(golds):
-            examples.append(Example(record, task, gold))
+            examples.append(Case(record, task, gold))
     if not examples:
         raise UsageError("no row has a `gold` answer: add that column, or join them by id with --labels or `labels=`")
     return _replayed(_tied_by_group(examples), members)
 
 
-def _tied_by_group(examples: list[Example]) -> list[Example]:
+def _tied_by_group(examples: list[Case]) -> list[Case]:
     """A question that is repeated in two groups ties those together too."""
     if any(example.record.group for example in examples):
         from scipy.cluster.hierarchy import DisjointSet
@@ -60,12 +61,12 @@ def _tied_by_group(examples: list[Example]) -> list[Example]:
     return examples
 
 
-def as_they_come(records: Sequence[Record], spec: TaskSpec, members: Mapping[str, Member]) -> list[Example]:
+def as_they_come(records: Sequence[Record], spec: TaskSpec, members: Mapping[str, Member]) -> list[Case]:
     """Every row, without its label."""
-    return _replayed([Example(record, spec.task_of(record), ()) for record in records], members)
+    return _replayed([Case(record, spec.task_of(record), ()) for record in records], members)
 
 
-def unlabelled(records: Sequence[Record], spec: TaskSpec, members: Mapping[str, Member]) -> list[Example]:
+def unlabelled(records: Sequence[Record], spec: TaskSpec, members: Mapping[str, Member]) -> list[Case]:
     """Every row. The few that have a label keep it."""
     known = labelled(records, spec, members) if any(record.has_label for record in records) else []
     used = {id(example.record) for example in known}
@@ -78,7 +79,7 @@ def unlabelled(records: Sequence[Record], spec: TaskSpec, members: Mapping[str, 
     return examples
 
 
-def _replayed(examples: list[Example], members: Mapping[str, Member]) -> list[Example]:
+def _replayed(examples: list[Case], members: Mapping[str, Member]) -> list[Case]:
     recorded = {name for example in examples for name in example.record.outputs}
     k = {name: member.k or 1 for name, member in members.items()}
     for example in examples:
@@ -95,13 +96,14 @@ def _replayed(examples: list[Example], members: Mapping[str, Member]) -> list[Ex
     return examples
 
 
-def require_right_and_wrong(examples: Sequence[Example], feature: Feature) -> None:
+def require_right_and_wrong(examples: Sequence[Case], feature: Feature) -> None:
     """Verdicts and graders tell right from wrong, also for a task whose gold answers cannot."""
     for example in examples:
-        example.grader.require_feature(feature)
+        if example.own_grader is None:
+            require(example.task, feature)
 
 
-def question_numbers(examples: Sequence[Example]) -> Ints:
+def question_numbers(examples: Sequence[Case]) -> Ints:
     """(examples,): repeats of a question have one number."""
     numbers: dict[str, int] = {}
     return np.array([numbers.setdefault(example.question_key, len(numbers)) for example in examples])
@@ -112,7 +114,7 @@ def weight_of_a_part(parts: int) -> float:
     return min(1.0, _MOST_WEIGHT_OF_AN_ANSWER / parts)
 
 
-def table_of(examples: Sequence[Example], team: Sequence[str], labels: Labelling = None) -> BallotTable:
+def table_of(examples: Sequence[Case], team: Sequence[str], labels: Labelling = None) -> BallotTable:
     """A row for each part of each example."""
     by_example = [example.parts(team, labels) for example in examples]
     parts = [part for own in by_example for part in own]
@@ -124,7 +126,7 @@ def table_of(examples: Sequence[Example], team: Sequence[str], labels: Labelling
     return table
 
 
-def episodes_of(examples: Sequence[Example], pool: Sequence[str], labels: Labelling = None) -> Ints:
+def episodes_of(examples: Sequence[Case], pool: Sequence[str], labels: Labelling = None) -> Ints:
     """(episodes, members): where each member succeeds and how it fails, as pruning takes it."""
     parts = (part for example in examples for part in example.parts(pool, labels))
     return np.concatenate([grader.pruning_episodes(ballot, credit, gold) for grader, ballot, credit, gold in parts])

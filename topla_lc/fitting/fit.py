@@ -1,6 +1,7 @@
 """From labelled rows to a team, a combiner and an honest score."""
 
 import warnings
+from collections import Counter
 from collections.abc import Collection, Iterable, Iterator, Sequence
 from dataclasses import replace
 from functools import reduce
@@ -24,7 +25,6 @@ from topla_lc.fitting.context import FitContext, Recipe, context_for
 from topla_lc.fitting.costs import estimate_missing_costs
 from topla_lc.fitting.examples import (
     FEWEST_QUESTIONS,
-    Example,
     labelled,
     question_numbers,
     require_right_and_wrong,
@@ -37,7 +37,7 @@ from topla_lc.fitting.plain_votes import PlainVotes
 from topla_lc.fitting.plans.one_round import auto_recipe
 from topla_lc.fitting.plans.points import learn_frontier
 from topla_lc.fitting.reading import learn_reader
-from topla_lc.fitting.sampling import ask_members, fuse, helpers_within, note_unlabelled, plan_for
+from topla_lc.fitting.sampling import ask_members, attach_helpers, fuse, note_unlabelled, sample_all
 from topla_lc.fitting.scores import score
 from topla_lc.fitting.settings import FitSettings
 from topla_lc.fitting.splits import FOLDS, Split, check_enough, split
@@ -46,9 +46,11 @@ from topla_lc.fitting.teacher import awaiting_labels, label_by
 from topla_lc.members.changes import marks_of_objects
 from topla_lc.members.panel import Panel
 from topla_lc.members.turnout import Turnout
-from topla_lc.pipeline.runs import Plan, Run
-from topla_lc.pipeline.state import EnsembleState
-from topla_lc.tasks import Task, TaskSpec
+from topla_lc.pipeline.case import Case
+from topla_lc.pipeline.ensemble import Ensemble
+from topla_lc.pipeline.job import Job
+from topla_lc.pipeline.needs import Needs
+from topla_lc.tasks import Grading, Task, TaskSpec, supports
 
 _FEWEST_ROWS_TO_PRUNE = 10
 _ESTIMATE_NOTE = (
@@ -74,14 +76,14 @@ class Fitting:
         self._panel, self._settings = panel, settings
         settings.check(self.spec, panel)
         rules = (settings.quorum, settings.abstention, settings.adaptive, settings.max_rounds)
-        self._plain = EnsembleState.untrained(self.spec, panel, *rules, settings.fuser)
+        self._plain = Ensemble.untrained(self.spec, panel, *rules, settings.fuser)
         has_labels = settings.score is not None or any(record.has_label for record in records)
         self._teacher = None if has_labels else _teacher_in(settings)
         self.is_unlabelled = _needs_no_gold(settings, self.spec.kind) and not (
             has_labels and _can_score(records, self.spec, panel)
         )
         if self.is_unlabelled:
-            learns_weights = spec.kind.supports_feature("weights")
+            learns_weights = supports(spec.kind, "weights")
             self.examples = unlabelled(records, self.spec, panel.members) if learns_weights else []
             self.rows = Split([], [], [], self.examples)
         else:
@@ -111,26 +113,23 @@ class Fitting:
             wanted = max(_FEWEST_ROWS_TO_PRUNE, ceil(settings.pool_fraction * len(self.examples)))
             self._for_pool = self.rows.training[:wanted]
 
-    def _plan(self, run: Run) -> Plan:
+    def _needs(self, job: Job) -> Needs:
         """The team is not known yet, so the rows that only it is asked count at the most that they could take."""
-        plan = plan_for(self._for_pool, self._panel, run)
-        asked = set(self._for_pool)
-        rest = plan_for([e for e in self.examples if e not in asked], self._panel, run)
-        plan.to_draw.update(dict(rest.to_draw.most_common(self._settings.max_models)))
-        plan.held += rest.held
-        fused_rows = len(self.rows.test) + len(self.rows.calibration)
-        return plan.with_helpers(self.spec, self._settings.fuser, fused_rows)
+        needs, asked = job.needs(self._panel, self._for_pool), set(self._for_pool)
+        rest = job.needs(self._panel, (one for one in self.examples if one not in asked))
+        needs += Needs(Counter(dict(rest.to_draw.most_common(self._settings.max_models))), rest.held)
+        return needs.with_helpers(self._plain.helpers, len(self.rows.test) + len(self.rows.calibration))
 
-    def run(self, run: Run) -> EnsembleState:
+    def run(self, job: Job) -> Ensemble:
         settings, rows = self._settings, self.rows
-        note_unlabelled(self._records, run)
-        run.stop_if_dry(self._plan)
+        note_unlabelled(self._records, job)
+        job.stop_if_dry(self._needs)
         self._plain.prepare()
-        helpers_within(self.examples, self.spec, run)
+        attach_helpers(job, self._plain, self.examples)
         if not self.examples:
             report: dict[str, Any] = {"method": "vote", "notes": [_NOTHING_LEARNED_NOTE], "rows": 0}
             return replace(self._plain, report=report | {"team": list(self._panel.members)})
-        ask_members(self._for_pool, self._panel, run, settings.progress)
+        ask_members(self._for_pool, self._panel, job)
         if self._teacher:
             self._notes += label_by(self._teacher, self.examples, rows)
         asked = set(self._for_pool)
@@ -145,12 +144,12 @@ class Fitting:
             decider, estimates = self._estimated(context)
             marks = (one.fingerprints(context.pool) for one in self.examples if one.record.has_label)
             seen = np.array(sorted(set[int]().union(*marks)), dtype=np.int64)
-            return EnsembleState(spec, decider, self._plain.pool, estimates, seen)
+            return replace(self._plain, spec=spec, decider=decider, report=estimates, seen=seen)
         reads = settings.read_question and settings.method == "auto"
         chosen_by = set(judged)
         reader = learn_reader(judged, [e for e in self.examples if e not in chosen_by], context) if reads else None
         recipe = _chosen_recipe(settings, judged, context, self._plain.decider)
-        ask_members(self.examples, self._panel.only(recipe.team), run, settings.progress)
+        ask_members(self.examples, self._panel.only(recipe.team), job)
         self._warn_of(_gaps(self.examples, context.pool))
         best = self._teacher or PlainVotes(judged, context.pool, context.labels).best_first()[0]
         report = {"method": settings.method} | ({"agrees_with": best} if self._teacher else {})
@@ -160,22 +159,22 @@ class Fitting:
             report |= {"combiner": StagedVote.title, "notes": list(self._notes)}
             self._warn_of(misses)
         else:
-            decider, facts = self._one_team(recipe, context, run)
+            decider, facts = self._one_team(recipe, context, job)
             report |= facts
         report |= score(rows.test, decider, context.pool, best) | {"teams": list(recipe.teams)}
         if context.labels and settings.method != "vote" and len(decider.team) > 1 and not self._teacher:
             report |= _best_member_recalibrated(judged, rows.test, context)
         report |= self._for_later(decider, [*rows.test, *rows.proof, *rows.calibration, *judged])
         if frontier:
-            frontier = frontier.scored(report, ("without", spec.kind.section_name))
+            frontier = frontier.scored(report, ("without", Grading.of_kind(spec.kind).section_name))
             report = frontier.report_with(misses)
         seen = self._fingerprints({point.decider.team for point in frontier.points} if frontier else {recipe.team})
         checking = (
             {} if settings.method == "vote" else learn_checking(decider, [*rows.calibration, *judged], context.pool)
         )
-        return EnsembleState(spec, decider, self._plain.pool, report, seen, reader, frontier, checking)
+        return Ensemble(spec, decider, self._plain.pool, report, seen, reader, frontier, checking, self._panel)
 
-    def _answered_by_all(self, examples: list[Example]) -> list[Example]:
+    def _answered_by_all(self, examples: list[Case]) -> list[Case]:
         """Elsewhere a member with no reply would look wrong. With too few such rows, all must do."""
         whole = [one for one in examples if all(one.has_reply_of([name]) for name in self._panel.members)]
         return whole if len(whole) >= FEWEST_QUESTIONS else examples
@@ -185,7 +184,7 @@ class Fitting:
             warnings.warn(note, ToplaWarning, stacklevel=4)
             self._notes.append(note)
 
-    def _for_later(self, decider: Decider, examples: Sequence[Example]) -> dict[str, Any]:
+    def _for_later(self, decider: Decider, examples: Sequence[Case]) -> dict[str, Any]:
         """What shows, months on, that the members or the questions have changed."""
         marks = marks_of_objects(self._panel.members)
         return {"baseline": baseline_of(decider, examples)} | ({"objects": marks} if marks else {})
@@ -198,11 +197,11 @@ class Fitting:
         marks = (one.fingerprints(team) for one in used for team in ([()] if one.record.can_be_asked else teams))
         return np.array(sorted(self._seen.union(*marks)), dtype=np.int64)
 
-    def _one_team(self, recipe: Recipe, context: FitContext, run: Run) -> tuple[Decider, dict[str, Any]]:
+    def _one_team(self, recipe: Recipe, context: FitContext, job: Job) -> tuple[Decider, dict[str, Any]]:
         """The decider that asks all of the recipe's team, and what the report says of it."""
         settings, rows = self._settings, self.rows
-        decider, unseen = self._trained(recipe, context, run)
-        fuse([*rows.proof, *rows.test], replace(self._plain, decider=decider), run, settings.progress)
+        decider, unseen = self._trained(recipe, context, job)
+        fuse([*rows.proof, *rows.test], replace(self._plain, decider=decider), job)
         notes = [
             *self._notes,
             *recipe.notes,
@@ -225,7 +224,7 @@ class Fitting:
         rows = replace(self.rows, training=self._answered_by_all(self.rows.training))
         return learn_frontier(rows, replace(context, pool=team), self._settings, self._plain.pool, targets)
 
-    def _trained(self, recipe: Recipe, context: FitContext, run: Run) -> tuple[Decider, Unseen]:
+    def _trained(self, recipe: Recipe, context: FitContext, job: Job) -> tuple[Decider, Unseen]:
         """The decider, and rows on which it or one trained like it can be seen at work."""
         settings, training = self._settings, self.rows.training
         if settings.method == "vote":
@@ -234,13 +233,13 @@ class Fitting:
         decider = replace(decider, fuser=decider.fuser or settings.fuser)
         # The thresholds are on the calibrated confidence, so they cannot yet spare the fuser a row.
         unguarded = replace(self._plain, decider=replace(decider, abstention=Abstention()))
-        fuse(self.rows.calibration, unguarded, run, settings.progress)
+        fuse(self.rows.calibration, unguarded, job)
         unseen = [(decider, self.rows.calibration)] if self.rows.calibration else []
         if not unseen:
             folds = fold_numbers(question_numbers(training), FOLDS, np.random.default_rng([settings.seed, 1]))
             for fold in np.unique(folds):
                 held, others = (list(compress(training, rows)) for rows in (folds == fold, folds != fold))
-                unseen.append((replace(decider, combiner=recipe.train(others).combiner), held))
+                unseen.append((decider.scoring_by(combiner=recipe.train(others).scorer.combiner), held))
         return calibrated(decider, unseen), unseen
 
     def _estimated(self, context: FitContext) -> tuple[Decider, dict[str, Any]]:
@@ -253,14 +252,14 @@ class Fitting:
         }
         note = _FEW_LABELS_NOTE.format(sum(is_labelled)) if any(is_labelled) else _ESTIMATE_NOTE
         report = {"method": "auto", "combiner": vote.title, "notes": [note]}
-        decider = replace(self._plain.decider, combiner=vote)
+        decider = self._plain.decider.scoring_by(combiner=vote)
         return decider, report | {"rows": 0, "team": list(context.pool), "estimates": estimates} | self._for_later(
             decider, self.examples
         )
 
 
 def prune(
-    records: Sequence[Record], spec: TaskSpec, panel: Panel, settings: FitSettings, top: int, run: Run
+    records: Sequence[Record], spec: TaskSpec, panel: Panel, settings: FitSettings, top: int, job: Job
 ) -> list[dict[str, Any]]:
     """The best teams, chosen and scored on all the rows."""
     spec = spec.with_choices_from(records)
@@ -268,19 +267,17 @@ def prune(
     examples = labelled(records, spec, settings.priced(panel, records), settings.score)
     if settings.method != "paper":
         check_enough(examples, "prune")
-    run.stop_if_dry(lambda _: plan_for(examples, panel, run).with_helpers(spec, None, 0))
-    helpers_within(examples, spec, run)
-    ask_members(examples, panel, run, settings.progress)
+    sample_all(job, (plain := Ensemble.untrained(spec, panel), examples))
     context = context_for(examples, examples, list(panel.members), settings)
     if settings.method == "paper":
         return top_teams(examples, context, top)
-    recipe = _chosen_recipe(settings, examples, context, EnsembleState.untrained(spec, panel).decider)
+    recipe = _chosen_recipe(settings, examples, context, plain.decider)
     for note in recipe.notes:
-        run.note(note)
+        job.note(note)
     return list(map(dict, recipe.teams[:top]))
 
 
-def _gaps(examples: Sequence[Example], pool: Sequence[str]) -> Iterator[str]:
+def _gaps(examples: Sequence[Case], pool: Sequence[str]) -> Iterator[str]:
     for name in pool:
         if complaint := reduce(Turnout.with_votes, (e.votes_of([name])[0] for e in examples), Turnout()).complaint(
             name
@@ -293,9 +290,7 @@ def _gaps(examples: Sequence[Example], pool: Sequence[str]) -> Iterator[str]:
             yield f"{gap}; {remedy} to get them. The first error: {errors[0]}"
 
 
-def _best_member_recalibrated(
-    training: Sequence[Example], test: Sequence[Example], context: FitContext
-) -> dict[str, Any]:
+def _best_member_recalibrated(training: Sequence[Case], test: Sequence[Case], context: FitContext) -> dict[str, Any]:
     """With fixed labels, much of an ensemble's gain may be one that a single member gets from the same training."""
     alone = replace(context, min_models=1, max_models=1, max_price=None)
     recipe = auto_recipe(training, alone, FitSettings())
@@ -309,7 +304,7 @@ def _calibration_share(method: str, task: type[Task]) -> float:
     """0 where cross-validation, or nothing, takes its place. A fuser would have to write on every fold."""
     if method == "summary":  # It needs every training row that it can get.
         return 0.1
-    return 0.15 if method == "paper" or (method == "auto" and task.supports_feature("chat_fuser")) else 0.0
+    return 0.15 if method == "paper" or (method == "auto" and supports(task, "chat_fuser")) else 0.0
 
 
 def _teacher_in(settings: FitSettings) -> str | None:
@@ -325,9 +320,7 @@ def _can_score(records: Sequence[Record], spec: TaskSpec, panel: Panel) -> bool:
     """Or must, as the rows are too few, or of the wrong kind, for their agreement to make up for the labels."""
     fair = {record.wording for record in records if record.has_label and not record.is_picked}
     unlabelled_rows = sum(not record.has_label for record in records)
-    can_estimate = (
-        unlabelled_rows >= FEWEST_QUESTIONS and len(panel.members) > 2 and spec.kind.supports_feature("weights")
-    )
+    can_estimate = unlabelled_rows >= FEWEST_QUESTIONS and len(panel.members) > 2 and supports(spec.kind, "weights")
     return len(fair) >= FEWEST_QUESTIONS or not can_estimate
 
 
@@ -338,13 +331,13 @@ def _needs_no_gold(settings: FitSettings, task: type[Task]) -> bool:
         all(setting is None for setting in (*needs_gold, settings.match, settings.min_accuracy))
         and settings.pool_fraction == 1
     )
-    methods = ("auto",) if task.supports_feature("weights") else ("auto", "vote")
-    return settings.method in methods and is_plain and task.supports_feature("no_gold")
+    methods = ("auto",) if supports(task, "weights") else ("auto", "vote")
+    return settings.method in methods and is_plain and supports(task, "no_gold")
 
 
-def _chosen_recipe(settings: FitSettings, examples: Sequence[Example], context: FitContext, plain: Decider) -> Recipe:
+def _chosen_recipe(settings: FitSettings, examples: Sequence[Case], context: FitContext, plain: Decider) -> Recipe:
     if settings.method == "vote":
-        return Recipe(context.pool, plain.combiner.title, lambda _: plain)
+        return Recipe(context.pool, plain.scorer.combiner.title, lambda _: plain)
     if settings.learns_frontier and settings.method == "auto" and settings.pool_fraction == 1:
         return Recipe(context.pool, StagedVote.title, lambda _: plain)  # Each point has its own team.
     if settings.learns_frontier and context.is_priced and (limit := settings.max_cost_per_question) is not None:

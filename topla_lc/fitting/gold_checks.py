@@ -6,8 +6,8 @@ from collections.abc import Iterator, Sequence
 
 from topla_lc.data import Record
 from topla_lc.errors import UsageError
-from topla_lc.fitting.examples import Example
-from topla_lc.tasks import TaskSpec, shared_options
+from topla_lc.pipeline.case import Case
+from topla_lc.tasks import Counting, TaskSpec, shared_options
 
 _MOST_NAMED = 5
 _MOST_ROWS_OF_A_TYPO = 3
@@ -41,7 +41,7 @@ def _may_be_one_of(words: Sequence[str], record: Record) -> bool:
     return isinstance(record.fields["gold"], str) or "false" in asked.casefold()
 
 
-def doubts_about(examples: Sequence[Example]) -> Iterator[str]:
+def doubts_about(examples: Sequence[Case]) -> Iterator[str]:
     """Each is a warning before the first call, and a note in the report."""
     if not all(example.gold for example in examples):  # The rows that have only verdicts may hold any class.
         return
@@ -61,16 +61,16 @@ def doubts_about(examples: Sequence[Example]) -> Iterator[str]:
         yield from _typos(counts)
 
 
-def _options_of(examples: Sequence[Example]) -> Sequence[str]:
+def _options_of(examples: Sequence[Case]) -> Sequence[str]:
     """The options or topics, if all questions have the same."""
     tasks = [example.task for example in examples]
     if tasks[0].fixed_options:
         return shared_options(tasks) or ()
-    listed = {frozenset(getattr(task, "choices", ())) for task in tasks}
-    return sorted(listed.pop()) if len(listed) == 1 and tasks[0].voting_rules() else ()
+    listed = {frozenset(Counting.of(task).student_labels) - {""} for task in tasks}
+    return sorted(listed.pop()) if len(listed) == 1 else ()
 
 
-def _classes_in(example: Example) -> Iterator[str]:
+def _classes_in(example: Case) -> Iterator[str]:
     for answer in example.gold:
         shown = example.task.show_answer(answer)
         yield from shown if isinstance(shown, list) else [answer]

@@ -8,17 +8,18 @@ import numpy as np
 
 from topla_lc.data import Output, Record
 from topla_lc.errors import one_line
-from topla_lc.tasks import Gold, Grade, Task, Verbatim, mean_scores, read_votes
+from topla_lc.tasks import Gold, Grade, Grading, Task, mean_scores, read_votes
 
 Score = Callable[[Mapping[str, Any], Any], bool | float]
 """From a row and an answer to how good that is, from 0 to 1."""
 _PASS = 0.5
 
 
-class Grader(Verbatim):
-    """Stands in for one row's task where answers are scored."""
+class Grader(Grading):
+    """Takes the place of the task's own grading for one row."""
 
-    def __init__(self, source: str, credit_of: Callable[[str], float]) -> None:
+    def __init__(self, task: Task, source: str, credit_of: Callable[[str], float]) -> None:
+        super().__init__(task)
         self.source, self._credit_of = source, credit_of
         self._credits: dict[str | None, float] = {None: 0.0}
 
@@ -34,7 +35,7 @@ class Grader(Verbatim):
         return mean_scores(grades)
 
 
-def by_score(record: Record, task: Task, score: Score) -> Task:
+def by_score(record: Record, task: Task, score: Score) -> Grader:
     def credit_of(answer: str) -> float:
         try:
             credit = score(record.fields, task.value_of(answer))
@@ -44,10 +45,10 @@ def by_score(record: Record, task: Task, score: Score) -> Task:
             raise record.error(f"`score` must give True, False or a number from 0 to 1, not {credit!r:.40}")
         return float(credit)
 
-    return Grader("score", credit_of)
+    return Grader(task, "score", credit_of)
 
 
-def by_verdicts(record: Record, task: Task) -> Task:
+def by_verdicts(record: Record, task: Task) -> Grader:
     """An answer is as right as the judged samples that gave it, or else as those that equal it. Any other is wrong."""
     samples = (sample for output in record.outputs.values() for sample in output.samples)
     verdicts: dict[str, list[bool]] = {}
@@ -62,4 +63,4 @@ def by_verdicts(record: Record, task: Task) -> Task:
         of_equals = [one for said, group in zip(verdicts.values(), groups, strict=True) if group == own for one in said]
         return float(bool(of_equals) and np.mean(of_equals) >= _PASS)
 
-    return Grader("correct", credit_of)
+    return Grader(task, "correct", credit_of)

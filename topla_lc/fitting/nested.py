@@ -10,14 +10,15 @@ import numpy as np
 from topla_lc._util import progress_bar, wilson_interval
 from topla_lc.decide.frontier import Frontier
 from topla_lc.errors import ToplaWarning, UsageError
-from topla_lc.fitting.examples import Example
 from topla_lc.fitting.fit import Fitting
 from topla_lc.fitting.outcomes import outcomes_of
 from topla_lc.fitting.scores import Fold, own_scores, score_folds
 from topla_lc.fitting.settings import FitSettings
 from topla_lc.fitting.splits import FOLDS
-from topla_lc.pipeline.runs import Run
-from topla_lc.pipeline.state import EnsembleState
+from topla_lc.pipeline.case import Case
+from topla_lc.pipeline.ensemble import Ensemble
+from topla_lc.pipeline.job import Job
+from topla_lc.tasks import Grading, aids_of, with_aids
 
 
 def check_repeatable(settings: FitSettings, fitting: Fitting) -> None:
@@ -31,40 +32,41 @@ def check_repeatable(settings: FitSettings, fitting: Fitting) -> None:
 
 
 def cross_validated(
-    state: EnsembleState,
+    ensemble: Ensemble,
     first: Fitting,
     fitting_with: Callable[[FitSettings], Fitting],
     settings: FitSettings,
-    run: Run,
-) -> tuple[EnsembleState, list[Fold]]:
-    """`state` is what `first` made. Only its report changes."""
-    fits = [(first.rows.test, state)]
+    job: Job,
+) -> tuple[Ensemble, list[Fold]]:
+    """`ensemble` is what `first` made. Only its report changes."""
+    fits = [(first.rows.test, ensemble)]
     with progress_bar("Cross-validating", FOLDS - 1, settings.progress) as step:
         for fold in range(1, FOLDS):
             try:
-                fits.append(_repeated(first, fitting_with, replace(settings, fold=fold, progress=False), run))
+                fits.append(_repeated(first, fitting_with, replace(settings, fold=fold, progress=False), job))
             except UsageError as error:  # The first fit is paid for, and is no worse for this.
                 note = f"Only the test rows are scored, as the fit failed on fold {fold + 1} of {FOLDS}: {error}"
                 warnings.warn(note, ToplaWarning, stacklevel=3)
-                return replace(state, report={**state.report, "notes": [*state.report["notes"], note]}), []
+                return replace(ensemble, report={**ensemble.report, "notes": [*ensemble.report["notes"], note]}), []
             step()
     folds = [Fold(rows, own.decider, own.report["best_member"]) for rows, own in fits]
-    report = {key: value for key, value in state.report.items() if key != "recalibrated"}
-    report |= score_folds(folds, list(state.pool)) | _recalibrated([own.report for _, own in fits])
-    if state.frontier:
+    report = {key: value for key, value in ensemble.report.items() if key != "recalibrated"}
+    report |= score_folds(folds, list(ensemble.pool)) | _recalibrated([own.report for _, own in fits])
+    if ensemble.frontier:
         pooled = _pooled([(rows, own.require_frontier()) for rows, own in fits])
         report["frontier"] = pooled.as_json()
         # The shared notes lack those on a missed target, which belong to the chosen point.
-        state = replace(
-            state,
+        ensemble = replace(
+            ensemble,
             frontier=pooled.scored(
-                report | {"notes": pooled.shared_report["notes"]}, ("without", state.spec.kind.section_name)
+                report | {"notes": pooled.shared_report["notes"]},
+                ("without", Grading.of_kind(ensemble.spec.kind).section_name),
             ),
         )
-    return replace(state, report=report), folds
+    return replace(ensemble, report=report), folds
 
 
-def _pooled(fits: Sequence[tuple[Sequence[Example], Frontier]]) -> Frontier:
+def _pooled(fits: Sequence[tuple[Sequence[Case], Frontier]]) -> Frontier:
     """The first fit's points, scored on every row. In each other fit, the point nearest in price stands for one."""
     (_, first), points = fits[0], []
     for place, point in enumerate(first.points):
@@ -78,10 +80,11 @@ def _pooled(fits: Sequence[tuple[Sequence[Example], Frontier]]) -> Frontier:
 
 
 def _repeated(
-    first: Fitting, fitting_with: Callable[[FitSettings], Fitting], settings: FitSettings, run: Run
-) -> tuple[list[Example], EnsembleState]:
+    first: Fitting, fitting_with: Callable[[FitSettings], Fitting], settings: FitSettings, job: Job
+) -> tuple[list[Case], Ensemble]:
     """Its test rows, and the fit. Each fit has its own examples, as it marks them with what it read in their text."""
-    tell, run.note = run.note, lambda _: None  # The first fit has said it all.
+    told = job.note, job.shows_progress
+    job.note, job.shows_progress = lambda _: None, False  # The first fit has said it all.
     try:
         with warnings.catch_warnings(action="ignore", category=ToplaWarning):
             fitting = fitting_with(settings)
@@ -90,11 +93,11 @@ def _repeated(
                 # No member is called again, and a grader only on an answer that is new to it.
                 twin, example.owed = asked.get(id(example.record), example), set()
                 example.outputs, example.votes, example.own_grader = twin.outputs, twin.votes, twin.own_grader
-                example.inform(example.task.for_question(verifying=twin.task.verifying))
-            state = fitting.run(run)
-            return fitting.rows.test, state
+                example.inform(with_aids(example.task, verifying=aids_of(twin.task).verifying))
+            ensemble = fitting.run(job)
+            return fitting.rows.test, ensemble
     finally:
-        run.note = tell
+        job.note, job.shows_progress = told
 
 
 def _recalibrated(reports: Sequence[Mapping[str, Any]]) -> dict[str, Any]:

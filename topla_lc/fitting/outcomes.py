@@ -9,8 +9,9 @@ import numpy as np
 
 from topla_lc.data import Usage, Verdict, Votes
 from topla_lc.decide import Decider, Poll, Written
-from topla_lc.fitting.examples import Example, question_numbers
+from topla_lc.fitting.examples import question_numbers
 from topla_lc.fitting.guarantee import AnsweredRows
+from topla_lc.pipeline.case import Case
 from topla_lc.tasks import Grade
 
 
@@ -24,7 +25,7 @@ class Claim(NamedTuple):
 
 @dataclass(frozen=True)
 class Outcome:
-    example: Example
+    example: Case
     votes: Sequence[Votes]
     verdict: Verdict
     asked: dict[str, int]
@@ -50,7 +51,7 @@ class Outcome:
         return (calls + self.written.calls, usage + self.written.usage) if self.written else (calls, usage)
 
 
-def spending_of(example: Example, asked: dict[str, int]) -> tuple[int, Usage]:
+def spending_of(example: Case, asked: dict[str, int]) -> tuple[int, Usage]:
     outputs = [example.outputs[name].first(count) for name, count in asked.items() if name in example.outputs]
     return sum(len(output.samples) for output in outputs), Usage.total(output.usage for output in outputs)
 
@@ -73,16 +74,16 @@ class Outage(NamedTuple):
         return replace(left, answers=left.answers + garbled, asked=votes.wanted, last_resort=None)
 
 
-def outcomes_of(decider: Decider, examples: Sequence[Example], outages: Sequence[Outage] = ()) -> list[Outcome]:
+def outcomes_of(decider: Decider, examples: Sequence[Case], outages: Sequence[Outage] = ()) -> list[Outcome]:
     """With `outages`, each example meets its own. A fuser must have written already."""
     polls = [
         Poll(one.task, list(map(outage.left_of, decider.team, one.votes_of(decider.team))))
         for one, outage in zip(examples, outages or [Outage({})] * len(examples), strict=True)
     ]
     replays = []
-    for at, (asked, rounds) in enumerate(decider.replay_all(polls)):
+    for at, (asked, rounds) in enumerate(decider.replay(polls)):
         task, votes, _ = polls[at]
-        drawn = list(map(Votes.first, votes, asked)) if decider.stopping else votes
+        drawn = list(map(Votes.first, votes, asked)) if decider.plan.is_adaptive else votes
         polls[at] = Poll(task, drawn, examples[at].written if decider.fuser else None)
         replays.append((dict(zip(decider.team, asked, strict=True)), rounds))
     return [

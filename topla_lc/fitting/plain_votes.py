@@ -4,15 +4,16 @@ from collections.abc import Sequence
 from itertools import compress
 
 from topla_lc.data import NO_PICK
-from topla_lc.decide import Decider, plain_combiner
-from topla_lc.fitting.examples import Example, table_of
+from topla_lc.decide import Decider, Scorer, plain_combiner
+from topla_lc.fitting.examples import table_of
 from topla_lc.fitting.outcomes import outcomes_of
-from topla_lc.tasks import Grade
+from topla_lc.pipeline.case import Case
+from topla_lc.tasks import Counting, Grade, Grading
 
 Said = tuple[tuple[str | None, ...], ...]
 
 
-def said_by(team: Sequence[str], example: Example) -> Said:
+def said_by(team: Sequence[str], example: Case) -> Said:
     """A task's own voting rule reads nothing else, so rows on which it is the same have one answer."""
     return tuple(votes.answers for votes in example.votes_of(team))
 
@@ -24,16 +25,18 @@ class PlainVotes:
     a judge is not asked to compare the answers of every team.
     """
 
-    def __init__(self, examples: Sequence[Example], pool: Sequence[str], labels: tuple[str, ...] | None = None) -> None:
+    def __init__(self, examples: Sequence[Case], pool: Sequence[str], labels: tuple[str, ...] | None = None) -> None:
         self.examples, self.pool = examples, list(pool)
         self._combiner = plain_combiner(examples[0].task)
-        is_by_columns = self._combiner.rule is None and not examples[0].task.splits_answers
+        is_by_columns = self._combiner.rule is None and not Counting.of(examples[0].task).splits_answers
         self._table = table_of(examples, pool, labels) if is_by_columns else None
         self._candidates = [one.parts(pool, labels)[0].ballot.candidates for one in examples if is_by_columns]
         self._grades: dict[tuple[int, str | None], Grade] = {}
 
     def answers(self, team: Sequence[str]) -> list[str | None]:
-        if len(team) == 1 and self.examples[0].task.section_name:  # Laying out one long object to vote on it is slow.
+        if (
+            len(team) == 1 and Grading.of(self.examples[0].task).section_name
+        ):  # Laying out one long object to vote on it is slow.
             given = [example.votes_of(team)[0].answers or (None,) for example in self.examples]
             if all(len(own) == 1 for own in given):
                 return [answer for (answer,) in given]
@@ -43,7 +46,9 @@ class PlainVotes:
             return [answers[said_by(team, example)] for example in self.examples]
         if self._table is None:
             cast = [{one for votes in example.votes_of(team) for one in votes.answers} for example in self.examples]
-            if self.examples[0].task.splits_answers and all(len(own) <= 1 for own in cast):  # There is nothing to join.
+            if Counting.of(self.examples[0].task).splits_answers and all(
+                len(own) <= 1 for own in cast
+            ):  # There is nothing to join.
                 return [next(iter(own), None) for own in cast]
             return self._counted(team, self.examples)
         winners = self._combiner.winners(self._table.team([self.pool.index(name) for name in team])).tolist()
@@ -54,8 +59,10 @@ class PlainVotes:
         answers = {team: self.answers(team) for team in set(teams)}
         return [answers[team][row] for row, team in enumerate(teams)]
 
-    def _counted(self, team: Sequence[str], examples: Sequence[Example]) -> list[str | None]:
-        return [outcome.verdict.answer for outcome in outcomes_of(Decider(tuple(team), self._combiner), examples)]
+    def _counted(self, team: Sequence[str], examples: Sequence[Case]) -> list[str | None]:
+        return [
+            outcome.verdict.answer for outcome in outcomes_of(Decider(tuple(team), Scorer(self._combiner)), examples)
+        ]
 
     def grades(self, answers: Sequence[str | None]) -> list[Grade]:
         """Of one answer to each example."""

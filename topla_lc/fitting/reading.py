@@ -11,9 +11,11 @@ from topla_lc._util import Floats, Ints
 from topla_lc.data import OPTIONS, TOPIC, fold_numbers
 from topla_lc.decide.reader import Bag, QuestionReader, bag_of, chances_from, label_hashes, oddities
 from topla_lc.fitting.context import FitContext
-from topla_lc.fitting.examples import Example, question_numbers, table_of
+from topla_lc.fitting.examples import question_numbers, table_of
 from topla_lc.fitting.shapes import likeliest
 from topla_lc.fitting.splits import FOLDS
+from topla_lc.pipeline.case import Case
+from topla_lc.tasks import Counting, supports, with_aids
 
 _MOST_WORDS = 20_000
 _MOST_STUDENT_WEIGHTS = 500_000
@@ -28,10 +30,10 @@ _TOPICS = 8
 _ROWS_TO_READ_FOR_WEIGHTS = 1000
 
 
-def learn_reader(training: Sequence[Example], others: Sequence[Example], context: FitContext) -> QuestionReader | None:
+def learn_reader(training: Sequence[Case], others: Sequence[Case], context: FitContext) -> QuestionReader | None:
     """None unless cross-validation supports one. It informs every example: those of `training` out of fold."""
-    has_many = len(training) >= _ROWS_TO_READ_FOR_WEIGHTS and training[0].task.supports_feature("weights")
-    listed = {frozenset(example.task.student_labels) for example in (*training, *others)}
+    has_many = len(training) >= _ROWS_TO_READ_FOR_WEIGHTS and supports(training[0].task, "weights")
+    listed = {frozenset(Counting.of(example.task).student_labels) for example in (*training, *others)}
     labels = sorted(listed.pop()) if len(listed) == 1 else []
     if not (labels or has_many):
         return None
@@ -49,7 +51,7 @@ def learn_reader(training: Sequence[Example], others: Sequence[Example], context
     def inform(reader: QuestionReader) -> None:
         readers = [replace(reader, student=one) for one in students] or [reader] * FOLDS
         for example, bag, fold in zip(training, texts, folds, strict=True):
-            example.inform(example.task.with_features(readers[fold].features_of(bag, example.task)))
+            example.inform(with_aids(example.task, features=readers[fold].features_of(bag, example.task)))
 
     if has_many:
         reads_options = np.ones(1) if context.options and not context.labels else None
@@ -66,7 +68,7 @@ def learn_reader(training: Sequence[Example], others: Sequence[Example], context
     return reader
 
 
-def _useful(examples: Sequence[Example], context: FitContext) -> tuple[str, ...]:
+def _useful(examples: Sequence[Case], context: FitContext) -> tuple[str, ...]:
     """The terms that improve the whole pool's vote."""
     table = table_of(examples, context.pool, context.labels)
     if len(table.teachable()) < FOLDS:
@@ -130,9 +132,9 @@ def fit_student(vectors: csr_array, targets: Floats, has_several: bool = False) 
     return np.asarray(found.reshape(scale.shape) * scale, np.float16)
 
 
-def _targets(examples: Sequence[Example], labels: Sequence[str]) -> Floats:
+def _targets(examples: Sequence[Case], labels: Sequence[str]) -> Floats:
     """(examples, labels). A row with no gold answer has only zeros."""
-    wanted = [example.task.student_targets(example.gold) if example.gold else {} for example in examples]
+    wanted = [Counting.of(example.task).student_targets(example.gold) if example.gold else {} for example in examples]
     return np.array([[own.get(label, 0.0) for label in labels] for own in wanted])
 
 

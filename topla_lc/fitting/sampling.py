@@ -2,7 +2,6 @@
 
 from collections.abc import Sequence
 from concurrent.futures import ThreadPoolExecutor
-from typing import Any
 
 from topla_lc.data import Record
 from topla_lc.decide import FusionCase
@@ -11,8 +10,7 @@ from topla_lc.members.panel import Panel
 from topla_lc.pipeline.case import Case
 from topla_lc.pipeline.ensemble import Ensemble
 from topla_lc.pipeline.job import Job
-from topla_lc.pipeline.needs import Needs
-from topla_lc.tasks import TaskSpec
+from topla_lc.tasks import aids_of
 from topla_lc.tasks.vetoes import findings_on
 
 _ROWS_VERIFIED_AT_ONCE = 8
@@ -29,7 +27,7 @@ def sample_all(job: Job, *work: tuple[Ensemble, Sequence[Case]]) -> None:
     job.begin(*work)
     for ensemble, cases in work:
         attach_helpers(job, ensemble, cases)
-        for case in cases if ensemble.reader else ():
+        for case in cases if ensemble.question_reader else ():
             case.inform(ensemble.informed(case.task, case.question))
         ask_members(cases, ensemble.panel, job)
         fuse(cases, ensemble, job)
@@ -41,19 +39,19 @@ def attach_helpers(job: Job, ensemble: Ensemble, cases: Sequence[Case]) -> None:
         return
     spec = job.paying_for_helpers(ensemble, strict=True).spec
     for case in cases:
-        case.inform(spec.helped(spec.task_of(case.record), case.messages, case.task.verifying))
+        case.inform(spec.helped(spec.task_of(case.record), case.messages, aids_of(case.task).verifying))
         if spec.reader:
             case.add(dict(case.outputs))
 
 
-def ask_members(cases: Sequence[Case], panel: Panel, job: Job, progress: bool = False) -> None:
+def ask_members(cases: Sequence[Case], panel: Panel, job: Job) -> None:
     """Puts each case to those of the panel's members that it still wants."""
     wanting = [case for case in cases if case.wants(panel.members)]
     for case, outputs in job.with_progress("Asking", job.sampled(panel, wanting, strict=True), len(wanting)):
         case.add(outputs or {})
         case.owed = case.owed and case.owed - panel.members.keys()
     job.drawing.budget.check()
-    _verify([case for case in cases if case.task.verifying])
+    _verify([case for case in cases if aids_of(case.task).verifying])
 
 
 def _verify(cases: Sequence[Case]) -> None:
@@ -65,7 +63,7 @@ def _verify(cases: Sequence[Case]) -> None:
         threads.shutdown(wait=False, cancel_futures=True)
 
 
-def fuse(cases: Sequence[Case], ensemble: Ensemble, job: Job, progress: bool = False) -> None:
+def fuse(cases: Sequence[Case], ensemble: Ensemble, job: Job) -> None:
     """Fills `Case.written`. The fuser sees what it would see live, and nothing of the gold."""
     if ensemble.decider.fuser is None:
         return
@@ -80,20 +78,3 @@ def _for_fuser(ensemble: Ensemble, case: Case) -> FusionCase | None:
         return ensemble.decide(case).for_fuser(case.request)
     except EnsembleError:
         return None
-
-
-# The fit still calls these two.
-
-
-def helpers_within(cases: Sequence[Case], spec: TaskSpec, job: Job) -> None:
-    from topla_lc.decide import Decider, plain_combiner
-
-    attach_helpers(job, Ensemble(spec, Decider((), plain_combiner(spec.kind)), {}), cases)
-
-
-def plan_for(cases: Sequence[Case], panel: Panel, job: Job) -> Any:
-    class Planned(Needs):
-        def with_helpers(self, spec: Any, fuser: Any, rows: int) -> Needs:  # type: ignore[override]
-            return Needs.with_helpers(Needs(**vars(self)), vars(spec) | {"fuser": fuser}, rows)
-
-    return Planned(**vars(job.needs(panel, cases)))

@@ -10,12 +10,12 @@ from topla_lc._util import MAX_K
 from topla_lc.data import HelperCost, Usage
 from topla_lc.decide import Decider, Fuser
 from topla_lc.fitting import metrics
-from topla_lc.fitting.examples import Example
 from topla_lc.fitting.graders import Grader
 from topla_lc.fitting.outcomes import Outage, Outcome, answered, outcomes_of, spending_of
 from topla_lc.fitting.plain_votes import PlainVotes
 from topla_lc.fitting.sections import sections_of
-from topla_lc.tasks import Grade, Task, flips_of
+from topla_lc.pipeline.case import Case
+from topla_lc.tasks import Counting, Grade, Grading, aids_of, flips_of
 
 _COVERAGES = (0.1, 0.25, 0.5, 0.75, 0.9, 1.0)
 
@@ -23,7 +23,7 @@ _COVERAGES = (0.1, 0.25, 0.5, 0.75, 0.9, 1.0)
 class Fold(NamedTuple):
     """Rows, with a decider and a best member that were chosen without them."""
 
-    examples: Sequence[Example]
+    examples: Sequence[Case]
     decider: Decider
     best: str | None
 
@@ -31,7 +31,7 @@ class Fold(NamedTuple):
         return outcomes_of(self.decider, self.examples, [Outage.of([down] if down else [])] * len(self.examples))
 
 
-def score(examples: Sequence[Example], decider: Decider, pool: Sequence[str], best: str | None) -> dict[str, Any]:
+def score(examples: Sequence[Case], decider: Decider, pool: Sequence[str], best: str | None) -> dict[str, Any]:
     """A member is scored on the rows that it replied to. One outside the team must have been asked most rows."""
     return score_folds([Fold(examples, decider, best)], pool)
 
@@ -49,11 +49,11 @@ def score_folds(folds: Sequence[Fold], pool: Sequence[str]) -> dict[str, Any]:
         by_row = [tuple(team) for team in teams] * (len(examples) // len(teams))
         answers = votes.answers_by_row(by_row)
         spent = [spending_of(one, dict.fromkeys(team, MAX_K)) for one, team in zip(examples, by_row, strict=True)]
-        replied = list(map(Example.has_reply_of, examples, by_row))
+        replied = list(map(Case.has_reply_of, examples, by_row))
         if all(replied) or not any(replied):
             return _line(examples, answers, votes.grades(answers), spent)
         columns: Any = (list(compress(one, replied)) for one in (examples, answers, votes.grades(answers), spent))
-        failed = sum(map(Example.was_put_to, examples, by_row)) - sum(replied)
+        failed = sum(map(Case.was_put_to, examples, by_row)) - sum(replied)
         return _line(*columns) | {"rows": sum(replied), "missing": failed}
 
     report: dict[str, Any] = {
@@ -76,26 +76,27 @@ def score_folds(folds: Sequence[Fold], pool: Sequence[str]) -> dict[str, Any]:
     if len(folds) > 1:
         fits = [{"rows": len(one.examples), "team": list(one.decider.team), "best_member": one.best} for one in folds]
         report["cross_validation"] = {"folds": fits, "best_member": plain_line(*bests) if has_bests else None}
-    if name := examples[0].task.section_name:
+    if name := Grading.of(examples[0].task).section_name:
         of_best = votes.answers_by_row(bests) if has_bests else None
         report[name] = sections_of(outcomes, decider, len(folds[0].examples), votes, of_best)
     if isinstance(grader := grader_of(examples), Grader):
         report["graded"] = {"by": grader.source, "free_text": examples[0].task.is_free_text}
-    if examples[0].task.permutes_options:
+    if Counting.of(examples[0].task).permutes_options:
         for name in asked:
             report["members"][name]["flips"] = _mean_flips(examples, name)
     if decider.fuser:
         report["fuser"] = _fuser(decider.fuser, outcomes)
-    spent = [example.task.helpers_spending() for example in examples]
+    spent = [Counting.of(example.task).helpers_spending() for example in examples]
     report |= {role: _helper([own[role] for own in spent]) for role in spent[0]}
-    if found := [one for e in examples if e.task.verifying for _, one in e.task.verifying.found.values()]:
+    verified = filter(None, (aids_of(example.task).verifying for example in examples))
+    if found := [one for own in verified for _, one in own.found.values()]:
         errors = [one.error for one in found if one.error]
         report["verifier"] = {"calls": len(found) / len(examples), "failed": len(errors)}
         report["verifier"]["first_error"] = errors[0] if errors else None
     return report
 
 
-def _heard_by_the_team(fold: Fold) -> Sequence[Example]:
+def _heard_by_the_team(fold: Fold) -> Sequence[Case]:
     return [example for example in fold.examples if example.has_reply_of(fold.decider.team)] or fold.examples
 
 
@@ -106,12 +107,12 @@ def own_scores(outcomes: Sequence[Outcome]) -> dict[str, Any]:
     line["missing"] -= rounds.count(0)  # The student needed no output.
     return {
         "ensemble": line | {"rounds": float(np.mean(rounds)), "most_rounds": max(rounds)},
-        "uncertainty": (_graded_uncertainty if grader_of(examples).is_free_text else _uncertainty)(outcomes),
+        "uncertainty": (_graded_uncertainty if grader_of(examples).is_by_overlap else _uncertainty)(outcomes),
     }
 
 
 def _line(
-    examples: Sequence[Example],
+    examples: Sequence[Case],
     answers: Sequence[str | None],
     grades: Sequence[Grade],
     spending: Sequence[tuple[int, Usage]],
@@ -125,12 +126,12 @@ def _line(
     return grader_of(examples).summary_scores(answers, [one.gold for one in examples], grades) | means | spent
 
 
-def grader_of(examples: Sequence[Example]) -> Task:
+def grader_of(examples: Sequence[Case]) -> Grading:
     """The task's own measures need a gold answer in every row."""
-    return next((example.own_grader for example in examples if example.own_grader), examples[0].task)
+    return next((example.own_grader for example in examples if example.own_grader), examples[0].grader)
 
 
-def _mean_flips(examples: Sequence[Example], name: str) -> float | None:
+def _mean_flips(examples: Sequence[Case], name: str) -> float | None:
     by_row = (flips_of(one.task, one.outputs[name]) for one in examples if name in one.outputs)
     return float(np.mean(known)) if (known := [share for share in by_row if share is not None]) else None
 

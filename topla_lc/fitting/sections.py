@@ -11,6 +11,7 @@ from topla_lc.decide import Decider
 from topla_lc.decide.combiners import StagedVote
 from topla_lc.fitting.outcomes import Outcome
 from topla_lc.fitting.plain_votes import PlainVotes
+from topla_lc.tasks import Grading
 
 _RATES = ("accuracy", "vote", "best_member", "review")
 _MOST_SECTIONS = 100
@@ -55,20 +56,20 @@ def _marks(outcome: Outcome, answer: str | None) -> list[tuple[str, bool]]:
 def _section_of_row(outcome: Outcome) -> list[str]:
     """That of the gold answer or, with none, of the ensemble's."""
     answer = next(iter(outcome.example.gold), outcome.verdict.answer)
-    section = answer and outcome.example.task.section_of_answer(answer)
+    section = answer and Grading.of(outcome.example.task).section_of_answer(answer)
     return [section] if section else []
 
 
 def _decisions(outcome: Outcome) -> Iterator[tuple[str, bool, Ballot]]:
     """Each claim's section, whether it is held back, and its ballot."""
     for verdict, _, path in outcome.claims:
-        for section in [outcome.example.task.section_of_field(path)] if path else _section_of_row(outcome):
+        for section in [Grading.of(outcome.example.task).section_of_field(path)] if path else _section_of_row(outcome):
             yield section, bool(verdict.objection), verdict.ballot
 
 
 def _trust(decider: Decider, ballots: Sequence[Ballot]) -> dict[str, float] | None:
     """Each member's mean share of the weight on these ballots, the most trusted first."""
-    combiner = decider.combiner  # A cascade's last stage has the whole team.
+    combiner = decider.scorer.combiner  # A cascade's last stage has the whole team.
     vote = combiner.stages[-1].vote if isinstance(combiner, StagedVote) else getattr(combiner, "learned", None)
     if not ballots or vote is None:
         return None

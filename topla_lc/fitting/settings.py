@@ -13,7 +13,7 @@ from topla_lc.local.summary.settings import SummarySettings
 from topla_lc.members.panel import Panel
 from topla_lc.members.replay import chosen, with_list_prices
 from topla_lc.members.spec import Member
-from topla_lc.tasks import TaskSpec
+from topla_lc.tasks import TaskSpec, require
 
 METHODS = ("auto", "paper", "vote", "summary")
 
@@ -92,14 +92,14 @@ class FitSettings:
         if self.min_models is not None and not 1 <= self.min_models <= pool:
             raise UsageError(f"the fewest models must be from 1 to the pool's {pool}, not {self.min_models}")
         if self.method == "paper":
-            spec.kind.require_feature("paper")
+            require(spec.kind, "paper")
             if pool < 2:
                 raise UsageError("the paper's method needs at least 2 models, and a task with one answer")
         if self.adaptive:
-            spec.kind.require_feature("adaptive")
+            require(spec.kind, "adaptive")
             chosen(panel.members, None if self.target.match in (None, BEST) else [str(self.match)])
         if self.method == "summary":
-            spec.kind.require_feature("summary")
+            require(spec.kind, "summary")
             _check_summary(self.summary, min(pool, self.max_models or pool))
 
     def priced(self, panel: Panel, records: Sequence[Record]) -> dict[str, Member]:

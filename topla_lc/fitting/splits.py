@@ -7,7 +7,8 @@ from itertools import pairwise
 import numpy as np
 
 from topla_lc.errors import UsageError
-from topla_lc.fitting.examples import FEWEST_QUESTIONS, Example
+from topla_lc.fitting.examples import FEWEST_QUESTIONS
+from topla_lc.pipeline.case import Case
 
 TEST_SHARE = 0.2
 PROOF_SHARE = 0.3
@@ -16,16 +17,16 @@ FOLDS = 5
 
 @dataclass(frozen=True)
 class Split:
-    test: list[Example]
-    proof: list[Example]
+    test: list[Case]
+    proof: list[Case]
     """For the bound on the error."""
-    calibration: list[Example]
+    calibration: list[Case]
     """Empty where cross-validation on the training rows takes its place."""
-    training: list[Example]
+    training: list[Case]
     """For choosing the team and training the combiner."""
 
 
-def check_enough(examples: Sequence[Example], purpose: str) -> None:
+def check_enough(examples: Sequence[Case], purpose: str) -> None:
     questions = len({example.question_key for example in examples})
     unit = "groups" if any(example.record.group for example in examples) else "questions"
     if questions < FEWEST_QUESTIONS:
@@ -36,7 +37,7 @@ def check_enough(examples: Sequence[Example], purpose: str) -> None:
 
 
 def split(
-    examples: Sequence[Example],
+    examples: Sequence[Case],
     rng: np.random.Generator,
     with_proof: bool = False,
     calibration_share: float = 0.0,

@@ -7,13 +7,14 @@ from typing import Any
 import numpy as np
 
 from topla_lc.data import Output, fold_numbers, standing
-from topla_lc.decide import Decider, FusionCase, plain_combiner, replies_of
+from topla_lc.decide import Decider, FusionCase, Scorer, plain_combiner, replies_of
 from topla_lc.errors import UsageError
 from topla_lc.fitting.context import FitContext, Recipe
-from topla_lc.fitting.examples import Example, question_numbers
+from topla_lc.fitting.examples import question_numbers
 from topla_lc.fitting.paper import top_teams
 from topla_lc.fitting.plain_votes import PlainVotes
 from topla_lc.local.summary.settings import SummarySettings
+from topla_lc.pipeline.case import Case
 from topla_lc.tasks.text_scores import closest_reference
 
 _NAME = "TOPLA-Summary"
@@ -22,12 +23,12 @@ _MOST_VALIDATION_ROWS = 200
 _FEWEST_ROWS = 8
 
 
-def summary_recipe(examples: Sequence[Example], context: FitContext, settings: SummarySettings) -> Recipe:
+def summary_recipe(examples: Sequence[Case], context: FitContext, settings: SummarySettings) -> Recipe:
     teams = top_teams(examples, context) if context.allows_pairs else []
     team = tuple(teams[0]["models"]) if teams else (PlainVotes(examples, context.pool).best_first()[0],)
     facts: dict[str, Any] = {}
 
-    def train(rows: Sequence[Example]) -> Decider:
+    def train(rows: Sequence[Case]) -> Decider:
         decider, facts["training"] = summary_decider(rows, team, context, settings)
         return decider
 
@@ -48,7 +49,7 @@ def _left_out(team: Sequence[str], context: FitContext) -> list[str]:
 
 
 def summary_decider(
-    examples: Sequence[Example], team: tuple[str, ...], context: FitContext, settings: SummarySettings
+    examples: Sequence[Case], team: tuple[str, ...], context: FitContext, settings: SummarySettings
 ) -> tuple[Decider, dict[str, Any]]:
     from topla_lc.local.summary.training import Lesson, train
     from topla_lc.pipeline.fusers.summary import SummaryFuser, passage_of
@@ -66,15 +67,15 @@ def summary_decider(
     led, facts = train(training, validation, settings, context.seed, context.progress)
     # Well past any answer that it was taught, it is only repeating itself.
     most_tokens = 2 * max(len(led.layout.tokens_of(lesson.answer)) for lesson in lessons) + 16
-    plain = Decider(team, plain_combiner(examples[0].task))
+    plain = Decider(team, Scorer(plain_combiner(examples[0].task)))
     return replace(plain, fuser=SummaryFuser(led, most_tokens, reads_working)), facts
 
 
-def _case(example: Example, team: Sequence[str]) -> FusionCase:
+def _case(example: Case, team: Sequence[str]) -> FusionCase:
     outputs = [example.outputs.get(name) or Output() for name in team]
     replies = replies_of(example.task, outputs, standing(example.votes_of(team)))
     return FusionCase(example.task, example.request, replies)
 
 
-def _target(example: Example, case: FusionCase) -> str:
+def _target(example: Case, case: FusionCase) -> str:
     return closest_reference(example.gold, [reply.answer for own in case.replies for reply in own])

@@ -4,21 +4,22 @@ from collections.abc import Mapping, Sequence
 
 from topla_lc.data import Record
 from topla_lc.errors import UsageError
-from topla_lc.fitting.examples import FEWEST_QUESTIONS, Example, labelled
+from topla_lc.fitting.examples import FEWEST_QUESTIONS, labelled
 from topla_lc.fitting.plain_votes import PlainVotes
 from topla_lc.fitting.splits import Split
 from topla_lc.members.spec import Member
+from topla_lc.pipeline.case import Case
 from topla_lc.tasks import TaskSpec
 
 
-def awaiting_labels(records: Sequence[Record], spec: TaskSpec, members: Mapping[str, Member]) -> list[Example]:
+def awaiting_labels(records: Sequence[Record], spec: TaskSpec, members: Mapping[str, Member]) -> list[Case]:
     examples = labelled(records, spec, members, lambda row, answer: False)
     for example in examples:
         example.own_grader = None
     return examples
 
 
-def label_by(teacher: str, examples: Sequence[Example], rows: Split) -> list[str]:
+def label_by(teacher: str, examples: Sequence[Case], rows: Split) -> list[str]:
     """Takes the examples that it did not answer out of `rows`, and returns notes for the report."""
     answers = PlainVotes(examples, [teacher]).answers([teacher])
     for example, answer in zip(examples, answers, strict=True):

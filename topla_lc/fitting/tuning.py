@@ -20,6 +20,7 @@ from topla_lc.fitting.splits import FOLDS, check_enough
 from topla_lc.members.panel import Panel
 from topla_lc.pipeline.ensemble import Ensemble
 from topla_lc.pipeline.job import Job
+from topla_lc.tasks import Counting
 
 
 def best_threshold(sure: Floats, right: Bools, wrong_cost: float) -> float:
@@ -73,7 +74,7 @@ def _tuned(rule: str, outcomes: Sequence[Outcome], folds: Any, wrong_cost: float
     given = right[sure >= cuts[folds]]
     threshold = abs(best_threshold(sure, right, wrong_cost))
     return {
-        "rule": outcomes[0].example.task.confidence_rule if rule == "min_confidence" else rule,
+        "rule": Counting.of(outcomes[0].example.task).confidence_rule if rule == "min_confidence" else rule,
         "threshold": None if threshold == np.inf else int(threshold) if rule == "max_support" else threshold,
         "gain": float(given.sum() - wrong_cost * (~given).sum()) / len(claims),
         "answered": len(given) / len(claims),

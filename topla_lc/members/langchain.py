@@ -112,9 +112,14 @@ class LangChainBackend(Backend):
         counts, tokens_in = message.usage_metadata, message.usage_metadata["input_tokens"]
         # Some servers count reasoning only in the total.
         tokens_out = max(counts["output_tokens"], counts["total_tokens"] - tokens_in if tokens_in else 0)
-        if self.member.price:
-            return Usage(tokens_in, tokens_out, self.member.cost_of(tokens_in, tokens_out))
-        return Usage(tokens_in, tokens_out, message.response_metadata.get("ensemble", {}).get("cost"))
+        thought = max(
+            counts.get("output_token_details", {}).get("reasoning") or 0, tokens_out - counts["output_tokens"]
+        )
+        usage = Usage(tokens_in, tokens_out).with_parts(
+            thought, counts.get("input_token_details", {}).get("cache_read")
+        )
+        cost = self.member.cost_of(tokens_in, tokens_out, usage.cached_tokens)
+        return replace(usage, cost=message.response_metadata.get("ensemble", {}).get("cost") if cost is None else cost)
 
 
 async def invoked(

@@ -84,7 +84,7 @@ class Panel:
     def prices(self) -> list[float] | None:
         """Each member's own price, for comparing them. None if one is unknown."""
         known = [(0.0,) if one.abilities.in_process else one.price for one in self.members.values()]
-        return [sum(price) for price in known if price] if all(known) else None
+        return [sum(price[:2]) for price in known if price] if all(known) else None
 
     def check_quorum(self, quorum: int) -> None:
         if not isinstance(quorum, int) or not 1 <= quorum <= len(self.members):

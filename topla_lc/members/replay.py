@@ -96,7 +96,8 @@ def _priced(output: Output, member: Member, record: Record) -> Output:
                 len(call.name + call.arguments) for call in sample.tool_calls
             )
             tokens_in, tokens_out = record.prompt_length // 4, written // 4 + 1
-        samples.append(replace(sample, usage=replace(sample.usage, cost=member.cost_of(tokens_in, tokens_out))))
+        cost = member.cost_of(tokens_in, tokens_out, sample.usage.cached_tokens)
+        samples.append(replace(sample, usage=replace(sample.usage, cost=cost)))
     return replace(output, samples=samples)
 
 

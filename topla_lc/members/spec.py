@@ -36,7 +36,8 @@ _Address = Annotated[
     str | None, Field(pattern="^https?://", description="an address that starts with http:// or https://")
 ]
 _Price = Annotated[
-    tuple[_Number, _Number] | None, Field(description="two numbers: dollars per million input and output tokens")
+    tuple[_Number, _Number] | tuple[_Number, _Number, _Number] | None,
+    Field(description="two or three numbers: dollars per million input, output and cached input tokens"),
 ]
 
 
@@ -81,7 +82,8 @@ class Member:
         api_base: The server's address.
         api_key: The key. It is never saved or shown.
         api_key_env: The environment variable that holds the key. Its name is saved.
-        price: Dollars per million input and output tokens, in place of LiteLLM's list.
+        price: Dollars per million input and output tokens, in place of LiteLLM's list. A third number is the price
+            of input that is read from the provider's cache.
         params: Further arguments for LiteLLM's `completion`, or a local model's `device`, `dtype` and the like.
     """
 
@@ -169,9 +171,12 @@ class Member:
                 f"pass members={{{self.name!r}: {again}, prompt=...)}} to load"
             )
 
-    def cost_of(self, input_tokens: int, output_tokens: int) -> float | None:
+    def cost_of(self, input_tokens: int, output_tokens: int, cached_tokens: int = 0) -> float | None:
         """The cost in dollars at the member's own `price`, or None if it has none."""
-        return None if self.price is None else (input_tokens * self.price[0] + output_tokens * self.price[1]) / 1e6
+        if self.price is None:
+            return None
+        read, written, cached = (*self.price, self.price[0])[:3]
+        return ((input_tokens - cached_tokens) * read + cached_tokens * cached + output_tokens * written) / 1e6
 
     def with_defaults(self, **defaults: Any) -> "Member":
         """A copy in which `defaults` fill the settings left at None."""

@@ -197,6 +197,7 @@ def _encoded(sample: Sample) -> str:
             "probs": sample.probs,
             "already_read": sample.already_read,
             "usage": [usage.input_tokens, usage.output_tokens, usage.cost],
+            "usage_parts": [usage.reasoning_tokens, usage.cached_tokens],
             "tool_calls": [[call.name, call.arguments] for call in sample.tool_calls],
             "words": sample.words,
             "logprob": sample.logprob,
@@ -208,7 +209,8 @@ def _encoded(sample: Sample) -> str:
 def _decoded(text: str) -> Sample:
     fields = json.loads(text)
     probs = None if fields["probs"] is None else tuple(fields["probs"])
-    usage, calls = Usage(*fields["usage"]), tuple(Call(*call) for call in fields.get("tool_calls", ()))
+    usage = Usage(*fields["usage"], *fields.get("usage_parts", ()))
+    calls = tuple(Call(*call) for call in fields.get("tool_calls", ()))
     text, added = fields["text"], {"words": fields.get("words", ""), "logprob": fields.get("logprob")}
     added["order"] = tuple(fields.get("order") or ()) or None
     return Sample(text, fields["finish"], probs, fields["already_read"], usage, tool_calls=calls, **added)

@@ -15,7 +15,9 @@ from topla_lc.members.redact import redacted
 from topla_lc.tasks import (
     Gold,
     Grade,
+    Grading,
     Task,
+    aids_of,
     count_parts,
     count_votes,
     gold_of_parts,
@@ -32,7 +34,7 @@ Labelling = tuple[str, ...] | None
 
 
 class GradedPart(NamedTuple):
-    grader: Task
+    grader: Grading
     ballot: Ballot
     credit: list[float]
     gold: Gold
@@ -49,7 +51,7 @@ class Case:
     """For a replayed row, the members that it must still be put to. None if it is put to all."""
     written: Written | None = None
     """By the fuser of the ensemble that is being scored."""
-    own_grader: Task | None = None
+    own_grader: Grading | None = None
     """Judges whole answers in place of a gold one."""
     joined_key: str | None = None
     """The same for all the rows that a `group` ties together."""
@@ -91,7 +93,7 @@ class Case:
     def add(self, outputs: Mapping[str, Output]) -> None:
         """Reads them into votes. It blocks while the task or a reader works."""
         self._counted.clear()
-        if self.task.second_reading:
+        if aids_of(self.task).reading:
             read_team(self.task, list(outputs.values()))
         for name, output in outputs.items():
             try:
@@ -119,8 +121,15 @@ class Case:
     # Grading
 
     @property
-    def grader(self) -> Task:
-        return self.own_grader or self.task
+    def grader(self) -> Grading:
+        return self.own_grader or self._grading
+
+    @cached_property
+    def _grading(self) -> Grading:
+        return Grading.of(self.task)
+
+    def grader_of(self, part: str) -> Grading:
+        return self.grader if part == WHOLE else Grading.of(task_of_part(self.task, part))
 
     def grade(self, answer: str | None) -> Grade:
         return self.grader.grade_answers([answer], self.gold)[0]
@@ -132,7 +141,7 @@ class Case:
             golds = gold_of_parts(self.task, votes, self.gold)
             wholes = self.own_grader and {WHOLE: count_votes(self.task, votes, labels)}
             for name, ballot in (wholes or count_parts(self.task, votes, labels)).items():
-                grader, gold = task_of_part(self.grader, name), golds.get(name, ())
+                grader, gold = self.grader_of(name), golds.get(name, ())
                 grades = grader.grade_answers(ballot.candidates, gold) if gold or wholes else []
                 credit = [grade.credit for grade in grades] or [0.0] * len(ballot.candidates)
                 parts.append(GradedPart(grader, ballot, credit, gold))

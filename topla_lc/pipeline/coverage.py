@@ -5,7 +5,7 @@ from collections.abc import Mapping
 from typing import Any
 
 from topla_lc.errors import ToplaWarning
-from topla_lc.tasks import Task, TaskSpec
+from topla_lc.tasks import Counting, Grading, Task, TaskSpec
 
 
 def uncovered(spec: TaskSpec, report: Mapping[str, Any], task: Task) -> str | None:
@@ -14,12 +14,12 @@ def uncovered(spec: TaskSpec, report: Mapping[str, Any], task: Task) -> str | No
         return None
     options = report["guarantee"].get("options")
     if not spec.is_spec_of(task):
-        if not task.section_name and task.confidence_rule != spec.kind.confidence_rule:
+        if not Grading.of(task).section_name and Counting.of(task).confidence_rule != spec.confidence_rule:
             return None
         how = "another `by_field`" if spec.name == task.name else f"the {spec.name} task"
     elif spec.form and (difference := spec.form.difference(task)):
         how = f"`{spec.form.key}` that differed in {difference}"
-    elif options and set(options) != set(task.student_labels):
+    elif options and set(options) != set(Counting.of(task).student_labels):
         how = "other `choices`"
     else:
         return None
@@ -28,7 +28,7 @@ def uncovered(spec: TaskSpec, report: Mapping[str, Any], task: Task) -> str | No
 
 def warn_of_misfit(spec: TaskSpec, report: Mapping[str, Any], is_calibrated: bool, task: Task) -> None:
     """Says what of the fit does not hold for a task that has a schema or tools."""
-    if not task.section_name:
+    if not Grading.of(task).section_name:
         return
     if reason := uncovered(spec, report, task):
         message = f"these answers will be undecided, as {reason}"
@@ -36,7 +36,7 @@ def warn_of_misfit(spec: TaskSpec, report: Mapping[str, Any], is_calibrated: boo
         message = f"the ensemble was fitted {cause} its confidence is not calibrated"
     else:
         return
-    warnings.warn(message, ToplaWarning, stacklevel=5)
+    warnings.warn(message, ToplaWarning, stacklevel=4)
 
 
 def _misfit(spec: TaskSpec, task: Task) -> str | None:

@@ -3,17 +3,17 @@
 import warnings
 from collections import Counter
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import asdict, dataclass, replace
 from typing import Any
 
 import numpy as np
 
 from topla_lc.data import NoToolsError, Output, Request, Sample, Usage, Verdict, Votes, standing
-from topla_lc.decide import Decider, Fuser, FusionCase, Written, replies_of
+from topla_lc.decide import Decider, Fuser, FusionCase, Poll, Written, replies_of
 from topla_lc.errors import EnsembleError, MemberError, ToplaWarning
 from topla_lc.members.panel import Panel
 from topla_lc.pipeline.case import Case
-from topla_lc.tasks import Task, flips_of
+from topla_lc.tasks import Counting, Task, aids_of, flips_of
 from topla_lc.tasks.vetoes import unvetoed
 
 NOT_RECORDED = "no output is recorded"
@@ -64,12 +64,14 @@ class Decided:
     def warn_of_trouble(self, panel: Panel) -> None:
         panel.warn_of_failures(self.paid_for)
         panel.count_votes(dict(zip(self.last.outputs, self.last.votes, strict=True)))
-        if (reader := self.last.task.helpers_spending().get("reader")) and reader.errors:
+        if (reader := Counting.of(self.last.task).helpers_spending().get("reader")) and reader.errors:
             warnings.warn(f"the reader failed, and a reply cast no vote: {reader.errors[0]}", ToplaWarning, 2)
 
     @property
     def usage(self) -> Usage:
-        helpers = [one.usage for one in (self.last.written, *self.last.task.helpers_spending().values()) if one]
+        helpers = [
+            one.usage for one in (self.last.written, *Counting.of(self.last.task).helpers_spending().values()) if one
+        ]
         return Usage.total([*(output.usage for output in self.paid_for.values()), *helpers])
 
     @property
@@ -112,7 +114,7 @@ class Decided:
         first_vote = {"confidence": own["confidence"], "distribution": own["distribution"], "members": _answers(own)}
         members = {name: member | _answers(other)[name] for name, member in own["members"].items()}
         confidence = min(other["confidence"], 1.0 if self.verdict.leader is None else own["confidence"])
-        if self.decider.is_calibrated and self.last.task.is_free_text and other["status"] == "answered":
+        if self.decider.scorer.is_calibrated and self.last.task.is_free_text and other["status"] == "answered":
             confidence = own["confidence"]  # A likeness of wordings would spoil the probability that was fitted.
         return own | other | {"confidence": confidence, "members": members, key: first_vote}
 
@@ -133,17 +135,17 @@ class Decided:
             **task.decision_keys(verdict, self.votes),
             "members": {
                 name: _member_json(output, votes, [one and task.show_answer(one) for one in votes.answers])
-                | ({"flips": flips_of(task, output)} if task.permutes_options else {})
+                | ({"flips": flips_of(task, output)} if Counting.of(task).permutes_options else {})
                 for (name, output), votes in zip(self.outputs.items(), self.votes, strict=True)
-                if output.asked != 0
+                if output.was_asked
             },
         }
         if self.decider.fuser:
             as_json["fuser"] = _fuser_json(self.decider.fuser, self.written)
-        for role, spent in task.helpers_spending().items():
+        for role, spent in Counting.of(task).helpers_spending().items():
             as_json[role] = {"calls": spent.calls, "cost": spent.usage.cost, "errors": list(map(str, spent.errors))}
-        if task.verifying:
-            found = task.verifying.found.values()
+        if verifying := aids_of(task).verifying:
+            found = verifying.found.values()
             as_json["verifier"] = [{"answer": task.show_answer(one), **finding._asdict()} for one, finding in found]
         return as_json
 
@@ -157,22 +159,24 @@ def decided(case: Case, decider: Decider, k: Mapping[str, int]) -> Decided:
         return 0 if sits_out else k[name] if output.asked is None else output.asked
 
     votes = list(map(Votes.out_of, case.votes_of(decider.team), map(asked_of, decider.team, team)))
-    if decider.stopping and all(output.asked is None for output in team):  # A recording holds every sample.
-        asked, rounds = decider.replay(task, votes)
+    if decider.plan.is_adaptive and all(output.asked is None for output in team):  # A recording holds every sample.
+        [(asked, rounds)] = decider.replay([Poll(task, votes)])
         team = [replace(one.first(count), asked=count, rounds=rounds) for one, count in zip(team, asked, strict=True)]
         votes = list(map(Votes.first, votes, asked))
     by_name, needed_no_call = dict(zip(decider.team, team, strict=True)), all(output.asked == 0 for output in team)
     if (replied := sum(bool(output.samples) for output in team)) < decider.quorum and not needed_no_call:
         summary = f"only {replied} replied, and the quorum is {decider.quorum}" if replied else "no member replied"
         raise EnsembleError(summary, {name: errors_of(one) for name, one in by_name.items() if errors_of(one)})
-    verdict = _explained(task, decider.judge(task, votes), team)
+    verdict = _explained(case, decider.judge(task, votes), team)
     return Decided(task, decider, by_name, standing(votes), verdict, explored=case.outputs if case.explores else None)
 
 
-def _explained(task: Task, verdict: Verdict, team: Sequence[Output]) -> Verdict:
+def _explained(case: Case, verdict: Verdict, team: Sequence[Output]) -> Verdict:
     """If no reply is valid, the reason is their most frequent error."""
-    samples = [sample for output in team for sample in output.samples] if verdict.leader is None else []
-    errors = Counter(filter(None, task.validation_errors(samples))).most_common(1)
+    if verdict.leader is not None or (problems_of := case.request.validation_errors) is None:
+        return verdict
+    samples = [sample for output in team for sample in output.samples]
+    errors = Counter(filter(None, problems_of(samples))).most_common(1)
     return replace(verdict, objection=f"{verdict.objection}: {errors[0][0]}") if errors else verdict
 
 
@@ -187,7 +191,7 @@ def failure_json(error: EnsembleError, outputs: Mapping[str, Output]) -> dict[st
         "entropy": None,
         "reason": str(error),
         **_totals(outputs, Usage.total(output.usage for output in outputs.values())),
-        "members": {name: _member_json(output, Votes(), []) for name, output in outputs.items() if output.asked != 0},
+        "members": {name: _member_json(output, Votes(), []) for name, output in outputs.items() if output.was_asked},
     }
 
 
@@ -224,15 +228,12 @@ def _totals(team: Mapping[str, Output], usage: Usage) -> dict[str, Any]:
 
 
 def _member_json(output: Output, votes: Votes, shown: list[Any]) -> dict[str, Any]:
-    usage = output.usage
     return {
         "answers": shown,
         **({} if votes.probs is None else {"probs": list(votes.probs)}),
         "unreadable": len(votes.no_votes),
         "unreadable_because": dict(Counter(votes.no_votes)),
         "errors": [str(error) for error in errors_of(output)],
-        "input_tokens": usage.input_tokens,
-        "output_tokens": usage.output_tokens,
-        "cost": usage.cost,
+        **asdict(output.usage),
         "seconds": round(output.seconds, 3),
     }

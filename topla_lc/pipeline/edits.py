@@ -1,7 +1,6 @@
 """Finds what was changed by hand in ensemble.json since it was saved."""
 
 import json
-import re
 from collections.abc import Iterator, Mapping
 from typing import Any
 
@@ -9,11 +8,10 @@ from topla_lc._util import digest
 from topla_lc.members.changes import shaping
 from topla_lc.members.stored import described_in
 
-_WHOLE = "the ensemble"
+THE_WHOLE = "the ensemble"
 _RULES = ("quorum", "deadline", "abstention")
 """They choose which questions are answered, so they matter only to an error bound."""
 _OF_THE_TASK = ("task_settings", "choices", "permute", "form")
-_PROVIDERS = ("openai", "anthropic", "gemini", "azure", "bedrock", "vertex_ai", "openrouter", "ollama", "ollama_chat")
 
 
 def hashes_of(manifest: Mapping[str, Any]) -> dict[str, dict[str, str]]:
@@ -22,13 +20,15 @@ def hashes_of(manifest: Mapping[str, Any]) -> dict[str, dict[str, str]]:
     return {who: {key: _hashed(value) for key, value in own.items() if value is not None} for who, own in settings}
 
 
+def is_bounded(manifest: Mapping[str, Any]) -> bool:
+    reports = [manifest["report"], *(point["report"] for point in manifest.get("frontier", {}).get("points", ()))]
+    return any("guarantee" in report for report in reports)
+
+
 def edits_in(manifest: Mapping[str, Any]) -> dict[str, str]:
     """For each model, and for the ensemble itself, a setting that is not as it was saved."""
-    reports = [manifest["report"], *(point["report"] for point in manifest.get("frontier", {}).get("points", ()))]
-    has_bound = any("guarantee" in report for report in reports)
-    if manifest["format_version"] < 3:
-        return dict(_contradictions(manifest)) if has_bound else {}
-    return {who: key for who, key in _differences(manifest) if has_bound or who != _WHOLE or key not in _RULES}
+    has_bound = is_bounded(manifest)
+    return {who: key for who, key in _differences(manifest) if has_bound or who != THE_WHOLE or key not in _RULES}
 
 
 def _hashed(value: Any) -> str:
@@ -44,7 +44,7 @@ def _settings(manifest: Mapping[str, Any]) -> dict[str, dict[str, Any]]:
     if frontier:
         points = [(one["quorum"], one["abstention"], one["report"].get("guarantee")) for one in frontier["points"]]
         whole["frontier"] = frontier["chosen"], points
-    return {who: shaping(described) for who, described in described_in(manifest).items()} | {_WHOLE: whole}
+    return {who: shaping(described) for who, described in described_in(manifest).items()} | {THE_WHOLE: whole}
 
 
 def _differences(manifest: Mapping[str, Any]) -> Iterator[tuple[str, str]]:
@@ -54,26 +54,3 @@ def _differences(manifest: Mapping[str, Any]) -> Iterator[tuple[str, str]]:
         if was.get("model") == _hashed(str(settings[who].get("model")).partition("/")[2]):  # It only gained a provider.
             now["model"] = was["model"]
         yield from ((who, key) for key in reversed(now | was) if was and now.get(key) != was.get(key))
-
-
-def _contradictions(manifest: Mapping[str, Any]) -> Iterator[tuple[str, str]]:
-    """Formats 1 and 2 have no hashes, but they say some things twice."""
-    if (bound := manifest["report"].get("guarantee")) and bound["min_confidence"] not in [
-        manifest["abstention"].get(rule) for rule in ("min_confidence", "min_call_confidence")
-    ]:
-        yield _WHOLE, "abstention"
-    if frontier := manifest.get("frontier"):
-        point = frontier["points"][frontier["chosen"]]
-        yield from ((_WHOLE, rule) for rule in ("quorum", "abstention") if manifest[rule] != point[rule])
-    members = [*manifest["members"], *manifest.get("reserve", ())]
-    yield from ((one["name"], "k") for one in members if one.get("k", 1) != manifest["pool"][one["name"]])
-    for who, one in described_in(manifest).items():
-        if one["model"] and _names_another_model(one["name"], one["model"]):
-            yield who, "model"
-
-
-def _names_another_model(name: str, model: str) -> bool:
-    """By default a member is named after its model. A name that starts with a provider was hardly chosen otherwise."""
-    named = re.sub(r"(@[0-9a-f]{6})?(#\d+)?$", "", name)
-    provider, slash, rest = named.partition("/")
-    return bool(slash) and provider in (*_PROVIDERS, model.partition("/")[0]) and not model.endswith(f"/{rest}")

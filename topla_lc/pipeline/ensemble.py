@@ -12,7 +12,8 @@ from numpy.typing import NDArray
 
 from topla_lc._util import Floats
 from topla_lc.data import Record
-from topla_lc.decide import Abstention, Decider, Fuser, StoppingRule, plain_combiner
+from topla_lc.decide import ONE_ROUND, Abstention, AdaptivePlan, Decider, Fuser, Scorer, StoppingRule, plain_combiner
+from topla_lc.decide.cascade import Cascade
 from topla_lc.decide.frontier import Frontier, Point, Target
 from topla_lc.decide.reader import QuestionReader
 from topla_lc.errors import ToplaWarning, UsageError
@@ -24,8 +25,8 @@ from topla_lc.pipeline.checking import checked
 from topla_lc.pipeline.coverage import uncovered, warn_of_misfit
 from topla_lc.pipeline.decision import Decided, decided
 from topla_lc.pipeline.helpers import ROLES, Helper, chat_models
-from topla_lc.tasks import Binding, Task, TaskSpec
-from topla_lc.tasks.base import Handover
+from topla_lc.tasks import Binding, Counting, Task, TaskSpec, aids_of, require, supports
+from topla_lc.tasks.counting import Handover
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -38,7 +39,7 @@ class Ensemble:
     """Empty unless it is fitted."""
     seen: NDArray[np.int64] = field(default_factory=lambda: np.zeros(0, dtype=np.int64))
     """Fingerprints of the rows that it was trained on, which no later score may count."""
-    reader: QuestionReader | None = None
+    question_reader: QuestionReader | None = None
     frontier: Frontier | None = None
     checking: Mapping[str, Floats] = field(default_factory=dict)
     """The calibration of `check`."""
@@ -59,11 +60,13 @@ class Ensemble:
         fuser: Fuser | None = None,
     ) -> "Ensemble":
         if fuser:
-            spec.kind.require_feature("chat_fuser")
-        decider = Decider(
-            tuple(panel.members), plain_combiner(spec.kind), fuser=fuser, follows_scores=bool(spec.verifier)
-        )
+            require(spec.kind, "chat_fuser")
+        decider = Decider(tuple(panel.members), _plain_scorer(spec, spec.kind), fuser=fuser)
         return cls(spec, decider, {}, members=panel).with_policy(quorum, abstention, adaptive, max_rounds)
+
+    def __getstate__(self) -> dict[str, Any]:
+        """A copy's team must share its members' back ends, and so their limits."""
+        return {name: value for name, value in vars(self).items() if name != "panel"}
 
     @cached_property
     def panel(self) -> Panel:
@@ -103,15 +106,17 @@ class Ensemble:
         """With these rules for answering, and the K of its members. What it has learned stays."""
         panel = self.panel
         panel.check_quorum(quorum)
-        samples, stopping = tuple(panel.samples_per_question.values()), self.decider.stopping if adaptive else None
+        samples, plan = tuple(panel.samples_per_question.values()), self.decider.plan if adaptive else ONE_ROUND
         if adaptive:
             # Text is the default, also where only calls or objects will be asked for.
             if not self.spec.kind.is_free_text:
-                self.spec.kind.require_feature("adaptive")
-            stopping = replace(stopping, samples=samples) if stopping else StoppingRule.on_counts(samples, panel.prices)
-            if isinstance(stopping, StoppingRule):
-                stopping = replace(stopping, max_rounds=max_rounds)
-        decider = replace(self.decider, quorum=quorum, abstention=abstention or Abstention(), stopping=stopping)
+                require(self.spec.kind, "adaptive")
+            if isinstance(plan, Cascade):
+                plan = replace(plan, samples=samples)
+            else:
+                rule = plan if isinstance(plan, StoppingRule) else StoppingRule.on_counts(samples, panel.prices)
+                plan = replace(rule, samples=samples, max_rounds=max_rounds)
+        decider = replace(self.decider, quorum=quorum, abstention=abstention or Abstention(), plan=plan)
         return replace(self, decider=decider, pool={**self.pool, **panel.samples_per_question})
 
     def for_rows(self, binding: Binding, first: Record | None, judges_wholes: bool = False) -> "Ensemble":
@@ -119,10 +124,10 @@ class Ensemble:
         spec = self.spec.with_form(binding, *((None, False) if self.report else (first, judges_wholes)))
         if not self.report:
             if self.decider.fuser:
-                spec.kind.require_feature("chat_fuser")
-            if self.decider.stopping and not spec.verifier:
-                spec.kind.require_feature("adaptive")
-            return replace(self, spec=spec, decider=replace(self.decider, combiner=plain_combiner(spec.kind)))
+                require(spec.kind, "chat_fuser")
+            if self.decider.plan.is_adaptive and not spec.verifier:
+                require(spec.kind, "adaptive")
+            return replace(self, spec=spec, decider=self.decider.scoring_by(combiner=plain_combiner(spec.kind)))
         if spec.kind is not self.spec.kind:
             raise UsageError(f"the ensemble was fitted on the {self.spec.name} task: fit it on {spec.name} first")
         if spec.form and self.spec.form and spec.form.options.get("by_field") != self.spec.form.options.get("by_field"):
@@ -147,7 +152,7 @@ class Ensemble:
         now, point, own = frontier.points[frontier.chosen].decider, frontier.points[place], self.decider
         frontier, decider = replace(frontier, chosen=place), point.decider
         if (own.quorum, own.abstention) != (now.quorum, now.abstention):  # The user's rules move with it.
-            rules, rule = own.abstention, self.spec.kind.confidence_rule
+            rules, rule = own.abstention, self.spec.confidence_rule
             if "guarantee" in point.report:
                 least = getattr(rules, rule) if getattr(rules, rule) != getattr(now.abstention, rule) else 0.0
                 rules = rules.updated(**{rule: max(least or 0.0, getattr(decider.abstention, rule))})
@@ -160,12 +165,9 @@ class Ensemble:
         """Stricter rules only take answers away. Looser ones would give answers that the bound was not tested on."""
         if "guarantee" not in self.report:
             return
-        bound, own = self.report["guarantee"], self.decider
-        tested = own.abstention.updated(**{self.spec.kind.confidence_rule: bound["min_confidence"]})
-        confidence_rule = self.spec.kind.confidence_rule
-        looser = (
-            "quorum" if quorum < own.quorum else rules.under(confidence_rule).looser_than(tested.under(confidence_rule))
-        )
+        bound, own, confidence_rule = self.report["guarantee"], self.decider, self.spec.confidence_rule
+        tested = own.abstention.updated(**{confidence_rule: bound["min_confidence"]}).under(confidence_rule)
+        looser = "quorum" if quorum < own.quorum else rules.under(confidence_rule).looser_than(tested)
         if looser:
             raise UsageError(
                 f"a looser `{confidence_rule if looser == 'min_confidence' else looser}` would void the error bound of "
@@ -191,23 +193,22 @@ class Ensemble:
         own = self.decider
         if self.spec.is_spec_of(task):
             return own
-        stopping = None
-        if own.stopping and (self.spec.verifier or task.supports_feature("adaptive")):
-            stopping = replace(StoppingRule.on_counts(own.stopping.samples), worth=own.stopping.worth)
-            stopping = replace(stopping, max_rounds=own.stopping.max_rounds)
-        plain = Decider(own.team, plain_combiner(task), follows_scores=bool(self.spec.verifier))
-        return replace(plain, quorum=own.quorum, abstention=own.abstention, stopping=stopping)
+        plan = ONE_ROUND
+        if isinstance(own.plan, AdaptivePlan) and (self.spec.verifier or supports(task, "adaptive")):
+            plan = replace(
+                StoppingRule.on_counts(own.plan.samples), worth=own.plan.worth, max_rounds=own.plan.max_rounds
+            )
+        return Decider(own.team, _plain_scorer(self.spec, task), plan, own.quorum, own.abstention)
 
     def informed(self, task: Task, question: str) -> Task:
-        return self.reader.informed(task, question) if self.reader and self.spec.is_spec_of(task) else task
-
-    def warn_of_misfit(self, task: Task) -> None:
-        warn_of_misfit(self.spec, self.report, self.decider.is_calibrated, task)
+        reader = self.question_reader
+        return reader.informed(task, question) if reader and self.spec.is_spec_of(task) else task
 
     def check(self, task: Task) -> None:
-        """Refuses a question that could not be decided, before any call is paid for."""
-        self.decider_for(task).check(task)
-        self.warn_of_misfit(task)
+        """Refuses a question that its fit could not decide, and says what of the fit does not hold for it."""
+        if self.report:
+            self.decider_for(task).scorer.check(task)
+            warn_of_misfit(self.spec, self.report, self.decider.scorer.is_calibrated, task)
 
     def check_row(self, case: Case) -> None:
         try:
@@ -221,8 +222,8 @@ class Ensemble:
         case.k, task = self.pool, self.spec.helped(self.informed(case.task, case.question), case.messages)
         case.inform(task)
         if plan := self.decider_for(task).rounds_for(task):
-            if not task.verifying:
-                task.require_feature("adaptive")
+            if not aids_of(task).verifying:
+                require(task, "adaptive")
             # The system's randomness, as workers that share a seed or a fork would all explore alike.
             case.explores = SystemRandom().random() < explore
             case.plan = None if case.explores else plan
@@ -231,7 +232,7 @@ class Ensemble:
     def decide(self, case: Case) -> Decided:
         """Raises EnsembleError if fewer members than the quorum replied. It blocks while the task or a judge works."""
         decision = decided(case, self.decider_for(case.task), self.pool)
-        if handover := case.task.hand_over(decision.verdict, decision.outputs):
+        if handover := Counting.of(case.task).hand_over(decision.verdict, decision.outputs):
             decision = replace(decision, handed_to=(handover.key, self._in_words(case, decision, handover)))
         elif refusal := uncovered(self.spec, self.report, case.task):
             decider = replace(decision.decider, refusal=refusal)
@@ -243,7 +244,7 @@ class Ensemble:
 
     def _in_words(self, case: Case, first: Decided, handover: Handover) -> Decided:
         refusal = uncovered(self.spec, self.report, handover.task)
-        decider = replace(self.decider_for(handover.task), stopping=None, refusal=refusal)
+        decider = replace(self.decider_for(handover.task), plan=ONE_ROUND, refusal=refusal)
         if first.verdict.leader is not None:  # The first vote has met the quorum.
             decider = replace(decider, quorum=1)
         asked = {name: votes.wanted for name, votes in zip(decider.team, first.votes, strict=True)}
@@ -267,8 +268,12 @@ class Ensemble:
     @property
     def own_abstention(self) -> Abstention:
         """The user's rules, without a threshold that `max_error` set."""
-        rules, rule = self.decider.abstention, self.spec.kind.confidence_rule
+        rules, rule = self.decider.abstention, self.spec.confidence_rule
         is_the_bounds = (
             "guarantee" in self.report and getattr(rules, rule) == self.report["guarantee"]["min_confidence"]
         )
         return replace(rules, **dict[str, Any].fromkeys([rule])) if is_the_bounds else rules
+
+
+def _plain_scorer(spec: TaskSpec, task: Task | type[Task]) -> Scorer:
+    return Scorer(plain_combiner(task), follows_scores=bool(spec.verifier))

@@ -2,7 +2,6 @@
 
 import hashlib
 import json
-import re
 from collections.abc import Collection, Mapping
 from contextlib import suppress
 from dataclasses import replace
@@ -31,6 +30,7 @@ from topla_lc.pipeline.ensemble import Ensemble
 from topla_lc.pipeline.fusers.chat import ChatFuser
 from topla_lc.pipeline.helpers import ROLES, Helper, built
 from topla_lc.pipeline.manifest import wrong_type
+from topla_lc.pipeline.older_formats import hashed_version, upgraded
 from topla_lc.pipeline.replacing import after_replacing
 from topla_lc.pipeline.saved_deciders import (
     decider_from,
@@ -49,7 +49,7 @@ _OBJECT = "(object)"
 
 def tensors_of(ensemble: Ensemble) -> dict[str, Any]:
     tensors: dict[str, Any] = decider_tensors(ensemble.decider) | {"seen": ensemble.seen}
-    tensors |= prefixed("reader.", ensemble.reader.tensors() if ensemble.reader else {})
+    tensors |= prefixed("reader.", ensemble.question_reader.tensors() if ensemble.question_reader else {})
     tensors |= prefixed("checking.", ensemble.checking)
     tensors |= frontier_tensors(ensemble.frontier) if ensemble.frontier else {}
     return {name: np.array(tensor, order="C") for name, tensor in tensors.items()}
@@ -68,24 +68,15 @@ def manifest_of(ensemble: Ensemble, weights: bytes) -> dict[str, Any]:
         "deadline": ensemble.deadline,
         "abstention": decider.abstention.settings(),
         "raise_undecided": ensemble.raise_undecided,
-        "combiner": decider.combiner.kind,
-        "labels": decider.labels,
+        "combiner": decider.scorer.combiner.kind,
+        "labels": decider.scorer.labels,
         "weights": _weights_name(hashlib.sha256(weights).hexdigest()),
         "pool": dict(ensemble.pool),
         "report": dict(ensemble.report),
     }
     if ensemble.frontier:
         manifest |= {"reserve": list(described.values()), "frontier": frontier_json(ensemble.frontier)}
-    return {"format_version": _hashed_version(manifest, weights), **manifest, "checksum": _checksum(manifest, weights)}
-
-
-def _hashed_version(manifest: Mapping[str, Any], weights: bytes) -> int:
-    """Earlier releases hashed an ensemble with the oldest format that could hold it, so its hash still has that."""
-    tensors = " ".join(safetensors.numpy.load(weights))
-    has_newer_tensor = re.search(r"(?<!\S)(part_calibration|reader\.|pacer\.max_rounds|combiner\.\w+_terms)", tensors)
-    has_newer_key = manifest.keys() & {"form", "permute", "reader", "verifier", "frontier"}
-    has_newer_value = manifest["task"] == "rating" or "min_call_confidence" in manifest["abstention"]
-    return 2 if has_newer_tensor or has_newer_key or has_newer_value else 1
+    return {"format_version": hashed_version(manifest, weights), **manifest, "checksum": _checksum(manifest, weights)}
 
 
 def _described(helper: Helper) -> Any:
@@ -177,6 +168,7 @@ def load(folder: Path, given: Mapping[str, Any], task: Task | None, helpers: Map
         weights = (folder / Path(manifest["weights"]).name).read_bytes()
         if manifest["format_version"] < 1 or _checksum(manifest, weights) != manifest["checksum"]:
             raise ValueError("its weights do not match its members, task and labels")
+        manifest = upgraded(manifest, helpers.get("verifier"))
         loaded = _ensemble(folder, manifest, weights, given, task, helpers)
         return after_replacing(loaded, edits_in(manifest) | _changed(manifest, loaded, given, helpers))
     except ToplaError:
@@ -197,16 +189,11 @@ def _changed(
     for role, helper in loaded.helpers.items():
         if (was := described.get(f"the {role}")) and isinstance(helper, ChatHelper):
             pairs += [(was, helper.member)] if helpers.get(role) is not None or was["name"] in given else []
-        elif isinstance(helper, UsersVerifier) and not _is_marked(helper, manifest[role]["mark"]):
+        elif isinstance(helper, UsersVerifier) and not marks_match(lasting_mark(helper.code), manifest[role]["mark"]):
             changed["the verifier"] = "code"
         elif isinstance(helper, Judge) and _described(helper) != manifest[role]:
             changed["the judge"] = "model"
     return changed | {was["name"]: key for was, now in pairs if (key := next(differences(was, now, marks), None))}
-
-
-def _is_marked(verifier: UsersVerifier, saved: str) -> bool:
-    """Format 2 has one hash, of the bytecode."""
-    return marks_match(lasting_mark(verifier.code) if "+" in saved else verifier.mark, saved)
 
 
 def _for_helpers(given: Mapping[str, Any], voters: Mapping[str, int]) -> dict[str, Any]:
@@ -236,7 +223,7 @@ def _helper(role: str, folder: Path, manifest: Mapping[str, Any], given: Any, by
     saved, described = manifest.get(role), described_in(manifest).get(f"the {role}")
     is_trained = role == "fuser" and saved and not described
     if given is not None and role != "judge" and (not saved or is_trained):
-        kind = "verifier; fit one that has it" if role == "verifier" else f"chat model as its {role}"
+        kind = role if role == "verifier" else f"chat model as its {role}"
         raise UsageError(f"the ensemble was saved with no {kind}, so `{role}` has none to replace")
     if given is None and saved and (role == "verifier" or saved == _OBJECT or (described and not described["model"])):
         raise UsageError(f"the ensemble's {role} could not be saved: pass it as `{role}` to load")

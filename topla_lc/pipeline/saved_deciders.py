@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 
 from topla_lc._util import Floats, prefixed, under
-from topla_lc.decide import Abstention, Calibration, Decider, StoppingRule
+from topla_lc.decide import ONE_ROUND, Abstention, Calibration, Decider, Scorer, StoppingRule
 from topla_lc.decide.abstention import outages_in
 from topla_lc.decide.cascade import Cascade
 from topla_lc.decide.combiners import COMBINERS
@@ -16,29 +16,26 @@ Tensors = Mapping[str, Floats]
 
 
 def decider_tensors(decider: Decider) -> dict[str, Floats]:
-    calibrations = {"calibration": decider.calibration, "part_calibration": decider.part_calibration}
-    tensors = prefixed("combiner.", decider.combiner.tensors())
-    tensors |= prefixed("pacer.", decider.stopping.tensors() if decider.stopping else {})
-    tensors |= {"follows_scores": np.ones(1)} if decider.follows_scores else {}
-    for name, calibration in calibrations.items():
+    scorer = decider.scorer
+    tensors = prefixed("combiner.", scorer.combiner.tensors()) | prefixed("pacer.", decider.plan.tensors())
+    tensors |= {"follows_scores": np.ones(1)} if scorer.follows_scores else {}
+    for name, calibration in {"calibration": scorer.calibration, "part_calibration": scorer.part_calibration}.items():
         tensors |= calibration.tensors(name) if calibration else {}
     return tensors
 
 
 def decider_from(saved: Mapping[str, Any], team: Sequence[str], tensors: Tensors, k: Mapping[str, int]) -> Decider:
     paced, samples = under("pacer.", tensors), tuple(k[name] for name in team)
-    return Decider(
-        team=tuple(team),
-        combiner=COMBINERS[saved["combiner"]].from_tensors(under("combiner.", tensors)),
-        labels=tuple(saved["labels"] or ()) or None,
-        calibration=Calibration.from_tensors(tensors, "calibration"),
-        quorum=int(saved["quorum"]),
-        abstention=Abstention(**saved["abstention"]),
-        stopping=(Cascade if "cascade" in paced else StoppingRule).from_tensors(paced, samples) if paced else None,
-        part_calibration=Calibration.from_tensors(tensors, "part_calibration"),
-        follows_scores="follows_scores" in tensors,
-        outages=outages_in(saved["report"]),
+    scorer = Scorer(
+        COMBINERS[saved["combiner"]].from_tensors(under("combiner.", tensors)),
+        tuple(saved["labels"] or ()) or None,
+        Calibration.from_tensors(tensors, "calibration"),
+        Calibration.from_tensors(tensors, "part_calibration"),
+        "follows_scores" in tensors,
     )
+    plan = (Cascade if "cascade" in paced else StoppingRule).from_tensors(paced, samples) if paced else ONE_ROUND
+    rules = int(saved["quorum"]), Abstention(**saved["abstention"])
+    return Decider(tuple(team), scorer, plan, *rules, outages=outages_in(saved["report"]))
 
 
 def frontier_tensors(frontier: Frontier) -> dict[str, Floats]:

@@ -34,7 +34,12 @@ _TRACERS = (BaseTracer, AsyncBaseTracer)
 
 def usage_metadata(usage: Usage) -> UsageMetadata:
     read, written = usage.input_tokens, usage.output_tokens
-    return UsageMetadata(input_tokens=read, output_tokens=written, total_tokens=read + written)
+    metadata = UsageMetadata(input_tokens=read, output_tokens=written, total_tokens=read + written)
+    if usage.cached_tokens:
+        metadata["input_token_details"] = {"cache_read": usage.cached_tokens}
+    if usage.reasoning_tokens:
+        metadata["output_token_details"] = {"reasoning": usage.reasoning_tokens}
+    return metadata
 
 
 def tell_counters(run: Any, usage: UsageMetadata, name: str) -> Any:

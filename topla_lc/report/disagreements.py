@@ -11,7 +11,7 @@ from topla_lc.fitting.outcomes import Outcome
 from topla_lc.pipeline.case import Case
 from topla_lc.report.findings import calls_written
 from topla_lc.report.study import Study
-from topla_lc.tasks import Mistake, count_votes
+from topla_lc.tasks import Grading, Mistake, count_votes
 
 _CASES_OF_A_KIND = 3
 MOST_MEMBERS = 12
@@ -127,7 +127,7 @@ def _camps(study: Study, index: int, members: Sequence[str]) -> list[Camp]:
 def _sides(study: Study, index: int) -> list[Side]:
     row = study.rows[index]
     answers = {None: study.outcomes[index].verdict.answer, study.baseline: study.own_answers[study.baseline][index]}
-    made = [row.task.mistakes_in(answer, row.gold) for answer in answers.values()]
+    made = [Grading.of(row.task).mistakes_in(answer, row.gold) for answer in answers.values()]
     shared = set.intersection(*({one.path for one in own} for own in made))
     return [
         Side(model, row.grade(answer).earned, sorted(own, key=lambda one: one.path in shared) if answer else None)
@@ -196,6 +196,6 @@ def _right_fields(study: Study, name: str) -> Bools:
     """For each field of each row's first gold. Whole long objects are nearly always wrong, which would tell nothing."""
     marks: list[bool] = []
     for row, answer, fields in zip(study.rows, study.own_answers[name], study.gold_fields, strict=True):
-        missed = {one.path for one in row.task.mistakes_in(answer, row.gold[:1])} if answer else set(fields)
+        missed = {one.path for one in Grading.of(row.task).mistakes_in(answer, row.gold[:1])} if answer else set(fields)
         marks += (path not in missed for path in fields)
     return np.array(marks, dtype=bool)

@@ -11,14 +11,14 @@ from typing import Any
 import numpy as np
 
 from topla_lc._util import Bools, Floats
-from topla_lc.decide import Decider, plain_combiner
+from topla_lc.decide import ONE_ROUND, Decider, Scorer, plain_combiner
 from topla_lc.fitting.outcomes import Claim, Outcome, outcomes_of
 from topla_lc.fitting.plain_votes import PlainVotes
 from topla_lc.fitting.scores import Fold
 from topla_lc.pipeline.case import Case
 from topla_lc.pipeline.ensemble import Ensemble
 from topla_lc.report.terms import changing_best, decides_fields, measure_of, scores_fields, vote_title, what_is_right
-from topla_lc.tasks import Grade
+from topla_lc.tasks import Grade, Grading
 
 MOST_ROWS = 2000
 _MOST_VOTES = 60_000
@@ -71,7 +71,7 @@ class Study:
         self._fold_of = {id(example.record): fold for fold in self._folds for example in fold.examples}
         self._fitted, self.report, self.fit_report = fitted, report, fitted.report
         decider = fitted.decider
-        self.is_adaptive, self.is_calibrated = decider.stopping is not None, decider.is_calibrated
+        self.is_adaptive, self.is_calibrated = decider.plan.is_adaptive, decider.scorer.is_calibrated
         self.has_fuser, self.has_judge = decider.fuser is not None, fitted.spec.judge is not None
         self.members: Mapping[str, Mapping[str, Any]] = report["members"]
         self.team, self.pool = decider.team, list(fitted.pool)
@@ -106,7 +106,7 @@ class Study:
             self.baseline_title, self.recalibrated = "model to match", None
         votes_per_row = max(1, round(report["vote"]["calls"]))
         affordable = _MOST_VOTES // (
-            votes_per_row + _VOTES_PER_REPLAY * len(self.members) * (decider.combiner.rule is not None)
+            votes_per_row + _VOTES_PER_REPLAY * len(self.members) * (decider.scorer.combiner.rule is not None)
         )
         # A member that failed must not look wrong. If such rows are many, only the baseline's are left out.
         heard = [one for one in examples if one.has_reply_of([self.baseline])] or examples
@@ -141,9 +141,9 @@ class Study:
             )
             for row in rows
         ]
-        bare: dict[str, Any] = dict.fromkeys(("stopping", "calibration", "part_calibration", "fuser"))
-        team = self._replayed(cut, lambda decider: replace(decider, **bare))
-        alone = outcomes_of(Decider((self.baseline,), plain_combiner(rows[0].task)), cut)
+        bare: dict[str, Any] = {"plan": ONE_ROUND, "fuser": None}
+        team = self._replayed(cut, lambda one: replace(one.scoring_by(calibration=None, part_calibration=None), **bare))
+        alone = outcomes_of(Decider((self.baseline,), Scorer(plain_combiner(rows[0].task))), cut)
         return Marks.of([one.grade for one in team]), Marks.of([one.grade for one in alone])
 
     @property
@@ -168,7 +168,7 @@ class Study:
 
     @cached_property
     def gold_fields(self) -> list[list[str]]:
-        return [[one.path for one in row.task.mistakes_in(None, row.gold[:1])] for row in self.rows]
+        return [[one.path for one in Grading.of(row.task).mistakes_in(None, row.gold[:1])] for row in self.rows]
 
     @cached_property
     def is_by_degree(self) -> bool:

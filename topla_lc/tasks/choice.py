@@ -15,6 +15,8 @@ from topla_lc._util import MAX_CHOICES, Floats, digest
 from topla_lc.data import Ballot, OnePass, Record, Request, Verdict, Votes, instructed
 from topla_lc.errors import UsageError, one_line
 from topla_lc.tasks.base import Gold
+from topla_lc.tasks.counting import Counting
+from topla_lc.tasks.grading import Grading
 from topla_lc.tasks.options.index import LETTERS, OptionIndex, plain
 from topla_lc.tasks.options.orders import rotated
 from topla_lc.tasks.options.verdict import picks_outright, stated_option, unmarked_option
@@ -48,7 +50,7 @@ class Choice(StatedTask):
         self.letters_first = letters_first
         self.permutes_options = permute
         self._index = OptionIndex(self.choices)
-        self._traits = option_traits(self.choices)
+        self.traits = option_traits(self.choices)
 
     def instruction(self) -> str:
         return (
@@ -97,33 +99,11 @@ class Choice(StatedTask):
             return self.option_by_letter(answer) or self.option_by_text(answer)
         return self.option_by_text(answer) or self.option_by_letter(answer)
 
-    def read_fused(self, text: str) -> str | None:
-        return text if text in self.choices else self.option_by_text(text)
-
-    def ballot_features(self, ballot: Ballot) -> Mapping[str, Floats]:
-        return {"option_traits": self._traits}
-
     def decision_keys(self, verdict: Verdict, votes: Sequence[Votes]) -> Mapping[str, Any]:
         answer = None if verdict.objection else verdict.answer
         return {"letter": answer and self.letters[self.choices.index(answer)]}
 
-    @classmethod
-    def read_golds(cls, rows: Sequence[tuple[Record, "Choice"]]) -> Iterator[Gold]:
-        """Where a value is one option's letter and another's text, the file's other rows say which is meant."""
-        meanings = [[task._meanings(value) for value in record.gold or ()] for record, task in rows]
-        is_letter = {bool(by_letter) for by_letter, by_text in chain(*meanings) if not by_letter or not by_text}
-        for (record, task), own in zip(rows, meanings, strict=True):
-            accepted = []
-            for value, (by_letter, by_text) in zip(record.gold or (), own, strict=True):
-                answer = task.normalise(value)
-                if by_letter and by_text and len(is_letter) == 1:
-                    answer = by_letter if True in is_letter else by_text
-                if answer is None:
-                    raise record.error(f"the gold answer {value!r:.60} is neither an option's letter nor its text")
-                accepted.append(answer)
-            yield tuple(accepted)
-
-    def _meanings(self, value: str) -> tuple[str | None, str | None]:
+    def meanings(self, value: str) -> tuple[str | None, str | None]:
         """The option with this letter, and the one that is spelt so."""
         spelt = (option for option in self.choices if option.casefold() == value.casefold())
         return self.option_by_letter(value), value if value in self.choices else next(spelt, None)
@@ -175,6 +155,33 @@ class Choice(StatedTask):
     def _listing(self) -> str:
         lines = (f"{letter}. {option}" for letter, option in zip(self.letters, self.choices, strict=True))
         return "\n".join(["Options:", *lines])
+
+
+class _Counting(Counting[Choice], of=Choice):
+    @property
+    def permutes_options(self) -> bool:
+        return self.task.permutes_options
+
+    def ballot_features(self, ballot: Ballot) -> Mapping[str, Floats]:
+        return {"option_traits": self.task.traits}
+
+
+class _Grading(Grading[Choice], of=Choice):
+    @classmethod
+    def read_golds(cls, rows: Sequence[tuple[Record, Choice]]) -> Iterator[Gold]:
+        """Where a value is one option's letter and another's text, the file's other rows say which is meant."""
+        meanings = [[task.meanings(value) for value in record.gold or ()] for record, task in rows]
+        is_letter = {bool(by_letter) for by_letter, by_text in chain(*meanings) if not by_letter or not by_text}
+        for (record, task), own in zip(rows, meanings, strict=True):
+            accepted = []
+            for value, (by_letter, by_text) in zip(record.gold or (), own, strict=True):
+                answer = task.normalise(value)
+                if by_letter and by_text and len(is_letter) == 1:
+                    answer = by_letter if True in is_letter else by_text
+                if answer is None:
+                    raise record.error(f"the gold answer {value!r:.60} is neither an option's letter nor its text")
+                accepted.append(answer)
+            yield tuple(accepted)
 
 
 @lru_cache(maxsize=256)

@@ -9,6 +9,7 @@ from typing import Any
 import numpy as np
 
 from topla_lc._util import Floats
+from topla_lc.tasks.objects.canonical import whole
 from topla_lc.tasks.objects.paths import leaves
 from topla_lc.tasks.objects.reading import checked, spelled
 from topla_lc.tasks.text_scores import overlaps
@@ -22,7 +23,7 @@ def as_json(reply: str) -> str | None:
     if not (found := _FENCED.fullmatch(reply)):
         return None
     try:
-        return spelled(checked({"": json.loads(found[1], parse_float=_number)})[""])
+        return spelled(checked({"": json.loads(found[1], parse_float=lambda text: whole(float(text)))})[""])
     except (ValueError, RecursionError):
         return None
 
@@ -42,10 +43,6 @@ def json_backing(replies: Sequence[str], shares: Floats) -> Floats | None:
     centrality = overlaps([_leaf_words(value or "{}") for value in values]) @ totals
     kept: Floats = np.where(leads, centrality / centrality[leads].max(), totals < totals[leads].max())
     return shares * kept[:, None]
-
-
-def _number(written: str) -> float | int:
-    return int(number) if (number := float(written)).is_integer() else number
 
 
 def _leaf_words(value: str) -> str:

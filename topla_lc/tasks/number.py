@@ -6,7 +6,9 @@ from functools import lru_cache
 from typing import Any
 
 from topla_lc.data import Verdict, Votes
-from topla_lc.tasks.base import Gold, Grade, Task
+from topla_lc.tasks.base import Gold
+from topla_lc.tasks.counting import Counting
+from topla_lc.tasks.grading import Grade, Grading
 from topla_lc.tasks.maths.canonical import canonical
 from topla_lc.tasks.maths.conclusion import concluded_value, stated_value
 from topla_lc.tasks.maths.equality import equality_key, plainer_key
@@ -69,11 +71,14 @@ class Number(StatedTask):
     """
 
     name = "number"
-    counts_dozens = False
-    """Whether the question asks how many dozens, so that `7 dozen` is 7 and not 84."""
 
-    def posed_as(self, question: str) -> Task:
-        return self.for_question(counts_dozens=bool(_ASKS_FOR_DOZENS.search(question)))
+    def __init__(self, counts_dozens: bool = False) -> None:
+        self._counts_dozens = counts_dozens
+
+    @staticmethod
+    def for_question(question: str) -> "Number":
+        """If it asks how many dozens, `7 dozen` is 7 and not 84."""
+        return _shared(bool(_ASKS_FOR_DOZENS.search(question)))
 
     def instruction(self) -> str:
         return (
@@ -120,24 +125,12 @@ class Number(StatedTask):
         first: dict[Hashable, int] = {}
         return [first.setdefault((value, meanings[value, unit]), at) for at, (value, unit) in enumerate(amounts)]
 
-    def choose_spelling(self, equal_answers: Sequence[str], shares: Mapping[str, float]) -> str:
-        return max(equal_answers, key=lambda answer: (_keys(answer)[1] is None, shares[answer], any(_keys(answer)[2])))
-
     def show_answer(self, answer: str) -> str:
         return split_unit(answer)[0]
-
-    def verified_as(self, answer: str) -> Hashable:
-        return self.show_answer(answer)
 
     def decision_keys(self, verdict: Verdict, votes: Sequence[Votes]) -> Mapping[str, Any]:
         unit = split_unit(verdict.answer or "")[1]
         return {"unit": str(unit)} if any(unit) and not verdict.objection else {}
-
-    def grade_answers(self, answers: Sequence[str | None], gold: Gold) -> list[Grade]:
-        """One at a time, so that no answer's mark depends on the others."""
-        marks = {answer: [Task.grade_answers(self, [answer], (one,))[0] for one in gold] for answer in set(answers)}
-        grades = {answer: max(own, default=Grade(False, 0.0, 0.0)) for answer, own in marks.items()}
-        return [grades[answer] for answer in answers]
 
     def _read_statement(self, statement: Statement) -> str | Unclear | None:
         text, after = statement.text, _BEFORE_A_UNIT.sub("", statement.after, count=1).partition("\n")[0]
@@ -151,7 +144,7 @@ class Number(StatedTask):
         return with_unit(str(answer), unit_of("", after=after)) if is_bare else answer
 
     def _with_dozens(self, text: str) -> str:
-        if self.counts_dozens:
+        if self._counts_dozens:
             return _DOZEN.sub(lambda dozen: "one" if dozen["one"] else "", text)
         return re.sub(r"(?<![a-z])doz\b", "dozen", text)
 
@@ -164,3 +157,19 @@ class Number(StatedTask):
             text = text.rstrip().rpartition("\n")[2]
             return concluded_value(text) if re.fullmatch(r"\W*[\d.]+\W*", text) else None
         return concluded_value(self._with_dozens(text))
+
+
+_shared = lru_cache(Number)
+
+
+class _Counting(Counting[Number], of=Number):
+    def choose_spelling(self, equal_answers: Sequence[str], shares: Mapping[str, float]) -> str:
+        return max(equal_answers, key=lambda answer: (_keys(answer)[1] is None, shares[answer], any(_keys(answer)[2])))
+
+
+class _Grading(Grading[Number], of=Number):
+    def grade_answers(self, answers: Sequence[str | None], gold: Gold) -> list[Grade]:
+        """One at a time, so that no answer's mark depends on the others."""
+        marks = {answer: [Grading.grade_answers(self, [answer], (one,))[0] for one in gold] for answer in set(answers)}
+        grades = {answer: max(own, default=Grade(False, 0.0, 0.0)) for answer, own in marks.items()}
+        return [grades[answer] for answer in answers]

@@ -11,7 +11,9 @@ import numpy as np
 from topla_lc._util import Floats
 from topla_lc.data import SCALE, Ballot, Verdict, Votes
 from topla_lc.errors import UsageError
-from topla_lc.tasks.base import Feature, Gold, Grade, Task
+from topla_lc.tasks.base import Feature, Gold, Task
+from topla_lc.tasks.counting import Counting
+from topla_lc.tasks.grading import Grade, Grading
 from topla_lc.tasks.rating_marks import marked_rating, unmarked_rating
 
 _MOST_LEVELS = 101
@@ -69,15 +71,6 @@ class Rating(Task):
         value = next(iter(found)) if len(found) == 1 else None
         return _written(value) if value is not None and self.low <= value <= self.high else None
 
-    def closed_candidates(self, team: Sequence[Votes]) -> tuple[str, ...]:
-        """Every level, as a fit may correct the judges to one that none of them gave."""
-        given = (answer for votes in team for answer in votes.answers if answer is not None)
-        return tuple(sorted({*self.levels, *given}, key=float))
-
-    def ballot_features(self, ballot: Ballot) -> Mapping[str, Floats]:
-        places = (np.array(ballot.candidates, float) - self.low) / (self.high - self.low)
-        return {SCALE: np.column_stack([places, [one in self.levels for one in ballot.candidates]])[:, None]}
-
     def decision_keys(self, verdict: Verdict, votes: Sequence[Votes]) -> Mapping[str, Any]:
         if verdict.leader is None:
             return {"mean": None, "spread": None}
@@ -88,9 +81,24 @@ class Rating(Task):
     def saved_settings(self) -> dict[str, Any]:
         return {"low": self.low, "high": self.high, "step": self.step}
 
+
+class _Counting(Counting[Rating], of=Rating):
+    def closed_candidates(self, team: Sequence[Votes]) -> tuple[str, ...]:
+        """Every level, as a fit may correct the judges to one that none of them gave."""
+        given = (answer for votes in team for answer in votes.answers if answer is not None)
+        return tuple(sorted({*self.task.levels, *given}, key=float))
+
+    def ballot_features(self, ballot: Ballot) -> Mapping[str, Floats]:
+        places = (np.array(ballot.candidates, float) - self.task.low) / (self.task.high - self.task.low)
+        return {SCALE: np.column_stack([places, [one in self.task.levels for one in ballot.candidates]])[:, None]}
+
+
+class _Grading(Grading[Rating], of=Rating):
     def grade_answers(self, answers: Sequence[str | None], gold: Gold) -> list[Grade]:
         """A gold rating between two levels, such as a mean of several people's, accepts the nearer one."""
-        near = (level for level in self.levels for one in gold if abs(float(level) - float(one)) <= self.step / 2)
+        near = (
+            level for level in self.task.levels for one in gold if abs(float(level) - float(one)) <= self.task.step / 2
+        )
         return super().grade_answers(answers, (*gold, *near))
 
     def summary_scores(
@@ -99,7 +107,7 @@ class Rating(Task):
         """No answer counts as the middle of the scale. Several gold ratings count as their median."""
         from scipy.stats import spearmanr
 
-        given = np.array([(self.low + self.high) / 2 if one is None else float(one) for one in answers])
+        given = np.array([(self.task.low + self.task.high) / 2 if one is None else float(one) for one in answers])
         wanted = np.array([np.median(np.array(gold, float)) for gold in golds])
         by_chance = given.var() + wanted.var() + (given.mean() - wanted.mean()) ** 2
         return super().summary_scores(answers, golds, grades) | {

@@ -11,8 +11,10 @@ from typing import Any, NamedTuple
 from topla_lc._util import MAX_CHOICES
 from topla_lc.data import Record
 from topla_lc.errors import UsageError
-from topla_lc.tasks import Task
+from topla_lc.tasks.aids import aids_of, with_aids
+from topla_lc.tasks.base import Task
 from topla_lc.tasks.choice import Choice
+from topla_lc.tasks.counting import Counting
 from topla_lc.tasks.labels.task import Labels
 from topla_lc.tasks.meaning.judge import Judge
 from topla_lc.tasks.meaning.task import ByMeaning
@@ -26,7 +28,7 @@ from topla_lc.tasks.text import Text
 from topla_lc.tasks.verifying import Verifier, Verifying
 
 _KINDS: dict[str, type[Task]] = {kind.name: kind for kind in (Choice, Labels, Number, Rating, Short, Text)}
-_OPEN_TASKS: dict[str, Task] = {task.name: task for task in (Number(), Short(), Text())}
+_OPEN_TASKS: dict[str, Task] = {task.name: task for task in (Short(), Text())}
 _OPEN_TASKS |= dict.fromkeys(FORMS, _OPEN_TASKS[Text.name])
 TASK_NAMES = (*_KINDS, *FORMS)
 _LABELS_AS_FIRST_RELEASED = "<class 'topla_lc.labels.task.Labels'>"
@@ -83,6 +85,10 @@ class TaskSpec:
         return type(self.task) if isinstance(self.task, Task) else ByMeaning if self.judge else _KINDS[self.task]
 
     @property
+    def confidence_rule(self) -> str:
+        return Counting.of_kind(self.kind).confidence_rule
+
+    @property
     def lists_options(self) -> bool:
         """Whether members may answer with a probability for each option."""
         return issubclass(self.kind, Choice)
@@ -95,8 +101,10 @@ class TaskSpec:
         """The task that reads one question's replies."""
         if isinstance(self.task, Task):
             return self.task
+        if self.task == Number.name:
+            return Number.for_question(question or "")
         if self.task in _OPEN_TASKS:
-            return ByMeaning(self.judge, question) if self.judge else _OPEN_TASKS[self.task].posed_as(question or "")
+            return ByMeaning(self.judge, question) if self.judge else _OPEN_TASKS[self.task]
         options = self.choices if choices is None else choices
         if not options:
             raise UsageError(f"the {self.task} task needs its options: give `choices`")
@@ -119,15 +127,19 @@ class TaskSpec:
 
     def helped(self, task: Task, messages: Sequence[Any], verifying: Verifying | None = None) -> Task:
         """One question's task, with the reader and the verifier. `verifying` holds what is already known."""
+        if not (self.reader or self.verifier):
+            return task
         reading = SecondReading(self.reader) if self.reader else None
         verifying = verifying or (Verifying(self.verifier, messages) if self.verifier else None)
-        return task.for_question(second_reading=reading, verifying=verifying)
+        return with_aids(task, reading=reading, verifying=verifying)
 
     def is_spec_of(self, task: Task) -> bool:
         """False for a task that one call brings, such as a vote on its tools."""
         if self.form:
             return self.form.covers(task)
-        return (task.copied_from or task) is self.task or (isinstance(self.task, str) and isinstance(task, self.kind))
+        return (aids_of(task).origin or task) is self.task or (
+            isinstance(self.task, str) and isinstance(task, self.kind)
+        )
 
     def topics(self, saved_in: object) -> tuple[str, ...]:
         """For the callers that label comments."""
@@ -136,7 +148,7 @@ class TaskSpec:
         return self.task.choices if isinstance(self.task, Labels) else self.choices or ()
 
     def saved_form(self) -> dict[str, Any]:
-        settings = None if isinstance(self.task, str) else self.task.saved_settings()
+        settings = self.task.saved_settings() if isinstance(self.task, Labels | Rating) else None
         name = self._name_in_words if isinstance(self.task, str) or settings else None
         added = {"form": self.form and self.form.saved_form(), "permute": self.permute}
         return {"task": name, "task_settings": settings} | {key: value for key, value in added.items() if value}

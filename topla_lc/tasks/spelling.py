@@ -4,7 +4,7 @@ import re
 import unicodedata
 
 from topla_lc.tasks.maths.number_words import NUMBER_WORDS, ORDINALS, SCALE
-from topla_lc.tasks.maths.numerals import format_value, plain_value
+from topla_lc.tasks.maths.numerals import in_digits
 
 _FOLDS = str.maketrans(
     {
@@ -47,8 +47,8 @@ def spelling_key(answer: str) -> str:
     text = unicodedata.normalize("NFKD", text).casefold().translate(_FOLDS)
     text = " ".join(_ACCENTS.sub("", text).split()).rstrip(".")
     if re.fullmatch(r"[-+]?[\d,]*\.?\d+|[\d ]+/\d+", text) and not re.match(r"0\d|\d+/", text):
-        return _in_digits(text)
-    text = re.sub(r"(?<=\d) ?per ?cent\b", "%", _NUMBER.sub(lambda number: _in_digits(number[0]), text))
+        return in_digits(text) or text
+    text = re.sub(r"(?<=\d) ?per ?cent\b", "%", _NUMBER.sub(lambda number: in_digits(number[0]) or number[0], text))
     text = _LEADING_ARTICLE.sub("", re.sub(r"\b(?:minus|negative) (?=\d)", "-", text))
     text = _ORDINAL.sub(lambda ordinal: f"{ORDINALS.get(ordinal[0], '')}th", text)
     text = _DATE.sub(lambda date: f"{date[1] or date[4]} {date[2] or date[3]}", text)
@@ -59,8 +59,3 @@ def spelling_key(answer: str) -> str:
     )
     # Spaces matter only between digits: "J. K. Rowling" is "JK Rowling", but "1 2" is not "12".
     return re.sub(r"(?<!\d) | (?!\d)", "", " ".join(text.split())) or answer.strip()
-
-
-def _in_digits(number: str) -> str:
-    value = plain_value(number)
-    return number if value is None else format_value(value)

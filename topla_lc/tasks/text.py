@@ -10,9 +10,11 @@ from typing import Any, ClassVar
 import numpy as np
 
 from topla_lc._util import Floats, Ints, mean_interval
-from topla_lc.data import NO_PICK, Ballot, Sample, Verdict
+from topla_lc.data import NO_PICK, Ballot, Verdict
 from topla_lc.tasks import text_scores as scores
-from topla_lc.tasks.base import Feature, Gold, Grade, Verbatim
+from topla_lc.tasks.base import Feature, Gold, Verbatim
+from topla_lc.tasks.counting import Counting
+from topla_lc.tasks.grading import Grade, Grading
 from topla_lc.tasks.json_replies import as_json, json_backing
 from topla_lc.tasks.text_scores import overlaps, unigrams
 
@@ -23,7 +25,6 @@ class Text(Verbatim):
     """Replies are not counted but compared: the most central one wins, or a fuser writes one from all."""
 
     name = "text"
-    plain_vote = "central"
     is_free_text = True
     unsupported_features: ClassVar[Mapping[Feature, str]] = {
         "adaptive": "adaptive asking counts equal answers, which the text task does not have",
@@ -32,12 +33,12 @@ class Text(Verbatim):
         "weights": "weights are learned from right and wrong answers, which the text task does not have",
     }
 
-    def last_resort_samples(self, samples: Sequence[Sample]) -> Sequence[Sample]:
-        """With no whole reply, a cut one is what any chat model returns, marked by its finish reason."""
-        return [Sample(sample.text) if sample.finish == "length" else sample for sample in samples]
-
     def key(self, answer: str) -> Hashable:
         return as_json(answer) or answer
+
+
+class _Counting(Counting[Text], of=Text):
+    plain_vote = "central"
 
     def ballot_features(self, ballot: Ballot) -> Mapping[str, Floats]:
         if ballot.candidates and (backing := json_backing(ballot.candidates, ballot.shares)) is not None:
@@ -63,6 +64,10 @@ class Text(Verbatim):
         held = np.array([len(words.intersection(unigrams(reply))) / len(words) for reply in ballot.candidates])
         backing = float((held @ ballot.shares).mean())
         return replace(verdict, composed=answer, confidence=chance * ballot.turnout, composed_backing=backing)
+
+
+class _Grading(Grading[Text], of=Text):
+    is_by_overlap = True
 
     def grade_answers(self, answers: Sequence[str | None], gold: Gold) -> list[Grade]:
         marks = [(scores.exact_match(text, gold), scores.f1(text, gold)) if text else (False, 0.0) for text in answers]

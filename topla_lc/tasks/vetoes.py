@@ -7,6 +7,7 @@ import numpy as np
 
 from topla_lc._util import Floats
 from topla_lc.data import Votes
+from topla_lc.tasks.aids import aids_of
 from topla_lc.tasks.base import Task
 from topla_lc.tasks.verifying import Finding
 
@@ -15,16 +16,19 @@ _LEAST_CHANCE_TO_VERIFY = 0.05
 
 def findings_on(task: Task, team: Sequence[Votes]) -> dict[str, Finding]:
     """Of the team's answers, and of the options to which a member gives a real chance. Empty with no verifier."""
-    if task.verifying is None:
+    if (verifying := aids_of(task).verifying) is None:
         return {}
     chances = (pair for votes in team for pair in zip(task.fixed_options, votes.probs or (), strict=False))
     likely = [option for option, chance in chances if chance >= _LEAST_CHANCE_TO_VERIFY]
     answers = [*(answer for votes in team for answer in votes.answers), *likely]
-    return task.verifying.findings({one: task.verified_as(one) for one in answers if one is not None}, task.value_of)
+    # Two answers that vote together may still differ to a verifier.
+    return verifying.findings({one: repr(task.show_answer(one)) for one in answers if one is not None}, task.value_of)
 
 
 def is_barred(task: Task, answer: str | None) -> bool:
-    return bool(task.verifying) and not all(one.passed for one in findings_on(task, [Votes((answer,))]).values())
+    return bool(aids_of(task).verifying) and not all(
+        one.passed for one in findings_on(task, [Votes((answer,))]).values()
+    )
 
 
 def unvetoed(task: Task, team: Sequence[Votes]) -> Sequence[Votes]:

@@ -25,7 +25,9 @@ from topla_lc.data import (
     Votes,
 )
 from topla_lc.errors import UsageError, one_line
+from topla_lc.tasks.aids import aids_of
 from topla_lc.tasks.base import ABSENT, Gold, Part, Reading, Task
+from topla_lc.tasks.counting import Counting
 from topla_lc.tasks.verifying import Finding
 from topla_lc.tasks.vetoes import findings_on, score_feature, unvetoed
 
@@ -34,13 +36,15 @@ def read_votes(task: Task, output: Output) -> Votes:
     if given := [sample.probs for sample in output.samples if sample.probs is not None]:
         return _probability_votes(task, given)
     votes = _sampled_votes(task, output.samples)
-    if not votes.voted and (again := task.last_resort_samples(output.samples)):
+    if task.is_free_text and output.samples and not votes.voted:
+        # With no whole reply, a cut one is what any chat model returns, marked by its finish reason.
+        again = [Sample(sample.text) if sample.finish == "length" else sample for sample in output.samples]
         return replace(votes, last_resort=_sampled_votes(task, again))
     return votes
 
 
 def read_team(task: Task, team: Sequence[Output]) -> list[Votes]:
-    if task.second_reading:  # So that the reader is asked about all the members' replies side by side.
+    if aids_of(task).reading:  # So that the reader is asked about all the members' replies side by side.
         _sampled_votes(task, [sample for output in team for sample in output.samples if sample.probs is None])
     return [read_votes(task, output) for output in team]
 
@@ -49,9 +53,9 @@ def _sampled_votes(task: Task, samples: Sequence[Sample]) -> Votes:
     shown = [task.as_shown(sample.order) if sample.order else task for sample in samples]
     errors: list[str] = []
     readings = [_reading(*pair, errors) for pair in zip(shown, samples, strict=True)]
-    if task.second_reading:
+    if second := aids_of(task).reading:
         unread = [at for at, sample in enumerate(samples) if readings[at].no_vote == "unreadable" and _is_raw(sample)]
-        restated = task.second_reading.restated([(samples[at].text, shown[at].instruction()) for at in unread])
+        restated = second.restated([(samples[at].text, shown[at].instruction()) for at in unread])
         for at, words in zip(unread, restated, strict=True):
             readings[at] = Reading.of(_reading(shown[at], words, errors).answer if words else None)
     no_votes = tuple(reading.no_vote for reading in readings if reading.no_vote)
@@ -78,10 +82,10 @@ def _reading(task: Task, sample: Sample, errors: list[str]) -> Reading:
 
 def _try_out(task: Task, answer: str) -> None:
     """Runs the task's other code on one answer, where a failure can still be put down to it. A judge is left out."""
-    if task.judge_spending() is None:
+    if Counting.of(task).judge_spending() is None:
         task.group([answer])
-    if task.splits_answers:
-        Task.split_answers(task, [answer])
+    if (by_hooks := Counting(task)).splits_answers:
+        by_hooks.split_answers([answer])
 
 
 def _probability_votes(task: Task, given: Sequence[tuple[float, ...]]) -> Votes:
@@ -119,9 +123,9 @@ def count_votes(
     `labels` are the options in the order that a combiner learned them, which a question need not keep. A part's ballot
     is given the votes that were `lost` on the whole answer.
     """
-    found, spellings = findings_on(task, team), dict[str, float]()
+    counting, found, spellings = Counting.of(task), findings_on(task, team), dict[str, float]()
     lost, team = lost or _lost(team, found), unvetoed(task, team)
-    if options := task.closed_candidates(team):
+    if options := counting.closed_candidates(team):
         candidates = labels or options
         position: dict[Any, int] = {option: index for index, option in enumerate(candidates)}
     else:
@@ -129,7 +133,7 @@ def count_votes(
             for answer in dict.fromkeys(votes.answers):
                 if answer is not None:
                     spellings[answer] = spellings.get(answer, 0.0) + votes.answers.count(answer) / votes.wanted
-        candidates, position = _solution_set(task, spellings)
+        candidates, position = _solution_set(counting, spellings)
     wanted = [votes.wanted for votes in team]
     said = tuple(
         (*map(position.get, one.answers), *[None] * (count - len(one.answers)))
@@ -143,11 +147,11 @@ def count_votes(
     ballot = Ballot(candidates, shares, picks, slots, position, named, not options, spellings)
     ballot.drawn = [len(votes.answers) for votes in team]
     ballot.asked, ballot.lost = len(team) - wanted.count(0), lost
-    if task.counts_invalid and ballot.asked:
+    if counting.counts_invalid and ballot.asked:
         ballot.turnout = min(1.0, sum(spellings.values()) / ballot.asked)
     elif any(lost):
         ballot.turnout = (cast := float(shares.sum())) / (cast + sum(lost))
-    ballot.features = features = {**task.question_features, **task.ballot_features(ballot)}
+    ballot.features = features = {**aids_of(task).features, **counting.ballot_features(ballot)}
     if labels and STUDENT in features:
         features[STUDENT] = features[STUDENT][list(map(options.index, labels))]
     if any(votes.signals for votes in team):
@@ -209,22 +213,23 @@ def _tally(team: tuple[tuple[int | None, ...], ...], candidates: int) -> tuple[F
     return shares, np.array(picks), slots, frozenset(named)
 
 
-def _solution_set(task: Task, spellings: Mapping[str, float]) -> tuple[tuple[str, ...], dict[str, int]]:
+def _solution_set(counting: Counting, spellings: Mapping[str, float]) -> tuple[tuple[str, ...], dict[str, int]]:
     """Equal answers become one candidate."""
-    if len(spellings) == 1 and isinstance(task, Part):
+    if len(spellings) == 1 and isinstance(counting.task, Part):
         return tuple(spellings), dict.fromkeys(spellings, 0)
     equals: dict[int, list[str]] = {}
-    for answer, first in zip(spellings, task.group(list(spellings)), strict=True):
+    for answer, first in zip(spellings, counting.task.group(list(spellings)), strict=True):
         equals.setdefault(first, []).append(answer)
     groups = sorted(equals.values(), key=lambda group: -round(sum(spellings[answer] for answer in group), 9))
-    candidates = tuple(task.choose_spelling(group, spellings) for group in groups)
+    candidates = tuple(counting.choose_spelling(group, spellings) for group in groups)
     return candidates, {answer: index for index, group in enumerate(groups) for answer in group}
 
 
 def count_parts(task: Task, team: Sequence[Votes], labels: tuple[str, ...] | None = None) -> dict[str, Ballot]:
     """A ballot for each part of the answer, by the part's name."""
-    answers = _distinct_answers(task, team) if task.splits_answers else []
-    split = dict(zip(answers, task.split_answers(answers), strict=True)) if answers else {}
+    counting = Counting.of(task)
+    answers = _distinct_answers(task, team) if counting.splits_answers else []
+    split = dict(zip(answers, counting.split_answers(answers), strict=True)) if answers else {}
     if not (names := dict.fromkeys(name for parts in split.values() for name in parts)):
         return {WHOLE: count_votes(task, team, labels)}
     found = findings_on(task, team)
@@ -238,7 +243,7 @@ def count_parts(task: Task, team: Sequence[Votes], labels: tuple[str, ...] | Non
         ballots[name] = count_votes(task_of_part(task, name), on_part, lost=lost)
     leads = [max(map(sum, ballot.shares.tolist()), default=0.0) for ballot in ballots.values()]
     accord = np.array([sum(leads) / len(leads) / sum(bool(votes.answers) for votes in team)])
-    of_question = {ACCORD: accord} | {name: one for name, one in task.question_features.items() if name == TOPIC}
+    of_question = {ACCORD: accord} | {name: one for name, one in aids_of(task).features.items() if name == TOPIC}
     for name, ballot in ballots.items():
         ballot.features = {**ballot.features, **of_question}
         if found:
@@ -265,7 +270,8 @@ def task_of_part(task: Task, part: str) -> Task:
 
 def gold_of_parts(task: Task, team: Sequence[Votes], gold: Gold) -> dict[str, Gold]:
     """The accepted values of the parts of the team's answers. A part with none is wrong whatever its value."""
-    of_parts = task.split_gold(_distinct_answers(task, team), gold) if task.splits_answers and gold else {}
+    counting = Counting.of(task)
+    of_parts = counting.split_gold(_distinct_answers(task, team), gold) if counting.splits_answers and gold else {}
     return {**of_parts, WHOLE: gold}
 
 

@@ -9,7 +9,7 @@ from tests.tasks.meaning.scripted import ScriptedJudge, judge_of
 from tests.tasks.recorded import decided
 from topla_lc.meaning import ByMeaning
 
-SMALLEST_BUDGET, VERDICTS_PER_ANSWER, REMEMBERED_VERDICTS = 12, 10, 100_000  # As docs/meaning.md gives them.
+SMALLEST_BUDGET, VERDICTS_PER_ANSWER, REMEMBERED_VERDICTS = 12, 10, 100_000
 CITIES = ["Paris", "Lyon", "Marseille", "Toulouse", "Nantes"]
 FORMS = ["{}", "It is {}", "{} city", "surely {}"]
 CITY_OF = {form.format(city): city for city in CITIES for form in FORMS}

@@ -11,18 +11,17 @@ from typing import Any
 from topla_lc._util import MAX_LINE_CHARS
 from topla_lc.data.tables.cells import runs_as_formula
 from topla_lc.data.tables.sheet import HEADER_WITHIN, Row, Sheet, find_header, missing_column
-from topla_lc.data.text_files import codec_of, reading, text_lines
+from topla_lc.data.text_files import OTHER_ENCODING, codec_of, reading, text_lines
 from topla_lc.errors import UsageError
 
 _DELIMITERS = ",;\t|"
-_OTHER_ENCODING = "name its encoding, such as --encoding cp1252 or --encoding utf-16, or save the file as UTF-8"
 _ONE_COLUMN = "\x1f"  # No text holds this delimiter, so a lone column keeps its commas and semicolons.
 
 
 def open_delimited(path: Path, columns: Sequence[str], encoding: str | None) -> Sheet:
     """Tries each of the first lines with each delimiter to find the header. The rest is read on demand."""
     csv.field_size_limit(max(csv.field_size_limit(), MAX_LINE_CHARS))
-    lines = text_lines(path, encoding, _OTHER_ENCODING)
+    lines = text_lines(path, encoding, OTHER_ENCODING)
     head = list(islice(lines, HEADER_WITHIN))
     style = _style_of(path, encoding)
     tries = list(product(range(len(head)), _DELIMITERS))

@@ -39,7 +39,7 @@ def rows_of_data(header: Texts, rows: Iterable[tuple[T, Texts]]) -> Iterator[tup
     for row in chain(first, rows):
         if not (texts := row[1]):
             totals.clear()
-        elif texts in skipped or _has_import_ids(texts):
+        elif any(is_repeat(texts, one) for one in skipped) or _has_import_ids(texts):
             continue
         # A "sum" below another is the kind of its row.
         elif above and is_total(header, texts, bool(totals)) and above.get(min(texts)) != texts[min(texts)]:
@@ -47,6 +47,11 @@ def rows_of_data(header: Texts, rows: Iterable[tuple[T, Texts]]) -> Iterator[tup
         else:
             yield from (*totals, row)
             totals, above = [], texts
+
+
+def is_repeat(texts: Texts, header: Texts) -> bool:
+    """The header of a joined file may differ in case."""
+    return texts.keys() == header.keys() and all(text.lower() == header[at].lower() for at, text in texts.items())
 
 
 def _has_import_ids(texts: Texts) -> bool:

@@ -34,11 +34,14 @@ def open_table(path: Path, columns: Sequence[str], sheet_name: str | None = None
     return replace(open_delimited(path, columns, encoding), path=path)
 
 
-def read_table(path: Path, column: str, sheet_name: str | None = None, encoding: str | None = None) -> Sheet:
+def read_table(
+    path: Path, column: str | list[str], sheet_name: str | None = None, encoding: str | None = None
+) -> Sheet:
     """The same table held in memory, so that it can be changed and written."""
-    if not column.strip():
+    columns = [column] if isinstance(column, str) else column
+    if not all(map(str.strip, columns)):
         raise UsageError("the column's name is empty")
-    sheet = open_table(path, [column], sheet_name, encoding)
+    sheet = open_table(path, columns, sheet_name, encoding)
     return replace(sheet, body=held(sheet.body, sheet.name))
 
 

@@ -1,7 +1,7 @@
 """A table that `label` wrote, and that a person may have sorted, checked and added to since."""
 
 import re
-from collections.abc import Container, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Container, Iterable, Iterator, Mapping
 from dataclasses import dataclass
 from hashlib import blake2b
 from typing import Any, NamedTuple, Self
@@ -64,7 +64,7 @@ class Stamp(NamedTuple):
         return "s" + "-".join(self)  # The letter keeps a spreadsheet from reading it as a number.
 
 
-def short_hash(texts: Sequence[str], size: int = 4) -> str:
+def short_hash(texts: Iterable[str], size: int = 4) -> str:
     """The same after a spreadsheet has saved the texts again."""
     plain = (" ".join(text.split()) if (n := number_in(text)) is None else repr(n) for text in map(unguarded, texts))
     return blake2b("\0".join(plain).encode(errors="replace"), digest_size=size).hexdigest()
@@ -79,8 +79,9 @@ class LabelledRow:
     stamp: Stamp | None
     says_ok: bool
 
-    def text(self, place: int) -> str:
-        return unguarded(str(value).strip()) if (value := _at(self.values, place)) is not None else ""
+    def text(self, place: int | None) -> str:
+        value = self.values[place] if place is not None and place < len(self.values) else None
+        return "" if value is None else unguarded(str(value).strip())
 
     @property
     def has_edited_topics(self) -> bool:
@@ -212,7 +213,3 @@ def added_places(sheet: Sheet) -> dict[str, int]:
     }
     found = sorted((int(m[2] or 1), m[1].islower(), -place, m[1].lower()) for place, m in names.items() if m)
     return {name: -place for *_, place, name in found if name in COLUMNS}
-
-
-def _at(values: Sequence[Any], place: int) -> Any:
-    return values[place] if place < len(values) else None

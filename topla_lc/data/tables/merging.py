@@ -9,7 +9,7 @@ from typing import Any, NamedTuple
 
 from topla_lc.data.conversation import folded
 from topla_lc.data.tables.cells import typed, unescaped
-from topla_lc.data.tables.files import is_workbook, open_table
+from topla_lc.data.tables.files import is_workbook, read_table
 from topla_lc.data.tables.labelled import (
     COLUMNS,
     DOUBTFUL,
@@ -29,7 +29,7 @@ from topla_lc.data.tables.labelled import (
     names_in,
     short_hash,
 )
-from topla_lc.data.tables.sheet import Sheet, filled, held
+from topla_lc.data.tables.sheet import Sheet, filled
 from topla_lc.data.tables.topic_list import TopicList
 from topla_lc.data.text_files import codec_of
 from topla_lc.errors import UsageError
@@ -37,6 +37,7 @@ from topla_lc.errors import UsageError
 DOUBTFUL_BELOW = 0.6
 _PASTED = "00000000"
 """In a stamp, in place of the hash of a source's row."""
+_NO_COMMENT = short_hash([""])
 _OTHER_FILE = "name another file for --out"
 _SAVED_BY_SPREADSHEETS = (None, "utf-16", "cp1252")
 
@@ -85,7 +86,11 @@ class Merge:
         self._copy = self._earlier(sheet_name, encoding) if out.is_file() and out.stat().st_size else None
 
     def _keys_of(self, texts: Mapping[int, str]) -> tuple[str, str]:
-        return _keys(texts.get(self._comments, ""), list(texts.values()))
+        return short_hash([texts.get(self._comments, "")]), short_hash(texts.values())
+
+    def _source_texts(self, row: LabelledRow) -> dict[int, str]:
+        """The filled cells of a row of the copy, by their column in the source."""
+        return {at: text for at, place in enumerate(self._columns) if (text := row.text(place))}
 
     def _earlier(self, sheet_name: str | None, encoding: str | None) -> LabelledSheet | None:
         """None if it holds nothing but other comments' labels, so that it is written anew."""
@@ -103,15 +108,11 @@ class Merge:
         new, first = {row.index for row in copy.pasted(comments)}, len(self._source.rows)
         for row in others:
             if row.text(comments) and (row.index in new or (row.stamp and row.stamp.source == _PASTED)):
-                texts = {
-                    at: text
-                    for at, place in enumerate(self._columns)
-                    if place is not None and (text := row.text(place))
-                }
                 self._pairs.append(_Pair(first + len(self.pasted), (short_hash([row.text(comments)]), _PASTED), row))
-                self.pasted[first + len(self.pasted)] = row, texts
+                self.pasted[first + len(self.pasted)] = row, self._source_texts(row)
             elif row.stamp or row.cells.status in STATUSES:
-                self._pairs.append(_Pair(None, row.stamp[:2] if row.stamp else _keys(row.text(comments), []), row))
+                keys = row.stamp[:2] if row.stamp else (short_hash([row.text(comments)]), short_hash([]))
+                self._pairs.append(_Pair(None, keys, row))
         for row in copy.rows:
             _check_edits(copy, row)
         return copy
@@ -125,8 +126,7 @@ class Merge:
         errors, as_named = [], None
         for tried in dict.fromkeys((encoding, *others)):
             try:
-                sheet = open_table(self._out, [self.names.stamp, self.names.entropy, self.names.topics], tab, tried)
-                sheet = replace(sheet, body=held(sheet.body, sheet.name))
+                sheet = read_table(self._out, [self.names.stamp, self.names.entropy, self.names.topics], tab, tried)
                 found = {key: sheet.place_of(name) for key, name in self.names._asdict().items()}
                 comments, *_ = map(sheet.require, (str(self._source.header[self._comments]), *self.names[:2]))
             except UsageError as error:
@@ -152,11 +152,7 @@ class Merge:
         for index, (_, values) in enumerate(source.body, len(source.titles) + 1):
             if index not in data and (texts := filled(values)):  # Such as a total, which is not taken for a pasted row.
                 self._pairs.append(_Pair(index, self._keys_of(texts), is_data=False))
-        places = [place for place in self._columns if place is not None]
-        left = [
-            (row, row.stamp[:2] if row.stamp else _keys(row.text(comments), [*filter(None, map(row.text, places))]))
-            for row in copy.rows
-        ]
+        left = [(row, row.stamp[:2] if row.stamp else self._keys_of(self._source_texts(row))) for row in copy.rows]
         for length, by_text in ((2, False), (1, False), (1, True)):
             waiting = defaultdict[tuple[str, ...], deque[_Pair]](deque)
             for pair in self._pairs:
@@ -175,14 +171,13 @@ class Merge:
 
     def _has_work(self, copy: LabelledSheet) -> bool:
         """Whether anything in it may be a person's."""
-        places = [place for place in self._columns if place is not None]
-        known = {*places, *copy.places.values()}
+        known = {*self._columns, *copy.places.values()}
         if copy.sheet.worksheet is not None or len(copy.sheet.titles) != len(self._source.titles):
             return True
         for row in copy.rows:
             if row.cells.checked or row.is_edited or filled(row.values).keys() - known:
                 return True
-            if row.stamp and row.stamp.source != short_hash([*filter(None, map(row.text, places))]):
+            if row.stamp and row.stamp.source != short_hash(self._source_texts(row).values()):
                 return True
         return bool(copy.pasted(self._columns[self._comments] or 0))
 
@@ -220,7 +215,7 @@ class Merge:
     def _fresh(self) -> tuple[Sheet, Sequence[int], list[list[Any]]]:
         """The table to write, the places of the added columns, and the cells of each pair."""
         sheet = self._source
-        sheet.add_columns(self.names, {})
+        sheet.add_columns(self.names)
         rows, width = sheet.rows, len(sheet.header)
         return sheet, range(width - len(COLUMNS), width), [rows[pair.index or 0] for pair in self._pairs]
 
@@ -231,7 +226,7 @@ class Merge:
         places = [*self._columns, *map(copy.places.get, COLUMNS)]
         lacking = [at for at, place in enumerate(places) if place is None and str(header[at] or "").strip()]
         if lacking:
-            sheet.add_columns([header[at] for at in lacking], {})
+            sheet.add_columns([header[at] for at in lacking])
         for place, at in enumerate(lacking, len(sheet.header) - len(lacking)):
             places[at] = place
         as_cell: Callable[[Any], Any] = typed if sheet.worksheet and not source.worksheet else lambda value: value
@@ -304,13 +299,6 @@ class Merge:
         drawn |= {index for index in results if index not in was_drawn and chance.random() < rate}
         others = [index for index in results if index not in drawn]
         return drawn | set(chance.sample(others, max(0, min(size - len(drawn), len(others)))))
-
-
-def _keys(comment: str, texts: Sequence[str]) -> tuple[str, str]:
-    return short_hash([comment]), short_hash(texts)
-
-
-_NO_COMMENT = short_hash([""])
 
 
 def _differs(pair: _Pair, stamp: Stamp, given: Sequence[Any], new_columns: Sequence[int]) -> bool:

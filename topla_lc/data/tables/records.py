@@ -46,8 +46,6 @@ def table_rows(
     is_text = sheet.worksheet is None
     blanks = dict.fromkeys(names.values(), "") if with_blanks else {}
     for _, (number, cells), texts in sheet.entries():
-        if _folded(texts) == _folded(names):  # The header of a joined file may differ in case.
-            continue
         where = f"{sheet.name}, {'line' if is_text else 'row'} {number}"
         # A column without a name may hold notes. In a row that is too long, it holds a shifted cell.
         if is_text and len(cells) > len(sheet.header) and texts.keys() - names.keys() - {0}:
@@ -73,10 +71,6 @@ def _checked_rows(table: LabelledSheet, columns: Columns, is_for_prompt: bool) -
             if (check := table.check_of(row)) and not check.open:
                 cells[columns.gold or "gold"] = str(check) or []
             yield f"{table.sheet.name}, row {row.index + 1}", cells
-
-
-def _folded(texts: dict[int, str]) -> dict[int, str]:
-    return {place: text.lower() for place, text in texts.items()}
 
 
 def _workbook_gold(value: Any, sheet: Worksheet, cell: tuple[int, int], where: str) -> str:

@@ -6,7 +6,7 @@ from itertools import count
 from pathlib import Path
 from typing import Any
 
-from topla_lc.data.tables.extra_rows import rows_of_data
+from topla_lc.data.tables.extra_rows import is_repeat, rows_of_data
 from topla_lc.errors import UsageError, one_line
 
 MAX_CELLS = 25_000_000
@@ -99,13 +99,12 @@ class Sheet:
         _check_cells(width * sum(map(any, below)), self.name)
         return width
 
-    def add_columns(self, names: Sequence[str], values: Mapping[int, Sequence[Any]]) -> None:
-        """Adds them to the right of every cell from the header down. `values` are by the row's index."""
-        below, width = self.rows[len(self.titles) :], self.used_width()
-        header = filled(self.header)
-        for index, row in enumerate(below, len(self.titles)):
+    def add_columns(self, names: Sequence[str]) -> None:
+        """Adds empty ones to the right of every cell from the header down."""
+        header, width = filled(self.header), self.used_width()
+        for row in self.rows[len(self.titles) :]:
             if texts := filled(row):
-                added = names if texts == header else values.get(index, [None] * len(names))
+                added = names if is_repeat(texts, header) else [None] * len(names)
                 row[:] = [*row[:width], *[None] * (width - len(row)), *added]
 
 

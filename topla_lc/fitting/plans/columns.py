@@ -10,12 +10,14 @@ import numpy as np
 from topla_lc._util import Floats, Ints
 from topla_lc.data import BallotTable
 from topla_lc.decide.combiners.linear import VoteShape
-from topla_lc.decide.stopping import Counts
+from topla_lc.decide.plans import Counts
 from topla_lc.fitting.context import FitContext
-from topla_lc.fitting.examples import Example, table_of
+from topla_lc.fitting.examples import table_of
 from topla_lc.fitting.plain_votes import PlainVotes
 from topla_lc.fitting.shapes import check_teachable, likeliest
 from topla_lc.fitting.splits import FOLDS
+from topla_lc.pipeline.case import Case
+from topla_lc.tasks import supports
 
 _FEWER_SAMPLES = (1, 2, 4)
 _TEAMS_REMEMBERED = 3
@@ -30,10 +32,10 @@ class Columns:
     which has far less noise.
     """
 
-    def __init__(self, examples: Sequence[Example], context: FitContext, k: Mapping[str, int] | None) -> None:
+    def __init__(self, examples: Sequence[Case], context: FitContext, k: Mapping[str, int] | None) -> None:
         """With no `k`, a member is asked for all its samples or for none, and they count as one."""
         self.task, self.is_adaptive = examples[0].task, k is not None
-        has_weights = self.task.supports_feature("weights")
+        has_weights = supports(self.task, "weights")
         self.best_first = PlainVotes(examples, context.pool, context.labels).best_first()
         # With no weights a tie goes to the earliest member, so the best stands first.
         self.context = context = context if has_weights else replace(context, pool=tuple(self.best_first))
@@ -58,13 +60,13 @@ class Columns:
             self.shape, beliefs = likeliest(whole, self.folds[self.owners], context.labels is not None)
             self.merits = _merits(self.table, beliefs)
 
-    def _widened(self, example: Example) -> Example:
+    def _widened(self, example: Case) -> Case:
         votes = example.votes_of(self.context.pool)
         return replace(
             example, votes=dict(zip(self.every_name, (votes[m].first(n) for m, n in self.steps), strict=True))
         )
 
-    def _cost(self, example: Example, member: int, count: int) -> float:
+    def _cost(self, example: Case, member: int, count: int) -> float:
         name, share = self.context.pool[member], count / self.everyone[member]
         if self.context.is_priced and example.has_reply_of([name]):
             output = example.outputs[name]
@@ -99,7 +101,7 @@ def by_example(by_row: Floats, owners: Ints) -> Floats:
     return by_row if len(by_row) == owners[-1] + 1 else np.asarray(np.bincount(owners, by_row) / np.bincount(owners))
 
 
-def _levels(examples: Sequence[Example], name: str, k: int) -> tuple[int, ...]:
+def _levels(examples: Sequence[Case], name: str, k: int) -> tuple[int, ...]:
     gives_probs = any(example.votes_of([name])[0].probs is not None for example in examples)
     return (*(count for count in _FEWER_SAMPLES if count < k and not gives_probs), k)
 

@@ -16,14 +16,16 @@ import numpy as np
 from topla_lc._util import Floats
 from topla_lc.data import STUDENT
 from topla_lc.decide.frontier import AS_GOOD_AS_THE_TOP, Estimate, Target
-from topla_lc.decide.stopping import MAX_ROUNDS, Counts
+from topla_lc.decide.plans import Counts
+from topla_lc.decide.stopping import MAX_ROUNDS
 from topla_lc.fitting.examples import question_numbers
 from topla_lc.fitting.plain_votes import PlainVotes
+from topla_lc.fitting.plans.candidate import Candidate, cascades_of, spaced, undominated
 from topla_lc.fitting.plans.columns import Columns
-from topla_lc.fitting.plans.plan import Plan, cascades_of, spaced, undominated
 from topla_lc.fitting.plans.search import exchange_rates, stages_of, teams_to_try
 from topla_lc.fitting.plans.stages import FittedStage, Worth, fitted_vote, plain_vote
 from topla_lc.fitting.settings import FitSettings
+from topla_lc.tasks import Counting, aids_of
 
 _AS_GOOD_WITHIN = 0.005
 """A plan is as good as another if its lead, less one standard error, falls no further short of 0."""
@@ -38,11 +40,14 @@ _MOST_PLANS = 12
 class Contest:
     def __init__(self, columns: Columns, settings: FitSettings, step: Callable[[], None]) -> None:
         self._columns, self._settings, self._step = columns, settings, step
-        self._groups, self._most = question_numbers(columns.examples), _MOST_PLANS // (1 + columns.task.splits_answers)
+        self._groups, self._most = (
+            question_numbers(columns.examples),
+            _MOST_PLANS // (1 + Counting.of(columns.task).splits_answers),
+        )
         self._stage = cache(lambda team, combiner: FittedStage(columns, team, combiner))
-        self._plain = cache(lambda team: Plan.of_one_round(self._stage(team, plain_vote(columns, team))))
-        self._fitted = cache(lambda team: Plan.of_one_round(self._stage(team, fitted_vote(columns, team))))
-        self._worth: Callable[[Plan], Worth] = cache(lambda plan: plan.as_it_runs(settings))
+        self._plain = cache(lambda team: Candidate.of_one_round(self._stage(team, plain_vote(columns, team))))
+        self._fitted = cache(lambda team: Candidate.of_one_round(self._stage(team, fitted_vote(columns, team))))
+        self._worth: Callable[[Candidate], Worth] = cache(lambda plan: plan.as_it_runs(settings))
         best = columns.only(columns.best_first[0])
         fewest = columns.only(*columns.best_first[: columns.context.min_models])
         self._teams = self._allowed([fewest, *teams_to_try(columns, self._most), columns.everyone])
@@ -55,7 +60,7 @@ class Contest:
         self._simple = [*self._best_member, *map(self._plain, self._allowed([columns.everyone]))]
         self._members = self._worth_of_members() if columns.is_adaptive else {}
 
-    def finalists(self, targets: Sequence[Target] = ()) -> list[tuple[Plan, Estimate]]:
+    def finalists(self, targets: Sequence[Target] = ()) -> list[tuple[Candidate, Estimate]]:
         """The cheapest first. Each target has its own, and some plan matches each member at no more than its cost."""
         plans = list(dict.fromkeys([*self._of_one_round(), *self._simple]))
         if self._columns.is_adaptive:
@@ -70,26 +75,26 @@ class Contest:
         return sorted(estimates.items(), key=lambda pair: pair[0].outlay)
 
     def _picked(
-        self, plans: Sequence[Plan], targets: Sequence[Target], worth_of: Callable[[Plan], Worth]
-    ) -> list[Plan]:
+        self, plans: Sequence[Candidate], targets: Sequence[Target], worth_of: Callable[[Candidate], Worth]
+    ) -> list[Candidate]:
         estimates = [self._estimate(plan, worth_of) for plan in plans]
         return [plans[target.choice(estimates)[0]] for target in targets]
 
     def _allowed(self, teams: Sequence[Counts]) -> list[Counts]:
         return [team for team in dict.fromkeys(teams) if self._columns.context.allows(self._columns.team(team))]
 
-    def _merit(self, plan: Plan) -> float:
+    def _merit(self, plan: Candidate) -> float:
         return float(self._worth(plan).merit.mean())
 
-    def _of_one_round(self) -> Iterator[Plan]:
+    def _of_one_round(self) -> Iterator[Candidate]:
         columns = self._columns
         for team in self._teams:
             yield self._fitted(team)
             self._step()
-        if columns.task.verifying and columns.shape is None and not columns.is_adaptive:
-            yield Plan.of_one_round(self._plain(self._teams[-1]).stages[0], follows_scores=True)
+        if aids_of(columns.task).verifying and columns.shape is None and not columns.is_adaptive:
+            yield Candidate.of_one_round(self._plain(self._teams[-1]).stages[0], follows_scores=True)
 
-    def _cascades(self) -> Iterator[Plan]:
+    def _cascades(self) -> Iterator[Candidate]:
         columns, quorum, rounds = self._columns, self._settings.quorum, self._settings.max_rounds or MAX_ROUNDS
         has_student = STUDENT in (columns.shape.terms if columns.shape else columns.table.features)
         for team in self._teams:
@@ -110,7 +115,7 @@ class Contest:
                 members[name] = Worth.of_grades(votes.grades(votes.answers([name])))
         return members
 
-    def _estimate(self, plan: Plan, worth_of: Callable[[Plan], Worth]) -> Estimate:
+    def _estimate(self, plan: Candidate, worth_of: Callable[[Candidate], Worth]) -> Estimate:
         worth, merit = worth_of(plan), self._net_merit(plan, worth_of)
         leads = {name: worth.merit - own.merit for name, own in self._members.items()}
         matches = [name for name, lead in leads.items() if lead.mean() - self._noise(lead) >= -_AS_GOOD_WITHIN]
@@ -123,14 +128,16 @@ class Contest:
         most = plan.spending + _ERRORS_OF_THE_COST * self._noise(plan.cost)
         return Estimate(float(worth.credit.mean()), self._noise(worth.credit), merit, plan.spending, most, matches)
 
-    def _net_merit(self, plan: Plan, worth_of: Callable[[Plan], Worth]) -> float:
+    def _net_merit(self, plan: Candidate, worth_of: Callable[[Candidate], Worth]) -> float:
         usual = self._best_member[0].spending if self._best_member and self._columns.is_adaptive else 0.0
         doublings = log2(plan.spending / usual) if plan.spending > usual > 0 else 0.0
         return float(worth_of(plan).merit.mean()) - _GAIN_FOR_TWICE_THE_COST * doublings
 
-    def _earns_its_place(self, plan: Plan, rival: Plan, worth_of: Callable[[Plan], Worth]) -> bool:
+    def _earns_its_place(self, plan: Candidate, rival: Candidate, worth_of: Callable[[Candidate], Worth]) -> bool:
         _, scores, merits = np.array(worth_of(plan)) - np.array(worth_of(rival))
-        if self._columns.task.splits_answers:  # What the pool believes of the parts says too little of the whole.
+        if Counting.of(
+            self._columns.task
+        ).splits_answers:  # What the pool believes of the parts says too little of the whole.
             merits = scores
         if plan.outlay > rival.outlay:
             return bool(min(merits.mean(), scores.mean()) > _ERRORS_OF_A_CLEAR_LEAD * self._noise(scores))

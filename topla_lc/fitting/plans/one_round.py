@@ -3,29 +3,33 @@
 from collections.abc import Sequence
 
 from topla_lc._util import progress_bar
-from topla_lc.decide import Decider
+from topla_lc.decide import Decider, Scorer
 from topla_lc.decide.combiners import PlainVote, WeightedVote
 from topla_lc.decide.combiners.terms import TERMS
 from topla_lc.decide.frontier import Target
 from topla_lc.fitting.context import FitContext, Recipe
-from topla_lc.fitting.examples import Example, episodes_of, table_of
+from topla_lc.fitting.examples import episodes_of, table_of
+from topla_lc.fitting.plans.candidate import Candidate
 from topla_lc.fitting.plans.columns import Columns
 from topla_lc.fitting.plans.contest import Contest
-from topla_lc.fitting.plans.plan import Plan
 from topla_lc.fitting.settings import FitSettings
+from topla_lc.pipeline.case import Case
+from topla_lc.tasks import Counting, supports
 
 _UNPROVEN_NOTE = "These rows cannot show that anything is as good as the plain vote, so it is kept. More labels may."
 
 
-def auto_recipe(examples: Sequence[Example], context: FitContext, settings: FitSettings) -> Recipe:
+def auto_recipe(examples: Sequence[Case], context: FitContext, settings: FitSettings) -> Recipe:
     with progress_bar("Comparing teams", None, context.progress) as step:
         finalists = Contest(Columns(examples, context, None), settings, step).finalists()
     chosen = finalists[Target().choice([estimate for _, estimate in finalists])[0]][0]
     team, combiner = chosen.team, chosen.stages[0].combiner
     labels = context.labels if isinstance(combiner, WeightedVote) else None
 
-    def train(rows: Sequence[Example]) -> Decider:
-        return Decider(team, combiner.fit(table_of(rows, team, labels)), labels, follows_scores=chosen.follows_scores)
+    def train(rows: Sequence[Case]) -> Decider:
+        return Decider(
+            team, Scorer(combiner.fit(table_of(rows, team, labels)), labels, follows_scores=chosen.follows_scores)
+        )
 
     listed: dict[tuple[str, ...], tuple[tuple[str, ...], float, float]] = {}
     for plan, estimate in sorted(finalists, key=lambda pair: (pair[0] is not chosen, -pair[1].merit)):
@@ -35,13 +39,13 @@ def auto_recipe(examples: Sequence[Example], context: FitContext, settings: FitS
     return Recipe(team, name, train, teams, [_UNPROVEN_NOTE] if is_kept else context.notes_on(team))
 
 
-def _name(plan: Plan) -> str:
+def _name(plan: Candidate) -> str:
     combiner, task = plan.stages[0].combiner, plan.stages[0].columns.task
     if plan.follows_scores:
         return "the verifier's choice"
     if not isinstance(combiner, WeightedVote):
-        is_alone = len(plan.team) == 1 and task.supports_feature("weights")
-        return "one member" if is_alone else task.voting_rules().get(combiner.rule or (), combiner.title)
+        is_alone = len(plan.team) == 1 and supports(task, "weights")
+        return "one member" if is_alone else Counting.of(task).voting_rules().get(combiner.rule or (), combiner.title)
     shape = combiner.shape
     plus = "".join(f", plus {TERMS[name].title}" for name in shape.terms)
     if len(plan.team) == 1:

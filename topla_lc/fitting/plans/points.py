@@ -2,7 +2,6 @@
 
 from collections.abc import Mapping, Sequence
 from contextlib import suppress
-from dataclasses import replace
 from typing import Any
 
 from topla_lc._util import progress_bar
@@ -14,9 +13,9 @@ from topla_lc.fitting.bounding import with_error_bound
 from topla_lc.fitting.calibrate import calibrated
 from topla_lc.fitting.context import FitContext
 from topla_lc.fitting.outcomes import outcomes_of
+from topla_lc.fitting.plans.candidate import Candidate
 from topla_lc.fitting.plans.columns import Columns
 from topla_lc.fitting.plans.contest import Contest
-from topla_lc.fitting.plans.plan import Plan
 from topla_lc.fitting.scores import own_scores
 from topla_lc.fitting.settings import FitSettings
 from topla_lc.fitting.splits import Split
@@ -42,7 +41,7 @@ def learn_frontier(
     return Frontier(points, chosen, context.is_priced), misses
 
 
-def _point(plan: Plan, estimate: Estimate, rows: Split, settings: FitSettings) -> Point:
+def _point(plan: Candidate, estimate: Estimate, rows: Split, settings: FitSettings) -> Point:
     decider = calibrated(plan.decider(settings), plan.unseen(settings))
     report: dict[str, Any] = {}
     if settings.max_error is not None:
@@ -51,9 +50,9 @@ def _point(plan: Plan, estimate: Estimate, rows: Split, settings: FitSettings) -
     report |= own_scores(outcomes_of(decider, rows.test)) | {"team": list(decider.team)}
     report["baseline"] = baseline_of(decider, [*rows.test, *rows.proof, *rows.training, *rows.calibration])
     most = max(estimate.most_spending, report["ensemble"]["cost"] or 0.0)
-    return Point(replace(decider, counted=None), estimate._replace(most_spending=most), report)
+    return Point(decider.scoring_by(counted=None), estimate._replace(most_spending=most), report)
 
 
-def _bounded(decider: Decider, plan: Plan, rows: Split, settings: FitSettings) -> tuple[Decider, dict[str, Any]]:
+def _bounded(decider: Decider, plan: Candidate, rows: Split, settings: FitSettings) -> tuple[Decider, dict[str, Any]]:
     bound = settings.max_error or 0.0, settings.error_confidence
     return with_error_bound(decider, plan.unseen(settings), rows.proof, *bound, _SHARE_OF_THE_WORK)

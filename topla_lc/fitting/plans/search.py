@@ -10,9 +10,9 @@ import numpy as np
 
 from topla_lc._util import Floats
 from topla_lc.data import STUDENT
-from topla_lc.decide.stopping import Counts
+from topla_lc.decide.plans import Counts
 from topla_lc.fitting.plans.columns import Columns
-from topla_lc.tasks import Gold, Task
+from topla_lc.tasks import Gold, Grading
 
 _RATES = 60
 _ROWS_FOR_OVERLAPS = 500
@@ -96,8 +96,8 @@ def _gram_of_votes(columns: Columns) -> Floats:
 def _gram_of_grades(columns: Columns) -> Floats:
     """The same where answers overlap in part: two overlap by what one earns with the other for its gold."""
 
-    def earned(task: Task, answers: Sequence[str], gold: Gold) -> Floats:
-        return np.array([grade.earned for grade in task.grade_answers(answers, gold)])
+    def earned(grading: Grading, answers: Sequence[str], gold: Gold) -> Floats:
+        return np.array([grade.earned for grade in grading.grade_answers(answers, gold)])
 
     names = columns.every_name
     with_gold, between = np.zeros(len(names)), np.zeros((len(names), len(names)))
@@ -108,7 +108,7 @@ def _gram_of_grades(columns: Columns) -> Floats:
         if row < _ROWS_FOR_OVERLAPS:
             shared = np.zeros((len(answers), len(answers)))
             for at, answer in enumerate(answers):
-                shared[at, at:] = shared[at:, at] = earned(example.task, answers[at:], (answer,))
+                shared[at, at:] = shared[at:, at] = earned(Grading.of(example.task), answers[at:], (answer,))
             between += shares.T @ shared @ shares
     between *= max(1, len(columns.examples) / _ROWS_FOR_OVERLAPS)
     return np.block([[between, with_gold[:, None]], [with_gold, 0]])

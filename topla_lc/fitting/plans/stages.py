@@ -15,14 +15,14 @@ from topla_lc.decide.combiners import Combiner, RuleVote, WeightedVote
 from topla_lc.decide.combiners.linear import VoteShape
 from topla_lc.decide.combiners.plain import normalised
 from topla_lc.decide.combiners.staged import gate_inputs, gated, leaders_of, stage_scores
-from topla_lc.decide.stopping import Counts
-from topla_lc.fitting.examples import Example
+from topla_lc.decide.plans import Counts
 from topla_lc.fitting.plain_votes import Said, said_by
 from topla_lc.fitting.plans.columns import Columns, by_example
 from topla_lc.fitting.plans.thresholds import Trial
 from topla_lc.fitting.splits import FOLDS
-from topla_lc.tasks import Grade, count_votes
-from topla_lc.tasks.base import VotingRule
+from topla_lc.pipeline.case import Case
+from topla_lc.tasks import Counting, Grade, aids_of, count_votes
+from topla_lc.tasks.counting import VotingRule
 
 _GATE_RIDGE = 4.0
 _ROWS_FOR_ALL_RULES = 250
@@ -53,7 +53,7 @@ def plain_vote(columns: Columns, counts: Counts) -> Combiner:
         return WeightedVote(replace(shape, penalty=None, terms=()))
     if shape and np.count_nonzero(counts) > 1 and SCALE not in columns.table.features:
         return WeightedVote(VoteShape(None))
-    rules = columns.task.voting_rules()  # The default is the first.
+    rules = Counting.of(columns.task).voting_rules()  # The default is the first.
     return RuleVote(next(iter(rules))) if rules else plain_combiner(columns.task)
 
 
@@ -61,10 +61,10 @@ def fitted_vote(columns: Columns, counts: Counts) -> Combiner:
     """How this team's votes are best counted: with weights, or by the task's rule that does best on these rows."""
     if columns.shape is not None:
         return WeightedVote(columns.shape)
-    if not (rules := list(columns.task.voting_rules())):
+    if not (rules := list(Counting.of(columns.task).voting_rules())):
         return plain_combiner(columns.task)
 
-    def scores(examples: Sequence[Example]) -> Floats:
+    def scores(examples: Sequence[Case]) -> Floats:
         *_, earned, possible = _by_rule(examples, columns.names(counts), rules).sum(axis=0).T
         return np.asarray(earned / np.maximum(possible, 1)).round(9)
 
@@ -86,7 +86,7 @@ class FittedStage:
     def _live(self) -> tuple[BallotTable, Ints]:
         """The table that it has when no others are asked, and its owners. An answer's parts depend on who replied."""
         columns = self.columns
-        if columns.task.splits_answers and self.counts != columns.everyone:
+        if Counting.of(columns.task).splits_answers and self.counts != columns.everyone:
             return columns.counted(columns.names(self.counts))
         return columns.table.team(columns.of(self.counts)), columns.owners
 
@@ -149,15 +149,17 @@ def _scores(table: BallotTable, combiner: Combiner) -> Floats:
     return combiner.scores(table) * table.has_votes[:, None] if table.shares.shape[2] else stage_scores(table, None)
 
 
-def _by_rule(examples: Sequence[Example], names: Sequence[str], rules: Sequence[VotingRule]) -> Floats:
+def _by_rule(examples: Sequence[Case], names: Sequence[str], rules: Sequence[VotingRule]) -> Floats:
     """(examples, rules, the fields of a Grade). An undecided row has no answer, so objecting gains nothing."""
-    answers, grades = dict[Said | Example, Sequence[str | None]](), []
+    answers, grades = dict[Said | Case, Sequence[str | None]](), []
     for example in examples:
         task = example.task
-        if (said := example if task.question_features else said_by(names, example)) not in answers:
+        if (said := example if aids_of(task).features else said_by(names, example)) not in answers:
             ballot = count_votes(task, standing(example.votes_of(names)))
             support = normalised(ballot.shares.sum(axis=1)[None])[0]
             is_answered = ballot.named or not names  # With nobody asked, the student answers.
-            answers[said] = task.answers_by_rule(ballot, support, rules) if is_answered else [None] * len(rules)
+            answers[said] = (
+                Counting.of(task).answers_by_rule(ballot, support, rules) if is_answered else [None] * len(rules)
+            )
         grades += example.grader.grade_answers(answers[said], example.gold)
     return np.array(grades, float).reshape(len(examples), len(rules), -1)

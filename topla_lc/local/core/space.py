@@ -5,7 +5,6 @@ Its token maps are kept on disk, under a hash of all that they were built from.
 
 import hashlib
 import os
-import tempfile
 import warnings
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
@@ -17,7 +16,8 @@ from safetensors import SafetensorError, safe_open
 from safetensors.torch import save
 from torch import Tensor
 
-from topla_lc.errors import ToplaWarning, one_line
+from topla_lc._util import replacing
+from topla_lc.errors import StorageError, ToplaWarning, one_line
 from topla_lc.local.core import alignment
 from topla_lc.local.core.settings import AlignmentName
 from topla_lc.local.core.token_map import TokenMap
@@ -93,8 +93,9 @@ def cached_map(kind: str, sources: Sequence[str], build: Callable[[], TokenMap])
         return stored
     built = build().to(torch.device("cpu"))
     try:
-        _write(path, built)
-    except OSError as error:
+        with replacing(path, is_private=False) as temporary:
+            temporary.write_bytes(save(built._asdict(), metadata={"digest": tensor_digest(*built)}))
+    except (OSError, StorageError) as error:
         message = f"the {kind} alignment cannot be cached ({one_line(error)}); set TOPLA_CACHE_DIR to a writable folder"
         warnings.warn(message, ToplaWarning, stacklevel=2)
     return built
@@ -107,11 +108,3 @@ def _read(path: Path) -> TokenMap | None:
             return stored if file.metadata() == {"digest": tensor_digest(*stored)} else None
     except (OSError, SafetensorError):
         return None
-
-
-def _write(path: Path, built: TokenMap) -> None:
-    path.parent.mkdir(parents=True, exist_ok=True)
-    with tempfile.TemporaryDirectory(dir=path.parent) as folder:
-        whole = Path(folder) / path.name
-        whole.write_bytes(save(built._asdict(), metadata={"digest": tensor_digest(*built)}))
-        whole.replace(path)

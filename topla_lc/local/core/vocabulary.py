@@ -58,7 +58,7 @@ class Vocabulary:
         tags: Mapping[int, str] | None = None,
     ) -> None:
         """`end` is the one of `ends` that closes a reply, if that is not the tokenizer's own."""
-        self.tokenizer, self._end = tokenizer, tokenizer.eos_token_id if end is None else end
+        self.tokenizer, end = tokenizer, tokenizer.eos_token_id if end is None else end
         printed = {token: text for text, token in tokenizer.get_vocab().items() if token < rows}
         spell = _spelling(printed.values())
         self.pieces = [spell(printed[token]) if token in printed else b"" for token in range(max(printed) + 1)]
@@ -66,6 +66,7 @@ class Vocabulary:
             if token in printed and not _FALLBACK_BYTE.fullmatch(added.content):
                 self.pieces[token] = b"" if added.special else added.content.replace(_SPACE_MARK, " ").encode()
         self.ends = frozenset(token for token in ends if 0 <= token < len(self.pieces))
+        self.end = end if end in self.ends else min(self.ends, default=None)
         for token in {*self.ends, *tokenizer.all_special_ids} & printed.keys():
             self.pieces[token] = b""
         for token, tag in (tags or {}).items():
@@ -85,11 +86,6 @@ class Vocabulary:
 
     def __len__(self) -> int:
         return len(self.pieces)
-
-    @property
-    def end(self) -> int | None:
-        """The token that closes a reply."""
-        return self._end if self._end in self.ends else min(self.ends, default=None)
 
     @cached_property
     def drops_first_space(self) -> bool:

@@ -73,7 +73,6 @@ class Checkpoint:
         tensors = {f"{group}/{name}": tensor.cpu() for group, named in groups.items() for name, tensor in named.items()}
         tensors[_MARK] = text_tensor({"run": self._run, "standing": asdict(standing)})
         try:
-            self._path.parent.mkdir(parents=True, exist_ok=True)
             with replacing(self._path) as temporary:
                 safetensors.torch.save_file(tensors, temporary)
         except (SafetensorError, OSError) as error:

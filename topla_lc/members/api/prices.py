@@ -2,6 +2,7 @@
 
 from collections.abc import Mapping
 from contextlib import suppress
+from dataclasses import replace
 from typing import Any
 
 from topla_lc.data import Usage
@@ -43,14 +44,18 @@ class Prices:
         usage, price = getattr(response, "usage", None), self._member.price
         read, shown = (usage.prompt_tokens or 0, usage.completion_tokens or 0) if usage else (0, 0)
         written = max(shown, _count(usage_in(body) or {}, "total_tokens") - read) if read else shown
-        cost = response.hidden_params.get("response_cost") if price is None else self.of(read, written)
+        thought = getattr(getattr(usage, "completion_tokens_details", None), "reasoning_tokens", None) or 0
+        cached = getattr(getattr(usage, "prompt_tokens_details", None), "cached_tokens", None)
+        counted = Usage(read, written).with_parts(max(thought, written - shown), cached)
+        own_cost = self._member.cost_of(read, written, counted.cached_tokens)
+        cost = response.hidden_params.get("response_cost") if price is None else own_cost
         if price is None and cost and written > shown and not getattr(usage, "cost", None):
             cost += self.of(read, written) - self.of(read, shown)
         tokens_unreported = not read and not written and (price is None or any(price))
         # LiteLLM says 0 for some models that it has no price for.
         if not cost and (tokens_unreported or not self.are_known):
             cost = None
-        return Usage(read, written, cost)
+        return replace(counted, cost=cost)
 
     def usage_of_failure(self, body: Body) -> Usage | None:
         """If a response that LiteLLM could not read states it."""

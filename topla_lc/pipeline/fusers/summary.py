@@ -16,7 +16,8 @@ from topla_lc.errors import MemberError, one_line
 from topla_lc.local.reply_text import ReplyText
 from topla_lc.local.summary.layout import Laid, Layout, Passage, in_passes
 from topla_lc.local.summary.model import Led
-from topla_lc.tasks.options.index import LETTERS
+from topla_lc.tasks import Task
+from topla_lc.tasks.options.index import LETTERS, OptionIndex
 
 _ROWS_AT_ONCE = 64
 
@@ -116,11 +117,19 @@ class _Draft:
             return Written(None, self.error)
         if not text or not self.has_ended:
             return Written(None, MemberError("it ran on past its longest answer" if text else "it wrote nothing"))
-        answer = task.read_fused(text)
+        answer = _answer_in(task, text)
         if answer is None:
             return Written(None, MemberError(f"it wrote {one_line(text, 60)!r}, which is no answer to the task"))
         # Any long text is unlikely as a whole, so it is judged by the token.
         return Written(answer, chance=exp(logprob / len(self._logprobs) if task.is_free_text else logprob))
+
+
+def _answer_in(task: Task, text: str) -> str | None:
+    """It was taught to write an option's text, so a letter is no answer."""
+    if not (options := task.fixed_options):
+        return task.normalise(text)
+    place = options.index(text) if text in options else OptionIndex(options).by_text(text)
+    return None if place is None else options[place]
 
 
 def passage_of(case: FusionCase, reads_working: bool) -> Passage:

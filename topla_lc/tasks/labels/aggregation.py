@@ -1,4 +1,4 @@
-"""From the sampled sets of topics to one set, and to the verdict on it. docs/topics.md describes the rules."""
+"""From the sampled sets of topics to one set, and to the verdict on it. docs/sheets.md describes the rules."""
 
 import json
 from collections.abc import Callable, Mapping

@@ -21,8 +21,8 @@ class Renamed(Labels):
     def instruction(self) -> str:
         return self._asked.instruction()
 
-    def request(self, messages: Sequence[BaseMessage], stop: Sequence[str] | None) -> Request:
-        return self._asked.request(messages, stop)
+    def build_request(self, messages: Sequence[BaseMessage], stop: Sequence[str] = ()) -> Request:
+        return self._asked.build_request(messages, stop)
 
     def read(self, reply: str) -> str | None:
         return self._renamed(self._asked.read(reply))

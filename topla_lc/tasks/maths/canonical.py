@@ -4,7 +4,7 @@ import re
 
 from topla_lc.tasks.maths.equality import equality_key
 from topla_lc.tasks.maths.latex import compact, split_outside_brackets, tidy
-from topla_lc.tasks.maths.numerals import CURRENCY, FUNCTIONS, MAX_CHARS, format_value, is_unit, plain_value
+from topla_lc.tasks.maths.numerals import CURRENCY, FUNCTIONS, MAX_CHARS, in_digits, is_unit, plain_value
 from topla_lc.tasks.maths.scales import UNSURE, in_plain_digits
 
 _CANONICAL_INTEGER = re.compile(r"0|-?[1-9][0-9]*")
@@ -30,8 +30,8 @@ def canonical(written: str) -> str | None:
     latex = latex if latex.endswith("..") else latex.removesuffix(".")
     if not re.search(r"[^\W_]", latex) or _RANGE.fullmatch(latex):
         return None
-    if (value := plain_value(latex)) is not None:
-        return format_value(value)
+    if number := in_digits(latex):
+        return number
     if _UNFINISHED.search(latex):
         return None
     if re.fullmatch(r"-?\d+,\d+", latex):  # A decimal or a list. It votes with whichever the others wrote.
@@ -67,8 +67,8 @@ def _single(latex: str) -> str | None:
     latex = _result(_APPROXIMATELY.sub("", latex))
     if re.fullmatch(r"\([^(),]*\)", latex):
         latex = _result(latex[1:-1].strip())
-    if (value := plain_value(latex)) is not None:
-        return format_value(value)
+    if number := in_digits(latex):
+        return number
     if _RANGE.fullmatch(latex):
         return None
     latex = _HUGE_POWER_OF_TEN.sub(r"\1\\times10^{\2}", re.sub(CURRENCY, "", latex))
@@ -77,10 +77,7 @@ def _single(latex: str) -> str | None:
             latex = latex[: unit.start()]
             break
     latex = compact(latex)
-    value = plain_value(latex)
-    if value is not None:
-        return format_value(value)
-    return latex if re.search(r"[^\W_]", latex) else None
+    return in_digits(latex) or (latex if re.search(r"[^\W_]", latex) else None)
 
 
 def _result(latex: str) -> str:

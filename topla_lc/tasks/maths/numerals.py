@@ -93,6 +93,11 @@ def plain_value(text: str) -> Fraction | None:
     return value
 
 
+def in_digits(text: str) -> str | None:
+    """The one spelling of a text that has a `plain_value`."""
+    return None if (value := plain_value(text)) is None else format_value(value)
+
+
 def format_value(value: Fraction) -> str:
     """Formats a value as `12750` or `0.5`, or as `1/3` if its decimals never end."""
     # If the decimals end at all, they end within as many places as the denominator has bits.

@@ -8,7 +8,9 @@ import numpy as np
 from topla_lc._util import Floats, ForkSafeLock
 from topla_lc.data import Ballot, HelperCost, Usage
 from topla_lc.errors import MemberError, UsageError
-from topla_lc.tasks.base import Feature, Gold, Grade
+from topla_lc.tasks.base import Feature
+from topla_lc.tasks.counting import Counting
+from topla_lc.tasks.grading import Grading
 from topla_lc.tasks.meaning.classes import Classes, blended_entropy, similarities
 from topla_lc.tasks.meaning.judge import Judge, Pair
 from topla_lc.tasks.meaning.wording import wording_of
@@ -44,8 +46,8 @@ class ByMeaning(Short):
         spellings = self._as_first_spelt(answers)
         classes = self._latest = self._classes(spellings)
         label = {answer.text: first for answer, first in zip(classes.answers, classes.first, strict=True)}
-        first: dict[int, int] = {}
-        return [first.setdefault(label[spelling], position) for position, spelling in enumerate(spellings)]
+        labels = [label[spelling] for spelling in spellings]
+        return list(map(labels.index, labels))
 
     def entropy(self, answers: Sequence[str], weights: Sequence[float]) -> float:
         """The uncertainty of a vote in nats, from its answers and their shares, which need not sum to 1."""
@@ -62,24 +64,13 @@ class ByMeaning(Short):
         shares = np.bincount([position[spelling] for spelling in spellings], weights) / sum(weights)
         return blended_entropy(shares, similarities(classes.answers, classes.first))
 
-    def vote_entropy(self, ballot: Ballot, support: Floats) -> float:
-        return self.entropy(list(ballot.spellings), list(ballot.spellings.values()))
-
-    def grade_answers(self, answers: Sequence[str | None], gold: Gold) -> list[Grade]:
-        """By spelling, because a judge that also marked its own work would inflate the score."""
-        return Short().grade_answers(answers, gold)
-
-    def judge_spending(self) -> HelperCost:
-        return HelperCost(self.usage, self.calls, tuple(self.errors))
-
     def _takes_whole(self, sentence: str) -> bool:
         """The judge can compare sentences in any language."""
         return True
 
     def _as_first_spelt(self, answers: Sequence[str]) -> list[str]:
         """One spelling for equal strings in every call, so that the judge recalls its verdicts."""
-        firsts = Short.group(self, answers)
-        return [self._spellings.setdefault(self.key(answers[first]), answers[first]) for first in firsts]
+        return [self._spellings.setdefault(self.key(answer), answer) for answer in answers]
 
     def _classes(self, spellings: Sequence[str]) -> Classes:
         given_up = False
@@ -100,3 +91,18 @@ class ByMeaning(Short):
 
         wordings = [wording_of(spelling, self.question) for spelling in dict.fromkeys(spellings)]
         return Classes(wordings, ask, self.judge.unlike_pairs)
+
+
+class _Counting(Counting[ByMeaning], of=ByMeaning):
+    def vote_entropy(self, ballot: Ballot, support: Floats) -> float:
+        return self.task.entropy(list(ballot.spellings), list(ballot.spellings.values()))
+
+    def judge_spending(self) -> HelperCost:
+        return HelperCost(self.task.usage, self.task.calls, tuple(self.task.errors))
+
+
+class _Grading(Grading[Short], of=ByMeaning):
+    """By spelling, because a judge that also marked its own work would inflate the score."""
+
+    def __init__(self, task: Short) -> None:
+        super().__init__(Short())

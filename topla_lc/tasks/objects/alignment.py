@@ -3,7 +3,7 @@
 import re
 from collections import Counter, defaultdict
 from collections.abc import Hashable, Iterator, Sequence
-from itertools import chain, compress
+from itertools import chain
 from typing import Any
 
 import numpy as np
@@ -13,7 +13,6 @@ from topla_lc.tasks.objects.canonical import compared
 from topla_lc.tasks.objects.paths import leaves
 from topla_lc.tasks.objects.reading import spelled
 from topla_lc.tasks.objects.shape import Shape
-from topla_lc.tasks.text_scores import overlaps
 
 _LEAST_LIKENESS = 0.25
 # Past this, items are first paired by the words and values that no other item has.
@@ -56,19 +55,6 @@ def likeness(first: Sequence[Tokens], second: Sequence[Tokens]) -> Floats:
             row[column] += total
     sizes = ([sum(tokens.values()) or 1.0 for tokens in side] for side in (first, second))
     return np.asarray(shared / np.maximum.outer(*sizes))
-
-
-def most_central(values: Sequence[Any], weights: Sequence[float], by_words: bool = True) -> int:
-    """The position of the value with the most weight. Among equals, that of the one whose words are most like all."""
-    texts, totals = list(map(spelled, values)), defaultdict[str, float](float)
-    for text, weight in zip(texts, weights, strict=True):
-        totals[text] += weight
-    scores = np.array([totals[text] for text in texts]) * np.sign(weights)
-    is_top = scores >= scores.max() - 1e-9
-    if by_words and len(set(compress(texts, is_top))) > 1:
-        words = ["\n".join(str(leaf) for _, leaf in leaves(value)) for value in values]
-        return int(np.where(is_top, (overlaps(words) @ weights).round(9), -1).argmax())
-    return int(is_top.argmax())
 
 
 class Slots:

@@ -1,7 +1,7 @@
 """The task whose answer is a list of tool calls."""
 
 import json
-from collections.abc import Callable, Collection, Hashable, Mapping, Sequence
+from collections.abc import Callable, Collection, Hashable, Iterator, Mapping, Sequence
 from dataclasses import replace
 from functools import partial
 from operator import methodcaller
@@ -9,14 +9,16 @@ from typing import Any
 
 from topla_lc._util import Floats
 from topla_lc.data import Ballot, Call, Output, Record, Request, Sample, Verdict, Votes, end_of_question
-from topla_lc.tasks.base import Gold, Handover, Task
+from topla_lc.tasks.base import Gold, Task, problems_in
+from topla_lc.tasks.counting import Handover
 from topla_lc.tasks.objects.canonical import Respell
-from topla_lc.tasks.objects.json_task import JsonTask, gold_value
+from topla_lc.tasks.objects.json_task import JsonGrading, JsonTask, gold_value
 from topla_lc.tasks.objects.markup import start_of_call
 from topla_lc.tasks.objects.paths import Path, without
 from topla_lc.tasks.objects.reading import NoVote, parsed_arguments, parsed_calls, spelled
 from topla_lc.tasks.objects.shape import Shape
 from topla_lc.tasks.objects.signals import signals_of
+from topla_lc.tasks.objects.staged_vote import JsonCounting
 from topla_lc.tasks.objects.toolbox import Toolbox
 
 _NO_CALL = "[]"
@@ -30,8 +32,6 @@ class ToolCalls(JsonTask):
     """
 
     name = "tools"
-    confidence_rule = "min_call_confidence"
-    section_name = "tools"
 
     def __init__(self, toolbox: Toolbox, in_words: Task | None) -> None:
         super().__init__()
@@ -46,19 +46,23 @@ class ToolCalls(JsonTask):
             return plain
         return replace(plain, tools=replace(offer, otherwise=plain) if offer.mode == "none" else offer)
 
-    def validation_errors(self, samples: Sequence[Sample]) -> Sequence[str | None]:
+    def _problems_in(self, samples: Sequence[Sample]) -> Sequence[str | None]:
         """If nobody calls a tool, it is the words that must be valid."""
-        if self.in_words and all(map(self._words_of, samples)):
-            return self.in_words.validation_errors(samples)
-        return super().validation_errors(samples)
+        if self.in_words and all(map(self.words_of, samples)):
+            return problems_in(self.in_words, samples)
+        return super()._problems_in(samples)
 
     def _value_in(self, sample: Sample) -> list[dict[str, Any]]:
         return self.toolbox.read(sample)
 
     def _canonical(self, answer: str, respell: Respell) -> dict[str, Any]:
-        return self.toolbox.canonical(json.loads(answer), respell)
+        """Each tool that is called, with the arguments of its calls."""
+        by_tool: dict[str, list[Any]] = {}
+        for call in json.loads(answer):
+            by_tool.setdefault(call["name"], []).append(respell(call["args"], self.toolbox.shapes[call["name"]]))
+        return {name: sorted(each, key=spelled) for name, each in by_tool.items()}
 
-    def _gold_in(self, record: Record) -> Gold:
+    def gold_in(self, record: Record) -> Gold:
         """The items of `gold` are the calls of one answer, unless they are lists themselves."""
         calls = record.gold or ()
         texts = calls if calls and calls[0].startswith("[") else [f"[{','.join(calls)}]"]
@@ -82,38 +86,12 @@ class ToolCalls(JsonTask):
     def value_of(self, answer: str) -> Any:
         return json.loads(answer)
 
-    def outline_of(self) -> Mapping[str, str]:
-        return _outline(self.toolbox.shapes)
-
-    def former_outline(self) -> Mapping[str, str]:
-        return _outline({name: signature.former_shape for name, signature in self.toolbox.signatures.items()})
-
-    def section_of_answer(self, answer: str) -> str:
-        return " + ".join(sorted({call["name"] for call in json.loads(answer)})) or "(no call)"
-
-    def ballot_features(self, ballot: Ballot) -> Mapping[str, Floats]:
-        values = (json.loads(self.key(answer)) for answer in ballot.candidates)
-        return signals_of(ballot, _NO_CALL, [{name: [*calls, None] for name, calls in one.items()} for one in values])
-
-    def _kind(self, canonical: dict[str, Any]) -> Hashable:
-        return frozenset(canonical)
-
-    def _spelled_without(self, canonical: dict[str, Any], paths: Collection[Path]) -> str:
-        return spelled({tool: sorted(calls, key=spelled) for tool, calls in without(canonical, paths).items()})
+    def outlines(self) -> Iterator[Mapping[str, str]]:
+        yield _outline(self.toolbox.shapes)
+        yield _outline({name: signature.former_shape for name, signature in self.toolbox.signatures.items()})
 
     def row_keys(self) -> Mapping[str, Any]:
         return {"tools": self.toolbox.as_json, **(self.in_words.row_keys() if self.in_words else {})}
-
-    def hand_over(self, verdict: Verdict, outputs: Mapping[str, Output]) -> Handover | None:
-        if verdict.answer is None:
-            wants_words = all(self._words_of(sample) for output in outputs.values() for sample in output.samples)
-        else:
-            wants_words = verdict.answer == _NO_CALL and not verdict.objection
-        if not wants_words or self.in_words is None:
-            return None
-        worded = {name: Output(list(filter(None, map(self._words_of, own.samples)))) for name, own in outputs.items()}
-        has_words = verdict.answer is None or any(output.samples for output in worded.values())
-        return Handover(self.in_words, worded, "tool_vote") if has_words else None
 
     def decision_keys(self, verdict: Verdict, votes: Sequence[Votes]) -> Mapping[str, Any]:
         """For each tool the share that called it, and for each argument the share that gave the same."""
@@ -132,13 +110,47 @@ class ToolCalls(JsonTask):
         text = reply.text[: start_of_call(reply.text, self.toolbox.names)].rstrip()
         return replace(reply, text=text, tool_calls=calls)
 
-    def _words_of(self, sample: Sample) -> Sample | None:
+    def words_of(self, sample: Sample) -> Sample | None:
         """The reply of a member that called no tool. A recording may hold the lack of a call without the words."""
         if sample.already_read:
             if sample.text != _NO_CALL or not sample.words.strip():
                 return None
             sample = Sample(sample.words)
         return None if sample.tool_calls or self.toolbox.has_call_in(sample.text) else sample
+
+
+class _Counting(JsonCounting[ToolCalls], of=ToolCalls):
+    confidence_rule = "min_call_confidence"
+
+    def ballot_features(self, ballot: Ballot) -> Mapping[str, Floats]:
+        values = (json.loads(self.task.key(answer)) for answer in ballot.candidates)
+        return signals_of(ballot, _NO_CALL, [{name: [*calls, None] for name, calls in one.items()} for one in values])
+
+    def _kind(self, canonical: dict[str, Any]) -> Hashable:
+        return frozenset(canonical)
+
+    def _spelled_without(self, canonical: dict[str, Any], paths: Collection[Path]) -> str:
+        return spelled({tool: sorted(calls, key=spelled) for tool, calls in without(canonical, paths).items()})
+
+    def hand_over(self, verdict: Verdict, outputs: Mapping[str, Output]) -> Handover | None:
+        if verdict.answer is None:
+            wants_words = all(self.task.words_of(sample) for output in outputs.values() for sample in output.samples)
+        else:
+            wants_words = verdict.answer == _NO_CALL and not verdict.objection
+        if not wants_words or self.task.in_words is None:
+            return None
+        worded = {
+            name: Output(list(filter(None, map(self.task.words_of, own.samples)))) for name, own in outputs.items()
+        }
+        has_words = verdict.answer is None or any(output.samples for output in worded.values())
+        return Handover(self.task.in_words, worded, "tool_vote") if has_words else None
+
+
+class _Grading(JsonGrading[ToolCalls], of=ToolCalls):
+    section_name = "tools"
+
+    def section_of_answer(self, answer: str) -> str:
+        return " + ".join(sorted({call["name"] for call in json.loads(answer)})) or "(no call)"
 
 
 def _outline(shapes: Mapping[str, Shape]) -> dict[str, str]:

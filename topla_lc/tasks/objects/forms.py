@@ -71,17 +71,16 @@ class Form(ABC):
     def fitted_on(self, rows: Sequence[tuple[Record, Task]]) -> Self:
         outlines: list[Mapping[str, str]] = []
         for _, task in rows:
-            if len(outlines) < _MANY and (outline := task.outline_of()) not in outlines:
-                outlines.append(outline)
+            if isinstance(task, JsonTask) and len(outlines) < _MANY and (own := next(task.outlines())) not in outlines:
+                outlines.append(own)
         given = rows[0][0].fields[self.key] if self.given is None and len(outlines) == 1 else self.given
         return replace(self, given=given, outlines=outlines * (len(outlines) < _MANY), is_remembered=True)
 
     def difference(self, task: Task) -> str | None:
         """How this task's schema or tools differ from the closest that it was fitted on."""
-        if not self.outlines or (outline := task.outline_of()) in self.outlines:
+        if not self.outlines or not isinstance(task, JsonTask) or any(one in self.outlines for one in task.outlines()):
             return None
-        if isinstance(task, JsonTask) and task.former_outline() in self.outlines:
-            return None
+        outline = next(task.outlines())
         gaps = [sorted({name for name, _ in outline.items() ^ known.items()}) for known in self.outlines]
         return one_line(", ".join(min(gaps, key=lambda gap: len(gap))), 200)
 
@@ -109,7 +108,7 @@ class ObjectForm(Form):
         return self._shared.declared, self.options
 
     def covers(self, task: Task) -> bool:
-        return super().covers(task) and task.splits_answers == self._by_field
+        return isinstance(task, StructuredObject) and task.structure.by_field == self._by_field
 
     def for_whole_answers(self) -> Self:
         if self.options.get("by_field"):

@@ -5,7 +5,8 @@ from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any, Self
 
-from topla_lc.tasks.base import ABSENT, Mistake
+from topla_lc.tasks.base import ABSENT
+from topla_lc.tasks.grading import Mistake
 from topla_lc.tasks.objects.layout import Place
 from topla_lc.tasks.objects.shape import Shape
 

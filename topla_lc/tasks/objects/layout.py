@@ -7,11 +7,12 @@ from typing import Any
 
 from topla_lc.data import Field
 from topla_lc.tasks.base import ABSENT
-from topla_lc.tasks.objects.alignment import Slots, most_central
+from topla_lc.tasks.objects.alignment import Slots
 from topla_lc.tasks.objects.canonical import compared, is_unsaid
 from topla_lc.tasks.objects.paths import extended
 from topla_lc.tasks.objects.reading import spelled
 from topla_lc.tasks.objects.shape import Shape
+from topla_lc.tasks.objects.staged_vote import most_central
 
 EXISTS = "?"
 """Ends the name of the vote on whether a list has an item, and is the vote for it."""

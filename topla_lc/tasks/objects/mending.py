@@ -106,7 +106,7 @@ def _unwrapped(value: dict[str, Any], shape: Shape, name: str) -> dict[str, Any]
         inner = held_in(value[key]) if isinstance(value[key], str) else value[key]
         if not isinstance(inner, dict):
             continue
-        if inner and inner == shape.properties:  # Small models do, and it fits itself if no field is required.
+        if inner and inner == shape.fields:  # Small models do, and it fits itself if no field is required.
             raise NoVote("fails_schema", "it repeats the schema in place of an object")
         inner = _unwrapped(inner, shape, name)
         is_schema = key == "properties" and (

@@ -42,7 +42,7 @@ class Shape:
         self.types = frozenset(kind for given in self._said("type") for kind in _listed(given))
         self.choices = [*(one for enum in self._said("enum") for one in enum), *self._said("const")]
         self.formats, self.defaults = self._said("format"), self._said("default")
-        self.fields = list(dict.fromkeys(key for table in self._said("properties") for key in table))
+        self.fields = {key: one for table in self._said("properties") for key, one in table.items()}
         self.is_free_text = path in matching.free_text
         self.is_set = any(self._said("uniqueItems"))
         self._places = [one for one in (*self._said("prefixItems"), *self._said("items")) if isinstance(one, list)]
@@ -55,9 +55,8 @@ class Shape:
     def _said(self, keyword: str) -> list[Any]:
         return [branch[keyword] for branch in self._branches if keyword in branch]
 
-    @cached_property
-    def properties(self) -> dict[str, Any]:
-        return {key: one for table in self._said("properties") for key, one in table.items()}
+    def _alternatives(self) -> list[Any]:
+        return [one for keyword in _UNIONS for union in self._said(keyword) for one in union]
 
     @cached_property
     def lists_fields(self) -> bool:
@@ -87,8 +86,7 @@ class Shape:
     @cached_property
     def takes_other_keys(self) -> bool:
         """Whether keys besides its `keys` mean something."""
-        alternatives = [one for keyword in _UNIONS for union in self._said(keyword) for one in union]
-        is_or_mapping = {"type": "object"} in alternatives or {} in alternatives
+        is_or_mapping = any(one in ({"type": "object"}, {}) for one in self._alternatives())
         return not self.fields or is_or_mapping or any(one is not False for one in self._said_of_other_keys())
 
     def _said_of_other_keys(self) -> list[Any]:
@@ -97,8 +95,7 @@ class Shape:
 
     @cached_property
     def _takes_anything(self) -> bool:
-        alternatives = [one for keyword in _UNIONS for union in self._said(keyword) for one in union]
-        is_open = any(isinstance(one, Mapping) and not one.keys() & _NARROWING for one in alternatives)
+        is_open = any(isinstance(one, Mapping) and not one.keys() & _NARROWING for one in self._alternatives())
         return (not self.types and not self.choices) or (is_open and not self._branches[0].keys() & {"type", "enum"})
 
     @cached_property
@@ -153,7 +150,7 @@ class Shape:
                 shape = shape._inside_lists()
                 keys.append(next((field for field, others in shape.aliases.items() if [key] in others), key))
                 if keys[-1] not in shape.fields:
-                    known = ", ".join(shape.fields[:_MOST_FIELDS_LISTED])
+                    known = ", ".join(islice(shape.fields, _MOST_FIELDS_LISTED))
                     raise UsageError(f"`{option}` must name fields of {owner} ({known}), not {name!r:.60}")
                 shape = shape.field(keys[-1])
             found.append(tuple(keys))
@@ -191,7 +188,7 @@ def _branches(schemas: Sequence[Any], root: Any) -> list[Mapping[str, Any]]:
     for schema in waiting:
         if isinstance(schema, Mapping) and id(schema) not in found:
             found[id(schema)] = schema
-            waiting += [part for keyword in ("anyOf", "oneOf", "allOf") for part in schema.get(keyword, ())]
+            waiting += [part for keyword in (*_UNIONS, "allOf") for part in schema.get(keyword, ())]
             if "$ref" in schema:
                 waiting.append(referred_to(schema["$ref"], root))
     return list(found.values())

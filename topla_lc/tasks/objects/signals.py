@@ -11,6 +11,7 @@ import numpy as np
 from topla_lc._util import Floats
 from topla_lc.data import EMPTY, FIELD, KIN, Ballot
 from topla_lc.tasks.base import ABSENT, Part
+from topla_lc.tasks.counting import Counting
 from topla_lc.tasks.objects.alignment import likeness, tokens_of
 from topla_lc.tasks.objects.layout import EXISTS
 
@@ -31,19 +32,18 @@ def signals_of(ballot: Ballot, empty: str, values: Sequence[Any] = ()) -> dict[s
 class _Leaf(Part):
     """Its values are already in the form in which they are compared."""
 
-    counts_invalid = True
-
     def __init__(self, path: str) -> None:
-        self._path = path
+        self.path = path
 
-    def group(self, answers: Sequence[str]) -> list[int]:
-        return list(map(answers.index, answers))
+
+class _LeafCounting(Counting[_Leaf], of=_Leaf):
+    counts_invalid = True
 
     def ballot_features(self, ballot: Ballot) -> Mapping[str, Floats]:
         candidates = ballot.candidates
         has_texts = sum(one.startswith('"') for one in candidates) > 1
         signals = signals_of(ballot, ABSENT, [one and json.loads(one) for one in candidates] if has_texts else ())
-        return signals | {FIELD: _ids(self._path, _kind(next(filter(None, candidates), ABSENT)))}
+        return signals | {FIELD: _ids(self.task.path, _kind(next(filter(None, candidates), ABSENT)))}
 
 
 leaf_task = lru_cache(maxsize=4096)(_Leaf)

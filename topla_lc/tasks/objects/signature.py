@@ -4,8 +4,7 @@ import json
 import weakref
 from collections.abc import Hashable, Mapping
 from contextlib import suppress
-from functools import cached_property
-from threading import Lock
+from functools import cached_property, lru_cache
 from types import FunctionType
 from typing import Any
 
@@ -18,10 +17,6 @@ from topla_lc.tasks.objects.mending import as_read, coerced, unread_keys, with_d
 from topla_lc.tasks.objects.reading import NoVote, checked
 from topla_lc.tasks.objects.schemas import Checker, complaint, too_deep
 from topla_lc.tasks.objects.shape import Shape
-
-_MOST_KEPT = 4096
-_prepared: dict[Hashable, "Signature"] = {}
-_preparing = Lock()
 
 
 class Signature:
@@ -179,20 +174,21 @@ def signature_of(tool: Any, strict: bool | None = None) -> Signature:
     if isinstance(tool, BaseModel) and not isinstance(tool, BaseTool):  # As MCP's client lists a tool.
         tool = tool.model_dump(by_alias=True, exclude_none=True)
     try:
-        key = _identity(tool), strict
-        if (signature := _prepared.get(key)) is None:
-            signature = Signature(json.loads(str(key[0])) if isinstance(tool, Mapping) else tool, strict)
-            with _preparing:
-                _prepared[key] = signature
-                if len(_prepared) > _MOST_KEPT:
-                    del _prepared[next(iter(_prepared))]
+        if not (kept := _kept_for(identity := _identity(tool), strict)):
+            kept.append(Signature(json.loads(str(identity)) if isinstance(tool, Mapping) else tool, strict))
     except RecursionError:
         raise too_deep() from None
     except UsageError:
         raise
     except (ValueError, TypeError, LookupError, AttributeError, NameError, RuntimeError) as error:
         raise UsageError(f"cannot use {tool!r:.60} as a tool or a schema: {one_line(error, 200)}") from None
-    return signature
+    return kept[0]
+
+
+@lru_cache(maxsize=4096)
+def _kept_for(identity: Hashable, strict: bool | None) -> list[Signature]:
+    """Where its signature is kept. A cache that took the tool itself would keep that alive."""
+    return []
 
 
 def _identity(tool: Any) -> Hashable:

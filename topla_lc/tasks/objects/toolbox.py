@@ -8,9 +8,8 @@ from langchain_core.tools import BaseTool
 from topla_lc.data import Sample, ToolMode, ToolOffer
 from topla_lc.data.history import names_to_send
 from topla_lc.errors import UsageError, one_line
-from topla_lc.tasks.objects.canonical import Respell
 from topla_lc.tasks.objects.markup import start_of_call
-from topla_lc.tasks.objects.reading import NoVote, parsed_arguments, parsed_calls, spelled
+from topla_lc.tasks.objects.reading import NoVote, parsed_arguments, parsed_calls
 from topla_lc.tasks.objects.shape import Matching, Shape
 from topla_lc.tasks.objects.signature import signature_of
 from topla_lc.tasks.prose.reasoning import visible_text
@@ -75,14 +74,6 @@ class Toolbox:
 
     def has_call_in(self, reply: str) -> bool:
         return start_of_call(visible_text(reply), self.names) is not None
-
-    def canonical(self, calls: Sequence[Mapping[str, Any]], respell: Respell) -> dict[str, Any]:
-        """Each tool that is called, with the arguments of its calls."""
-        by_tool: dict[str, list[Any]] = {}
-        for call in calls:
-            arguments = respell(call["args"], self.shapes[call["name"]])
-            by_tool.setdefault(call["name"], []).append(arguments)
-        return {name: sorted(each, key=spelled) for name, each in by_tool.items()}
 
     def arguments_in(self, name: str, given: dict[str, Any]) -> dict[str, Any]:
         try:

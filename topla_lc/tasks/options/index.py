@@ -7,7 +7,7 @@ from functools import cached_property
 from string import ascii_uppercase
 
 from topla_lc.tasks.maths.latex import ascii_maths, without_fonts
-from topla_lc.tasks.maths.numerals import format_value, plain_value
+from topla_lc.tasks.maths.numerals import in_digits
 from topla_lc.tasks.prose.sentences import without_markdown
 
 LETTERS = (*ascii_uppercase, *(first + second for first in ascii_uppercase for second in ascii_uppercase))
@@ -110,5 +110,5 @@ def _words(text: str) -> Words:
 
 
 def _word(token: re.Match[str]) -> str:
-    value = plain_value(token[0]) if token["number"] and not re.match(r"0\d", token[0]) else None
-    return token[0].casefold() if value is None else format_value(value)
+    number = in_digits(token[0]) if token["number"] and not re.match(r"0\d", token[0]) else None
+    return number or token[0].casefold()

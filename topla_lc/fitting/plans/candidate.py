@@ -6,7 +6,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from topla_lc._util import Floats
-from topla_lc.decide import Decider
+from topla_lc.decide import Decider, Scorer
 from topla_lc.decide.cascade import Cascade
 from topla_lc.decide.combiners import WeightedVote
 from topla_lc.decide.combiners.staged import Stage, StagedVote
@@ -17,12 +17,13 @@ from topla_lc.fitting.plans.stages import FittedStage, Worth
 from topla_lc.fitting.plans.thresholds import best_thresholds, last_stages
 from topla_lc.fitting.settings import FitSettings
 from topla_lc.fitting.splits import FOLDS
+from topla_lc.tasks import Counting
 
 _ROWS_TO_REPLAY = 1000
 
 
 @dataclass(frozen=True, eq=False)
-class Plan:
+class Candidate:
     stages: Sequence[FittedStage]
     thresholds: tuple[float, ...]
     worth: Worth
@@ -30,7 +31,7 @@ class Plan:
     follows_scores: bool = False
 
     @classmethod
-    def of_one_round(cls, stage: FittedStage, follows_scores: bool = False) -> "Plan":
+    def of_one_round(cls, stage: FittedStage, follows_scores: bool = False) -> "Candidate":
         return cls([stage], (), stage.worth, stage.columns.cost_of(stage.counts), follows_scores)
 
     @property
@@ -50,7 +51,7 @@ class Plan:
         last, columns = self.stages[-1], self.stages[-1].columns
         labels = columns.context.labels
         if not columns.is_adaptive:
-            return Decider(self.team, last.combiners[without_fold], labels, follows_scores=self.follows_scores)
+            return Decider(self.team, Scorer(last.combiners[without_fold], labels, follows_scores=self.follows_scores))
         called, stages = np.flatnonzero(last.counts).tolist(), []
         for stage in self.stages:
             combiner = stage.combiners[without_fold]
@@ -58,15 +59,9 @@ class Plan:
             stages.append(Stage(tuple(stage.counts[member] for member in called), vote, stage.gate))
         samples = tuple(columns.everyone[member] for member in called)
         worth = np.count_nonzero([stage.counts for stage in stages], axis=0).astype(float)
-        return Decider(
-            team=self.team,
-            counted=columns.ballots_of(self.team),
-            combiner=StagedVote(stages, last.combiner.rule),
-            labels=labels,
-            quorum=settings.quorum,
-            abstention=settings.abstention,
-            stopping=Cascade(samples, worth, self.thresholds, settings.max_rounds),
-        )
+        scorer = Scorer(StagedVote(stages, last.combiner.rule), labels, counted=columns.ballots_of(self.team))
+        plan = Cascade(samples, worth, self.thresholds, settings.max_rounds)
+        return Decider(self.team, scorer, plan, settings.quorum, settings.abstention)
 
     def unseen(self, settings: FitSettings) -> Unseen:
         """The first of the examples, which are in random order, with a decider for each fold."""
@@ -78,7 +73,7 @@ class Plan:
     def as_it_runs(self, settings: FitSettings) -> Worth:
         """The table knows nothing of joining parts or of a verifier's choice, so rows are replayed to correct it."""
         columns = self.stages[0].columns
-        if not (columns.task.splits_answers or self.follows_scores):
+        if not (Counting.of(columns.task).splits_answers or self.follows_scores):
             return self.worth
         grades = {one.example: one.grade for fold in self.unseen(settings) for one in outcomes_of(*fold)}
         replayed = Worth.of_grades([grades[example] for example in columns.examples[: len(grades)]])
@@ -87,7 +82,7 @@ class Plan:
         return Worth(self.worth.credit + credit, self.worth.score + score, self.worth.merit + score)
 
 
-def cascades_of(stages: Sequence[FittedStage], rates: Floats) -> Iterator[Plan]:
+def cascades_of(stages: Sequence[FittedStage], rates: Floats) -> Iterator[Candidate]:
     """One for each set of thresholds that is the best at some rate. A stage that ends no question is left out."""
     trials = [stage.trial for stage in stages]
     by_stage = np.array([[*stage.worth, stage.trial.cost] for stage in stages])
@@ -96,19 +91,19 @@ def cascades_of(stages: Sequence[FittedStage], rates: Floats) -> Iterator[Plan]:
         *worth, cost = by_stage[ends, :, np.arange(len(ends))].T
         kept = [at for at in range(len(places)) if (ends == at).any()]
         thresholds = tuple(float(trials[at].thresholds[places[at]]) for at in kept)
-        yield Plan([*(stages[at] for at in kept), stages[-1]], thresholds, Worth(*worth), cost)
+        yield Candidate([*(stages[at] for at in kept), stages[-1]], thresholds, Worth(*worth), cost)
 
 
-def undominated(plans: Iterable[Plan]) -> list[Plan]:
+def undominated(plans: Iterable[Candidate]) -> list[Candidate]:
     """The cheapest first. Each has more merit than all before it."""
-    kept, best = list[Plan](), -np.inf
+    kept, best = list[Candidate](), -np.inf
     for plan in sorted(plans, key=lambda one: (one.spending, -one.worth.merit.mean().round(9), len(one.team))):
         if (merit := plan.worth.merit.mean()) > best + 1e-9:
             kept, best = [*kept, plan], merit
     return kept
 
 
-def spaced(curve: Sequence[Plan], most: int) -> list[Plan]:
+def spaced(curve: Sequence[Candidate], most: int) -> list[Candidate]:
     """At most so many. They lie closer together near the top, where users choose."""
     apart = list(curve[:1])
     for one in curve[1:]:
