@@ -15,7 +15,7 @@ __all__ = ["Choice", "Number", "Short", "Text", "answer_in", "reading_of", "show
 
 def reading_of(task, reply, finish="stop"):
     """The answer that a member's reply votes for, and else the reason why it casts no vote."""
-    answer, reason, _ = task.read_sample(Sample(reply, finish))
+    answer, reason = task.read_sample(Sample(reply, finish))
     return answer, reason
 
 

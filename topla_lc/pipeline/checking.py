@@ -40,7 +40,7 @@ def checked(
     votes, verdict = read_votes(task, Output([reply])), replace(vote.decider, fuser=None).judge(task, vote.votes)
     answer, reason, found = votes.answers[0], None, {}
     if answer is None:
-        reason = f"the reply gives no answer to check: {task.read_sample(reply).problem or votes.no_votes[0]}"
+        reason = f"the reply gives no answer to check: {task.validation_error(reply) or votes.no_votes[0]}"
     elif is_barred(task, answer):
         reason = "the verifier did not pass the reply"
     elif verdict.leader is None:

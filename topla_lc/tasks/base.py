@@ -3,6 +3,7 @@
 from abc import ABC, abstractmethod
 from collections.abc import Hashable, Mapping, Sequence
 from dataclasses import replace
+from functools import partial
 from typing import Any, ClassVar, Literal, NamedTuple
 
 from topla_lc._util import MAX_REPLY_CHARS
@@ -30,8 +31,6 @@ class Reading(NamedTuple):
 
     answer: str | None
     no_vote: str | None
-    problem: str | None = None
-    """What its member could mend, in one line that names the field."""
 
     @classmethod
     def of(cls, answer: str | None, otherwise: str = "unreadable") -> "Reading":
@@ -76,7 +75,9 @@ class Task(ABC):
         return ""
 
     def build_request(self, messages: Sequence[Any], stop: Sequence[str] = ()) -> Request:
-        return Request(instructed(messages, after=self.instruction()), last_question(messages), stop=tuple(stop))
+        errors = None if type(self).validation_error is Task.validation_error else partial(problems_in, self)
+        asked = instructed(messages, after=self.instruction())
+        return Request(asked, last_question(messages), stop=tuple(stop), validation_errors=errors)
 
     @abstractmethod
     def read(self, reply: str) -> str | None:
@@ -109,6 +110,10 @@ class Task(ABC):
         if is_refusal(text) and (answer is None or not is_stated(answer, text)):
             return Reading(None, "refusal")
         return Reading.of(answer, "cut_off" if cut_off else "unreadable")
+
+    def validation_error(self, sample: Sample) -> str | None:
+        """What is wrong with a reply that its member could mend, in one line that names the field."""
+        return None
 
     def as_shown(self, order: Sequence[int]) -> "Task":
         """The task that reads a reply to the options in this order."""
@@ -174,10 +179,10 @@ def require(task: Task | type[Task], feature: Feature) -> None:
 def problems_in(task: Task, samples: Sequence[Sample]) -> Sequence[str | None]:
     """What is wrong with each of a question's samples. Empty if any is valid."""
     try:
-        readings = list(map(task.read_sample, samples))
+        is_answered = any(task.read_sample(sample).answer is not None for sample in samples)
+        return () if is_answered else [task.validation_error(sample) for sample in samples]
     except Exception:  # The vote reports it, and the samples are paid for.
         return ()
-    return () if any(one.answer is not None for one in readings) else [one.problem for one in readings]
 
 
 class Verbatim(Task):

@@ -225,7 +225,7 @@ class LiteLLMBackend(Backend):
             response = None
             try:
                 with self._redact.in_logs():
-                    response = await completed(self._litellm, arguments, body, prompt.takes_responses_route)
+                    response = await completed(self._litellm, arguments, body)
             except Exception as error:
                 fault = self._diagnose(error, optional, body)
             # Outside the handler, so that no error of ours is chained to one that may hold the key.

@@ -17,7 +17,7 @@ Choice = Mapping[str, Any]
 _WHOLE = (None, "stop", "tool_calls")
 
 
-async def completed(litellm: Any, arguments: Mapping[str, Any], body: Body, takes_responses_route: bool) -> Any:
+async def completed(litellm: Any, arguments: Mapping[str, Any], body: Body) -> Any:
     """LiteLLM's response. `body` is filled with the provider's, if that is a JSON object, also when this raises."""
 
     def record(details: Mapping[str, Any]) -> None:
@@ -25,11 +25,9 @@ async def completed(litellm: Any, arguments: Mapping[str, Any], body: Body, take
         if users_own := arguments.get("logger_fn"):
             users_own(details)
 
-    given = {**arguments, "logger_fn": record}
-    if not takes_responses_route:
-        return await litellm.acompletion(**given)
-    # There LiteLLM calls no `logger_fn` and has no other hook for one call, so it gets a log of ours, as in its proxy.
-    given.setdefault("litellm_call_id", str(uuid4()))
+    # On the Responses route LiteLLM calls no `logger_fn`, and it may choose that route by itself. So every call gets
+    # a log of ours, as in LiteLLM's proxy.
+    given = {"litellm_call_id": str(uuid4()), **arguments, "logger_fn": record}
     log, given = litellm.utils.function_setup("acompletion", litellm.utils.Rules(), datetime.now(), **given)
     try:
         return await litellm.acompletion(**given, litellm_logging_obj=log)

@@ -49,7 +49,7 @@ class ChatFuser(ChatHelper, Fuser):
         (output,) = outputs.values()
         if not output.samples:
             return Written(None, output.errors[0] if output.errors else MemberError("it gave no reply"))
-        answer, no_vote, _ = Verbatim().read_sample(output.samples[0])
+        answer, no_vote = Verbatim().read_sample(output.samples[0])
         error = None if no_vote is None else MemberError(f"its reply {_FAILURES.get(no_vote, 'was too long')}")
         return Written(answer, error, usage=output.usage, calls=1)
 

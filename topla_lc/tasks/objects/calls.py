@@ -38,7 +38,8 @@ class ToolCalls(JsonTask):
         self.toolbox, self.in_words = toolbox, in_words
 
     def build_request(self, messages: Sequence[Any], stop: Sequence[str] = ()) -> Request:
-        plain, offer = super().build_request(messages, stop), self.toolbox.offer
+        plain = replace(super().build_request(messages, stop), validation_errors=self._problems_in)
+        offer = self.toolbox.offer
         if self.in_words:
             end = end_of_question(messages)
             plain = replace(plain, messages=[*self.in_words.build_request(messages[:end]).messages, *messages[end:]])
@@ -50,7 +51,7 @@ class ToolCalls(JsonTask):
         """If nobody calls a tool, it is the words that must be valid."""
         if self.in_words and all(map(self.words_of, samples)):
             return problems_in(self.in_words, samples)
-        return super()._problems_in(samples)
+        return problems_in(self, samples)
 
     def _value_in(self, sample: Sample) -> list[dict[str, Any]]:
         return self.toolbox.read(sample)

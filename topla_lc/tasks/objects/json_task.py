@@ -4,14 +4,13 @@ import json
 import warnings
 from abc import abstractmethod
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from dataclasses import replace
 from functools import partial
 from typing import Any, ClassVar, TypeVar
 
 from topla_lc._util import MAX_REPLY_CHARS
-from topla_lc.data import Record, Request, Sample, Votes
+from topla_lc.data import Record, Sample, Votes
 from topla_lc.errors import ToplaWarning
-from topla_lc.tasks.base import Feature, Gold, Reading, Task, problems_in
+from topla_lc.tasks.base import Feature, Gold, Reading, Task
 from topla_lc.tasks.grading import Grading
 from topla_lc.tasks.objects.canonical import Respell, compared, tidied
 from topla_lc.tasks.objects.reading import NoVote, spelled
@@ -56,12 +55,6 @@ class JsonTask(Task):
             raise NoVote("unreadable")
         return json.dumps(self._value_in(sample), ensure_ascii=False)
 
-    def build_request(self, messages: Sequence[Any], stop: Sequence[str] = ()) -> Request:
-        return replace(super().build_request(messages, stop), validation_errors=self._problems_in)
-
-    def _problems_in(self, samples: Sequence[Sample]) -> Sequence[str | None]:
-        return problems_in(self, samples)
-
     def read(self, reply: str) -> str | None:
         return self.read_sample(Sample(reply)).answer
 
@@ -72,7 +65,14 @@ class JsonTask(Task):
         try:
             return Reading(self._answer_in(sample), None)
         except NoVote as no_vote:
-            return Reading(None, no_vote.reason, no_vote.problem)
+            return Reading(None, no_vote.reason)
+
+    def validation_error(self, sample: Sample) -> str | None:
+        try:
+            self._answer_in(sample)
+        except NoVote as no_vote:
+            return no_vote.problem
+        return None
 
     def key(self, answer: str) -> str:
         if answer not in self._keys:
