@@ -2,7 +2,7 @@
 
 python -m benchmarks.accuracy DATA [--auto-only] [NAME ...]
 
-`--auto-only` leaves out the paper's recipe, the outages and the fit with no gold. Names choose data sets.
+`--auto-only` leaves out the paper's recipe and the fit with no gold. Names choose data sets.
 """
 
 import sys
@@ -67,7 +67,7 @@ def one_split(pool: Pool, seed: int, labels: int | None, is_auto_only: bool) -> 
         decider, unseen = state.decider, informed(state, unread)
         scores[method], scores[f"{method}'s confidence"] = measured(decider, unseen)
         scores[f"{method}'s team"] = len(decider.team)
-        if labels is None and not is_auto_only and len(decider.team) > 1:
+        if labels is None and len(decider.team) > 1:
             losses = [scores[method] - accuracy(decider, unseen, name) for name in decider.team]
             scores |= {f"{method}: mean": np.mean(losses), f"{method}: worst": max(losses)}
     if labels is None and not is_auto_only:

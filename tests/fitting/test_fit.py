@@ -1,15 +1,11 @@
 import json
 import re
+import warnings
 
-import numpy as np
 import pytest
 
 from tests.support import Scripted, decision, number_records, says
 from topla_lc import ChatEnsemble, Member, ToplaWarning, UsageError
-from topla_lc.data.record_files import read_records
-from topla_lc.fitting.examples import labelled
-from topla_lc.fitting.splits import split
-from topla_lc.tasks.spec import TaskSpec
 
 SKILLS = {"strong": 0.85, "fair": 0.7, "plain": 0.7, "weak": 0.2}
 LABELS = ["cat", "dog", "fox"]
@@ -31,6 +27,18 @@ def questions(rows):
     return [{"question": f"What is {n} plus 1?", "gold": n + 1} for n in range(rows)]
 
 
+def left_to_test(fitted, rows):
+    """The rows that it was not fitted on."""
+
+    def is_new(row):
+        try:
+            return bool(fitted.evaluate([row], progress=False))
+        except UsageError:
+            return False
+
+    return list(filter(is_new, rows))
+
+
 def test_the_combiner_learns_whom_to_trust():
     records = number_records(500, {"expert": 0.95, "parrot": 0.3})
     for record in records:
@@ -50,11 +58,9 @@ def test_fitting_is_repeatable_and_the_seed_matters(method):
 
 @pytest.mark.parametrize("method", ["paper", "auto"])
 def test_nothing_is_learned_from_the_test_rows(method, tmp_path):
-    records = number_records(150, SKILLS)
-    examples = labelled(list(read_records(records)), TaskSpec("number"), {})
-    test_ids = {example.record.id for example in split(examples, np.random.default_rng(0)).test}
-    spoiled = [record | {"gold": "-1"} if record["id"] in test_ids else record for record in records]
-    clean, dirty = pool().fit(records, method=method), pool().fit(spoiled, method=method)
+    records = number_records(60, SKILLS)
+    tested = left_to_test(clean := pool().fit(records, method=method), records)
+    dirty = pool().fit([record | {"gold": "-1"} if record in tested else record for record in records], method=method)
     clean.save(tmp_path / "clean"), dirty.save(tmp_path / "dirty")
     weights = [json.loads((tmp_path / name / "ensemble.json").read_text())["weights"] for name in ("clean", "dirty")]
     assert weights[0] == weights[1]
@@ -62,12 +68,10 @@ def test_nothing_is_learned_from_the_test_rows(method, tmp_path):
 
 
 def test_repeats_of_a_question_stay_on_one_side():
-    rows = [
-        {"question": f"Question {n % 30}".upper() if n > 60 else f"question  {n % 30}", "gold": "1"} for n in range(90)
-    ]
-    parts = split(labelled(list(read_records(rows)), TaskSpec("number"), {}), np.random.default_rng(0))
-    sides = [{e.record.question.split()[-1] for e in part} for part in (parts.training, parts.calibration, parts.test)]
-    assert sum(map(len, sides)) == 30
+    questions = [f"Question {n % 30}".upper() if n > 60 else f"question  {n % 30}" for n in range(90)]
+    rows = [{"question": question, "gold": "1", "outputs": {"a": {"answers": ["1"]}}} for question in questions]
+    fitted = pool("a").fit(rows)
+    assert fitted.report["rows"] == fitted.evaluate(rows)["rows"] == 3 * 6
 
 
 def test_evaluation_leaves_out_the_rows_that_were_fitted_on():
@@ -140,12 +144,21 @@ def test_fixed_labels_are_learned_in_any_order_and_others_are_refused(method):
 
 
 def test_gold_is_read_as_the_rest_of_the_file_writes_it():
-    def golds(*written):
-        rows = [{"question": "q", "choices": ["C", "Go", "Rust"], "gold": gold} for gold in written]
-        return [example.gold[0] for example in labelled(list(read_records(rows)), TaskSpec("choice"), {})]
+    def accuracy(golds, answers):
+        rows = [
+            {"question": f"q{n}", "choices": ["C", "Go", "Rust"], "gold": gold, "outputs": {"a": {"samples": [answer]}}}
+            for n, (gold, answer) in enumerate(zip(golds, answers, strict=True))
+        ]
+        return pool("a", task="choice").evaluate(rows)["ensemble"]["accuracy"]
 
-    assert golds("C", "go") == ["C", "Go"]
-    assert golds("C", "b") == ["Rust", "Go"]
+    assert accuracy(["C", "go"], ["A", "B"]) == 1
+    assert accuracy(["C", "b"], ["Rust", "Go"]) == 1
+
+
+def choices_from(golds, task):
+    rows = [{"question": f"q{n}", "gold": gold} for n, gold in enumerate([*golds] * 10)]
+    with warnings.catch_warnings(action="ignore"):
+        return tuple(pool("a", task=task).fit(rows, method="vote").choices)
 
 
 @pytest.mark.parametrize(
@@ -158,13 +171,11 @@ def test_gold_is_read_as_the_rest_of_the_file_writes_it():
     ],
 )
 def test_choices_are_the_distinct_gold_values(golds, choices):
-    records = read_records([{"question": "q", "gold": gold} for gold in golds])
-    assert TaskSpec("choice").with_choices_from(records).choices == choices
+    assert choices_from(golds, "choice") == choices
 
 
 def test_topics_are_the_distinct_gold_values_too():
-    records = read_records([{"question": "q", "gold": gold} for gold in ("Parks; Rent", ["Jobs", "Rent"], "none")])
-    assert TaskSpec("labels").with_choices_from(records).choices == ("Jobs", "Parks", "Rent")
+    assert choices_from(["Parks; Rent", ["Jobs", "Rent"], "none"], "labels") == ("Jobs", "Parks", "Rent")
 
 
 def test_the_vote_method_trains_nothing():
