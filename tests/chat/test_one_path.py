@@ -5,7 +5,9 @@ import asyncio
 import pytest
 from langchain_core.caches import InMemoryCache
 from langchain_core.callbacks import BaseCallbackHandler, UsageMetadataCallbackHandler
+from langchain_core.load import dumps
 from langchain_core.runnables import RunnableLambda
+from langchain_core.tools import BaseTool
 from langchain_core.tracers.run_collector import RunCollectorCallbackHandler
 
 from tests.servers import ScriptedServer
@@ -75,6 +77,40 @@ async def test_the_ensembles_own_reply_to_a_check_stays_out_of_a_stream_of_event
 
     kinds = [event["event"] async for event in RunnableLambda(checked).astream_events("5")]
     assert "on_chat_model_end" in kinds and "on_chat_model_stream" not in kinds
+
+
+def test_a_tools_key_stays_out_of_the_trace_of_a_check():
+    class Search(BaseTool):
+        name: str = "search"
+        description: str = "Searches."
+        api_key: str
+
+        def _run(self, query: str):
+            return ""
+
+    collector = RunCollectorCallbackHandler()
+    with ScriptedServer("Hello.") as server:
+        llm = ChatEnsemble(models=[server.member()])
+        llm.check("Greet me.", "Hello.", {"callbacks": [collector]}, tools=[Search(api_key="a-secret")])
+    (run,) = collector.traced_runs
+    assert "a-secret" not in repr(vars(run)) + dumps(run.extra)
+
+
+def test_a_check_does_not_explore():
+    llm = numbers(*["4"] * 7, adaptive=True, explore=1.0)
+    assert (llm.check("2 + 2?", "4")["calls"], decision_of(llm.invoke("2 + 2?"))["calls"]) == (3, 7)
+
+
+@pytest.mark.filterwarnings("ignore::topla_lc.ToplaWarning")
+def test_a_tasks_error_is_listed_once_when_a_log_is_replayed(tmp_path):
+    class Whole(Task):
+        def read(self, reply):
+            return str(int(reply))
+
+    llm = ChatEnsemble(models=[says("four", name="a"), says("4", name="b")], task=Whole(), log=tmp_path / "log.jsonl")
+    llm.invoke("2 + 2?")
+    (replayed,) = llm.predict(tmp_path / "log.jsonl", progress=False)
+    assert len(replayed["members"]["a"]["errors"]) == 1
 
 
 def test_a_decision_lists_only_the_members_that_were_asked():

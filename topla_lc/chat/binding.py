@@ -3,7 +3,6 @@
 import json
 from collections.abc import Mapping, Sequence
 from copy import deepcopy
-from dataclasses import dataclass
 from typing import Any
 
 from langchain_core.language_models import BaseChatModel, LanguageModelInput
@@ -133,13 +132,11 @@ def case_of_call(
     return Case.of_call(task, messages, stop)
 
 
-@dataclass(frozen=True)
 class Check:
-    """The option of a call that checks a reply."""
+    """The option of a call that checks a reply. It is no dataclass, or tracers would record its tools' keys."""
 
-    reply: Any
-    choices: Any
-    binding: Binding
+    def __init__(self, reply: Any, choices: Any, binding: Binding) -> None:
+        self.reply, self.choices, self.binding = reply, choices, binding
 
     def case(self, ensemble: Ensemble, messages: Sequence[BaseMessage]) -> tuple[Ensemble, Case]:
         ensemble.spec.task_for_call(self.choices, "")

@@ -756,7 +756,7 @@ class ChatEnsemble(EnsembleSettings, PartsModel):
         else:
             case = case_of_call(ensemble, messages, stop or self.stop or (), options)
         try:
-            yield ensemble, ensemble.taking_up(case, self.explore)
+            yield ensemble, ensemble.taking_up(case, self.explore if case.to_check is None else 0.0)
         except EnsembleError as error:
             self._told(case, case.outputs, failure_json(error, case.outputs))
             raise

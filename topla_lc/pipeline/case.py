@@ -100,7 +100,8 @@ class Case:
                 votes = self.votes[name] = read_votes(self.task, output).out_of(self.k.get(name, 1))
             except UsageError as error:
                 raise self.record.error(f"output of {name!r}: {error}") from None
-            errors = [MemberError(redacted(error)) for error in votes.errors]
+            known = set(map(str, output.errors))  # A log may hold them already.
+            errors = [MemberError(error) for error in map(redacted, votes.errors) if error not in known]
             self.outputs[name] = replace(output, errors=[*output.errors, *errors]) if errors else output
 
     def inform(self, task: Task) -> None:
