@@ -73,7 +73,7 @@ def one_split(pool: Pool, seed: int, labels: int | None, is_auto_only: bool) -> 
     if labels is None and not is_auto_only:
         unlabelled = pool.fit([replace(record, gold=None) for record in seen])
         scores["weighted by agreement"] = accuracy(unlabelled.decider, unread)
-    if labels is None and auto.reader and auto.reader.student is not None:
+    if labels is None and auto.question_reader and auto.question_reader.student is not None:
         scores["read_question=False"] = accuracy(pool.fit(seen, seed=seed, read_question=False).decider, unread)
         scores |= {name: accuracy(auto.decider, informed(auto, unread, prompt)) for name, prompt in PROMPTS.items()}
     print(

@@ -40,10 +40,9 @@ _MOST_PLANS = 12
 class Contest:
     def __init__(self, columns: Columns, settings: FitSettings, step: Callable[[], None]) -> None:
         self._columns, self._settings, self._step = columns, settings, step
-        self._groups, self._most = (
-            question_numbers(columns.examples),
-            _MOST_PLANS // (1 + Counting.of(columns.task).splits_answers),
-        )
+        self._groups = question_numbers(columns.examples)
+        self._votes_on_parts = Counting.of(columns.task).splits_answers
+        self._most = _MOST_PLANS // (1 + self._votes_on_parts)
         self._stage = cache(lambda team, combiner: FittedStage(columns, team, combiner))
         self._plain = cache(lambda team: Candidate.of_one_round(self._stage(team, plain_vote(columns, team))))
         self._fitted = cache(lambda team: Candidate.of_one_round(self._stage(team, fitted_vote(columns, team))))
@@ -135,9 +134,7 @@ class Contest:
 
     def _earns_its_place(self, plan: Candidate, rival: Candidate, worth_of: Callable[[Candidate], Worth]) -> bool:
         _, scores, merits = np.array(worth_of(plan)) - np.array(worth_of(rival))
-        if Counting.of(
-            self._columns.task
-        ).splits_answers:  # What the pool believes of the parts says too little of the whole.
+        if self._votes_on_parts:  # What the pool believes of the parts says too little of the whole.
             merits = scores
         if plan.outlay > rival.outlay:
             return bool(min(merits.mean(), scores.mean()) > _ERRORS_OF_A_CLEAR_LEAD * self._noise(scores))
