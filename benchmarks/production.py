@@ -17,6 +17,7 @@ from benchmarks.pools import MIDDLE_POOL, SMALL_POOL, SPLITS, Pool, accuracy, in
 from topla_lc import ChatEnsemble, ToplaWarning
 from topla_lc.data import Output, Sample
 from topla_lc.data.record import DISAGREEMENT
+from topla_lc.decide.plans import AdaptivePlan
 from topla_lc.fitting.baseline import behaviour_of
 from topla_lc.fitting.drift import changes_between, moved_members
 from topla_lc.fitting.examples import as_they_come
@@ -68,7 +69,7 @@ def drift() -> None:
                 unseen = [*unseen, *as_they_come(seen[FITTED_ON:700], pool.spec, pool.panel.members)]
                 state = pool.fit(seen[:FITTED_ON], adaptive=adaptive, read_question=False)
                 leader = max(state.decider.team, key=lambda name: accuracy(pool.plain([name]), unseen[:WINDOW]))
-                if adaptive:  # The one that the most answers rest on.
+                if isinstance(state.decider.plan, AdaptivePlan):  # The one that the most answers rest on.
                     leader = state.decider.team[int(np.argmax(state.decider.plan.worth))]
                 for _ in range(WINDOWS):
                     drawn = [unseen[at] for at in rng.choice(len(unseen), WINDOW, replace=False)]

@@ -59,7 +59,7 @@ def gsm8k_replies(rows: list[Row], disputes: list[str]) -> Figures:
     for row in rows:
         for model, output in row["outputs"].items():
             reply, recorded = output["samples"][0], output["answers"][0]
-            answer = NUMBER.posed_as(row["question"]).read_sample(Sample(reply)).answer
+            answer = NUMBER.for_question(row["question"]).read_sample(Sample(reply)).answer
             theirs, ours = is_recorded_right(recorded, row["gold"]), is_right(answer, row["gold"])
             replies += 1
             recorded_right[model] += theirs
@@ -82,7 +82,7 @@ def gsm8k_working(rows: list[Row]) -> Figures:
         for output in row["outputs"].values():
             working = re.search(r'"reasoning": *"(.*?)",\s*"answer"', output["samples"][0], re.DOTALL)
             if working and is_recorded_right(output["answers"][0], row["gold"]):
-                answer = NUMBER.posed_as(row["question"]).read(working[1].replace("\\n", "\n"))
+                answer = NUMBER.for_question(row["question"]).read(working[1].replace("\\n", "\n"))
                 outcomes["no vote" if answer is None else "right" if is_right(answer, row["gold"]) else "wrong"] += 1
     for outcome in ("right", "no vote", "wrong"):
         yield f"gsm8k with the answer field removed: {outcome}", share(outcomes[outcome], outcomes.total())

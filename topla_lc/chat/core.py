@@ -15,7 +15,7 @@ from langchain_core.messages.ai import UsageMetadata
 from langchain_core.outputs import ChatGenerationChunk, ChatResult
 from langchain_core.runnables import RunnableConfig
 from langchain_core.runnables.config import get_config_list
-from pydantic import ConfigDict
+from pydantic import ConfigDict, PrivateAttr
 
 from topla_lc._util import in_thread, require_local
 from topla_lc.chat import saved_fusion
@@ -49,7 +49,7 @@ class ChatCoRE(FusionSettings, BaseChatModel):
 
     model_config = ConfigDict(extra="forbid")
 
-    _last_runner: FusionRunner
+    _last_runner: FusionRunner = PrivateAttr()
     _fitted: tuple[dict[str, Any], dict[str, Any] | None] = ({}, None)
     """The settings that were scored, and the report."""
 
