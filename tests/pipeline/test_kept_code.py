@@ -10,12 +10,13 @@ from types import SimpleNamespace
 import numpy as np
 import pytest
 from langchain_core.output_parsers import StrOutputParser
-from langchain_core.runnables import RunnableGenerator, RunnableLambda
+from langchain_core.runnables import Runnable, RunnableGenerator, RunnableLambda
+from pydantic import Field
 
 from tests.released import second
 from tests.servers import ScriptedServer
 from tests.support import Scripted, read_jsonl, write_jsonl
-from topla_lc import ChatEnsemble, Member
+from topla_lc import ChatEnsemble, Member, Rating, RunnableEnsemble
 
 ROWS = [{"question": "q"}]
 
@@ -234,3 +235,34 @@ def test_a_dry_run_counts_the_second_tries_that_may_come(topla, tmp_path):
         topla(*command)
         assert server.samples_served == 6
         assert topla(*command, "--dry-run") == "0 calls to make, at most; 4 samples are already kept\n  openai/a: 0\n"
+
+
+class OwnRunnable(Runnable):
+    def __init__(self, text):
+        self.text = text
+
+    def invoke(self, input, config=None, **options):
+        return self.text
+
+
+class WithAClient(Scripted):
+    client: object = Field(default_factory=object)
+
+
+SHOWN_WITH_AN_ADDRESS = {
+    "own class": OwnRunnable,
+    "own class in a chain": lambda text: OwnRunnable(text) | StrOutputParser(),
+    "chat model in a chain": lambda text: WithAClient(reply=lambda _: text) | StrOutputParser(),
+    "runnable ensemble": lambda text: RunnableEnsemble([closure(text)]),
+    "runnable ensemble's key": lambda text: RunnableEnsemble([closure("1")], key=lambda _: text),
+    "runnable ensemble's k": lambda text: RunnableEnsemble([closure("1")], k=int(text)),
+    "runnable ensemble's task": lambda text: RunnableEnsemble([closure("4")], task=Rating(1, int(text))),
+    "bound ensemble": lambda text: ChatEnsemble(models=[closure(text)], task=Rating(1, 5)).bind(stop=["x"]),
+}
+
+
+@pytest.mark.parametrize("make", SHOWN_WITH_AN_ADDRESS.values(), ids=SHOWN_WITH_AN_ADDRESS)
+def test_a_runnable_that_is_built_again_keeps_its_samples_unless_it_changed(make, tmp_path):
+    first, same, changed = (ensemble(make(text)) for text in "445")
+    first.collect(ROWS, out := tmp_path / "out.jsonl")
+    assert [llm.dry_run("collect", ROWS, out)["calls"]["own"] for llm in (same, changed)] == [0, 1]

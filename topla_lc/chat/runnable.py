@@ -13,6 +13,8 @@ from pydantic import BaseModel
 from topla_lc.data import Output, Record, Request
 from topla_lc.errors import MemberError, UndecidedError, UsageError, one_line, shown_value
 from topla_lc.members.build import named_members
+from topla_lc.members.code_hash import Code
+from topla_lc.members.identity import member_digest
 from topla_lc.members.panel import Panel
 from topla_lc.members.spec import Member
 from topla_lc.pipeline.answering import aanswer, answer
@@ -90,6 +92,14 @@ class RunnableEnsemble(Runnable[Any, Any]):
 
     async def ainvoke(self, input: Any, config: RunnableConfig | None = None, **kwargs: Any) -> Any:
         return await self._acall_with_config(self._avote, input, config, **kwargs)
+
+    def _lasting_state(self) -> Any:
+        """What shapes its outputs. It is part of the key of its samples when it is a member."""
+        ensemble, spec = self._ensemble, self._ensemble.spec
+        members = ensemble.panel.members.values()
+        code = Code([*(member.model for member in members), self._key, spec.task]).without_state()
+        settings = spec.identity(), spec.choices, ensemble.decider.quorum, ensemble.deadline, self._include_decision
+        return [(member_digest(member), member.describe()) for member in members], code, settings
 
     def _vote(self, value: Any, run_manager: Any, config: RunnableConfig, **options: Any) -> Any:
         *_, decision = answer(self._ensemble, self._case(value, config, **options), run_manager)

@@ -1,5 +1,6 @@
 """Tells whether two requests would be answered from the same distribution."""
 
+import re
 from collections.abc import Iterator
 from typing import Any
 
@@ -10,7 +11,7 @@ from pydantic import BaseModel
 
 from topla_lc._util import digest, files_behind
 from topla_lc.data import Request
-from topla_lc.members.code_hash import llm_string
+from topla_lc.members.code_hash import DEEPEST, is_users_own, llm_string
 from topla_lc.members.credentials import without_secret_names
 from topla_lc.members.fingerprint import fingerprint
 from topla_lc.members.spec import Member
@@ -18,6 +19,7 @@ from topla_lc.members.templates import UNSAVED, saved_prompt
 
 # The name is here so that two members on one model draw their own samples. K is not, so that raising it adds to them.
 _SHAPES_REPLIES = ("name", "model", "temperature", "max_tokens", "seed", "api_base", "params")
+_ADDRESS = re.compile(" at 0x[0-9a-fA-F]+")
 
 
 def member_digest(member: Member) -> str:
@@ -68,11 +70,40 @@ def _model_state(member: Member) -> Any:
     """What the name leaves open: an object's own settings, or the files behind a path."""
     model = member.model
     if isinstance(model, BaseChatModel):
-        own = {key: value for key, value in vars(model).items() if key not in getattr(model, "unhashed_fields", ())}
-        plain = {key: value for key, value in own.items() if isinstance(value, str | int | float)}
-        return type(model).__qualname__, llm_string(model), plain
+        return _chat_state(model)
     if not isinstance(model, str):
-        return repr(model)
+        return _lasting_repr(model)
     if member.is_api:
         return None
     return files_behind(*(name.partition("#")[0] for name in model.partition(":")[2].split("+")))
+
+
+def _chat_state(model: BaseChatModel) -> Any:
+    own = {key: value for key, value in vars(model).items() if key not in getattr(model, "unhashed_fields", ())}
+    plain = {key: value for key, value in own.items() if isinstance(value, str | int | float)}
+    return type(model).__qualname__, llm_string(model), plain
+
+
+def _lasting_repr(runnable: Any) -> str:
+    """An address differs in each process. It stays only where nothing else would tell two objects apart."""
+    shown = repr(runnable)
+    for part, state in _known_parts(runnable) if _ADDRESS.search(shown) else ():
+        if _ADDRESS.search(own := repr(part)):
+            shown = shown.replace(own, digest(_ADDRESS.sub("", own), state))
+    return shown
+
+
+def _known_parts(part: Any, depth: int = DEEPEST) -> Iterator[tuple[Any, Any]]:
+    inner: Any = ()
+    if isinstance(part, BaseChatModel):
+        yield part, _chat_state(part)
+    elif isinstance(part, Runnable) and hasattr(part, "_lasting_state"):
+        yield part, part._lasting_state()
+    elif hasattr(part, "invoke") and is_users_own(type(part).__module__):
+        yield part, type(part).__qualname__  # The mark of its code covers the rest.
+    elif isinstance(part, list | tuple | dict):
+        inner = part.values() if isinstance(part, dict) else part
+    elif isinstance(part, Runnable) and isinstance(part, BaseModel):
+        inner = vars(part).values()
+    for one in inner if depth else ():
+        yield from _known_parts(one, depth - 1)
