@@ -22,13 +22,10 @@ Measure = tuple[str, str | None]
 def baseline_of(decider: Decider, examples: Sequence[Case]) -> dict[str, Any]:
     """For a fit's report, from the first of its rows."""
     fair = [example for example in examples if not example.record.is_picked]
-    most = (
-        _ROWS_WITH_PARTS
-        if Counting.of(fair[0].task).splits_answers
-        else _ROWS_OF_A_POINT
-        if decider.plan.is_adaptive
-        else _ROWS
-    )
+    if Counting.of(fair[0].task).splits_answers:
+        most = _ROWS_WITH_PARTS
+    else:
+        most = _ROWS_OF_A_POINT if decider.plan.is_adaptive else _ROWS
     return behaviour_of(decider, fair[:most])
 
 

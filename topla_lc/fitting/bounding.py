@@ -33,10 +33,8 @@ def with_error_bound(
 ) -> tuple[Decider, dict[str, Any]]:
     """The decider with the threshold that `proof` certifies, and the guarantee for the report."""
     # Repeats of a question are not independent evidence.
-    distinct, rule = (
-        list({example.repeat_key: example for example in proof}.values()),
-        Counting.of(proof[0].task).confidence_rule,
-    )
+    distinct = list({example.repeat_key: example for example in proof}.values())
+    rule = Counting.of(proof[0].task).confidence_rule
     least = decider.abstention.under(rule).min_confidence or 0.0
     decider = replace(decider, abstention=decider.abstention.updated(**{rule: least}))
     questions = len({example.question_key for example in distinct})

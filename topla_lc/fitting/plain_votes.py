@@ -34,9 +34,8 @@ class PlainVotes:
         self._grades: dict[tuple[int, str | None], Grade] = {}
 
     def answers(self, team: Sequence[str]) -> list[str | None]:
-        if (
-            len(team) == 1 and Grading.of(self.examples[0].task).section_name
-        ):  # Laying out one long object to vote on it is slow.
+        task = self.examples[0].task
+        if len(team) == 1 and Grading.of(task).section_name:  # Laying out one long object to vote on it is slow.
             given = [example.votes_of(team)[0].answers or (None,) for example in self.examples]
             if all(len(own) == 1 for own in given):
                 return [answer for (answer,) in given]
@@ -46,9 +45,7 @@ class PlainVotes:
             return [answers[said_by(team, example)] for example in self.examples]
         if self._table is None:
             cast = [{one for votes in example.votes_of(team) for one in votes.answers} for example in self.examples]
-            if Counting.of(self.examples[0].task).splits_answers and all(
-                len(own) <= 1 for own in cast
-            ):  # There is nothing to join.
+            if Counting.of(task).splits_answers and all(len(own) <= 1 for own in cast):  # There is nothing to join.
                 return [next(iter(own), None) for own in cast]
             return self._counted(team, self.examples)
         winners = self._combiner.winners(self._table.team([self.pool.index(name) for name in team])).tolist()

@@ -81,9 +81,8 @@ class LiteLLMBackend(Backend):
         self._support = ServerSupport(member.name or member.model, endpoint.lacks, unmissed, endpoint.dropped)
         self._redact = Redactor(endpoint.arguments, self._litellm)
         self._prices = Prices(member, endpoint, self._litellm)
-        if (
-            listed(member.model).get("supports_forced_tool_use") is False
-        ):  # With `drop_params`, nothing else would tell.
+        # With `drop_params`, nothing else would tell.
+        if listed(member.model).get("supports_forced_tool_use") is False:
             self._support.learn_refusal("tool_choice", "required", "")
 
     def has_price(self) -> bool:
